@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
 from . import _storage
 from ._devices.base import Device
-from ._errors import WorkbenchError, listing
-from ._exhibit import Exhibit, StoredExhibits, packed
-from ._finding import Finding
-from ._layer import LayerResult, keys
+from ._errors import listing
+from ._exhibit import Exhibit, StoredExhibits, only, packed
+from ._finding import Export, Finding, gone
+from ._layer import LayerResult, keys, locate
 from ._storage import PathLike
-from ._verdict import FindingData, Verdict
+from ._verdict import Verdict
 from ._views import classes, data, text
 
 if TYPE_CHECKING:
@@ -50,10 +50,6 @@ class Remedy:
         return f"{' '.join(steps) or 'Nothing needs to change.'}\nChecked: {self.comparison!r}"
 
 
-def _gone(*_: object) -> NoReturn:
-    raise WorkbenchError("A loaded result has neither its model nor its device. Run compare() again for this.")
-
-
 class Comparison:
     """What `compare` found. Print it for a summary, or leave it bare in a notebook cell."""
 
@@ -62,8 +58,8 @@ class Comparison:
         verdict: Verdict,
         exhibits: Mapping[str, Exhibit],
         quantized_model: ModelProto | None = None,
-        export: Callable[[FindingData, PathLike], Path] = _gone,
-        remedy: Callable[["Comparison", float | None], Remedy] = _gone,
+        export: Export = gone,
+        remedy: Callable[["Comparison", float | None], Remedy] = gone,
     ) -> None:
         self._verdict, self._exhibits, self._export, self._remedy = verdict, exhibits, export, remedy
         self.quantized_model = quantized_model
@@ -82,10 +78,7 @@ class Comparison:
     @property
     def findings(self) -> list[Finding]:
         """Worst first."""
-        return [
-            Finding(**vars(finding), _verdict=self._verdict, _exhibits=self._exhibits, _export=self._export)
-            for finding in self._verdict.findings
-        ]
+        return [Finding(data, self._verdict, self._exhibits, self._export) for data in self._verdict.findings]
 
     @cached_property
     def layers(self) -> "pd.DataFrame":
@@ -145,12 +138,12 @@ class Comparison:
     def save(self, path: PathLike, *, arrays: bool = True) -> Path:
         """Write a file that `workbench.load` opens. Without `arrays`, it holds those of findings and outputs alone."""
         needed = {finding.tensor for finding in self._verdict.findings} | set(self._verdict.outputs)
-        facts, tables = packed({name: self._exhibits[name] for name in self._exhibits if arrays or name in needed})
+        facts, tables = packed(self._exhibits if arrays else only(self._exhibits, needed))
         return _storage.save(path, "result", VERSION, asdict(self._verdict) | {"exhibits": facts}, tables)
 
     def __getitem__(self, layer: str | int) -> LayerResult:
         """A layer's arrays and plots, by its name, its output's name or its position."""
-        return LayerResult(self._verdict, self._exhibits, layer)
+        return LayerResult(self._verdict, self._exhibits, *locate(self._verdict, layer))
 
     __iter__ = None  # or Python would iterate through __getitem__
 

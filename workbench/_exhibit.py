@@ -1,12 +1,14 @@
 """The arrays behind one row of a result, and their stored form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ._values import Value, Values, same_bits
+
+ARRAYS = ("golden", "device", "replayed", "wrong")
 
 
 @dataclass(frozen=True)
@@ -26,20 +28,26 @@ class Exhibit:
     zero: float = 0.0
 
 
+def only(exhibits: Mapping[str, Exhibit], names: Container[str]) -> dict[str, Exhibit]:
+    """The others are never asked for, so a live result does not replay them."""
+    return {name: exhibits[name] for name in exhibits if name in names}
+
+
 def packed(exhibits: Mapping[str, Exhibit]) -> tuple[dict[str, Any], list[Values]]:
     """Facts, and one table for each tensor. An array that equals an earlier one is stored as that one's name."""
-    facts, tables = {}, []
+    facts: dict[str, Any] = {}
+    tables: list[Values] = []
     for name, exhibit in exhibits.items():
         table: dict[str, Value] = {}
         keys = {}
-        for key in ("golden", "device", "replayed", "wrong"):
+        for key in ARRAYS:
             if (value := getattr(exhibit, key)) is not None:
                 twins = (other for other in table if key != "wrong" and same_bits(value, table[other]))
                 keys[key] = next(twins, key)
                 table.setdefault(keys[key], value)
         facts[name] = {"sample": exhibit.sample, "scale": exhibit.scale, "zero": exhibit.zero, "arrays": keys}
         tables.append(table)
-    return facts, tables  # type: ignore[return-value]
+    return facts, tables
 
 
 class StoredExhibits(Mapping[str, Exhibit]):
@@ -51,11 +59,10 @@ class StoredExhibits(Mapping[str, Exhibit]):
             for (name, fact), table in zip(dict(facts).items(), tables, strict=True)
         }
         for *_, keys, table in self._stored.values():
-            Exhibit(0, **keys)
-            if not all(key in table for key in keys.values()):
-                raise ValueError("an array is missing")
+            if not {"golden", "device"} <= keys.keys() <= set(ARRAYS) or not set(keys.values()) <= set(table):
+                raise ValueError("an array is missing or unknown")
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(self._stored)
 
     def __len__(self) -> int:

@@ -1,25 +1,37 @@
 """A finding as users hold it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NoReturn, TypeAlias
 
-from ._exhibit import Exhibit
+from ._errors import WorkbenchError
+from ._exhibit import Exhibit, only
 from ._storage import PathLike
 from ._verdict import FindingData, Verdict
 
+Export: TypeAlias = Callable[[FindingData, PathLike], Path]
 
-@dataclass(frozen=True, kw_only=True)
+
+def gone(*_: object) -> NoReturn:
+    raise WorkbenchError("A loaded result has neither its model nor its device. Run compare() again for this.")
+
+
 class Finding(FindingData):
     """One thing that is wrong: its `layers`, `severity`, `cause` and `evidence`."""
 
-    _verdict: Verdict = field(compare=False, repr=False)
-    _exhibits: Mapping[str, Exhibit] = field(compare=False, repr=False)
-    _export: Callable[[FindingData, PathLike], Path] = field(compare=False, repr=False)
+    def __init__(
+        self, data: FindingData, verdict: Verdict, exhibits: Mapping[str, Exhibit], export: Export = gone
+    ) -> None:
+        super().__init__(**vars(data))
+        self._data, self._verdict, self._exhibits, self._export = data, verdict, exhibits, export
 
     def export(self, folder: PathLike) -> Path:
         """Write the smallest model that still shows this on the device, with its data and a script for a bug report."""
-        return self._export(self, folder)
+        return self._export(self._data, folder)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """It leaves a process as one of a loaded result, with its own arrays alone."""
+        return Finding, (self._data, self._verdict, only(self._exhibits, {self.tensor}))
 
     def _repr_html_(self) -> str:
         from ._views import html

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ._errors import WorkbenchError, choices
-from ._exhibit import Exhibit
+from ._exhibit import Exhibit, only
 from ._values import Value
 from ._verdict import Verdict
 from ._views import text
@@ -22,10 +22,9 @@ if TYPE_CHECKING:
 class LayerResult:
     """What `result["name"]` gives: the arrays of `tensor` on one sample. One that the result lacks is None."""
 
-    def __init__(self, verdict: Verdict, exhibits: Mapping[str, Exhibit], key: str | int) -> None:
-        self._verdict, self._exhibits = verdict, exhibits
-        self._index, self.tensor = _locate(verdict, key)
-        self._row = row = verdict.rows[self._index]
+    def __init__(self, verdict: Verdict, exhibits: Mapping[str, Exhibit], index: int, tensor: str) -> None:
+        self._verdict, self._exhibits, self._index, self.tensor = verdict, exhibits, index, tensor
+        self._row = row = verdict.rows[index]
         self.name, self.op, self.status = row.name, row.op, row.status
 
     @cached_property
@@ -65,6 +64,10 @@ class LayerResult:
             raise WorkbenchError(text.no_arrays(self._row))
         return plot(Sides(self._exhibit), ax, kind)
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        """It leaves a process with its own arrays alone."""
+        return LayerResult, (self._verdict, only(self._exhibits, {self.tensor}), self._index, self.tensor)
+
     def __repr__(self) -> str:
         return text.printable(f"{self.status}: {self.name!r} ({self.op}). {text.standing(self._row, self._verdict)}")
 
@@ -86,7 +89,7 @@ def keys(verdict: Verdict) -> dict[str, tuple[int, str]]:
     return found | {name: place for name, place in others.items() if name not in found}
 
 
-def _locate(verdict: Verdict, key: object) -> tuple[int, str]:
+def locate(verdict: Verdict, key: object) -> tuple[int, str]:
     count = len(verdict.rows)
     if isinstance(key, Integral):
         if not -count <= int(key) < count:

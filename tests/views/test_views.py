@@ -1,5 +1,6 @@
 import csv
 import json
+import pickle
 import re
 import subprocess
 import sys
@@ -112,6 +113,19 @@ def test_a_loaded_result_shows_and_reports_the_same(tmp_path):
     live, loaded = broken(), workbench.load(broken().save(tmp_path / "result"))
     assert live.to_html(tmp_path / "a").read_bytes() == loaded.to_html(tmp_path / "b").read_bytes()
     assert live["add"]._repr_html_() == loaded["add"]._repr_html_()
+
+
+def test_a_finding_and_a_layer_leave_their_process_and_show_the_same(tmp_path):
+    live = broken().findings[0], broken()["add"]
+    finding, layer = pickle.loads(pickle.dumps(live))
+    assert finding == live[0] and [x._repr_html_() for x in (finding, layer)] == [x._repr_html_() for x in live]
+    with pytest.raises(workbench.WorkbenchError, match="loaded result"):
+        finding.export(tmp_path)
+
+
+def test_a_table_of_findings_has_their_public_members_alone():
+    table = pd.DataFrame(broken().findings)
+    assert list(table.layers) == [("conv2",)] and not table.columns.str.startswith("_").any()
 
 
 def test_the_report_says_that_it_is_partial_and_what_was_not_checked(tmp_path):
