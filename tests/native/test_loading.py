@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import workbench
 from tests.build import Net
@@ -129,3 +130,12 @@ def test_names_and_paths_mean_nothing_to_a_shell(tmp_path, monkeypatch, via, sha
     log = workbench.record(model, "native", feed, library=library.relative_to(tmp_path), via=via)
     np.testing.assert_array_equal(log[odd], np.maximum(feed["x"], 0))
     assert sorted(tmp_path.rglob("*")) == [folder, library]
+
+
+def test_a_node_that_is_never_offered_says_what_stands_in_the_way():
+    net = Net()
+    x = net.Relu("relu", net.input("x", net.normal(3, 4)))
+    ones = net.ConstantOfShape("ones", net.Shape("shape", x), value=numpy_helper.from_array(np.ones(1, np.float32)))
+    model, feed = net.done(net.Add("add", x, ones))
+    reasons = workbench.compare(model, "native", feed, library=EXAMPLE).layers.set_index("name").reason
+    assert "attribute 'value'" in reasons["ones"] and "does not take" in reasons["add"] and not reasons["relu"]

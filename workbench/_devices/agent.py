@@ -233,6 +233,7 @@ class Agent:
     def __init__(self) -> None:
         self.parts: dict[str, np.ndarray] = {}
         self.programs: dict[str, Any] = {}
+        self.runtime: Any = None
         self.timeout = 0.0
 
     def open(self, facts: Any, _: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

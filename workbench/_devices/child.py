@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -37,9 +38,9 @@ class ChildDevice(Device):
             shell.words(self.via)
 
     @property
+    @abstractmethod
     def start_advice(self) -> str:
         """What to do if the command cannot be started."""
-        return "Pass an interpreter's path as python=."
 
     @contextmanager
     def start(self, command: Sequence[str], preamble: bytes) -> Iterator["Child"]:

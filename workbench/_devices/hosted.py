@@ -36,6 +36,10 @@ class HostedDevice(ChildDevice):
         if not isinstance(self.python, str | os.PathLike | None):
             raise WorkbenchError(f"python= is the path of an interpreter, not {self.python!r}.")
 
+    @property
+    def start_advice(self) -> str:
+        return "Pass an interpreter's path as python=."
+
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The runtime for the agent to open, and its arguments."""

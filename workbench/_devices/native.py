@@ -1,106 +1,22 @@
-"""A C backend, in the runner: on this machine, under QEMU or on a board."""
+"""A user's own C backend, as source or as a shared library."""
 
 import os
-import shutil
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .._errors import Unavailable, WorkbenchError, listing
-from .._golden.cpu import Cpu
-from .._graph.load import graph_of
-from .._logs.log import Origin
 from .._native import toolchains
-from .._native.build import build_runner
-from .._native.offload import Backend, Offload, text
 from .._storage import PathLike, as_path
-from .._values import Value, Values
 from . import shell
-from .base import Compile
-from .child import ChildDevice
+from .backend import BackendDevice, Recipe, vector_recipe
 
 LINKED = (".c", ".o", ".a")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What to link into a static runner or, with `shared`, to load into a dynamic one. `emulator` runs it elsewhere."""
-
-    machine: str
-    files: Sequence[Path] = ()
-    flags: Sequence[str] = ()
-    emulator: Sequence[str] = ()
-    install_emulator: str = "On Debian or Ubuntu: apt-get install qemu-user"
-    shared: Path | None = None
-    detail: str = ""
-
-
 @dataclass(frozen=True, kw_only=True)
-class RunnerDevice(ChildDevice):
-    """`options` go to the backend's compile_with_options. `compiler` replaces the one that would be found."""
-
-    options: Mapping[str, Any] = field(default_factory=dict)
-    compiler: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.options, Mapping):
-            raise WorkbenchError(f"options= is a dict of the backend's options, not {self.options!r}.")
-
-    @property
-    def start_advice(self) -> str:
-        return "Check that compiler= builds for this machine, and that programs in XDG_CACHE_HOME may run."
-
-    @abstractmethod
-    def recipe(self, host: str) -> Recipe:
-        """`host` is the kind of machine that the runner, or its emulator, will run on."""
-
-    @contextmanager
-    def open(self) -> Iterator[Compile]:
-        with self.connect() as (backend, origin):
-            yield lambda program: partial(_run, Offload(backend, Cpu(graph_of(program))), origin)
-
-    @contextmanager
-    def connect(self) -> Iterator[tuple[Backend, Origin]]:
-        host = toolchains.this_machine()
-        host = toolchains.machine_name(self.far_machine(self.via)) if self.via else host
-        recipe = self.recipe(host)
-        emulator = list(recipe.emulator) if recipe.machine != host else []
-        missing = f"{self.name!r} needs the emulator {emulator[0]}. {recipe.install_emulator}" if emulator else ""
-        if emulator and not self.via and not shutil.which(emulator[0]):
-            raise Unavailable(missing)
-        if self.compiler:
-            toolchain = toolchains.Toolchain(tuple(shell.words(self.compiler, "compiler")), "Check compiler=.")
-        else:
-            toolchain = toolchains.toolchain(recipe.machine)
-        runner = build_runner(toolchain, recipe.files, recipe.flags)
-        opening = {f"@{key}": text(str(value)) for key, value in self.options.items()}
-        if self.via:
-            script = shell.upload_and_run(runner.stat().st_size, emulator, missing)
-            command, preamble = shell.remote(self.via, script), runner.read_bytes()
-            opening |= {"image": text(recipe.shared.read_bytes())} if recipe.shared else {}
-        else:
-            command, preamble = [*emulator, str(runner)], b""
-            opening |= {"library": text(os.fsencode(recipe.shared.absolute()))} if recipe.shared else {}
-        with self.start(command, preamble) as child:
-            child.relay_output()
-            name, _ = child.request("loading the backend", "open", "", opening)
-            where = f"{recipe.machine} under {Path(emulator[0]).name}{recipe.detail}" if emulator else recipe.machine
-            origin = Origin(self.name, f"backend {name!r} on {where}", simulator=bool(emulator))
-            yield Backend(lambda doing, verb, values: child.request(doing, verb, "", values)), origin
-
-
-def _run(offload: Offload, origin: Origin, feed: Values) -> tuple[dict[str, Value], Origin]:
-    outputs = offload.run(feed)
-    return outputs, replace(origin, placement=offload.placement, reasons=dict(offload.reasons))
-
-
-@dataclass(frozen=True, kw_only=True)
-class NativeDevice(RunnerDevice):
+class NativeDevice(BackendDevice):
     """`library` is a shared library, or C sources to build with `flags`.
 
     `machine` is by default the one that it runs on. For any other, `emulator` replaces the QEMU that would be found.
@@ -111,6 +27,12 @@ class NativeDevice(RunnerDevice):
     machine: str | None = None
     vlen: int = 128
     emulator: str | Sequence[str] | None = None
+
+    @property
+    def library_files(self) -> list[Path]:
+        several = isinstance(self.library, Sequence) and not isinstance(self.library, str)
+        given: Any = self.library if several else [self.library]
+        return [as_path(file) for file in given]
 
     def recipe(self, host: str) -> Recipe:
         recipe = self._default_recipe(host)
@@ -124,9 +46,7 @@ class NativeDevice(RunnerDevice):
     def _default_recipe(self, host: str) -> Recipe:
         if not self.library:
             raise Unavailable("'native' needs library=: a shared library, or the C source of a backend.")
-        several = isinstance(self.library, Sequence) and not isinstance(self.library, str)
-        given: Any = self.library if several else [self.library]
-        files = [as_path(file) for file in given]
+        files = self.library_files
         if missing := [str(file) for file in files if not file.is_file() or not os.access(file, os.R_OK)]:
             raise WorkbenchError(f"The backend {listing(missing)} is missing or cannot be read. Check library=.")
         machine = toolchains.machine_name(str(self.machine or host))
@@ -141,12 +61,3 @@ class NativeDevice(RunnerDevice):
                 "Under an emulator, pass the backend's source."
             )
         return Recipe(machine, flags=flags, shared=files[0])
-
-
-def vector_recipe(files: Sequence[Path], flags: Sequence[str], vlen: int) -> Recipe:
-    """For RISC-V with the vector extension 1.0."""
-    if str(vlen) not in map(str, toolchains.VLENS):
-        raise WorkbenchError(
-            f"vlen= is the vector length in bits, not {vlen!r}. Choose from {listing(toolchains.VLENS)}."
-        )
-    return Recipe("riscv64", files, ["-march=rv64gcv", *flags], toolchains.vector_qemu(vlen), detail=f", VLEN {vlen}")

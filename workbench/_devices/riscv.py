@@ -6,14 +6,14 @@ from pathlib import Path
 
 from .._errors import Unavailable, WorkbenchError, listing
 from .._native.build import source
-from .native import Recipe, RunnerDevice, vector_recipe
+from .backend import BackendDevice, Recipe, vector_recipe
 
 # For each CPU that XuanTie's QEMU emulates, the build of SHL that runs on it.
 SHL_BUILDS = {"c908v": "c908", "c906fdv": "c906", "c910v": "c920"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class RvvDevice(RunnerDevice):
+class RvvDevice(BackendDevice):
     """`vlen` sets the emulator's vector length. The code is the same for all."""
 
     vlen: int = 128
@@ -23,7 +23,7 @@ class RvvDevice(RunnerDevice):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShlDevice(RunnerDevice):
+class ShlDevice(BackendDevice):
     cpu: str = "c908v"
 
     def __post_init__(self) -> None:

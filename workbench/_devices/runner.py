@@ -1,7 +1,7 @@
 """Runs the programs of one graph on an open device."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .._errors import WorkbenchError
 from .._graph.layers import Layer
@@ -18,12 +18,19 @@ WAY_OUT = (
 REFUSED_WAY_OUT = "Use operators that it has. A simulator quantizes a float model to a form that it takes."
 
 
+@dataclass(frozen=True)
+class _Compiled:
+    program: Program
+    shapes: Hashable
+    run: Run
+
+
 class Runner:
     """Compiles a program again only when the device needs other static shapes. Placement comes back by layer."""
 
     def __init__(self, device: Device, compile: Compile, layers: Sequence[Layer]) -> None:
         self._device, self._compile, self._layers = device, compile, layers
-        self._compiled: dict[str, tuple[Program, Hashable, Run] | None] = {}
+        self._compiled: dict[str, _Compiled] = {}
 
     def release(self, program: Program) -> bool:
         """Frees the program, unless it would be costly to compile again."""
@@ -31,12 +38,11 @@ class Runner:
 
     def run(self, program: Program, feed: Values) -> tuple[dict[str, Value], Origin]:
         shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None
-        last = self._compiled.get(program.label)
-        if last is None or last[0] is not program or last[1] != shapes:
-            last = self._compiled[program.label] = None  # frees the old program before the new one is built
+        if not self._holds(program, shapes):
+            self._compiled.pop(program.label, None)  # frees the old program before the new one is built
             run = self._compile(program if shapes is None else with_static_shapes(program, feed))
-            last = self._compiled[program.label] = (program, shapes, run)
-        outputs, origin = last[2](feed)
+            self._compiled[program.label] = _Compiled(program, shapes, run)
+        outputs, origin = self._compiled[program.label].run(feed)
         placement = {layer.name: origin.placement.get(layer.name, "unknown") for layer in self._layers}
         computing = [layer for layer in self._layers if not layer.op.endswith("uantizeLinear")] or self._layers
         if {placement[layer.name] for layer in computing} == {"cpu"}:
@@ -47,3 +53,7 @@ class Runner:
                 + (f"Of {computing[0].name!r}: {reason} {REFUSED_WAY_OUT}" if reason else WAY_OUT)
             )
         return outputs, replace(origin, placement=placement)
+
+    def _holds(self, program: Program, shapes: Hashable) -> bool:
+        last = self._compiled.get(program.label)
+        return last is not None and last.program is program and last.shapes == shapes

@@ -30,8 +30,8 @@ def cache_folder() -> Path:
 def build_runner(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str]) -> Path:
     """A static runner with these sources and archives linked in or, with none, one that loads shared libraries."""
     files = [source("runner.c"), *(file.absolute() for file in files)]
-    link = ["-static", "-lm"] if len(files) > 1 else ["-DWB_DLOPEN", "-ldl"]
-    link = [flag for flag in link if flag != "-static" or not any("-fsanitize" in own for own in flags)]
+    static = [] if any("-fsanitize" in flag for flag in flags) else ["-static"]
+    link = [*static, "-lm"] if len(files) > 1 else ["-DWB_DLOPEN", "-ldl"]
     command = [*toolchain.compiler, "-O2", "-pthread", "-I", get_include()]
     # The preprocessor's output stands for every header that the sources include.
     digest = hashlib.sha256(repr((command, flags, link)).encode())
@@ -40,7 +40,8 @@ def build_runner(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[st
         _call(toolchain, [*command, "-E", "-P", "-w", *(f for f in files if f.suffix == ".c"), *flags, *link])
     )
     for file in files:
-        digest.update(file.read_bytes() if file.suffix != ".c" else b"")
+        if file.suffix != ".c":
+            digest.update(file.read_bytes())
     runner = cache_folder() / f"runner-{digest.hexdigest()[:32]}"
     if not runner.exists():
         try:

@@ -23,8 +23,6 @@ ATTRIBUTE_TYPES = {
 MOST_PARTS = 256  # as in nodes.h
 # An integer input this short may be a shape, so a kernel is kept only while it stays the same.
 SHAPE_LENGTH = 8
-DECLINED = "The backend does not take it."
-UNDESCRIBED = "The backend API cannot describe it: it has subgraphs, strings, sequences or a shape that hangs on data."
 
 
 def text(string: str | bytes) -> np.ndarray:
@@ -78,7 +76,7 @@ class Offload:
             kernel = self._compile(node, {**arguments, **outputs}, signature)
             self._release(node.name)  # only now, so that a backend can keep its packed weights
             self._kernels[node.name] = kernel
-            if self._kernels[node.name].slot is None:
+            if kernel.slot is None:
                 return outputs
         if (kernel := self._kernels[node.name]).slot is None:
             return self._cpu.step(node, arguments)
@@ -92,23 +90,23 @@ class Offload:
 
     def _compile(self, node: NodeProto, values: Values, signature: Hashable) -> _Kernel:
         constants = [name for name in node.input if name in self._cpu.graph.constants]
-        self.reasons[node.name] = DECLINED if _describable(node, values) else UNDESCRIBED
-        if self.reasons[node.name] is UNDESCRIBED:
+        if obstacle := _obstacle(node, values):
+            self.reasons[node.name] = f"The backend API cannot describe it: {obstacle}."
             return _Kernel(signature)
         request, question = self._backend.request, self._describe(node, values, dict.fromkeys(constants, 0))
         if not _number(request(f"looking at {_label(node)}", "takes", question)[0]):
+            self.reasons[node.name] = "The backend does not take it."
             return _Kernel(signature)
-        del self.reasons[node.name]
+        self.reasons.pop(node.name, None)
         numbers = {name: self._backend.constant(name, values[name]) for name in constants}
         slot, _ = request(f"compiling {_label(node)}", "compile", self._describe(node, values, numbers))
         shapes = {name: (np.asarray(values[name]).dtype, np.shape(values[name])) for name in node.output if name}
         return _Kernel(signature, np.array(_number(slot), np.uint32), shapes)
 
     def _describe(self, node: NodeProto, values: Values, constants: dict[str, int]) -> dict[str, Any]:
-        opsets = {o.domain.removeprefix("ai.onnx"): o.version for o in self._cpu.graph.program.skeleton.opset_import}
-        domain = "" if node.domain == "ai.onnx" else node.domain
-        parts = {"name": text(node.name), "op": text(node.op_type), "domain": text(domain)}
-        parts["opset"] = np.array(opsets.get(domain.removeprefix("ai.onnx"), 0), np.int32)
+        opsets = {_domain(opset.domain): opset.version for opset in self._cpu.graph.program.skeleton.opset_import}
+        parts = {"name": text(node.name), "op": text(node.op_type), "domain": text(_domain(node.domain))}
+        parts["opset"] = np.array(opsets.get(_domain(node.domain), 0), np.int32)
         for mark, names in ("<", node.input), (">", node.output):
             for index, name in enumerate(names):
                 kind = helper.np_dtype_to_tensor_dtype(np.asarray(values[name]).dtype) if name else 0
@@ -125,15 +123,23 @@ class Offload:
             self._backend.request(f"releasing {name!r}", "release", {"kernel": slot})
 
 
-def _describable(node: NodeProto, values: Values) -> bool:
-    return (
-        node.op_type not in ops.SIZED_BY_DATA
-        and max(len(node.input), len(node.output), len(node.attribute)) <= MOST_PARTS
-        and all(attribute.type in ATTRIBUTE_TYPES for attribute in node.attribute)
-        and all(
-            isinstance(v, np.ndarray) and v.dtype.kind in "fiub" and not is_exotic(v.dtype) for v in values.values()
-        )
-    )
+def _obstacle(node: NodeProto, values: Values) -> str | None:
+    """Why the node cannot be offered to a backend."""
+    if node.op_type in ops.SIZED_BY_DATA:
+        return "its output's shape hangs on data"
+    if max(len(node.input), len(node.output), len(node.attribute)) > MOST_PARTS:
+        return f"it has over {MOST_PARTS} inputs, outputs or attributes"
+    for attribute in node.attribute:
+        if attribute.type not in ATTRIBUTE_TYPES:
+            return f"its attribute {attribute.name!r} is neither numbers nor a string"
+    for name, value in values.items():
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiub" or is_exotic(value.dtype):
+            return f"{name!r} is not a tensor of a type in workbench_backend.h"
+    return None
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
 
 
 def _signature(value: Value) -> Hashable:
