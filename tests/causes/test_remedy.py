@@ -149,3 +149,8 @@ def test_a_device_whose_every_layer_is_wrong_has_no_remedy():
     model, feed = net.done(net.Tanh("tanh", net.input("x", net.normal(64))))
     with pytest.raises(workbench.WorkbenchError, match="no layer would be left"):
         workbench.compare(model, fakes.faulty({"tanh": fakes.garbled}), feed).remedy()
+
+
+def test_a_remedy_that_passes_in_the_last_round_is_returned(monkeypatch):
+    monkeypatch.setattr("workbench._remedy.remedy.ROUNDS", 1)
+    assert workbench.compare(MODEL, fakes.faulty({"dense1": fakes.garbled}), FEED).remedy().layers == ("dense1",)

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+import numpy as np
 from onnx import shape_inference, version_converter
 
 from .._errors import WorkbenchError
@@ -18,6 +19,9 @@ from .._metrics import Metrics
 from .._values import Values, joined
 from .mixing import Mixer, Unit
 
+# Ranking takes a run for each layer, so it sees only this many of the samples.
+RANKING_SAMPLES = 2
+
 
 class FloatSearch:
     """SQNR is that of the weakest output against the float model, on the CPU, over `feeds`."""
@@ -27,8 +31,7 @@ class FloatSearch:
         original = _at_opset_of(judge.cpu.graph, original)
         loss, values = LossAnalysis(judge.cpu, judge.layers, original), judge.golden(feeds[0])
         losses, floats = loss.measure(values), loss.floats(values)
-        dtypes = [{name: joined(value).dtype for name, value in found.items()} for found in (values, floats)]
-        self.mixer = Mixer(judge.cpu.graph, original, loss.pairs, loss.twins, (dtypes[0], dtypes[1]))
+        self.mixer = Mixer(judge.cpu.graph, original, loss.pairs, loss.twins, _dtypes(values), _dtypes(floats))
         self._outputs = {name: loss.twins[name] for name in judge.cpu.graph.outputs if name in losses}
         if not self._outputs:
             raise WorkbenchError("No output of the model has a float counterpart in golden=, so none has an SQNR.")
@@ -39,10 +42,12 @@ class FloatSearch:
         lossy = [
             u for u in self.mixer.units if any(n in losses and losses[n].local.differing for n in u.narrow.outputs)
         ]
-        self._ranked = sorted(lossy, key=lambda unit: self.sqnr_db(set(self.mixer.units) - {unit}, few=True))
+        self._ranked = sorted(
+            lossy, key=lambda unit: self.sqnr_db(set(self.mixer.units) - {unit}, samples=RANKING_SAMPLES)
+        )
         products = [unit for unit in self._ranked if unit.narrow.has(ops.HEAVY)]
-        for spared in (products if len(products) > 1 else self._ranked)[-1:]:  # all in float is no remedy
-            self._ranked.remove(spared)
+        if self._ranked:  # all in float is no remedy
+            self._ranked.remove(products[-1] if len(products) > 1 else self._ranked[-1])
 
     def fewest(self, target: float, least: float) -> list[Unit]:
         """The layers that cost most on their own are taken until the target is met. Then the idle ones are dropped.
@@ -64,16 +69,20 @@ class FloatSearch:
                 kept = fewer
         return [unit for unit in self.mixer.units if unit in kept]
 
-    def sqnr_db(self, kept: Collection[Unit], few: bool = False) -> float:
+    def sqnr_db(self, kept: Collection[Unit], samples: int | None = None) -> float:
         cpu = self._cpu.on(graph_of(self.mixer.mixed(kept)))
         totals = dict.fromkeys(self._outputs, Metrics())
-        for feed, right in list(zip(self._feeds, self._right, strict=True))[: 2 if few else None]:
+        for feed, right in list(zip(self._feeds, self._right, strict=True))[:samples]:
             outputs = cpu.run(cpu.graph.nodes, feed, totals)
             for name, twin in self._outputs.items():
                 totals[name] += measure_unmasked(
                     twin.real(joined(outputs[name])).astype(right[name].dtype), right[name]
                 )
         return min(-math.inf if total.nonfinite_mismatch else total.sqnr_db for total in totals.values())
+
+
+def _dtypes(values: Values) -> dict[str, np.dtype]:
+    return {name: joined(value).dtype for name, value in values.items()}
 
 
 def _at_opset_of(graph: Graph, original: Graph) -> Graph:

@@ -29,7 +29,7 @@ class Unit:
 
 
 class Mixer:
-    """`twins` matches the narrow model's tensors to the float one's, and `dtypes` has the types of both, by model."""
+    """`twins` matches the narrow model's tensors to the float one's."""
 
     def __init__(
         self,
@@ -37,9 +37,11 @@ class Mixer:
         wide: Graph,
         pairs: Sequence[tuple[Region, str, Region]],
         twins: Mapping[str, Twin],
-        dtypes: tuple[Mapping[str, np.dtype], Mapping[str, np.dtype]],
+        narrow_types: Mapping[str, np.dtype],
+        wide_types: Mapping[str, np.dtype],
     ) -> None:
-        self._narrow, self._wide, self._twins, self._dtypes = narrow, wide, twins, dtypes
+        self._narrow, self._wide, self._twins = narrow, wide, twins
+        self._narrow_types, self._wide_types = narrow_types, wide_types
         counterparts: dict[Region, list[Region]] = {}
         for region, name, counterpart in pairs:
             if twins[name].name not in (twins[source].name for source in region.inputs):  # not a mere conversion
@@ -54,8 +56,10 @@ class Mixer:
             forms.setdefault(self._twins[name].name, []).append(name)
         wide = self._wide
         alias = {name: name + KEPT_FLOAT for name in (*wide.inputs, *wide.initializers, *wide.producer)}
+        # A kept layer's output is given in each of its narrow forms. Any other tensor is read from its first.
+        forms = {twin: names if twin in exact else names[:1] for twin, names in forms.items()}
         for twin, names in forms.items():  # a tensor of the same type needs no conversion
-            same = [n for n in (names if twin in exact else names[:1]) if self._dtypes[0][n] == self._dtypes[1][twin]]
+            same = [name for name in names if self._narrow_types[name] == self._wide_types[twin]]
             alias[twin] = same[-1] if same else alias[twin]
         constants = {**self._narrow.initializers, **{alias[n]: x for n, x in wide.initializers.items()}}
         body = GraphProto(node=wide.nodes)
@@ -71,8 +75,8 @@ class Mixer:
                 node.input[0] = f"{node.name}/input"
                 nodes.append(helper.make_node("Max", [source, source], node.input[:1], f"{node.name}/keep_float"))
         for twin, names in forms.items():
-            for name in (name for name in (names if twin in exact else names[:1]) if name != alias[twin]):
-                nodes.append(self._bridge(name, alias[twin], twin in exact, constants))
+            bridged = [name for name in names if name != alias[twin]]
+            nodes += [self._bridge(name, alias[twin], twin in exact, constants) for name in bridged]
         inputs, outputs = self._narrow.inputs.values(), self._narrow.program.skeleton.graph.output
         return assembled([self._narrow, wide], nodes, constants, inputs, outputs, "as shipped")
 
@@ -80,12 +84,12 @@ class Mixer:
         twin = self._twins[narrow]
         source, target = (wide, narrow) if narrowing else (narrow, wide)
         if twin.grid is None:
-            dtype = self._dtypes[0][narrow] if narrowing else self._dtypes[1][twin.name]
+            dtype = self._narrow_types[narrow] if narrowing else self._wide_types[twin.name]
             return helper.make_node(
                 "Cast", [source], [target], f"{target}/Cast", to=helper.np_dtype_to_tensor_dtype(dtype)
             )
         op, grid = "QuantizeLinear" if narrowing else "DequantizeLinear", [f"{narrow}/scale", f"{narrow}/zero_point"]
-        constants[grid[0]] = twin.grid.scale.astype(self._dtypes[1][twin.name])
-        constants[grid[1]] = np.broadcast_to(twin.grid.zero, twin.grid.scale.shape).astype(self._dtypes[0][narrow])
+        constants[grid[0]] = twin.grid.scale.astype(self._wide_types[twin.name])
+        constants[grid[1]] = np.broadcast_to(twin.grid.zero, twin.grid.scale.shape).astype(self._narrow_types[narrow])
         axis = {} if twin.grid.per_tensor else {"axis": twin.grid.axis}
         return helper.make_node(op, [source, *grid], [target], f"{target}/{op}", **axis)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Finds a remedy, and has it confirmed."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -35,13 +36,8 @@ def for_faults(job: Job, judge: Judge, feed: Values, first: Comparison, compare:
     taps: list[str] = []
     result, graph, device = first, job.graph, job.device
     for _ in range(ROUNDS):
-        if not (failing := [finding for finding in result.findings if finding.fails]):
-            layers = [layer for layer in judge.layers if layer.name in kept]
-            nodes = [node.name for layer in layers for node in layer.core]
-            return Remedy(
-                tuple(layer.name for layer in layers), graph.program.complete(), result, device, nodes, tuple(taps)
-            )
-        if kept and all(kept.issuperset(finding.layers) for finding in failing):
+        failing = [finding for finding in result.findings if finding.fails]
+        if all(kept.issuperset(finding.layers) for finding in failing):  # none is left, or none that this can mend
             break
         for finding in failing:
             if finding.cause == "fusion" and finding.tap and finding.tap not in taps:
@@ -57,11 +53,15 @@ def for_faults(job: Job, judge: Judge, feed: Values, first: Comparison, compare:
         graph = _with_outputs(job.graph, judge, feed, taps)
         device = SplitDevice(job.device.name, job.device, frozenset(kept)) if kept else job.device
         result = compare(replace(job, graph=graph, device=device))
-    raise WorkbenchError(f"No remedy was found: with {listing(sorted(kept))} on the CPU, this remains.\n{result!r}")
+    if not result.ok:
+        raise WorkbenchError(f"No remedy was found: with {listing(sorted(kept))} on the CPU, this remains.\n{result!r}")
+    layers = [layer for layer in judge.layers if layer.name in kept]
+    names, nodes = tuple(layer.name for layer in layers), [node.name for layer in layers for node in layer.core]
+    return Remedy(names, graph.program.complete(), result, device, nodes, tuple(taps))
 
 
 def for_sqnr(job: Job, judge: Judge, samples: Samples, target: Any, compare: Compare) -> Remedy:
-    if not isinstance(target, Real) or target != target:
+    if not isinstance(target, Real) or math.isnan(target):
         raise WorkbenchError(f"sqnr_db= is a number of decibels, not {target!r}.")
     if job.original is None:
         raise WorkbenchError(
