@@ -125,11 +125,11 @@ class Comparison:
         """Write the report: one file that needs no network."""
         from ._views import html
 
-        return _storage.write_file(path, [html.report(self._verdict, self._exhibits).encode(errors="replace")])
+        return _storage.write_file(path, [html.report(self._verdict, self._exhibits).encode()])
 
     def to_csv(self, path: PathLike) -> Path:
         """Write the table of layers, safe to open in a spreadsheet."""
-        return _storage.write_file(path, [data.as_csv(self._verdict).encode()])
+        return _storage.write_file(path, [data.as_csv(self._verdict).encode(errors="backslashreplace")])
 
     def to_json(self, path: PathLike) -> Path:
         """Write the verdict, the findings and the layers for other programs."""

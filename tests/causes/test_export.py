@@ -1,7 +1,9 @@
 """A finding's smallest model."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,6 +15,8 @@ from tests.causes.fusing import Fusing, deep
 from tests.graph.models import FORMS
 from tests.judge.test_cases import CASES, is_still_wrong, label
 from tests.judge.verdicts import require
+from tests.native.tools import EXAMPLE, host, one_relu
+from workbench._devices.split import SplitDevice
 
 MODEL, FEED = deep(8)
 
@@ -24,7 +28,8 @@ def exported(folder):
 
 
 def reproduce(folder):
-    return subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": str(Path(workbench.__file__).parents[1])}
+    return subprocess.run([sys.executable, "reproduce.py"], capture_output=True, text=True, cwd=folder, env=environment)
 
 
 def test_a_fault_in_one_layer_is_exported_as_that_layer(tmp_path):
@@ -85,8 +90,10 @@ def test_an_export_replaces_an_earlier_one_but_no_model_of_the_users(tmp_path):
     result = workbench.compare(MODEL, fakes.faulty({"tanh1": fakes.garbled}), FEED)
     assert result.findings[0].export(tmp_path / "bug") == result.findings[0].export(tmp_path / "bug")
     (tmp_path / "model.onnx").write_text("mine")
-    with pytest.raises(workbench.WorkbenchError, match="would replace"):
-        result.findings[0].export(tmp_path)
+    for _ in range(2):
+        with pytest.raises(workbench.WorkbenchError, match="would replace"):
+            result.findings[0].export(tmp_path)
+        (tmp_path / "reproduce.py").write_text("mine too")
     with pytest.raises(workbench.WorkbenchError, match="loaded result"):
         workbench.load(result.save(tmp_path / "result")).findings[0].export(tmp_path / "other")
 
@@ -113,3 +120,39 @@ def test_the_script_runs_on_types_that_numpy_files_lack(form, tensor, tmp_path):
     result = workbench.compare(FORMS[form], {**log, tensor: wrong}, dict(log.samples[0].inputs))
     exported(result.findings[0].export(tmp_path))
     assert reproduce(tmp_path).stdout.endswith("The fault does not show.\n")
+
+
+@host
+def test_the_script_finds_a_backend_from_any_folder_and_behind_a_remedy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    Path("mine.c").write_text(EXAMPLE.read_text().replace("i < k->count;", "i < k->count / 2;"))
+    model, feed = one_relu()
+    backend = workbench.device("native", library="mine.c")
+    for device in backend, SplitDevice("native", backend, frozenset({"tanh"})):
+        run = reproduce(workbench.compare(model, device, feed).findings[0].export("bug"))
+        assert run.stdout.endswith("The fault shows.\n"), run.stderr
+
+
+def test_the_script_finds_a_plugin_from_any_folder(tmp_path, monkeypatch):
+    require("qnn")
+    import onnxruntime_qnn
+
+    case, library = CASES / "bugs/qnn_gelu", Path(onnxruntime_qnn.get_library_path())
+    options = {"backend_path": onnxruntime_qnn.get_qnn_htp_path()}
+    monkeypatch.chdir(library.parent)
+    result = workbench.compare(case / "model.onnx", "qnn", case / "inputs.npz", library=library.name, options=options)
+    for finding in result.findings[:1]:
+        run = reproduce(finding.export(tmp_path))
+        assert run.stdout.endswith("The fault shows.\n"), run.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+def test_a_dump_whose_name_is_not_utf8_is_exported_and_displayed(tmp_path):
+    (dump := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    for name, value in workbench.record(MODEL, fakes.faulty({"tanh1": fakes.garbled}), FEED).items():
+        np.save(dump / name, value)
+    result = workbench.compare(MODEL, dump, FEED)
+    assert "caf" in (result.findings[0].export(tmp_path / "bug") / "README.txt").read_text("utf-8")
+    for shown in result, result.findings[0], result["tanh1"], workbench.read_log(dump, MODEL):
+        assert b"caf" in shown._repr_html_().encode()

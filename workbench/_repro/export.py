@@ -1,7 +1,9 @@
 """Writes an exported fault's folder."""
 
 import io
+import os
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from .._storage import PathLike, as_path, write_file
 from .._values import Values, is_exotic
 from .._verdict import FindingData
 from .reduce import Repro
-from .script import script
+from .script import HEADING, script
 
 SCRIPT = "reproduce.py"
 
@@ -23,20 +25,27 @@ SCRIPT = "reproduce.py"
 def writable(folder: PathLike) -> Path:
     """An earlier export may be replaced, and nothing else."""
     path = as_path(folder)
-    names = ("model.onnx", "inputs.npz", "expected.npz", "actual.npz", "README.txt")
-    if (taken := [name for name in names if (path / name).exists()]) and not (path / SCRIPT).exists():
+    names = (SCRIPT, "model.onnx", "inputs.npz", "expected.npz", "actual.npz", "README.txt")
+    if (taken := [name for name in names if os.path.exists(path / name)]) and not _is_export(path):
         raise WorkbenchError(f"{path} holds {listing(taken)}, which the export would replace. Choose a new folder.")
     return path
 
 
+def _is_export(folder: Path) -> bool:
+    with suppress(OSError):
+        return HEADING.encode() in (folder / SCRIPT).read_bytes()
+    return False
+
+
 def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Log, origin: Origin) -> Path:
+    readme = _readme(repro, finding, origin, confirmed=not isinstance(device, Log))
     files = {
         SCRIPT: script(repro, device, origin).encode(),
         "model.onnx": _with_plain_types(repro.program.complete()).SerializeToString(),
         "inputs.npz": _archive(repro.feed),
         "expected.npz": _archive(repro.expected),
         "actual.npz": _archive(repro.actual),
-        "README.txt": _readme(repro, finding, origin, confirmed=not isinstance(device, Log)).encode(),
+        "README.txt": readme.encode(errors="backslashreplace"),
     }
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -70,7 +79,7 @@ def _is_exotic(info: ValueInfoProto) -> bool:
 
 
 def _readme(repro: Repro, finding: FindingData, origin: Origin, confirmed: bool) -> str:
-    device = " ".join(filter(None, [origin.device, "(simulator)" * origin.simulator, origin.runtime]))
+    device = " ".join(filter(None, [origin.device, "(simulator)" if origin.simulator else "", origin.runtime]))
     how = "It was run on the device, and shows the fault." if confirmed else "It was cut from a log, and was never run."
     return (
         f"Device: {device}\nCause: {finding.cause}\n\n{finding.evidence}\n\n"

@@ -1,19 +1,24 @@
 """The script that goes with an exported fault. For a vendor's device, it needs only NumPy and that runtime."""
 
-import os
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 from .._devices import registry
 from .._devices.agent import CPU
+from .._devices.backend import BackendDevice
 from .._devices.base import Device
 from .._devices.hosted import HostedDevice
+from .._devices.native import NativeDevice
+from .._devices.simulators import Simulator
+from .._devices.split import SplitDevice
 from .._logs.log import Log, Origin
+from .._storage import as_path
 from .reduce import Repro
 
+HEADING = "Runs model.onnx on inputs.npz. Exits with 1 if the result is nearer to actual.npz than to expected.npz."
 SCRIPT = '''\
-"""Runs model.onnx on inputs.npz. Exits with 1 if the result is nearer to actual.npz than to expected.npz."""
+"""{heading}"""
 
+import os
 import sys
 from pathlib import Path
 
@@ -44,6 +49,7 @@ print("The fault shows." if shows else "The fault does not show.")
 sys.exit(int(shows))
 '''
 ONNX_RUNTIME = """\
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime as ort
 
 ort.disable_telemetry_events()
@@ -58,8 +64,9 @@ ANY_PROVIDER = f"""\
 # Name the execution provider on the command line, or put the device's own runner into run().
 session = ort.InferenceSession(MODEL, providers=sys.argv[1:] or [{CPU!r}])"""
 PLUGIN = """\
-provider, options, settings = {provider!r}, {options!r}, ort.SessionOptions()
-library, providers = {library!r}, [(provider, options)]
+provider, settings = {provider!r}, ort.SessionOptions()
+options = {{key: os.path.expanduser(value) for key, value in {options!r}.items()}}
+library, providers = os.path.expanduser({library!r}), [(provider, options)]
 if library or provider not in ort.get_available_providers():
     plugin = None if library else __import__({plugin!r})
     ort.register_execution_provider_library(provider, library or plugin.get_library_path())
@@ -91,24 +98,37 @@ def run(feed):
 
 
 def script(repro: Repro, device: Device | Log, origin: Origin) -> str:
-    return SCRIPT.format(tensor=repro.tensor, runs=repro.runs, runtime=_runtime(repro, device, origin))
+    return SCRIPT.format(heading=HEADING, tensor=repro.tensor, runs=repro.runs, runtime=_runtime(repro, device, origin))
 
 
 def _runtime(repro: Repro, device: Device | Log, origin: Origin) -> str:
+    if isinstance(device, SplitDevice):
+        return _runtime(repro, device.inner, origin)
     if isinstance(device, HostedDevice):
-        settings = device.settings()
-        if settings["runtime"] == "openvino":
-            return OPENVINO.format(**settings)
-        settings["options"] = device.portable_options(origin)
-        return ONNX_RUNTIME.format(session=(BUILT_IN if settings["provider"] == CPU else PLUGIN).format(**settings))
-    name = getattr(device, "name", "")
-    if name == "cpu" or not (registry.is_device_name(name) and is_dataclass(device)) or hasattr(device, "function"):
-        return ONNX_RUNTIME.format(session=ANY_PROVIDER)
-    known = [field.name for field in fields(device) if field.name in registry.options_of(name)]
-    return WORKBENCH.format(name=name, options={key: _plain(getattr(device, key)) for key in known}, runs=repro.runs)
+        return _vendors(device, origin)
+    if isinstance(device, Simulator | BackendDevice):
+        return WORKBENCH.format(name=device.name, options=_options(device), runs=repro.runs)
+    return ONNX_RUNTIME.format(session=ANY_PROVIDER)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return os.path.abspath(value) if isinstance(value, os.PathLike) else value
+def _vendors(device: HostedDevice, origin: Origin) -> str:
+    def located(path: str) -> str:
+        """The script may run in any folder. A path on a board stays as it was given."""
+        return path if device.via or not path else str(as_path(path).absolute())
+
+    settings, files = device.settings(), device.files()
+    if settings["runtime"] == "openvino":
+        return OPENVINO.format(**settings)
+    options = {key: located(value) if key in files else value for key, value in device.portable_options(origin).items()}
+    settings |= {"options": options, "library": located(settings["library"] or "")}
+    return ONNX_RUNTIME.format(session=(BUILT_IN if settings["provider"] == CPU else PLUGIN).format(**settings))
+
+
+def _options(device: Simulator | BackendDevice) -> dict[str, Any]:
+    """As literals that mean the same in any folder."""
+    options = {key: getattr(device, key) for key in registry.options_of(device.name)}
+    if isinstance(device, BackendDevice):
+        options["options"] = {key: str(value) for key, value in device.options.items()}
+    if isinstance(device, NativeDevice):
+        options["library"] = [str(file.absolute()) for file in device.library_files]
+    return options

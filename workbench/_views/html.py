@@ -47,24 +47,29 @@ class Subject:
 
 
 def report(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> str:
-    return str(_macros(verdict, exhibits, page=True).report())
+    return _encodable(_macros(verdict, exhibits, page=True).report())
 
 
 def result(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> str:
-    return str(_macros(verdict, exhibits).result_cell())
+    return _encodable(_macros(verdict, exhibits).result_cell())
 
 
 def finding(verdict: Verdict, exhibits: Mapping[str, Exhibit], found: FindingData) -> str:
-    return str(_macros(verdict, exhibits).finding_cell(found))
+    return _encodable(_macros(verdict, exhibits).finding_cell(found))
 
 
 def layer(verdict: Verdict, exhibits: Mapping[str, Exhibit], index: int, tensor: str) -> str:
-    return str(_macros(verdict, exhibits).layer_cell(index, tensor))
+    return _encodable(_macros(verdict, exhibits).layer_cell(index, tensor))
 
 
 def log(logged: Mapping[str, Value]) -> str:
     macros: Any = _template().make_module({"page": False})
-    return str(macros.log_cell(logged))
+    return _encodable(macros.log_cell(logged))
+
+
+def _encodable(markup: str) -> str:
+    """A file's name need not be UTF-8."""
+    return markup.encode(errors="backslashreplace").decode()
 
 
 def _macros(verdict: Verdict, exhibits: Mapping[str, Exhibit], page: bool = False) -> Any:
@@ -81,6 +86,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": _figure, "short": text.short, "counted": text.count, "worst": _worst}
+    environment.tests["measured"] = lambda x: not math.isnan(x)
     environment.globals |= {"text": text, "advice": advice, "arrays": arrays, "panels": _panels, "RANK": RANK}
     return environment.get_template("report.jinja")
 
