@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 import workbench
-from tests.fakes import faulty
+from tests.fakes import faulty, scaled
 from tests.graph.models import chain, normal
+from tests.views.results import line_of
 from workbench._cli import main
 
 
@@ -32,6 +33,7 @@ def files(tmp_path, monkeypatch):
         ("compare x.npy cpu", 2, "ONNX model"),
         ("compare chain.onnx abacus", 2, "Unknown device"),
         ("compare chain.onnx cpu --inputs chain.onnx", 2, ".npz"),
+        ("compare chain.onnx cpu --option options=x", 2, "argument of its own"),
         ("compare chain.onnx cpu --option colour=red", 2, "Unknown option"),
         ("compare chain.onnx cpu --option model=other", 2, "argument of its own"),
         ("compare chain.onnx cpu --html absent/report.html", 2, "Cannot write"),
@@ -72,6 +74,21 @@ def test_a_fault_is_exported_or_accepted():
     assert main(["compare", "chain.onnx", "bad.log", "--export", "bug"]) == 1
     assert [node.name for node in onnx.load("bug/model.onnx").graph.node] == ["squash"]
     assert main(["compare", "chain.onnx", "bad.log", "--accept", "squash=scale", "--max-probes", "0"]) == 0
+
+
+def test_a_layer_whose_name_has_an_equals_sign_is_accepted():
+    model, feed = line_of(["a=b", "c"])
+    onnx.save(model, "odd.onnx")
+    workbench.record(model, faulty({"a=b": scaled(2)}), feed).save("odd.log")
+    assert main(["compare", "odd.onnx", "odd.log", "--accept", "a=b=scale"]) == 0
+
+
+def test_a_repeated_flag_adds_to_its_list(capsys):
+    np.save("small.npy", normal(2, 32) / 100)
+    line = "compare chain.onnx vsi-sim --calibration x.npy --calibration small.npy"
+    assert main(line.split()) == 0 and "on 2 samples" in capsys.readouterr().out
+    assert main(["tap", "chain.onnx", "-o", "tapped.onnx", "--layers", "dense", "--layers", "squash"]) == 0
+    assert onnx.load("tapped.onnx") == workbench.tap(chain(), ["dense", "squash"])
 
 
 def test_tap_writes_the_tapped_model():

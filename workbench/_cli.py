@@ -100,7 +100,7 @@ def _demo(_: argparse.Namespace) -> int:
 
 
 def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
-    if own := [key for key, _ in arguments.option if key in vars(arguments)]:
+    if own := [key for key, _ in arguments.option if key in (*vars(arguments), "options")]:
         raise WorkbenchError(f"{own[0]!r} is not for --option: it has an argument of its own. See --help.")
     options = {
         name: getattr(arguments, name)
@@ -117,10 +117,20 @@ def _pair(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _known_fault(text: str) -> tuple[str, str]:
+    """A layer's name may hold an equals sign, and no cause does."""
+    layer, equals, cause = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected LAYER=CAUSE, not {text!r}")
+    return layer, cause
+
+
 def _parser() -> argparse.ArgumentParser:
     model = argparse.ArgumentParser(add_help=False)
     model.add_argument("model", help="an .onnx file, or 'digits' for the demo model")
-    model.add_argument("--layers", nargs="*", metavar="NAME", help="tap only these layers; with no name, only outputs")
+    model.add_argument(
+        "--layers", action="extend", nargs="*", metavar="NAME", help="tap only these layers; with no name, only outputs"
+    )
     model.add_argument("--inputs", action="extend", nargs="+", metavar="FILE", help="array files, pictures, folders")
 
     place = argparse.ArgumentParser(add_help=False)
@@ -129,7 +139,9 @@ def _parser() -> argparse.ArgumentParser:
 
     run = argparse.ArgumentParser(add_help=False, parents=[model, place])
     run.add_argument("device", help="a name from 'workbench devices' or, for compare, the path of a log or a dump")
-    run.add_argument("--calibration", nargs="+", metavar="FILE", help="the samples that a simulator quantizes with")
+    run.add_argument(
+        "--calibration", action="extend", nargs="+", metavar="FILE", help="the samples that a simulator quantizes with"
+    )
     run.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
     run.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")
     for flag, text in (
@@ -153,7 +165,7 @@ def _parser() -> argparse.ArgumentParser:
     comparing.add_argument(
         "--map", type=_pair, action="append", default=[], metavar="FILE=TENSOR", help="what a dump's file holds"
     )
-    comparing.add_argument("--accept", type=_pair, action="append", metavar="LAYER=CAUSE", help="a known fault")
+    comparing.add_argument("--accept", type=_known_fault, action="append", metavar="LAYER=CAUSE", help="a known fault")
     comparing.add_argument("--max-probes", type=int, metavar="N", help="the most compiles to spend on a bad fusion")
     comparing.add_argument("--export", metavar="FOLDER", help="write the smallest model that shows the worst fault")
     comparing.add_argument("--memory", metavar="SIZE", help="the most to spend on layers' tensors, such as 4GB")
