@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
-from . import _storage
+from . import _storage, _top5
 from ._devices.base import Device
 from ._errors import listing
 from ._exhibit import Exhibit, StoredExhibits, only, packed
@@ -16,7 +16,7 @@ from ._finding import Export, Finding, gone
 from ._layer import LayerResult, keys, locate
 from ._storage import PathLike
 from ._verdict import Verdict
-from ._views import classes, data, text
+from ._views import data, text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,7 +105,7 @@ class Comparison:
     @cached_property
     def top5(self) -> "pd.DataFrame | None":
         """For a classifier, golden's first five classes beside the device's, with their cosine similarity."""
-        return classes.top5(self._verdict, self._exhibits)
+        return _top5.top5(self._verdict, self._exhibits)
 
     def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
         """Accumulated and local error by layer, or one `kind` of "error", "noise", "quantization" and "top5"."""

@@ -72,11 +72,12 @@ def _on_terminal(line: str) -> None:
 class _Cell:
     """One output of the running cell, updated in place."""
 
-    handle: Any = None
+    def __init__(self) -> None:
+        self._handle: Any = None
 
     def show(self, line: str) -> None:
         bundle = {"text/plain": line} if line else {}
-        if self.handle:
-            self.handle.update(bundle, raw=True)
+        if self._handle:
+            self._handle.update(bundle, raw=True)
         else:
-            self.handle = sys.modules["IPython.display"].display(bundle, raw=True, display_id=True)
+            self._handle = sys.modules["IPython.display"].display(bundle, raw=True, display_id=True)

@@ -70,7 +70,7 @@ class Matcher:
         if grid is None and not is_float(value.dtype):
             same = name in self._floats and joined(self._floats[name]).dtype == value.dtype
             return Twin(name, None) if same else None
-        real = Twin("", grid).real(value)
+        real = grid.real(value) if grid else value
         # Exporters number their tensors, so a name counts only where the structure does not contradict it.
         placed = [found for found in self._by_structure(layer, index) if self._fits(found, real)]
         named = [found for found in self._by_name(name, grid is not None) if self._fits(found, real)]
@@ -90,10 +90,12 @@ class Matcher:
     def _by_name(self, name: str, quantized: bool) -> Iterator[str]:
         """Quantizers keep the float name before the QuantizeLinear or after the DequantizeLinear, or add to it."""
         graph = self._quantized.graph
-        yield from graph.producer[name].input[:1] if graph.producer[name].op_type == "QuantizeLinear" else ()
+        if graph.producer[name].op_type == "QuantizeLinear":
+            yield graph.producer[name].input[0]
         yield from (node.output[0] for node in graph.consumers[name] if node.op_type == "DequantizeLinear")
         yield from (name, name.removesuffix(KEPT_FLOAT))
-        yield from (name[: cut.start()] for cut in reversed(list(SUFFIX.finditer(name))) if quantized)
+        if quantized:
+            yield from (name[: cut.start()] for cut in reversed(list(SUFFIX.finditer(name))))
 
     def _by_structure(self, layer: Layer, index: int) -> Iterator[str]:
         """The outputs of the float nodes of the same kind that read the same tensors."""

@@ -39,7 +39,7 @@ class Dpu:
 
     def plan(self, layer: Layer, given: Values) -> Plan:
         product = as_product(self._cpu, layer, given)
-        if reason := None if product else self._refusal(layer, given):
+        if not product and (reason := self._refusal(layer, given)):
             return Plan(in_float(self._cpu, layer), reason)
         for name, grid in self._grids(layer):
             _position(layer, name, grid)
@@ -80,8 +80,9 @@ class Dpu:
                     f"The scales of {layer.op} {layer.name!r} need a shift of {value} for its {what}, and a DPU "
                     f"shifts by {low} to {high}. {WAY_OUT}"
                 )
-        leaky = product.activation is not None and product.activation.op_type == "LeakyRelu"
-        leak = ops.attribute(product.activation, "alpha", 0.01) if product.activation and leaky else 1.0
+        leak = 1.0
+        if product.activation and product.activation.op_type == "LeakyRelu":
+            leak = ops.attribute(product.activation, "alpha", 0.01)
         if abs(leak) > 1 or not (leak * 256).is_integer():
             return None
         requantizer = requantize.dpu(shift, product.y.zero, product.dtype, bias_shift=bias_shift, leak=leak)

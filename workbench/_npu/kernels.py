@@ -125,8 +125,8 @@ def matmul(
     starts = (of_left * height * depth, of_right * width, np.zeros_like(of_right))
     taps, places = _offsets([depth], [1]), _offsets([height], [depth])
     y = _multiply(left, a_zero, taps, places, _pack(right, b_zero, None), width, starts, requantizer, cpu)
-    shape = stack + (height,) * (a.ndim > 1) + (width,) * (b.ndim > 1)
-    return np.ascontiguousarray(y.swapaxes(1, 2)).reshape(shape)
+    axes = [length for length, operand in ((height, a), (width, b)) if operand.ndim > 1]  # a vector gives none
+    return np.ascontiguousarray(y.swapaxes(1, 2)).reshape((*stack, *axes))
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ def as_product(cpu: Cpu, layer: Layer, given: Values) -> Product | None:
     if activation and activation.op_type not in ("Relu", "Clip", "LeakyRelu"):
         return None
     bias = bias_scale = None
-    if name := "".join(node.input[8:] if node.op_type in QOPERATORS else node.input[2:]):
+    at = 8 if node.op_type in QOPERATORS else 2
+    if at < len(node.input) and (name := node.input[at]):
         if name not in cpu.graph.constants:
             return None
         bias, bias_scale = _bias(cpu, name, node, x.grid.scale * w.grid.scale)

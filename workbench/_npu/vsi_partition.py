@@ -36,7 +36,8 @@ class Partition:
         else:
             values = {**given, **self._cpu.run(layer.nodes, given, inner)}
         graph = self._cpu.graph
-        unit = {node.input[0]: node for node in layer.nodes if node.op_type == "QuantizeLinear" != layer.op}
+        quantizers = [node for node in layer.nodes if node.op_type == "QuantizeLinear"]
+        unit = {} if layer.op == "QuantizeLinear" else {node.input[0]: node for node in quantizers}
         for node in layer.core:
             own = (name if unit and name not in layer.inputs else "" for name in node.input)
             sources = map(graph.producer.get, own)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from .._errors import WorkbenchError
 from .._graph import ops
@@ -80,15 +80,16 @@ def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, Seen])
     if not nodes:
         raise WorkbenchError(
             f"The NPU can take no layer of {graph.name}: none is an operator that it has in 8 bits, on finite "
-            "float32 values. docs/npus.md lists those. Export the model in float32, or run it on another device."
+            f"float32 values. Those are {', '.join(sorted(kinds))}. Run it on another device."
         )
     return nodes
 
 
 def _variances(graph: Graph) -> Iterator[str]:
     """The inner tensors of such normalizations. Their squares are too wide for 8 bits."""
-    for node in graph.nodes:
-        for kind in VARIANCE if node.op_type == "Sqrt" else ():
+    for root in (node for node in graph.nodes if node.op_type == "Sqrt"):
+        node = root
+        for kind in VARIANCE:
             sources = [graph.producer.get(name) for name in node.input if name and name not in graph.constants]
             if not sources or sources[-1] is None or sources[-1].op_type != kind:
                 break
@@ -118,6 +119,10 @@ def _captured(graph: Graph) -> set[str]:
     return {name for node in branching for name in graph.reads[node.name] if name in graph.producer}
 
 
+def _as_float(name: str) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+
+
 def _quantize(
     graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen], kind: str, options: dict[str, Any]
 ) -> ModelProto:
@@ -127,11 +132,11 @@ def _quantize(
     model = graph.program.complete()
     # The quantizer is blind to what subgraphs read, but keeps the names of outputs.
     lent = sorted(_captured(graph).intersection(seen).difference(graph.outputs))
-    model.graph.output.extend(helper.make_tensor_value_info(name, 1, None) for name in lent)
+    model.graph.output.extend(map(_as_float, lent))
     # The quantizer looks tensors' types up here, and the calibration knows them even after a contrib operator.
     declared = {info.name for info in (*model.graph.input, *model.graph.output)} | graph.initializers.keys()
     model.graph.ClearField("value_info")
-    model.graph.value_info.extend(helper.make_tensor_value_info(name, 1, None) for name in seen if name not in declared)
+    model.graph.value_info.extend(_as_float(name) for name in seen if name not in declared)
     helper.set_model_props(model, {p.key: p.value for p in model.metadata_props} | {"onnx.infer": "onnxruntime.quant"})
     used = {name for node in nodes for name in (*node.input, *node.output)} - graph.initializers.keys()
     ranges = {name: (np.float32(found.low), np.float32(found.high)) for name, found in seen.items() if name in used}

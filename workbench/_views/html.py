@@ -9,9 +9,10 @@ from typing import Any
 import jinja2
 
 from .._exhibit import Exhibit
+from .._top5 import least_alike, top5
 from .._values import Value
 from .._verdict import RANK, FindingData, Row, SampleRow, Verdict
-from . import arrays, classes, model_plots, tensor_plots, text
+from . import arrays, model_plots, tensor_plots, text
 from .advice import advice
 from .canvas import picture
 from .graph import Wiring
@@ -42,8 +43,8 @@ class Subject:
         return picture(lambda figure: draw(figure.add_subplot(), self.verdict, self._exhibits), width, 2.8, right)
 
     def top5(self) -> list[Any]:
-        table = classes.top5(self.verdict, self._exhibits)
-        return [] if table is None else classes.least_alike(table).to_dict("records")
+        table = top5(self.verdict, self._exhibits)
+        return [] if table is None else least_alike(table).to_dict("records")
 
 
 def report(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> str:

@@ -10,8 +10,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from .._errors import WorkbenchError
 from .._exhibit import Exhibit
 from .._thresholds import FLOAT32, PRECISIONS
+from .._top5 import least_alike, top5
 from .._verdict import Verdict
-from . import classes, text
+from . import text
+from .arrays import numbers
 from .canvas import COLORS, DEVICE, GOLDEN, LOSS, chosen, finish, new_figure, own_or_new
 
 NAMED_FAULTS = 3
@@ -92,13 +94,13 @@ def _quantization(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
 
 
 def _top5(ax: Axes, verdict: Verdict, exhibits: Exhibits) -> None:
-    table = classes.top5(verdict, exhibits)
+    table = top5(verdict, exhibits)
     if table is None:
         raise WorkbenchError("No output that this result holds is a classifier's scores, of shape [batch, classes].")
-    table = classes.least_alike(table)
+    table = least_alike(table)
     ranks = table["rank"].to_numpy()
     for side, color, shift in ("golden", GOLDEN, -0.2), ("device", DEVICE, 0.2):
-        scores = np.nan_to_num(table[f"{side}_score"].to_numpy(), posinf=0, neginf=0)
+        scores = np.nan_to_num(numbers(table[f"{side}_score"].to_numpy()), posinf=0, neginf=0)
         bars = ax.bar(ranks + shift, scores, 0.38, color=color, label=side)
         ax.bar_label(bars, [str(index) for index in table[f"{side}_class"]], fontsize="small")
     ax.margins(y=0.15)
@@ -134,7 +136,8 @@ def _log_axis(ax: Axes, values: np.ndarray) -> tuple[float, float]:
     bottom, top = 10 ** (low - stride), 10 ** (high + stride)
     ticks = {bottom: "0"} | {10**power: f"{10**power:.0e}" for power in np.arange(low, high + 1, stride)}
     ticks |= {tick: f"{tick:g}" for tick in ticks if tick != bottom and 1e-3 <= tick <= 1e4}
-    ticks |= {top: "∞"} if (values == np.inf).any() else {}
+    if (values == np.inf).any():
+        ticks[top] = "∞"
     ax.set_yscale("log")
     ax.yaxis.set_minor_locator(NullLocator())
     ax.set_yticks(list(ticks), list(ticks.values()))

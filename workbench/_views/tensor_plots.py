@@ -38,7 +38,8 @@ def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None) -> Figur
         for index, each in enumerate(kinds, 1):
             KINDS[each](figure.add_subplot(rows, columns, index), sides)
         return figure
-    ax, draw = own_or_new(ax, *PANEL), chosen(kind := kind or kinds[0], KINDS)
+    kind = kind or kinds[0]
+    ax, draw = own_or_new(ax, *PANEL), chosen(kind, KINDS)
     if kind not in kinds:
         raise WorkbenchError(f"The shapes of these arrays allow no {kind!r} plot. Choose from {listing(kinds)}.")
     draw(ax, sides)
@@ -133,7 +134,8 @@ def _heat(ax: Axes, grid: np.ndarray, sides: Sides, **labels: str) -> None:
     extend = "max" if broken.any() else "neither"
     bar = ax.figure.colorbar(image, ax=ax, extend=extend, ticks=MaxNLocator(4), format="%.3g", fraction=0.06, pad=0.04)
     bar.ax.tick_params(labelsize="small")
-    labels["xlabel"] += " (violet: NaN or Inf)" if broken.any() else ""
+    if broken.any():
+        labels["xlabel"] += " (violet: NaN or Inf)"
     bar.ax.spines[:].set_visible(False)
     for ticks in ax.xaxis, ax.yaxis:
         ticks.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._exhibit import Exhibit
-from .._values import is_classes, is_float
-from .._verdict import Verdict
-from .arrays import numbers
+from ._exhibit import Exhibit
+from ._values import is_classes
+from ._verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +19,8 @@ def top5(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> "pd.DataFrame | N
     """A row for each output, item of its batch and rank."""
     import pandas as pd
 
-    tables = [_ranked(name, exhibits[name]) for name in verdict.outputs if name in exhibits]
+    with np.errstate(all="ignore"):  # a faulty device's scores may be anything
+        tables = [_ranked(name, exhibits[name]) for name in verdict.outputs if name in exhibits]
     found = [table for table in tables if table is not None]
     return pd.concat(found, ignore_index=True) if found else None
 
@@ -38,15 +38,14 @@ def _ranked(name: str, exhibit: Exhibit) -> "pd.DataFrame | None":
     if isinstance(golden, list) or isinstance(device, list) or golden.shape != device.shape:
         return None
     quantized = (exhibit.scale, exhibit.zero) != (1, 0)
-    if not (quantized or is_float(golden.dtype)) or not is_classes(numbers(golden)):
+    if not is_classes(golden.astype(float) if quantized else golden):
         return None
-    a, b = ((numbers(x).reshape(len(x), -1) - exhibit.zero) * exhibit.scale for x in (golden, device))
+    a, b = ((x.astype(float).reshape(len(x), -1) - exhibit.zero) * exhibit.scale for x in (golden, device))
     items, ranks = len(a), min(RANKS, a.shape[1])
     table = pd.DataFrame({"output": name, "sample": exhibit.sample, "item": np.arange(items).repeat(ranks)})
     table["rank"] = np.tile(np.arange(1, ranks + 1), items)
     for side, scores in ("golden", a), ("device", b):
         order = np.argsort(-scores, kind="stable")[:, :ranks]
         table[f"{side}_class"], table[f"{side}_score"] = order.ravel(), np.take_along_axis(scores, order, 1).ravel()
-    with np.errstate(all="ignore"):
-        table["cosine"] = ((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).repeat(ranks)
+    table["cosine"] = ((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).repeat(ranks)
     return table
