@@ -22,7 +22,8 @@ from ._graph.load import Model, load_graph
 from ._graph.program import Program
 from ._graph.samples import Samples
 from ._graph.seeded import seeded_feed
-from ._graph.taps import inferred_types, tapped, type_of
+from ._graph.taps import tapped
+from ._graph.types import inferred_types, type_of
 from ._job import Metric, Settings, prepare
 from ._logs.log import Log, Sample
 from ._memory import budget_bytes
@@ -150,7 +151,7 @@ def tap(model: Model, layers: Selection = None) -> ModelProto:
 def _with_taps(graph: Graph, layers: Sequence[Layer], feed: Values | None) -> Program:
     """Taps need a type and a rank. A run on the CPU finds those that ONNX cannot infer."""
     names = [name for layer in layers for name in layer.outputs]
-    types = inferred_types(graph)
+    types = inferred_types(graph.program)
     if unknown := [name for name in names if name not in types and name not in graph.outputs]:
         values = Cpu(graph).run(graph.nodes, seeded_feed(graph) if feed is None else feed, unknown)
         types |= {name: type_of(value) for name, value in values.items()}

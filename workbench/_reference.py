@@ -8,7 +8,8 @@ from ._errors import WorkbenchError, listing
 from ._graph.graph import Graph
 from ._graph.layers import Layer
 from ._graph.program import Program
-from ._graph.taps import GIVEN, cut, tapped, type_of
+from ._graph.taps import GIVEN, cut, tapped
+from ._graph.types import type_of
 from ._job import Job
 from ._judge.standard import Standard
 from ._logs.log import Log, Origin

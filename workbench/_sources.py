@@ -11,7 +11,7 @@ from ._graph.layers import Layer
 from ._graph.program import Program
 from ._graph.samples import Item, Samples
 from ._graph.seeded import seeded_feed
-from ._graph.taps import tapped, type_of
+from ._graph.taps import tapped_like
 from ._job import Job
 from ._logs.log import Log, Observation
 from ._memory import Budget
@@ -54,7 +54,7 @@ class LiveSource:
 
     def observe(self, index: int, feed: Values, golden: Values) -> Observation:
         """The first sample runs twice as shipped. Later ones show any spoiled state as it is."""
-        self._program = self._program or tapped(self._graph, self._taps, {n: type_of(golden[n]) for n in self._taps})
+        self._program = self._program or tapped_like(self._graph, self._taps, golden)
         program = self._program
         windowed = program is not self._graph.program and self._windows.needed(self._taps, golden)
         tensors, origin = self._windows.run(self._taps, feed, golden) if windowed else self._runner.run(program, feed)
@@ -80,7 +80,7 @@ class LiveSource:
         taps = [name for name in self._taps if name not in untapped]
         if self._windows.needed(taps, golden):
             return self._windows.run(taps, feed, golden, 1 + twice)[0]
-        program = replace(tapped(self._graph, taps, {n: type_of(golden[n]) for n in taps}), label="with some taps")
+        program = replace(tapped_like(self._graph, taps, golden), label="with some taps")
         return [self._runner.run(program, feed)[0] for _ in range(1 + twice)][-1]
 
 

@@ -8,7 +8,8 @@ from ._graph.graph import Graph
 from ._graph.layers import Layer
 from ._graph.parts import part
 from ._graph.regions import Regions
-from ._graph.taps import can_tap, type_of
+from ._graph.taps import can_tap
+from ._graph.types import type_of
 from ._logs.log import Origin
 from ._logs.read import conformed
 from ._memory import Budget, size_of

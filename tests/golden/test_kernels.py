@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, parser
 
 import workbench
 from tests import build, fakes
@@ -70,3 +70,38 @@ def test_a_node_that_the_cpu_cannot_compute_is_named():
     model, feed = with_contrib_output(net, TensorProto.FLOAT)
     with pytest.raises(workbench.WorkbenchError, match=r"'y' \(Unheard\)"):
         workbench.compare(model, {"y": feed["x"]}, feed)
+
+
+CONTAINERS = {
+    "an empty sequence of integers": (
+        17,
+        "(int64[2] x) => (int64[2] y) "
+        "{ e = SequenceEmpty<dtype=7>() s = SequenceInsert(e, x) y = ConcatFromSequence<axis=0>(s) }",
+    ),
+    "a list of integers that a loop fills": (
+        17,
+        "(int64[2] x) => (int64[6] y) <int64 n = {3}, bool go = {1}> { e = SequenceEmpty<dtype=7>() "
+        "s = Loop(n, go, e) <body = b (int64 i, bool c, seq(int64[]) old) => (bool d, seq(int64[]) new) "
+        "{ d = Identity(c) new = SequenceInsert(old, x) }> y = ConcatFromSequence<axis=0>(s) }",
+    ),
+    "a filled optional": (
+        16,
+        "(float[2] x) => (float[2] y, bool h) { o = Optional(x) h = OptionalHasElement(o) y = OptionalGetElement(o) }",
+    ),
+    "an empty optional": (
+        18,
+        "(float[2] x) => (float[2] y, bool h) { o = Optional<type=float[2]>() h = OptionalHasElement(o) y = Relu(x) }",
+    ),
+}
+
+
+@pytest.mark.parametrize(("opset", "graph"), CONTAINERS.values(), ids=CONTAINERS)
+def test_sequences_and_optionals_keep_the_types_that_their_values_do_not_tell(opset, graph):
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> g {graph}')
+    assert set(workbench.assert_matches(model, fakes.plain, strict=True).layers.status) == {"ok"}
+
+
+def test_an_opset_that_the_cpu_does_not_know_is_named_as_the_cause():
+    model = parser.parse_model('<ir_version: 9, opset_import: ["": 99]> g (float[2] x) => (float[2] y) { y = Abs(x) }')
+    with pytest.raises(workbench.WorkbenchError, match=r"The model has opset 99, and ONNX Runtime \S+ runs up to \d+"):
+        workbench.compare(model, "cpu")

@@ -13,8 +13,8 @@ import numpy as np
 from .._errors import WorkbenchError, choices, listing
 from .._golden.cpu import Cpu
 from .._graph.graph import Graph
-from .._graph.inputs import dimensions
 from .._graph.layers import find_layers
+from .._graph.types import dimensions
 from .._logs.log import Log, Match, Origin
 from .._values import Values
 from .entry import Entry

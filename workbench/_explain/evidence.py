@@ -24,7 +24,7 @@ def difference(suspect: Suspect, ratio: float) -> str:
     """How and where an output of the right shape differs from its replay."""
     trial, name = suspect.trial, suspect.name
     actual, expected = joined(suspect.actual), joined(trial.expected[name])
-    if is_blank(actual) and not is_blank(expected):
+    if actual.dtype != bool and is_blank(actual) and not is_blank(expected):
         return f"all {actual.size:,} values are {actual.flat[0]!s}, as if the buffer had been left untouched"
     wrong = trial.wrong(name, suspect.actual)
     metrics = measure_unmasked(actual, expected)
@@ -45,9 +45,10 @@ def difference(suspect: Suspect, ratio: float) -> str:
 
 
 def of_amplified(symptom: Symptom, check: Check, golden_is_off: bool) -> str:
-    text = f"{subject(check)} is off by only {check.local.max_abs:.3g}, but later layers amplify that until "
-    opinion = "; onnx.reference is nearer to the device, so the CPU's value is the inexact one" * golden_is_off
-    return f"{text}{_output_error(symptom)}{opinion}."
+    how = f"is off by only {check.local.max_abs:.3g}" if check.local.max_abs else "differs only in its masks"
+    text = f"{subject(check)} {how}, but later layers amplify that until "
+    opinion = "; onnx.reference is nearer to the device, so the CPU's value is the inexact one"
+    return f"{text}{_output_error(symptom)}{opinion if golden_is_off else ''}."
 
 
 def of_untapped(symptom: Symptom) -> str:

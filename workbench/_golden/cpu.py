@@ -1,9 +1,11 @@
 """Runs any part of a graph, with a hook around each node."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 import numpy as np
+import onnxruntime as ort
 from onnx import NodeProto
 
 from .._errors import WorkbenchError
@@ -68,10 +70,7 @@ class Cpu:
             check_operands(node, arguments)
             return self._kernels.run(node, arguments)
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
-            raise WorkbenchError(
-                f"ONNX Runtime's CPU provider cannot compute node {node.name!r} ({node.op_type}), so there is no "
-                f"golden value. Check the node and the inputs that reach it. It says: {error}"
-            ) from error
+            raise WorkbenchError(_complaint(node, error)) from error
         finally:
             self.budget.trim()
 
@@ -83,3 +82,15 @@ class Cpu:
         if joined(value).nbytes <= KEPT_CONSTANT_BYTES:
             self._constants[name] = value
         return value
+
+
+def _complaint(node: NodeProto, error: Exception) -> str:
+    if newer := re.search(r"Opset (\d+) .* till opset (\d+)", str(error)):
+        return (
+            f"The model has opset {newer[1]}, and ONNX Runtime {ort.__version__} runs up to {newer[2]}, so there are "
+            "no golden values. Export it with a lower opset (make_model takes opset_imports=), or upgrade onnxruntime."
+        )
+    return (
+        f"ONNX Runtime's CPU provider cannot compute node {node.name!r} ({node.op_type}), so there is no "
+        f"golden value. Check the node and the inputs that reach it. It says: {error}"
+    )

@@ -4,23 +4,26 @@ Weights are fed like any input, so they are never copied, and nodes that differ 
 a model needs a few dozen sessions, however deep it is.
 """
 
-from collections.abc import Callable, Hashable
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 import onnxruntime as ort
-from onnx import ModelProto, NodeProto, helper, numpy_helper, shape_inference
+from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
 from .._graph import ops
 from .._graph.carriers import Carrier
 from .._graph.graph import Graph
-from .._graph.taps import tapped, type_of
+from .._graph.taps import tapped_like
+from .._graph.types import type_of
 from .._values import Value, Values, shape_of
 from .casts import cast
 from .unsigned import without_saturation
 
 Kernel: TypeAlias = Callable[[Values], dict[str, Value]]
+Types: TypeAlias = Mapping[str, TypeProto]
 HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 
 
@@ -31,48 +34,54 @@ class Kernels:
         self._graph, self._prepack = graph, prepack
         self._templates: dict[str, tuple[NodeProto, NodeProto, dict[str, str]]] = {}
         self._kernels: dict[Hashable, Kernel] = {}
-        self._sized_ops: set[str] = set()
+        self._sized_ops = {"If", "Loop", "Scan"}
 
     def run(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         """The node's outputs by name. `arguments` holds what the node reads."""
-        known = self._templates.get(node.name)
-        if known is None or known[0] is not node:  # a changed copy keeps the name
-            known = self._templates[node.name] = (node, *_template(node))
-        _, template, alias = known
+        last = self._templates.get(node.name)
+        if last is None or last[0] is not node:  # a changed copy keeps the name
+            last = self._templates[node.name] = (node, *_template(node))
+        _, template, alias = last
         feed = {alias.get(name, name): value for name, value in arguments.items()}
+        known = self._graph.containers
+        containers = {alias.get(name, name): known[name] for name in arguments if name in known}
         if self._prepack and node.op_type in ops.CONTRACTIONS | ops.RECURRENT:
             constants = {alias[name]: feed.pop(alias[name]) for name in arguments if name in self._graph.initializers}
-            results = self._compile(template, feed, constants)(feed)
+            results = self._compile(template, feed, constants, {})(feed)
         else:
-            results = without_saturation(template, feed, self._run)
+            results = without_saturation(template, feed, partial(self._run, containers))
         return {name: results[alias.get(name, name)] for name in node.output if name}
 
-    def _run(self, node: NodeProto, feed: Values) -> dict[str, Value]:
+    def _run(self, containers: Types, node: NodeProto, feed: Values) -> dict[str, Value]:
         sized = self._is_sized(node)
         signature = (node.SerializeToString(), *(_signature(value, sized) for value in feed.values()))
+        signature += tuple(kind.SerializeToString() for kind in containers.values())
         if signature not in self._kernels:
             try:
-                self._kernels[signature] = self._compile(node, feed, {})
+                self._kernels[signature] = self._compile(node, feed, {}, containers)
             except Exception:  # ONNX Runtime's errors share no narrower base class
                 if sized:
                     raise
                 self._sized_ops.add(node.op_type)
-                return self._run(node, feed)
-        return self._kernels[signature](feed)
+                return self._run(containers, node, feed)
+        optionals = [name for name, kind in containers.items() if kind.HasField("optional_type")]
+        unset: dict[str, Any] = {name: None for name in optionals if isinstance(feed[name], list) and not feed[name]}
+        return self._kernels[signature]({**feed, **unset})
 
     def _is_sized(self, node: NodeProto) -> bool:
-        """Contrib kernels, and the operators that proved not to build without, are told their inputs' dimensions."""
+        """Contrib kernels, subgraphs and operators that proved not to build without are told their inputs' sizes."""
         return bool(node.domain) or node.op_type in self._sized_ops
 
-    def _compile(self, node: NodeProto, feed: Values, constants: Values) -> Kernel:
-        sized = self._is_sized(node)
-        model = _model(self._graph, node, feed, constants, sized)
+    def _compile(self, node: NodeProto, feed: Values, constants: Values, containers: Types) -> Kernel:
+        types = {name: type_of(value, self._is_sized(node)) for name, value in feed.items()}
+        model = _model(self._graph, node, {**types, **containers}, constants)
         # Not every 16-bit float kernel exists on every CPU, and those that do may sum in 16 bits.
         half = next((v.dtype for v in feed.values() if isinstance(v, np.ndarray) and v.dtype in HALVES), None)
-        if half is None or len(list(self._graph.unfold(node))) > 1:
+        if half is None or containers or len(list(self._graph.unfold(node))) > 1:
             return _session(model, node.op_type in ops.HEAVY)
         kinds = {v.name: v.type.tensor_type.elem_type for v in model.graph.output}
-        wide = _session(_model(self._graph, node, _widen(feed), _widen(constants), sized), node.op_type in ops.HEAVY)
+        types = {name: type_of(value, self._is_sized(node)) for name, value in _widen(feed).items()}
+        wide = _session(_model(self._graph, node, types, _widen(constants)), node.op_type in ops.HEAVY)
 
         def narrow(name: str, value: Value) -> Value:
             if isinstance(value, list):
@@ -88,20 +97,19 @@ def in_one_session(graph: Graph, values: Values) -> dict[str, Value]:
 
     In a float16 model they are other values: where ONNX Runtime lacks a kernel, it passes float32 from node to node.
     """
-    types = {name: type_of(value) for name, value in values.items() if name in graph.producer}
+    program = tapped_like(graph, [name for name in values if name in graph.producer], values)
     try:
-        return _session(tapped(graph, types, types).complete(), True)({name: values[name] for name in graph.inputs})
+        return _session(program.complete(), True)({name: values[name] for name in graph.inputs})
     except Exception:  # ONNX Runtime's errors share no narrower base class
         return {}
 
 
-def _model(graph: Graph, node: NodeProto, feed: Values, constants: Values, sized: bool) -> ModelProto:
+def _model(graph: Graph, node: NodeProto, inputs: Types, constants: Values) -> ModelProto:
     source = graph.program.skeleton
     model = ModelProto(ir_version=10, opset_import=source.opset_import, functions=source.functions)
     model.graph.name = node.op_type
     model.graph.node.append(node)
-    for name, value in feed.items():
-        model.graph.input.add(name=name, type=type_of(value, sized))
+    model.graph.input.extend(map(helper.make_value_info, inputs, inputs.values()))
     for name, value in constants.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     for name in filter(None, node.output):

@@ -29,10 +29,11 @@ class Carrier:
 
     def results(self, results: Iterable[Any]) -> dict[str, Value]:
         """The graph's outputs by name, from a list of them in order."""
-        return {
-            name: raw.astype(self._cast_outputs[name]) if name in self._cast_outputs else as_value(raw)
-            for name, raw in zip(self._outputs, results, strict=True)
-        }
+        with np.errstate(invalid="ignore"):  # a faulty device may give NaN for an int4
+            return {
+                name: raw.astype(self._cast_outputs[name]) if name in self._cast_outputs else as_value(raw)
+                for name, raw in zip(self._outputs, results, strict=True)
+            }
 
 
 def _cast(source: str, target: str, kind: int) -> NodeProto:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from onnx import NodeProto, ValueInfoProto
+from onnx import FunctionProto, NodeProto, TypeProto, ValueInfoProto
 
 from . import ops
 from .program import Program
+from .types import inferred_types, is_container
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,15 @@ class Graph:
                 known.update(node.output)
         return frozenset(known - {""})
 
+    @cached_property
+    def containers(self) -> dict[str, TypeProto]:
+        """The types of sequences and optionals. Their values do not tell: one may be empty, and a filled optional
+        arrives as its tensor."""
+        made = (inner.op_type in ops.UNTELLING for node in self.nodes for inner in self.unfold(node))
+        if not any(made) and not any(is_container(info.type) for info in self.inputs.values()):
+            return {}
+        return {name: kind for name, kind in inferred_types(self.program).items() if is_container(kind)}
+
     def in_order(self, nodes: Iterable[NodeProto]) -> tuple[NodeProto, ...]:
         return tuple(self.nodes[index] for index in sorted({self.position[node.name] for node in nodes}))
 
@@ -73,14 +83,18 @@ class Graph:
         """The node, and every node inside its subgraphs or its function."""
         yield node
         bodies = [body.node for body in ops.subgraphs(node)]
-        called = node.domain, node.op_type, node.overload
-        bodies += [f.node for f in self.program.skeleton.functions if (f.domain, f.name, f.overload) == called]
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            bodies.append(function.node)
         for body in bodies:
             for inner in body:
                 yield from self.unfold(inner)
 
     def is_random(self, node: NodeProto) -> bool:
         return any(inner.op_type in ops.RANDOM or self._trains(inner) for inner in self.unfold(node))
+
+    @cached_property
+    def _functions(self) -> dict[tuple[str, str, str], FunctionProto]:
+        return {(f.domain, f.name, f.overload): f for f in self.program.skeleton.functions}
 
     def _trains(self, node: NodeProto) -> bool:
         if node.op_type != "Dropout" or len(node.input) < 3 or not node.input[2]:

@@ -14,7 +14,7 @@ from .._errors import WorkbenchError
 from .._storage import as_path
 from .._values import is_float
 from .graph import Graph
-from .inputs import dimensions
+from .types import dimensions
 
 Preprocess: TypeAlias = Callable[[Image.Image], Any]
 

@@ -14,6 +14,7 @@ from .._errors import WorkbenchError, choices, listing
 from .._storage import as_path
 from .._values import Value, as_tensor
 from .graph import Graph
+from .types import dimensions
 
 
 def may_hold_several(item: Any) -> bool:
@@ -27,14 +28,6 @@ def read_samples(path: Path) -> list[np.ndarray | Arrays]:
     if path.suffix == ".safetensors":
         return [_arrays.read_safetensors(path)]
     return [_arrays.read_tensorproto(path)[1] if path.suffix == ".pb" else _arrays.read_numpy(path)]
-
-
-def dimensions(kind: TypeProto) -> list[int | str] | None:
-    """The declared shape, with a name or '?' for each free dimension; None if even the rank is free."""
-    if not kind.tensor_type.HasField("shape"):
-        return None
-    fixed = (d.HasField("dim_value") and d.dim_value >= 0 for d in kind.tensor_type.shape.dim)
-    return [d.dim_value if f else d.dim_param or "?" for d, f in zip(kind.tensor_type.shape.dim, fixed, strict=True)]
 
 
 def feeds(graph: Graph, item: Any) -> list[dict[str, Value]]:

@@ -43,6 +43,8 @@ APPROXIMATED = named(
     "Sigmoid Softplus Erf Tanh Elu Selu Celu Gelu FastGelu BiasGelu QuickGelu Mish Swish HardSigmoid HardSwish Sin "
     "Cos Log Asinh Atanh LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSum ReduceLogSumExp LSTM GRU RNN"
 )
+# They give an optional, or a sequence that may be empty.
+UNTELLING = named("Optional SequenceEmpty SequenceErase SplitToSequence")
 SIZED_BY_DATA = named("NonZero NonMaxSuppression Unique Compress")
 RANDOM = named("RandomUniform RandomNormal RandomUniformLike RandomNormalLike Bernoulli Multinomial")
 # What quantizers leave between an operator and its QuantizeLinear, for the hardware to fuse.

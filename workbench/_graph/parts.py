@@ -10,14 +10,14 @@ from . import ops
 from .graph import Graph
 from .order import put_in_order
 from .program import Program
-from .taps import type_of
+from .types import type_of
 from .weights import is_weight
 
 
 def part(graph: Graph, feed: Values, outputs: Values, label: str, sized: bool = True) -> Program:
     """What lies between the tensors of `feed` and those of `outputs`. The values give their types."""
     inputs, results = (
-        [helper.make_value_info(name, type_of(value, exact)) for name, value in values.items()]
+        [helper.make_value_info(name, graph.containers.get(name) or type_of(x, exact)) for name, x in values.items()]
         for values, exact in ((feed, sized), (outputs, False))
     )
     declared = {v.name: v for v in graph.program.skeleton.graph.output if not v.type.HasField("tensor_type")}

@@ -10,7 +10,7 @@ from .._errors import WorkbenchError
 from .._values import Value, is_float
 from . import ops
 from .graph import Graph
-from .inputs import dimensions
+from .types import dimensions
 
 FREE_DIMENSION = 64  # survives the five halvings of a usual CNN
 MOST_VALUES = 1 << 28  # 2 GB while they are drawn
