@@ -105,3 +105,13 @@ def test_an_opset_that_the_cpu_does_not_know_is_named_as_the_cause():
     model = parser.parse_model('<ir_version: 9, opset_import: ["": 99]> g (float[2] x) => (float[2] y) { y = Abs(x) }')
     with pytest.raises(workbench.WorkbenchError, match=r"The model has opset 99, and ONNX Runtime \S+ runs up to \d+"):
         workbench.compare(model, "cpu")
+
+
+def test_a_scan_gets_its_shapes_from_the_outer_axes_that_it_reads():
+    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (float[3, 1] start, float[5, 3] x) => (float[3, 1] y) <int64[1] axes = {-1}> {
+            y = Scan(start, x) <num_scan_inputs = 1, body = b (old, row) => (new) {
+                column = Unsqueeze(row, axes) new = Add(old, column)
+            }>
+        }""")
+    workbench.assert_matches(model, fakes.plain, strict=True)

@@ -34,7 +34,7 @@ class Kernels:
         self._graph, self._prepack = graph, prepack
         self._templates: dict[str, tuple[NodeProto, NodeProto, dict[str, str]]] = {}
         self._kernels: dict[Hashable, Kernel] = {}
-        self._sized_ops = {"If", "Loop", "Scan"}
+        self._sized_ops = set(ops.CONTROL)
 
     def run(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         """The node's outputs by name. `arguments` holds what the node reads."""
@@ -43,27 +43,31 @@ class Kernels:
             last = self._templates[node.name] = (node, *_template(node))
         _, template, alias = last
         feed = {alias.get(name, name): value for name, value in arguments.items()}
-        known = self._graph.containers
+        known, initializers = self._graph.containers, self._graph.initializers
         containers = {alias.get(name, name): known[name] for name in arguments if name in known}
         if self._prepack and node.op_type in ops.CONTRACTIONS | ops.RECURRENT:
-            constants = {alias[name]: feed.pop(alias[name]) for name in arguments if name in self._graph.initializers}
-            results = self._compile(template, feed, constants, {})(feed)
+            weights = {alias[name]: feed.pop(alias[name]) for name in arguments if name in initializers}
+            results = self._compile(template, feed, weights, containers)(feed)
+        elif node.op_type in ops.CONTROL:  # a subgraph's shapes are inferred from the axes and sizes that it reads
+            sizes = {n: feed.pop(n) for n in arguments if n in initializers and initializers[n].dtype == np.int64}
+            results = self._run(template, feed, sizes, containers)
         else:
-            results = without_saturation(template, feed, partial(self._run, containers))
+            results = without_saturation(template, feed, partial(self._run, constants={}, containers=containers))
         return {name: results[alias.get(name, name)] for name in node.output if name}
 
-    def _run(self, containers: Types, node: NodeProto, feed: Values) -> dict[str, Value]:
+    def _run(self, node: NodeProto, feed: Values, constants: Values, containers: Types) -> dict[str, Value]:
         sized = self._is_sized(node)
         signature = (node.SerializeToString(), *(_signature(value, sized) for value in feed.values()))
         signature += tuple(kind.SerializeToString() for kind in containers.values())
+        signature += tuple(np.asarray(value).tobytes() for value in constants.values())
         if signature not in self._kernels:
             try:
-                self._kernels[signature] = self._compile(node, feed, {}, containers)
+                self._kernels[signature] = self._compile(node, feed, constants, containers)
             except Exception:  # ONNX Runtime's errors share no narrower base class
                 if sized:
                     raise
                 self._sized_ops.add(node.op_type)
-                return self._run(containers, node, feed)
+                return self._run(node, feed, constants, containers)
         optionals = [name for name, kind in containers.items() if kind.HasField("optional_type")]
         unset: dict[str, Any] = {name: None for name in optionals if isinstance(feed[name], list) and not feed[name]}
         return self._kernels[signature]({**feed, **unset})

@@ -43,6 +43,7 @@ APPROXIMATED = named(
     "Sigmoid Softplus Erf Tanh Elu Selu Celu Gelu FastGelu BiasGelu QuickGelu Mish Swish HardSigmoid HardSwish Sin "
     "Cos Log Asinh Atanh LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSum ReduceLogSumExp LSTM GRU RNN"
 )
+CONTROL = named("If Loop Scan")
 # They give an optional, or a sequence that may be empty.
 UNTELLING = named("Optional SequenceEmpty SequenceErase SplitToSequence")
 SIZED_BY_DATA = named("NonZero NonMaxSuppression Unique Compress")
