@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from .._errors import WorkbenchError, listing
-from .content import Pair
+from .board import Pair
 from .entry import Entry
 from .likeness import SAME, distance
 from .names import INNER, SUFFIXED, TRUST, Claim
@@ -76,7 +76,8 @@ class Claims:
 
     def _by_content(self, entry: Entry, optional: bool) -> None:
         self.choices[entry] = [name for name in self._replay.position if self._fits(entry, name)]
-        self.optional |= {entry} if optional else set()
+        if optional:
+            self.optional.add(entry)
 
     def _fits(self, entry: Entry, name: str) -> bool:
         return name in self._replay.slots and self._replay.slots[name].holds(entry)

@@ -8,8 +8,8 @@ import numpy as np
 from .._errors import WorkbenchError, listing
 from .._graph import ops
 from .._values import Values
+from .board import LIKENESS, SIZE, Pair
 from .claims import Claims
-from .content import LIKENESS, SIZE, Pair
 from .entry import Entry
 from .likeness import CLOSE
 from .replay import Replay

@@ -13,14 +13,16 @@ from .._graph.seeded import seeded_feed
 from .._logs.log import Match, Sample
 from .._values import Value, Values
 from . import misfits
+from .board import Board
 from .claims import Claims
-from .content import Matcher
+from .content import match_by_content
 from .entry import Entry
+from .leftovers import refuse_doubts
 from .names import Claim
 from .printing import restored
 from .replay import Replay
 from .settle import settle
-from .slot import Reading, Slot
+from .slot import PLAIN, Reading, Slot
 
 OTHER_WEIGHTS = "No layer with weights is anywhere near right. The dump may be of another model with the same names."
 
@@ -42,16 +44,16 @@ def match_sample(
     if given is not None:
         for name in claims.named.keys() & graph.inputs.keys():
             claims.left_out[claims.named.pop(name).entry] = "it is an input, and inputs= was given"
-    matcher = Matcher(replay, claims.named, claims.choices)
-    pairs = matcher.match(claims.optional)
+    board = Board(replay, claims.choices)
+    pairs = match_by_content(board, claims.named, claims.optional)
     entries = {name: pairs[name].entry for name in replay.slots if name in pairs}
-    misfits.refuse_cut_files(replay, claims, pairs, matcher.expected)
+    misfits.refuse_cut_files(replay, claims, pairs, board.expected)
     settled = settle(replay, entries)
     known = given is not None or entries.keys() >= graph.inputs.keys()
     if known:
         misfits.refuse_other_shapes(replay, entries)
     misfits.refuse_other_model(replay, claims, entries, settled)
-    matcher.refuse_doubts(claims.optional)
+    refuse_doubts(board, claims.optional)
     foreign = known and misfits.has_other_weights(replay, settled)
     tensors: dict[str, Value] = {name: restored(entries[name], value) for name, value in settled.values.items()}
     inputs = {name: tensors.pop(name) for name in graph.inputs if name in tensors}
@@ -59,7 +61,7 @@ def match_sample(
     for name, entry in entries.items():
         coding, last = settled.readings[name]
         matches[entry] = Match(entry.label, name, pairs[name].by, "channels last" if last else "model", coding)
-    return Matched(Sample(inputs if given is None else given, tensors), matches, [OTHER_WEIGHTS] * foreign)
+    return Matched(Sample(inputs if given is None else given, tensors), matches, [OTHER_WEIGHTS] if foreign else [])
 
 
 def _own_inputs(cpu: Cpu, named: Mapping[Entry, Claim | None]) -> Values:
@@ -77,7 +79,7 @@ def _own_inputs(cpu: Cpu, named: Mapping[Entry, Claim | None]) -> Values:
         slot = Slot(name, np.shape(feed[name]), np.asarray(feed[name]).dtype, None)
         if slot.holds(entry):
             last = (entry.channels_last or entry.shaped) and slot.layouts(entry)[-1]
-            value = slot.read(entry, Reading("", last))
+            value = slot.read(entry, Reading(PLAIN, last))
             feed[name] = value if (value.shape, value.dtype) == (slot.shape, slot.dtype) else feed[name]
     return feed
 

@@ -72,7 +72,8 @@ class Slot:
         low, high = (-128, 255) if codes.itemsize == 1 else limits(codes)
         if not _whole(numbers) or int(numbers.min()) < low or int(numbers.max()) > high:
             return [REAL]
-        return [RAW, *[FLIPPED] * (codes.itemsize == 1), *[REAL] * is_float(numbers.dtype)]
+        possible = {RAW: True, FLIPPED: codes.itemsize == 1, REAL: is_float(numbers.dtype)}
+        return [coding for coding in possible if possible[coding]]
 
     def layouts(self, entry: Entry) -> list[bool]:
         """Channels last is one only where it makes a difference."""
