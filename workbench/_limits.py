@@ -1,4 +1,4 @@
-"""The most that is read from files. docs/limits.md and docs/dumps.md list these figures."""
+"""The most that is read from files. docs/limits.md lists these figures."""
 
 from ._errors import WorkbenchError
 
@@ -9,6 +9,8 @@ HEADER_BYTES = 1 << 28
 ELEMENTS = 1 << 30
 FILES = 100_000
 FOLDER_DEPTH = 16
+# ImageNet's training set has 1.3 million pictures.
+SAMPLE_FILES = 2_000_000
 # Exported transformers have some thousands of nodes. Protobuf itself reads no more than 32 levels of subgraphs.
 NODES = 1_000_000
 NESTING = 24

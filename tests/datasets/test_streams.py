@@ -138,3 +138,13 @@ def test_an_interrupt_gives_a_partial_result_that_no_test_takes_for_a_pass():
     assert str(result).startswith("OK (partial)")
     with pytest.raises(AssertionError, match="interrupted"):
         workbench.assert_matches(MODEL, "cpu", interrupted())
+
+
+def test_a_folder_of_inputs_beyond_the_limits_is_refused(tmp_path, monkeypatch):
+    (deep := tmp_path.joinpath("deep", *"abcdefghijklmnopq")).mkdir(parents=True)
+    np.savez(deep / "frame.npz", **next(iter(samples(1))))
+    with pytest.raises(workbench.WorkbenchError, match="over 16 levels of folders"):
+        workbench.compare(MODEL, "cpu", tmp_path / "deep")
+    monkeypatch.setattr("workbench._limits.SAMPLE_FILES", 5)
+    with pytest.raises(workbench.WorkbenchError, match="over 5 files"):
+        workbench.compare(MODEL, "cpu", tmp_path)

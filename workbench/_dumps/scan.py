@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from .. import _limits
-from .._errors import WorkbenchError
+from .._folders import by_number, files_in
 from .._storage import is_stored
 from .entry import Entry
 from .formats import FORMATS, Reader
@@ -43,24 +43,6 @@ def _format_of(path: Path) -> tuple[Reader, re.Match[str]] | None:
 def _files(root: Path) -> list[Path]:
     if not os.path.isdir(root):
         return [root]
-    files, size = [], 0
-    try:
-        for count, item in enumerate(_walk(root, 0), 1):
-            _limits.require(count, _limits.FILES, root, "files")
-            if item.is_file():
-                files.append(Path(item.path))
-                size += item.stat().st_size
-                _limits.require(size, _limits.DUMP_BYTES, root, "bytes")
-    except OSError as error:
-        raise WorkbenchError(f"Cannot read {error.filename}: {error.strerror}. Check the dump's folder.") from error
-    return sorted(files, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(12), str(path)))
-
-
-def _walk(folder: Path, depth: int) -> Iterator[os.DirEntry[str]]:
-    """Links to folders are not followed. Hidden files, such as the ._ twins that macOS makes, are passed over."""
-    _limits.require(depth, _limits.FOLDER_DEPTH, folder, "levels of folders above it in the dump")
-    with os.scandir(folder) as items:
-        for item in items:
-            if not item.name.startswith("."):
-                yield item
-                yield from _walk(Path(item.path), depth + 1) if item.is_dir(follow_symlinks=False) else ()
+    files = [path for path in files_in(root, _limits.FILES) if os.path.isfile(path)]
+    _limits.require(sum(map(os.path.getsize, files)), _limits.DUMP_BYTES, root, "bytes")
+    return sorted(files, key=by_number)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from .._errors import WorkbenchError
@@ -38,12 +39,12 @@ class Samples:
     def __init__(self, graph: Graph, inputs: Any, preprocess: Preprocess | None) -> None:
         if preprocess is not None and not callable(preprocess):
             raise WorkbenchError(f"preprocess= is a function from a PIL image to an array, not {preprocess!r}.")
-        self._single = isinstance(inputs, Mapping | str | os.PathLike) or hasattr(inputs, "__array__")
-        self._single = (self._single and not _is_folder(inputs)) or is_picture(inputs)
-        if not (self._single or _is_folder(inputs) or isinstance(inputs, Iterable)):
+        whole = isinstance(inputs, Mapping | str | os.PathLike) or hasattr(inputs, "__array__") or is_picture(inputs)
+        if not (whole or isinstance(inputs, Iterable)):
             raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not a {type(inputs).__name__}.")
         self._graph, self._preprocess = graph, preprocess
-        self._given = [inputs] if self._single or _is_folder(inputs) else inputs
+        self._single, self._given = whole and not _is_folder(inputs), [inputs] if whole else inputs
+        self._listing = cache(samples_in)
         self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[dict[str, Value]]:
@@ -72,8 +73,8 @@ class Samples:
         if not isinstance(self._given, list | tuple) or any(map(may_hold_several, self._given)):
             return None
         try:
-            return sum(len(samples_in(as_path(given))) if _is_folder(given) else 1 for given in self._given)
-        except (WorkbenchError, OSError):
+            return sum(len(self._listing(as_path(given))) if _is_folder(given) else 1 for given in self._given)
+        except WorkbenchError:
             return None  # going through them reports it
 
     def keep(self) -> None:
@@ -86,7 +87,7 @@ class Samples:
             for given in self._given:
                 if _is_folder(given):
                     root = as_path(given)
-                    yield from ((path, str(path.relative_to(root)).strip(".")) for path in samples_in(root))
+                    yield from ((path, str(path.relative_to(root)).strip(".")) for path in self._listing(root))
                 else:
                     yield given, as_path(given).name if isinstance(given, str | os.PathLike) else ""
         except WorkbenchError:
