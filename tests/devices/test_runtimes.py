@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 import workbench
+from tests import build
 from tests.graph.models import FORMS, chain, normal, parse, qdq
 
 OLD_PYTHON = os.environ.get("WORKBENCH_TEST_OLD_PYTHON")
@@ -122,3 +123,11 @@ def test_qnn_tells_which_layer_fell_back_to_the_cpu():
 def test_a_model_that_qnn_takes_none_of_is_an_error():
     with pytest.raises(workbench.WorkbenchError, match="took no layer"):
         workbench.compare(parse("g (float[1, 8] x) => (float[1, 8] y) { y = Sinh(x) }"), "qnn")
+
+
+@openvino
+def test_openvino_is_fed_an_input_that_it_renames():
+    net = build.Net()
+    x, y = (net.input(name, net.normal(8)) for name in "xy")
+    model, feed = net.done(net.Sub("sub", net.Dropout("dropout", y), x))
+    workbench.assert_matches(model, "openvino", dict(reversed(feed.items())))

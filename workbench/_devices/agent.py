@@ -204,7 +204,7 @@ class OpenVino:
         request = compiled.create_infer_request()
 
         def run(feed: dict[str, Any]) -> list[Any]:
-            request.infer({port: feed[name] for port in compiled.inputs for name in port.get_names() if name in feed})
+            request.infer(list(feed.values()))  # by position: an input that a Dropout reads loses its name
             return [
                 t.str_data if t.element_type.get_type_name() == "string" else t.data for t in request.output_tensors
             ]

@@ -18,14 +18,18 @@ class Carrier:
         self._outputs = [v.name for v in graph.output]
         weights = {tensor.name for tensor in graph.initializer}
         fed = [info for info in graph.input if info.name not in weights]
+        self._inputs = [info.name for info in fed]
         self._cast_inputs = _recast(fed, lambda name, kind: graph.node.insert(0, _cast(name + SUFFIX, name, kind)))
         self._cast_outputs = _recast(
             graph.output, lambda name, _: graph.node.append(_cast(name, name + SUFFIX, TensorProto.FLOAT))
         )
 
     def feed(self, feed: Values) -> dict[str, Value]:
-        plain = {name: value for name, value in feed.items() if name not in self._cast_inputs}
-        return plain | {name + SUFFIX: np.asarray(feed[name], np.float32) for name in self._cast_inputs}
+        """In the order of the graph's inputs."""
+        return dict(self._carried(name, feed[name]) for name in self._inputs if name in feed)
+
+    def _carried(self, name: str, value: Value) -> tuple[str, Value]:
+        return (name + SUFFIX, np.asarray(value, np.float32)) if name in self._cast_inputs else (name, value)
 
     def results(self, results: Iterable[Any]) -> dict[str, Value]:
         """The graph's outputs by name, from a list of them in order."""

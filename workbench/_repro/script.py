@@ -84,7 +84,7 @@ compiled = openvino.Core().compile_model(MODEL, {target!r}, {config!r})
 
 
 def run(feed):
-    return compiled(feed)[TENSOR]
+    return compiled(list(feed.values()))[TENSOR]  # by position: OpenVINO renames some inputs
 """
 WORKBENCH = """\
 import workbench
