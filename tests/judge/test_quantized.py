@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import workbench
 from tests import build, fakes
@@ -61,3 +62,38 @@ def test_a_plain_integer_may_not_be_off_by_one():
     net = build.Net()
     model, feed = net.done(net.Add("sum", net.input("x", np.arange(100, dtype=np.uint8)), np.uint8(3)))
     assert faults(workbench.compare(model, {"sum": feed["x"] + 3 + (feed["x"] == 7)}, feed)) == [("sum",)]
+
+
+def quantizing_within(op):
+    """A model of one such node, its input, and its output without any rounding of that input."""
+    net = build.Net()
+    x, contrib = net.input("x", net.normal(6, 1, 64)), {"domain": "com.microsoft"}
+    codes = net.rng.integers(16, size=(64, 64), dtype=np.uint8)
+    weights = (codes.astype(np.float32) - 8) / 32
+    if op == "DynamicQuantizeMatMul":
+        net.DynamicQuantizeMatMul("y", x, codes, 1 / 32, np.uint8(8), **contrib)
+    elif op == "MatMulNBits":
+        packed = (codes.T[:, ::2] | codes.T[:, 1::2] << 4).reshape(64, 2, 16)
+        sizes = {"K": 64, "N": 64, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        net.MatMulNBits("y", x, packed, np.full(128, 1 / 32, np.float32), **sizes, **contrib)
+    else:
+        grid = np.float32([1 / 32]), np.uint8([8])
+        net.DynamicQuantizeLSTM(
+            "y", x, codes[None], codes[None, :16], *[""] * 5, *grid, *grid, hidden_size=16, **contrib
+        )
+    model, feed = net.done()
+    model.graph.output.append(helper.make_tensor_value_info("y", TensorProto.FLOAT, None))
+    exact = build.Net()
+    if op == "DynamicQuantizeLSTM":
+        exact.LSTM("y", exact.input("x", feed["x"]), weights.T[None], weights[:16].T[None], hidden_size=16)
+    else:
+        exact.MatMul("y", exact.input("x", feed["x"]), weights)
+    return model, feed, fakes.plain(*exact.done("y"))["y"]
+
+
+@pytest.mark.parametrize("op", ["DynamicQuantizeMatMul", "DynamicQuantizeLSTM", "MatMulNBits"])
+def test_a_device_need_not_round_an_input_that_the_cpu_quantizes_on_the_fly(op):
+    model, feed, exact = quantizing_within(op)
+    assert not workbench.compare(model, {"y": exact}, feed).findings
+    assert not workbench.compare(model, "cpu", feed).findings
+    assert faults(workbench.compare(model, {"y": exact * np.float32(1.2)}, feed)) == [("y",)]

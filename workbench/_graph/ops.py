@@ -43,6 +43,7 @@ APPROXIMATED = named(
     "Sigmoid Softplus Erf Tanh Elu Selu Celu Gelu FastGelu BiasGelu QuickGelu Mish Swish HardSigmoid HardSwish Sin "
     "Cos Log Asinh Atanh LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSum ReduceLogSumExp LSTM GRU RNN"
 )
+QUANTIZERS = named("QuantizeLinear DynamicQuantizeLinear DequantizeLinear")
 CONTROL = named("If Loop Scan")
 # They give an optional, or a sequence that may be empty.
 UNTELLING = named("Optional SequenceEmpty SequenceErase SplitToSequence")
@@ -61,6 +62,12 @@ FIRST_PARAMETER = {
 def quantizes(node: NodeProto) -> bool:
     """Whether the node rounds real numbers to a grid of integers."""
     return node.op_type.startswith("QLinear") or node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear", "QGemm")
+
+
+def quantizes_within(node: NodeProto) -> bool:
+    """Whether ONNX Runtime rounds the node's float input to 8 bits. Other runtimes leave it as it is."""
+    blockwise = node.op_type == "MatMulNBits" and attribute(node, "accuracy_level") == 4
+    return blockwise or node.op_type in ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:

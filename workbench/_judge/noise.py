@@ -55,7 +55,8 @@ def is_step(node: NodeProto) -> bool:
 
 def inner_quantizers(region: Region) -> set[str]:
     """The quantizers whose rounding is not logged."""
-    return {node.name for node in region.nodes if ops.quantizes(node) and node.output[0] not in region.outputs}
+    unlogged = (node for node in region.nodes if ops.quantizes(node) and node.output[0] not in region.outputs)
+    return {node.name for node in (*unlogged, *filter(ops.quantizes_within, region.nodes))}
 
 
 def as_real(x: np.ndarray) -> np.ndarray:
@@ -88,36 +89,23 @@ class Noise:
     def __call__(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if node.op_type in ops.EXACT:
             return self.cpu.step(node, arguments)
+        if ops.quantizes_within(node):
+            return self.cpu.step(node, {**arguments, node.input[0]: self._unrounded(node, arguments[node.input[0]])})
+        if node.name in self._inner and node.op_type not in ops.QUANTIZERS:
+            return {name: self._flip(value) for name, value in self.cpu.step(node, arguments).items()}
         parameters = node.input[ops.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
         floats = {
             name: value
             for name, value in arguments.items()
             if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size and name not in parameters
         }
-        contracts = node.op_type in ops.CONTRACTIONS
-        device = FLOAT32 if self.device is TF32 and not contracts else self.device
+        device = FLOAT32 if self.device is TF32 and node.op_type not in ops.CONTRACTIONS else self.device
         precision = coarsest(device, (value.dtype for value in floats.values()))
-        changed = dict(arguments)
-        if node.name in self._inner and not node.op_type.endswith("QuantizeLinear"):
-            return {name: self._flip(value) for name, value in self.cpu.step(node, arguments).items()}
         data = [name for name in floats if name not in self.cpu.graph.constants] or list(floats)
-        for name in data:
-            x = floats[name]
-            if node.name in self._inner:
-                step = _step_size(node, arguments)
-                changed[name] = self._nudge(_ties_up(x, step), precision.ulp, _dither(x.size) * step)
-            elif node.op_type in ("Softmax", "LogSoftmax") and name not in self.region.inputs:
-                # In a row that is all masked, the result hangs on how the scores were rounded beside the mask.
-                changed[name] = self._nudge(x, precision.ulp, lowest=SWALLOWING_MASK)
-            elif precision.name == FLOAT32.name and precision is not FLOAT32 and node.op_type in ops.STEPS:
-                changed[name] = self._nudge(x, precision.ulp, precision.absolute)  # printing makes ties, whole ones too
-            elif node.op_type in ops.INEXACT or (
-                not _whole(x, precision) and not (precision is FLOAT32 and name in self.region.inputs and is_step(node))
-            ):
-                changed[name] = self._nudge(x, precision.ulp, precision.absolute)
-        for name, x in floats.items() if device is not FLOAT32 and node.op_type not in ops.HEAVY else ():
-            if name not in data and not _whole(x, precision):  # the device rounds its copy of a constant
-                changed[name] = self._nudge(x, precision.ulp / 2)
+        changed = {**arguments, **{name: self._data(node, name, arguments, precision) for name in data}}
+        if device is not FLOAT32 and node.op_type not in ops.HEAVY:  # the device rounds its copy of a constant
+            inexact = (name for name, x in floats.items() if name not in data and not _whole(x, precision))
+            changed |= {name: self._nudge(floats[name], precision.ulp / 2) for name in inexact}
         if self.flush and precision is FLOAT16:
             changed |= {name: _flushed(np.asarray(changed[name]), x) for name, x in floats.items()}
         if node.name in self.anchors:
@@ -127,6 +115,31 @@ class Noise:
         if self.approximate and node.op_type in ops.APPROXIMATED:
             return {name: self._nudge(np.asarray(y), 0, UNIT_RMS * precision.ulp / 2) for name, y in outputs.items()}
         return outputs
+
+    def _data(self, node: NodeProto, name: str, arguments: Values, precision: Precision) -> np.ndarray:
+        """One of the node's float inputs, as a device may have it."""
+        x, logged = np.asarray(arguments[name]), name in self.region.inputs
+        if node.name in self._inner:
+            step = _step_size(node, arguments)
+            return self._nudge(_ties_up(x, step), precision.ulp, _dither(x.size) * step)
+        if node.op_type in ("Softmax", "LogSoftmax") and not logged:
+            # In a row that is all masked, the result hangs on how the scores were rounded beside the mask.
+            return self._nudge(x, precision.ulp, lowest=SWALLOWING_MASK)
+        printed = precision.name == FLOAT32.name and precision is not FLOAT32
+        if node.op_type in ops.INEXACT or (printed and node.op_type in ops.STEPS):  # printing makes whole ties too
+            return self._nudge(x, precision.ulp, precision.absolute)
+        exact = _whole(x, precision) or (precision is FLOAT32 and logged and is_step(node))
+        return x if exact else self._nudge(x, precision.ulp, precision.absolute)
+
+    def _unrounded(self, node: NodeProto, value: Value) -> np.ndarray:
+        """The input of a node that quantizes within, moved by as much as that rounding moves it."""
+        x = np.asarray(value, np.float32)
+        if node.op_type == "MatMulNBits":
+            block, size = ops.attribute(node, "block_size"), x.shape[-1]
+            step = np.maximum.reduceat(abs(x), np.arange(0, size, block), -1).repeat(block, -1)[..., :size] / 127
+        else:
+            step = np.ptp(np.append(x, 0)) / 255
+        return (x + step * self.rng.uniform(-0.5, 0.5, x.shape)).astype(np.asarray(value).dtype)
 
     def _nudge(self, x: np.ndarray, ulp: float, absolute: float = 0, lowest: float | None = None) -> np.ndarray:
         """Values below `lowest` stay as they are: by default, all masks."""

@@ -173,7 +173,7 @@ class Trial:
         """The tensors that noise can move by more than its own size: those at or after a step."""
         graph, found = self.cpu.graph, set[str]()
         for node in self.region.nodes:
-            jumps = (is_step(n) or ops.quantizes(n) or "DynamicQuantize" in n.op_type for n in graph.unfold(node))
+            jumps = (is_step(n) or ops.quantizes(n) or ops.quantizes_within(n) for n in graph.unfold(node))
             if not found.isdisjoint(graph.reads[node.name]) or any(jumps):
                 found.update(node.output)
         return found
