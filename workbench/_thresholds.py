@@ -125,3 +125,12 @@ COSTED_FINDINGS = 12
 FLAW_DRIFT = 4
 # A device wrote nothing if this share of its tensors hold one value each. Shapes and masks may be right by chance.
 BLANK_SHARE = 0.6
+
+# A layer has other weights than its float twin if their outputs on one input agree less than this, and the output's
+# quantizer explains less than this share of the difference. A wrong scale keeps the direction, or is that quantizer's.
+RELATED_COSINE, RELATED_SHARE = 0.8, 0.1
+# With fewer values, a single channel may be near zero, or constant, by chance.
+LEAST_VALUES = 16
+# Every CNN has some channels too weak for its scales: up to an eighth of a layer's in ResNet-50. A collapse is called
+# out beyond this share, in a model's output, and where a Concat puts unlike tensors under one scale.
+COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT = 0.5, 0.1

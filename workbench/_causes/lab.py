@@ -53,7 +53,7 @@ class Lab:
         if kinds:
             return [node for node in self._tried if node.op_type in kinds]
         data = [node for node in self._tried if node.output[0] in self.variables and node.input]
-        return [node for node in data if not node.op_type.endswith("uantizeLinear")] or data
+        return [node for node in data if node.op_type not in ops.QUANTIZERS] or data
 
     def input(self, node: NodeProto, position: int) -> Any:
         return self.values.get(node.input[position]) if position < len(node.input) else None

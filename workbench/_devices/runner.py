@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from .._errors import WorkbenchError
+from .._graph import ops
 from .._graph.layers import Layer
 from .._graph.program import Program
 from .._graph.taps import with_static_shapes
@@ -44,7 +45,7 @@ class Runner:
             self._compiled[program.label] = _Compiled(program, shapes, run)
         outputs, origin = self._compiled[program.label].run(feed)
         placement = {layer.name: origin.placement.get(layer.name, "unknown") for layer in self._layers}
-        computing = [layer for layer in self._layers if not layer.op.endswith("uantizeLinear")] or self._layers
+        computing = [layer for layer in self._layers if layer.op not in ops.QUANTIZERS] or self._layers
         if {placement[layer.name] for layer in computing} == {"cpu"}:
             reason = origin.reasons.get(computing[0].name)
             raise WorkbenchError(

@@ -17,15 +17,12 @@ from .._graph.layers import Layer, find_layers
 from .._graph.regions import Region, Regions
 from .._masks import measure_unmasked
 from .._metrics import Metrics
+from .._thresholds import RELATED_COSINE, RELATED_SHARE
 from .._values import Value, Values, is_float, joined
 from .._verdict import Loss, Verdict
 from .channels import Channels, Seams
 from .matching import Matcher, match_inputs
 from .remarks import remarks
-
-# A layer has other weights than its counterpart if their outputs on one input agree less than this, and the output's
-# quantizer explains less than this share of the difference. A wrong scale keeps the direction, or is that quantizer's.
-RELATED_COSINE, RELATED_SHARE = 0.8, 0.1
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from .._ext import loops
+from .._thresholds import LEAST_VALUES
 
 # A Concat's axis, and where its inputs meet along it.
 Seams: TypeAlias = tuple[int, np.ndarray]
-
-# With fewer values, a single channel may be near zero, or constant, by chance.
-LEAST_VALUES = 16
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,7 +64,7 @@ class Dpu:
         if layer.op in QOPERATORS:
             return [(layer.core[0].input[at], grids.at(layer.core[0], at)) for at in (1, 4, 6)]
         sources = (graph.producer.get(name) for node in layer.core for name in node.input)
-        nodes = (node for node in (*sources, *layer.nodes) if node and node.op_type.endswith("uantizeLinear"))
+        nodes = (node for node in (*sources, *layer.nodes) if node and node.op_type in ops.QUANTIZERS)
         return [(node.input[min(1, len(node.input) - 1)], grids.at(node, 1)) for node in nodes]
 
     def _integer(self, layer: Layer, product: Product) -> Kernel | None:

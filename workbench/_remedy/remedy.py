@@ -11,10 +11,11 @@ from .._comparison import Comparison, Remedy
 from .._devices.cpu import CpuDevice
 from .._devices.split import SplitDevice
 from .._errors import WorkbenchError, listing
+from .._graph import ops
 from .._graph.graph import Graph
 from .._graph.load import graph_of
 from .._graph.samples import Samples
-from .._graph.taps import tapped, type_of
+from .._graph.taps import tapped_like
 from .._job import Job
 from .._judge.judge import Judge
 from .._logs.log import Log
@@ -45,7 +46,7 @@ def for_faults(job: Job, judge: Judge, feed: Values, first: Comparison, compare:
             else:
                 kept.update(finding.layers)
         table = first.layers
-        if kept.issuperset(table.name[(table.placement != "cpu") & ~table.op.str.endswith("uantizeLinear")]):
+        if kept.issuperset(table.name[(table.placement != "cpu") & ~table.op.isin(ops.QUANTIZERS)]):
             raise WorkbenchError(
                 f"With {listing(sorted(kept), 3)} on the CPU, no layer would be left on the device, so run the whole "
                 f"model on the CPU. {failing[0].evidence}"
@@ -90,5 +91,5 @@ def _output_sqnr_db(result: Comparison, original: Graph) -> float:
 
 def _with_outputs(graph: Graph, judge: Judge, feed: Values, taps: Sequence[str]) -> Graph:
     golden = judge.golden(feed) if taps else {}
-    program = tapped(graph, taps, {name: type_of(golden[name]) for name in taps})
+    program = tapped_like(graph, taps, golden)
     return graph_of(replace(program, label=graph.program.label), graph.name)
