@@ -3,12 +3,13 @@
 import json
 import math
 import os
+import shutil
 import stat
 import struct
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from itertools import repeat
 from pathlib import Path
@@ -31,9 +32,16 @@ ALIGNMENT = 64
 
 
 def as_path(path: PathLike) -> Path:
+    """It need not exist, but the system must be able to tell: `Path.is_file` and its like raise otherwise."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise WorkbenchError(f"{path!r:.60} is not a path. Pass a file's name as a string or a pathlib.Path.")
-    return Path(os.path.expanduser(path))
+    found = Path(os.path.expanduser(path))
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            found.stat()
+    except OSError as error:
+        raise WorkbenchError(f"Cannot reach {found}: {error.strerror}. Check the path and its folders.") from error
+    return found
 
 
 def write_file(path: PathLike, chunks: Iterable[Any]) -> Path:
@@ -42,11 +50,17 @@ def write_file(path: PathLike, chunks: Iterable[Any]) -> Path:
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{uuid.uuid4().hex}.part"
     try:
-        stream = path.exists() and not path.is_file()  # a pipe or a terminal must not be replaced
-        with (path if stream else draft).open("wb") as file:
+        if path.exists() and not path.is_file():  # a pipe or a terminal must not be replaced
+            with path.open("wb") as file:
+                file.writelines(chunks)
+            return path
+        with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
             file.writelines(chunks)
-        if not stream:
-            draft.replace(target)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
         return path
     except OSError as error:
         raise WorkbenchError(f"Cannot write {path}: {error.strerror}. Choose a file in a writable folder.") from error

@@ -137,3 +137,17 @@ def test_links_and_pipes_are_written_through(stored, tmp_path):
         stored["result"].to_json(link)
         stored["result"].to_json(pipe)
         assert link.is_symlink() and pipe.is_fifo() and reader.read() == target.read_bytes()
+
+
+def test_a_replaced_file_keeps_its_permissions(stored, tmp_path):
+    (path := tmp_path / "log").touch()
+    path.chmod(0o640)
+    assert stored["log"].save(path).stat().st_mode & 0o777 == 0o640
+
+
+def test_the_new_content_is_on_disk_before_the_old_is_replaced(stored, tmp_path, monkeypatch):
+    (path := tmp_path / "result").write_text("old")
+    seen = []
+    monkeypatch.setattr(os, "fsync", lambda file: seen.append((os.fstat(file).st_size, path.read_text())))
+    stored["result"].to_json(path)
+    assert seen == [(path.stat().st_size, "old")]
