@@ -106,3 +106,67 @@ def test_the_demo_finds_its_planted_bug(capsys):
     assert main(["demo"]) == 0
     out = capsys.readouterr().out
     assert "OK: " in out and "is wrong at 'conv2'." in out and Path("workbench-report.html").exists()
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "record chain.onnx cpu -o chain.onnx",
+        "record chain.onnx cpu -o link.onnx",
+        "record chain.onnx cpu --inputs x.npy -o ./x.npy",
+        "record split.onnx cpu -o weights.data",
+        "record chain.onnx native --option library=mine.c -o mine.c",
+        "compare chain.onnx cpu --html chain.onnx",
+        "compare chain.onnx bad.log --save bad.log",
+        "compare chain.onnx cpu --reference bad.log --json bad.log",
+        "compare chain.onnx vsi-sim --calibration x.npy --csv x.npy",
+        "compare chain.onnx vsi-sim --inputs x.npy --quantized chain.onnx",
+        "compare split.onnx cpu --golden chain.onnx --html chain.onnx",
+        "compare chain.onnx cpu --inputs kit --save kit/test_data_set_0/input_0.pb",
+        "compare bug/model.onnx bad.log --export bug",
+        "tap chain.onnx -o chain.onnx",
+        "tap kit/model.onnx -o kit",
+        "tap chain.onnx --inputs kit -o kit",
+    ],
+)
+def test_a_command_never_writes_over_what_it_reads(line, capsys):
+    Path("link.onnx").symlink_to("chain.onnx")
+    Path("mine.c").write_text("mine")
+    onnx.save(chain(), "split.onnx", save_as_external_data=True, location="weights.data", size_threshold=0)
+    main(["tap", "chain.onnx", "-o", "kit"])
+    main(["compare", "chain.onnx", "bad.log", "--export", "bug"])
+    before, _ = contents(), capsys.readouterr()
+    assert main(line.split()) == 2 and contents() == before
+    out, err = capsys.readouterr()
+    assert not out and "would write over it" in err
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "input_list.txt", "test_data_set_0/input_0.pb", "raw_0/0_x.raw"])
+def test_a_kit_replaces_no_file_of_the_users(name, capsys):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("x:=mine.raw\n")
+    before = contents()
+    assert main(["tap", "chain.onnx", "-o", "./"]) == 2 and contents() == before
+    assert f"{name}', which the kit would replace" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tap chain.onnx --inputs x.npy x.npy -o ./",
+        "tap chain.onnx -o tapped.onnx",
+        "record chain.onnx cpu -o cpu",
+        "compare chain.onnx cpu --inputs . --html r.html --json r.json --csv r.txt --save r.bin",
+    ],
+)
+def test_an_earlier_output_is_replaced(line):
+    assert [main(line.split()), main(line.split())] == [0, 0]
+
+
+def test_an_unfinished_kit_is_replaced():
+    assert main(["tap", "chain.onnx", "--inputs", "x.npy", "absent.npy", "-o", "kit"]) == 2
+    assert main(["tap", "chain.onnx", "--inputs", "x.npy", "-o", "kit"]) == 0

@@ -4,19 +4,22 @@ import argparse
 import io
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import _storage
 from ._api import compare, record, tap
 from ._demo import BUGGY_LAYER, demo
+from ._devices.registry import is_device_name
 from ._devices.survey import devices
-from ._dumps.kit import write_kit
+from ._dumps.kit import replaced_by_kit, write_kit
 from ._dumps.pairs import diff
 from ._errors import WorkbenchError
 from ._graph.load import load_graph
 from ._graph.samples import Samples
 from ._graph.seeded import seeded_feed
+from ._overwrites import refuse_overwriting
+from ._repro import export
 
 REPORT = "workbench-report.html"
 OK, FAULT, ERROR = 0, 1, 2
@@ -36,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _compare(arguments: argparse.Namespace) -> int:
+    repro = [export.writable(arguments.export) / name for name in export.FILES] if arguments.export else []
+    _protect(arguments, [arguments.html, arguments.json, arguments.csv, arguments.save, arguments.quantized, *repro])
     arguments.mapping = {file: tensor or None for file, tensor in arguments.map} or None
     result = compare(
         arguments.model,
@@ -62,13 +67,16 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 
 def _record(arguments: argparse.Namespace) -> int:
+    _protect(arguments, [arguments.output])
     log = record(arguments.model, arguments.device, arguments.inputs, **_options(arguments))
     print(f"Wrote {len(log)} tensors to {log.save(arguments.output)}")
     return OK
 
 
 def _tap(arguments: argparse.Namespace) -> int:
-    model, path = tap(arguments.model, arguments.layers), _storage.as_path(arguments.output)
+    path = _storage.as_path(arguments.output)
+    _protect(arguments, [path] if path.suffix == ".onnx" else replaced_by_kit(path))
+    model = tap(arguments.model, arguments.layers)
     if path.suffix != ".onnx":
         graph = load_graph(model)
         write_kit(path, model, Samples(graph, arguments.inputs, None) if arguments.inputs else [seeded_feed(graph)])
@@ -97,6 +105,18 @@ def _demo(_: argparse.Namespace) -> int:
     print(f"The same on a simulated device, with a padding bug planted in {BUGGY_LAYER}:\n\n{buggy}\n")
     print(f"The report is in {buggy.to_html(REPORT)}")
     return OK
+
+
+def _protect(arguments: argparse.Namespace, outputs: Iterable[_storage.PathLike | None]) -> None:
+    """Refuses, before any work, an output that is one of the command's inputs."""
+
+    def given(*names: str) -> list[Any]:
+        values = filter(None, map(vars(arguments).get, names))
+        return [item for value in values for item in (value if isinstance(value, list) else [value])]
+
+    logs = [name for name in given("device", "reference") if not is_device_name(name)]
+    settings = [value for _, value in given("option", "provider_option")]
+    refuse_overwriting(filter(None, outputs), given("model", "golden"), given("inputs", "calibration") + logs, settings)
 
 
 def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from .extent import check_sizes, check_structure
 from .graph import Graph
 from .order import put_in_order
 from .program import PROTOBUF_LIMIT, Program
-from .weights import Reader, dense, is_weight
+from .weights import Reader, dense, external_locations, is_weight
 from .wire import read_apart
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -34,6 +34,12 @@ def model_path(model: Model) -> Path | None:
         return None
     path = as_path(model)
     return bundled(f"{model}.onnx") if model in DEMO_MODELS and not path.is_file() else path
+
+
+def model_files(model: Model) -> list[Path]:
+    """Its own file, and those of its external data."""
+    proto, _, path = _parse(model)
+    return [path, *(path.parent / location for location in external_locations(proto))] if path else []
 
 
 def load_graph(model: Model) -> Graph:

@@ -69,15 +69,11 @@ class Reader:
 
     def embed_all(self, model: ModelProto) -> None:
         """Brings all external data into the model: a runtime would look for it in the working folder."""
-        attributes = [a for f in model.functions for node in f.node for a in node.attribute]
-        attributes += [a for f in model.functions for a in f.attribute_proto]
-        stored = [*_in_graph(model.graph), *_in_attributes(attributes)]
+        stored = _in_model(model)
         claimed = sum(abs(math.prod(found.dims)) for found in stored if isinstance(found, SparseTensorProto))
         _limits.require(claimed, _limits.ELEMENTS, "The model", "values in sparse weights")
-        for found in stored:
-            for tensor in (found.values, found.indices) if isinstance(found, SparseTensorProto) else (found,):
-                if tensor.data_location == TensorProto.EXTERNAL:
-                    tensor.CopyFrom(self.embedded(self.array(tensor), tensor.name))
+        for tensor in _external(stored):
+            tensor.CopyFrom(self.embedded(self.array(tensor), tensor.name))
 
     def _external_bytes(self, tensor: TensorProto) -> np.ndarray:
         info = {entry.key: entry.value for entry in tensor.external_data}
@@ -111,6 +107,23 @@ def dense(sparse: SparseTensorProto) -> np.ndarray:
     except (ValueError, TypeError, IndexError) as error:
         raise WorkbenchError(f"Sparse weight {sparse.values.name!r} is damaged ({error}). Export it again.") from error
     return array
+
+
+def external_locations(model: ModelProto) -> set[str]:
+    entries = (entry for tensor in _external(_in_model(model)) for entry in tensor.external_data)
+    return {os.fsdecode(entry.value) for entry in entries if entry.key == "location"}
+
+
+def _external(stored: Iterable[Stored]) -> Iterator[TensorProto]:
+    for found in stored:
+        tensors = (found.values, found.indices) if isinstance(found, SparseTensorProto) else (found,)
+        yield from (tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL)
+
+
+def _in_model(model: ModelProto) -> list[Stored]:
+    attributes = [a for f in model.functions for node in f.node for a in node.attribute]
+    attributes += [a for f in model.functions for a in f.attribute_proto]
+    return [*_in_graph(model.graph), *_in_attributes(attributes)]
 
 
 def _in_graph(graph: GraphProto) -> Iterator[Stored]:

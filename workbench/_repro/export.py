@@ -20,13 +20,13 @@ from .reduce import Repro
 from .script import HEADING, script
 
 SCRIPT = "reproduce.py"
+FILES = (SCRIPT, "model.onnx", "inputs.npz", "expected.npz", "actual.npz", "README.txt")
 
 
 def writable(folder: PathLike) -> Path:
     """An earlier export may be replaced, and nothing else."""
     path = as_path(folder)
-    names = (SCRIPT, "model.onnx", "inputs.npz", "expected.npz", "actual.npz", "README.txt")
-    if (taken := [name for name in names if os.path.exists(path / name)]) and not _is_export(path):
+    if (taken := [name for name in FILES if os.path.exists(path / name)]) and not _is_export(path):
         raise WorkbenchError(f"{path} holds {listing(taken)}, which the export would replace. Choose a new folder.")
     return path
 
