@@ -156,3 +156,12 @@ def test_a_dump_whose_name_is_not_utf8_is_exported_and_displayed(tmp_path):
     assert "caf" in (result.findings[0].export(tmp_path / "bug") / "README.txt").read_text("utf-8")
     for shown in result, result.findings[0], result["tanh1"], workbench.read_log(dump, MODEL):
         assert b"caf" in shown._repr_html_().encode()
+
+
+@pytest.mark.parametrize("lost", ["model.onnx", "expected.npz"])
+def test_a_script_that_crashes_exits_with_2(lost, tmp_path):
+    workbench.compare(MODEL, fakes.faulty({"tanh1": fakes.garbled}), FEED).findings[0].export(tmp_path)
+    assert reproduce(tmp_path).returncode == 0
+    (tmp_path / lost).unlink()
+    run = reproduce(tmp_path)
+    assert run.returncode == 2 and lost in run.stderr

@@ -16,11 +16,22 @@ from .reduce import Repro
 
 HEADING = "Runs model.onnx on inputs.npz. Exits with 1 if the result is nearer to actual.npz than to expected.npz."
 SCRIPT = '''\
-"""{heading}"""
+"""{heading}
+
+Exits with 2 if it cannot run.
+"""
 
 import os
 import sys
 from pathlib import Path
+
+
+def crash(*error):
+    sys.__excepthook__(*error)
+    sys.exit(2)  # Python's own 1 would read as the fault
+
+
+sys.excepthook = crash
 
 import numpy as np
 
