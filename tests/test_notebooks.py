@@ -1,5 +1,6 @@
 """Every notebook runs from top to bottom, and shows the verdicts that its text speaks of."""
 
+import shutil
 from pathlib import Path
 
 import nbformat
@@ -20,7 +21,7 @@ VERDICTS = {
 
 
 @pytest.mark.parametrize("path", [pytest.param(p, id=p.stem, marks=NEEDS.get(p.stem, ())) for p in NOTEBOOKS])
-def test_a_notebook_runs_and_shows_its_verdicts(path):
+def test_a_notebook_runs_and_shows_its_verdicts(path, capfd):
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "notebooks are stored without outputs"
     NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
@@ -28,6 +29,18 @@ def test_a_notebook_runs_and_shows_its_verdicts(path):
     shown = [output.data for output in outputs if "data" in output]
     headlines = [data["text/plain"].splitlines()[0] for data in shown if 'class="verdict' in data.get("text/html", "")]
     assert headlines and all(words in str(outputs) for words in WORDS.get(path.stem, ()))
+    assert "[W:onnxruntime" not in str(outputs) + capfd.readouterr().err
     if path.stem in VERDICTS:
         for headline, (word, words) in zip(headlines, VERDICTS[path.stem], strict=True):
             assert headline.startswith(f"{word}:") and words in headline
+
+
+@host
+def test_without_the_risc_v_tools_the_kernel_notebook_gives_their_install_command(tmp_path, monkeypatch):
+    for tool in "cc", "as", "ld":
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    notebook = nbformat.read(NOTEBOOKS[0].with_stem("your-own-kernel"), as_version=4)
+    NotebookClient(notebook).execute()
+    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
+    assert printed.count("Not run:") == printed.count("apt-get install qemu-user clang-16 lld-16 libc6-dev") == 2

@@ -31,7 +31,7 @@ class Recipe:
     files: Sequence[Path] = ()
     flags: Sequence[str] = ()
     emulator: Sequence[str] = ()
-    install_emulator: str = "On Debian or Ubuntu: apt-get install qemu-user"
+    install_emulator: str = ""
     shared: Path | None = None
     detail: str = ""
 
@@ -66,7 +66,8 @@ class BackendDevice(ChildDevice):
         host = toolchains.machine_name(self.far_machine(self.via)) if self.via else toolchains.this_machine()
         recipe = self.recipe(host)
         emulator = list(recipe.emulator) if recipe.machine != host else []
-        missing = f"{self.name!r} needs the emulator {emulator[0]}. {recipe.install_emulator}" if emulator else ""
+        install = recipe.install_emulator or toolchains.install_emulated(recipe.machine)
+        missing = f"{self.name!r} needs the emulator {emulator[0]}. {install}" if emulator else ""
         if emulator and not self.via and not shutil.which(emulator[0]):
             raise Unavailable(missing)
         if self.compiler:

@@ -48,6 +48,11 @@ def toolchain(machine: str) -> Toolchain:
     raise Unavailable(f"There is no C compiler for {machine}. {install}")
 
 
+def install_emulated(machine: str) -> str:
+    """The one command for an emulator and the compiler that goes with it."""
+    return f"On Debian or Ubuntu: apt-get install qemu-user {PACKAGES.get(machine, '')}".rstrip()
+
+
 def vector_qemu(vlen: int) -> list[str]:
     """Vector elements that an instruction may spoil are spoiled, so that bugs in tails and masks show."""
     cpu = f"rv64,v=true,vlen={vlen},elen=64,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"
