@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
@@ -26,6 +27,21 @@ SAFETENSORS_TYPES: dict[str, Any] = {
     **{"F16": "<f2", "F32": "<f4", "F64": "<f8", "BOOL": "?", "BF16": ml_dtypes.bfloat16},
     **{"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2},
 }
+ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+
+
+class _Surplus(ValueError):
+    """A file holds more than its header says, so it was not cut short."""
+
+
+def refuse_archive(path: Path) -> None:
+    if path.suffix.lower() in ARCHIVES:
+        raise WorkbenchError(f"{path} is an archive. Unpack it, and pass what it holds.")
+
+
+def is_numpy(data: bytes) -> bool:
+    """Whether it starts as an .npy file does, or as an archive of them."""
+    return data.startswith(npy.MAGIC_PREFIX) or re.match(rb"(?s)PK\x03\x04.{26}[^\0]*?\.npy", data) is not None
 
 
 def read_bytes(path: Path) -> bytes:
@@ -47,6 +63,8 @@ def decoding(path: Path, kind: str, remedy: str = "Copy it again") -> Iterator[N
         yield
     except WorkbenchError:
         raise
+    except _Surplus as error:
+        raise WorkbenchError(f"{path} is too long for a {kind}: {error}. {remedy}.") from error
     except Exception as error:  # zipfile, protobuf, json and NumPy's header parser share no narrower base class
         raise WorkbenchError(f"{path} is truncated, or else not a whole {kind}: {error!s:.200}. {remedy}.") from error
 
@@ -124,6 +142,8 @@ def _npy(data: bytes, path: Path) -> np.ndarray:
 
 
 def _array(data: memoryview, dtype: Any, shape: Any) -> np.ndarray:
-    if len(data) != (needed := math.prod(map(int, shape)) * np.dtype(dtype).itemsize):
+    if len(data) > (needed := math.prod(map(int, shape)) * np.dtype(dtype).itemsize):
+        raise _Surplus(f"an array of shape {list(shape)} takes {needed:,} bytes, and it has {len(data):,}")
+    if len(data) != needed:
         raise ValueError(f"an array of shape {list(shape)} has {len(data):,} of its {needed:,} bytes")
     return np.require(np.frombuffer(data, dtype).reshape(shape), requirements="A")

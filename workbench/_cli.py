@@ -20,6 +20,7 @@ from ._graph.samples import Samples
 from ._graph.seeded import seeded_feed
 from ._overwrites import refuse_overwriting
 from ._repro import export
+from ._views.text import count
 
 REPORT = "workbench-report.html"
 OK, FAULT, ERROR = 0, 1, 2
@@ -69,7 +70,7 @@ def _compare(arguments: argparse.Namespace) -> int:
 def _record(arguments: argparse.Namespace) -> int:
     _protect(arguments, [arguments.output])
     log = record(arguments.model, arguments.device, arguments.inputs, **_options(arguments))
-    print(f"Wrote {len(log)} tensors to {log.save(arguments.output)}")
+    print(f"Wrote {count(len(log), 'tensor')} to {log.save(arguments.output)}")
     return OK
 
 
@@ -84,7 +85,7 @@ def _tap(arguments: argparse.Namespace) -> int:
         raise WorkbenchError(f"Inputs are written beside the model. Pass a folder as --output, not {path}.")
     else:
         _storage.write_file(path, [model.SerializeToString()])
-    print(f"Wrote a model with {len(model.graph.output)} outputs to {path}")
+    print(f"Wrote a model with {count(len(model.graph.output), 'output')} to {path}")
     return OK
 
 

@@ -10,7 +10,7 @@ from onnx import ModelProto
 
 from . import _storage, _top5
 from ._devices.base import Device
-from ._errors import listing
+from ._errors import WorkbenchError, listing
 from ._exhibit import Exhibit, StoredExhibits, only, packed
 from ._finding import Export, Finding, gone
 from ._layer import LayerResult, keys, locate
@@ -46,7 +46,8 @@ class Remedy:
     def __repr__(self) -> str:
         place = "on the CPU" if self.sqnr_db is None else f"in float, for an output SQNR of {self.sqnr_db:.1f} dB"
         steps = [f"Keep {listing(self.layers)} {place}."] if self.layers else []
-        steps += [f"Make {listing(self.taps)} a graph output, which blocks the fusion."] if self.taps else []
+        outputs = "a graph output" if len(self.taps) == 1 else "graph outputs"
+        steps += [f"Make {listing(self.taps)} {outputs}, which blocks the fusion."] if self.taps else []
         return f"{' '.join(steps) or 'Nothing needs to change.'}\nChecked: {self.comparison!r}"
 
 
@@ -144,6 +145,14 @@ class Comparison:
     def __getitem__(self, layer: str | int) -> LayerResult:
         """A layer's arrays and plots, by its name, its output's name or its position."""
         return LayerResult(self._verdict, self._exhibits, *locate(self._verdict, layer))
+
+    def __contains__(self, layer: object) -> bool:
+        """Whether `result[layer]` exists."""
+        try:
+            locate(self._verdict, layer)
+        except WorkbenchError:
+            return False
+        return True
 
     __iter__ = None  # or Python would iterate through __getitem__
 

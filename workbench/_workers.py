@@ -38,7 +38,7 @@ class Brief:
 def check_executor(executor: Any) -> None:
     if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
         raise WorkbenchError(
-            f"executor= is a concurrent.futures.Executor or a dask.distributed.Client, not a {type(executor).__name__}."
+            f"executor= is a concurrent.futures.Executor or a dask.distributed.Client, not {type(executor).__name__}."
         )
 
 

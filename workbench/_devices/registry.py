@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from .._errors import WorkbenchError, choices
+from .._errors import WorkbenchError, choices, listing
 from .agent import CPU
 from .base import Device
 from .cpu import CpuDevice
@@ -46,6 +46,13 @@ DEVICES: dict[str, tuple[str, Callable[..., Device]]] = {
     "rvv": ("backend", RvvDevice),
     "shl": ("backend", ShlDevice),
 }
+# Kinds of hardware, which are one letter from "cpu" and do not mean it.
+HARDWARE = {
+    "gpu": ("cuda", "tensorrt", "openvino"),
+    "npu": ("qnn", "vitisai", "vsinpu", "openvino", "vsi-sim", "dpu-sim"),
+    "dpu": ("vitisai", "dpu-sim"),
+    "tpu": tuple(DEVICES),
+}
 
 
 def is_device_name(name: object) -> bool:
@@ -68,9 +75,9 @@ def device(name: str, **options: Any) -> Device:
 
 def named(name: str, options: Mapping[str, Any]) -> Device:
     if not is_device_name(name):
-        raise WorkbenchError(
-            f"Unknown device {name!r}. {choices(name, DEVICES)} Any …{SUFFIX}, or the path of a log, works too."
-        )
+        meant = HARDWARE.get(str(name).lower().partition(":")[0])
+        offer = f"Choose from {listing(meant, len(meant))}." if meant else choices(name, DEVICES)
+        raise WorkbenchError(f"Unknown device {name!r}. {offer} Any …{SUFFIX}, or the path of a log, works too.")
     for option in options:
         if option not in options_of(name):
             raise WorkbenchError(f"Unknown option {option!r} for device {name!r}. {choices(option, options_of(name))}")

@@ -48,9 +48,11 @@ class Claims:
                 if node.op_type == "QuantizeLinear" and self._fits(entry, node.output[0]):
                     return node.output[0], Pair(entry, INNER)
             slot = slots[names[0]]
+            long = slot.is_exceeded_by(entry)
+            problem, remedy = ("too long", "Cut off any padding") if long else ("truncated", "Copy it again")
             raise WorkbenchError(
-                f"{entry.label} is truncated, or from another model or input size: it holds {entry.amount}, and "
-                f"{slot.name!r} has {slot.size:,} values of {slot.dtype}, in shape {list(slot.shape)}. Copy it again, "
+                f"{entry.label} is {problem}, or from another model or input size: it holds {entry.amount}, and "
+                f"{slot.name!r} has {slot.size:,} values of {slot.dtype}, in shape {list(slot.shape)}. {remedy}, "
                 "or pass the model and the inputs that it was made from."
             )
         return None

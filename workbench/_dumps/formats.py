@@ -40,9 +40,9 @@ def ovxlib(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
     dims = tuple(int(size) for size in reversed(found["dims"].split("_")))
     entry = text.numbers(path, replace(entry, name="", dims=dims, order=int(found["uid"])))
     if entry.values is not None and entry.values.size != math.prod(dims):
+        problem = "truncated or damaged" if entry.size < math.prod(dims) else "too long"
         raise WorkbenchError(
-            f"{path} is truncated or damaged: it holds {entry.amount}, and its name says {math.prod(dims):,}. "
-            "Copy it again."
+            f"{path} is {problem}: it holds {entry.amount}, and its name says {math.prod(dims):,}. Copy it again."
         )
     yield entry
 
@@ -141,3 +141,4 @@ FORMATS: dict[str, Reader] = {
     r"\.(tensorproto|pb)": tensorproto,
     r"\.json": polygraphy,
 }
+SUFFIXES = (".npy", ".npz", ".safetensors", ".pb", ".tensorproto", ".txt", ".bin", ".raw", ".json")

@@ -1,35 +1,54 @@
-"""Tells a cut file and another model's dump from a faulty device."""
+"""Tells a cut file, another model's dump and a quantized model's from a faulty device."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from .._errors import WorkbenchError, listing
 from .._graph import ops
-from .._values import Values
+from .._values import Values, is_float
 from .board import LIKENESS, SIZE, Pair
 from .claims import Claims
 from .entry import Entry
 from .likeness import CLOSE
+from .names import SUFFIXED
 from .replay import Replay
 from .settle import Settled
-from .slot import Slot
+from .slot import Slot, is_whole
 
 HEAD_LEAST, HEAD_MOST = 4, 256  # values by which a file is known for the start of a tensor
 UNRELATED = 0.7  # a distance
 
 
 def refuse_cut_files(replay: Replay, claims: Claims, pairs: Mapping[str, Pair], expected: Values) -> None:
+    """An empty file that is no tensor's is left out of the `claims`."""
     for name, (entry, _) in claims.named.items():
         if entry.raw is not None:  # half of a float32 file has the size of a float16 one
             _refuse_cut(entry, [replay.slots[name]], expected)
     sure = {name: pair.entry for name, pair in pairs.items() if pair.by not in (LIKENESS, SIZE)}
     whole = set(sure.values())
-    for entry in (entry for entry in claims.choices if entry not in whole):
+    for entry in [entry for entry in claims.choices if entry not in whole]:
         if not entry.size and not entry.shaped and all(slot.size for slot in replay.slots.values()):
-            raise WorkbenchError(f"{entry.label} is truncated: it is empty. Copy it again.")
+            if not _is_stray(entry, replay, claims, pairs):
+                raise WorkbenchError(
+                    f"{entry.label} is truncated: it is empty. Copy it again, or map it to None with mapping=."
+                )
+            del claims.choices[entry]
+            claims.left_out[entry] = "it is empty"
         _refuse_cut(entry, (slot for name, slot in replay.slots.items() if name not in sure), expected)
+
+
+def _is_stray(empty: Entry, replay: Replay, claims: Claims, pairs: Mapping[str, Pair]) -> bool:
+    """A text file such as stderr.txt. It may be a tensor's if one is missing, and other texts bear no tensor's name."""
+    if not pairs or not _is_plain_text(empty):
+        return False
+    loose = (entry for entry, by in pairs.values() if entry in claims.choices or by == SUFFIXED)
+    return pairs.keys() >= replay.position.keys() or not any(map(_is_plain_text, loose))
+
+
+def _is_plain_text(entry: Entry) -> bool:
+    return bool(entry.name) and entry.label.endswith(".txt")
 
 
 def _refuse_cut(entry: Entry, slots: Iterable[Slot], expected: Values) -> None:
@@ -56,6 +75,21 @@ def _heads(entry: Entry, slot: Slot) -> Iterable[tuple[np.ndarray, int]]:
         types = {np.dtype("<f4"), slot.dtype} if entry.name else {np.dtype("u1")}
         found += [entry.raw[: entry.raw.size // t.itemsize * t.itemsize].view(t) for t in types if slot.numeric]
     return [(values[:-1][:HEAD_MOST], values.size) for values in found if slot.numeric]
+
+
+def lacks_scales(replay: Replay, entries: Collection[Entry]) -> bool:
+    """Whether the model is a float one, and most entries are 8-bit integers where it computes fractions."""
+    if any(slot.grid for slot in replay.slots.values()):
+        return False
+    floats = (slot for slot in replay.slots.values() if slot.numeric and is_float(slot.dtype))
+    sizes = {slot.size for slot in floats if not is_whole(np.ravel(replay.golden[slot.name]))}
+    coded = sum(entry.size in sizes and (entry.values is None or _are_codes(entry.values.ravel())) for entry in entries)
+    wide = sum(entry.values is None and not sizes.isdisjoint({entry.size / 4, entry.size / 2}) for entry in entries)
+    return coded > max(len(entries) / 2, wide)
+
+
+def _are_codes(values: np.ndarray) -> bool:
+    return values.dtype.kind in "iuf" and is_whole(values) and -128 <= int(values.min()) < int(values.max()) <= 255
 
 
 def refuse_other_shapes(replay: Replay, entries: Mapping[str, Entry]) -> None:
@@ -106,7 +140,9 @@ def refuse_other_model(replay: Replay, claims: Claims, entries: Mapping[str, Ent
         )
     for entry in left:
         if entry.complete and entry.size and not claims.choices[entry]:
+            long = all(slot.is_exceeded_by(entry) for slot in replay.slots.values())
+            problem = "too long" if long else "truncated"
             raise WorkbenchError(
-                f"{entry.label} is truncated, or from another model: it holds {entry.amount}, and no tensor of "
+                f"{entry.label} is {problem}, or from another model: it holds {entry.amount}, and no tensor of "
                 f"{replay.graph.name} has as many. Copy it again, or map it to None with mapping=."
             )

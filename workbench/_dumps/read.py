@@ -18,6 +18,7 @@ from .._graph.types import dimensions
 from .._logs.log import Log, Match, Origin
 from .._values import Values
 from .entry import Entry
+from .formats import SUFFIXES
 from .names import MAPPED, SUFFIXED, Claim, Names
 from .printing import rounding
 from .sample import match_sample
@@ -42,7 +43,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     if not runs:
         raise WorkbenchError(
             f"{path} holds no tensor in a known format: it has {listing((e.label for e in entries), 3) or 'no file'}. "
-            "Pass the folder that the tool dumped into."
+            f"Pass the folder that the tool dumped into, unpacked. Its files end in {', '.join(SUFFIXES)}."
         )
     samples, notes = [], []
     for run, feed in zip(runs, repeat(None) if given is None else given, strict=False):
@@ -125,7 +126,8 @@ def _summary(table: Sequence[Match], printed: bool) -> Iterator[str]:
     ways = ", ".join(f"{count} by {by}" for by, count in Counter(match.by for match in found).most_common())
     forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", "model"))
     read = "".join(f"; {count} {form}" for form, count in forms.items())
-    yield f"Matched {len(found)} tensors of the dump: {ways}{read}. read_log(...).matches shows each."
+    tensors = "tensor" if len(found) == 1 else "tensors"
+    yield f"Matched {len(found)} {tensors} of the dump: {ways}{read}. read_log(...).matches shows each."
     if left := [match.file for match in table if not match.tensor and match.note != REFERENCE]:
         yield f"Left out of the dump: {listing(left, 3)}."
     if printed:

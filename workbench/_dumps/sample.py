@@ -1,7 +1,7 @@
 """Makes one sample of a log from one run's entries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from .settle import settle
 from .slot import PLAIN, Reading, Slot
 
 OTHER_WEIGHTS = "No layer with weights is anywhere near right. The dump may be of another model with the same names."
+NO_SCALES = "The dump seems to hold 8-bit integers, and a float model has no scales for them. Pass the quantized model."
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,18 @@ def match_sample(
     cpu: Cpu, layers: Sequence[Layer], named: Mapping[Entry, Claim | None], given: Values | None
 ) -> Matched:
     """Without `given` inputs, the dump's own count. If it has none, seeded ones at least give the shapes."""
-    graph = cpu.graph
     replay = Replay(cpu, layers, _own_inputs(cpu, named) if given is None else given)
+    if not misfits.lacks_scales(replay, named):
+        return _match(replay, named, given)
+    try:
+        matched = _match(replay, named, given)
+    except WorkbenchError as error:
+        raise WorkbenchError(f"{NO_SCALES} Otherwise: {error}") from error
+    return replace(matched, notes=[NO_SCALES])
+
+
+def _match(replay: Replay, named: Mapping[Entry, Claim | None], given: Values | None) -> Matched:
+    graph = replay.graph
     claims = Claims(replay, named)
     if given is not None:
         for name in claims.named.keys() & graph.inputs.keys():

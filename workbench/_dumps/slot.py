@@ -52,7 +52,9 @@ class Slot:
         if rest or entry.slack or not entry.name:
             return values
         if width == 4:
-            return raw.view("<f4") if is_float(self.dtype) or self.grid or _whole(raw.view("<f4")) else raw.view("<i4")
+            return (
+                raw.view("<f4") if is_float(self.dtype) or self.grid or is_whole(raw.view("<f4")) else raw.view("<i4")
+            )
         types = (self.dtype, own, *([np.dtype("<f2")] if is_float(self.dtype) else []))
         return next((raw.view(dtype) for dtype in types if dtype.itemsize == width), None)
 
@@ -62,6 +64,10 @@ class Slot:
             return False
         return self.numbers(entry) is not None
 
+    def is_exceeded_by(self, entry: Entry) -> bool:
+        """Whether the entry is too long for this tensor in any type that it may have, and so was not cut short."""
+        return entry.size > self.size * (max(self.dtype.itemsize, 4) if entry.values is None else 1)
+
     def codings(self, entry: Entry) -> list[str]:
         numbers = self.numbers(entry)
         if self.grid is None or numbers is None:
@@ -70,7 +76,7 @@ class Slot:
         if entry.shaped and numbers.dtype == self.dtype:
             return [REAL if is_float(self.dtype) else RAW]
         low, high = (-128, 255) if codes.itemsize == 1 else limits(codes)
-        if not _whole(numbers) or int(numbers.min()) < low or int(numbers.max()) > high:
+        if not is_whole(numbers) or int(numbers.min()) < low or int(numbers.max()) > high:
             return [REAL]
         possible = {RAW: True, FLIPPED: codes.itemsize == 1, REAL: is_float(numbers.dtype)}
         return [coding for coding in possible if possible[coding]]
@@ -142,7 +148,7 @@ class Slot:
             return cast if is_float(self.dtype) or np.array_equal(cast, numbers) else numbers
 
 
-def _whole(x: np.ndarray) -> bool:
+def is_whole(x: np.ndarray) -> bool:
     with np.errstate(all="ignore"):
         parts = (x[probes(x.size)], x)
         return not is_float(x.dtype) or all(bool((np.isfinite(p) & (p == np.rint(p))).all()) for p in parts)

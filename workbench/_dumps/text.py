@@ -47,9 +47,7 @@ def _with_numbers(entry: Entry, data: bytes, path: Path) -> Entry:
             raise ValueError("other characters")
         table = pd.read_csv(io.BytesIO(words), names=[0], dtype=np.float64, keep_default_na=False, na_values=NANS)
     except (ValueError, MemoryError) as error:
-        raise WorkbenchError(
-            f"{path} is truncated, damaged or not a list of numbers: {_first_word(data)}. Copy it again."
-        ) from error
+        raise WorkbenchError(f"{path} is {_complaint(data)}.") from error
     head = words if len(words) < LOOKED_AT else words[:LOOKED_AT].rpartition(b"\n")[0]
     parts = re.findall(rb"(?<![\d.])(\d+)\.(\d+)([eE]?)", head)
     digits = max((len((whole + fraction).lstrip(b"0")) for whole, fraction, _ in parts), default=0)
@@ -57,10 +55,15 @@ def _with_numbers(entry: Entry, data: bytes, path: Path) -> Entry:
     return replace(entry, values=table[0].to_numpy(), digits=digits, decimals=places.pop() if len(places) == 1 else 0)
 
 
-def _first_word(data: bytes) -> str:
+def _complaint(data: bytes) -> str:
+    """A cut leaves half a number or half a line's end, and a failed copy leaves bytes that are no text."""
+    damaged = "truncated, damaged or not a list of numbers: {}. Copy it again"
+    other = "not a plain list of numbers: {}. Write only numbers between white space, with no header and no commas"
     text = data.decode("utf-8-sig", "replace")
     for word in re.finditer(r"[^ \t\r\n]+", text):
         if len(word[0]) > 400 or not NUMBER.fullmatch(word[0]):
             line = text.count("\n", 0, word.start()) + 1
-            return f"line {line} has {word[0][:20]!r}"
-    return "they cannot be parsed"
+            cut = (word.end() == len(text) and not word[0].encode().strip(IN_NUMBERS)) or text.endswith("\r")
+            legible = word[0].isprintable() and "\ufffd" not in word[0]
+            return (other if legible and not cut else damaged).format(f"line {line} has {word[0][:20]!r}")
+    return damaged.format("they cannot be parsed")

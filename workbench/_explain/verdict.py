@@ -93,7 +93,8 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
     if judge.strict:
         yield "strict=True: any bit that differs is a fault."
     if on_cpu := [row.name for row in rows if row.placement == "cpu"]:
-        yield f"{len(on_cpu)} layers ran on the CPU, and say nothing of the device: {listing(on_cpu, 3)}."
+        layers, say = ("layer", "says") if len(on_cpu) == 1 else ("layers", "say")
+        yield f"{len(on_cpu)} {layers} ran on the CPU, and {say} nothing of the device: {listing(on_cpu, 3)}."
     for reason, count in Counter(row.note for row in rows if row.status == "unchecked").items():
         yield f"Unchecked, because {reason}: {count} of the layers."
     regions = [check.region for check in tally.checks.values() if len(check.region.layers) > 1]
@@ -110,7 +111,8 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
     if judge.random_outputs:
         yield f"The untapped model was not checked at {listing(judge.random_outputs, 3)}, which chance affects."
     if any(row.nonfinite for row in rows if row.status == "ok" and row.output in judge.cpu.graph.outputs):
-        yield "The outputs hold NaN or Inf, and such values show little of the device. Check the inputs."
+        remedy = "Check the inputs." if birth else "The CPU's do not: fix the layer where they are born, and run again."
+        yield f"The outputs hold NaN or Inf, and such values show little of the device. {remedy}"
     if not judge.strict and (steps := [row.off_by_one for row in rows if row.off_by_one > 0]):
         yield f"Up to {max(steps):.2%} of a quantized layer's values are off by one step, which counts as rounding."
 

@@ -1,12 +1,13 @@
 """Turns what users pass as `inputs` into checked feeds."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import TypeProto, helper
+from onnx import TensorProto, TypeProto, helper
 
 from .. import _arrays
 from .._arrays import Arrays
@@ -16,23 +17,53 @@ from .._values import Value, as_tensor
 from .graph import Graph
 from .types import dimensions
 
+RAW = (".raw", ".bin")
+FORMS = (
+    "Inputs are .npy, .npz, .pb or .safetensors files, Polygraphy's .json, pictures, or folders. "
+    "A .raw or .bin file will do for a model with one input of a fixed shape."
+)
+
 
 def may_hold_several(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) and Path(item).suffix == ".json"
 
 
-def read_samples(path: Path) -> list[np.ndarray | Arrays]:
+def read_samples(graph: Graph, path: Path) -> list[np.ndarray | Arrays]:
     """The samples in a file. Only Polygraphy's hold more than one."""
     if may_hold_several(path):
         return [sample for samples in _arrays.read_polygraphy(path).values() for sample in samples]
     if path.suffix == ".safetensors":
         return [_arrays.read_safetensors(path)]
-    return [_arrays.read_tensorproto(path)[1] if path.suffix == ".pb" else _arrays.read_numpy(path)]
+    if path.suffix == ".pb":
+        return [_arrays.read_tensorproto(path)[1]]
+    if path.suffix.lower() in (".npy", ".npz") or _arrays.is_numpy(data := _arrays.read_bytes(path)):
+        return [_arrays.read_numpy(path)]
+    if path.suffix.lower() in RAW:
+        return [_from_bytes(graph, path, data)]
+    _arrays.refuse_archive(path)
+    raise WorkbenchError(f"{path} is in no known format. {FORMS}")
+
+
+def _from_bytes(graph: Graph, path: Path, data: bytes) -> np.ndarray:
+    """Bare values, in the type and the shape of the model's one input."""
+    kind = next(iter(graph.inputs.values())).type if len(graph.inputs) == 1 else TypeProto()
+    dims, element = dimensions(kind), kind.tensor_type.elem_type
+    shape = [size for size in dims or () if isinstance(size, int)]
+    if dims is None or len(shape) < len(dims) or element in (TensorProto.UNDEFINED, TensorProto.STRING):
+        raise WorkbenchError(f"{path} states no type or shape, and the model does not settle them. {FORMS}")
+    dtype = helper.tensor_dtype_to_np_dtype(element)
+    if len(data) != (needed := math.prod(shape) * dtype.itemsize):
+        problem = "truncated, or of another type or shape" if len(data) < needed else "too long"
+        raise WorkbenchError(
+            f"{path} is {problem}: it holds {len(data):,} bytes, and input {listing(graph.inputs)} takes {needed:,}, "
+            f"as {dtype} in shape {shape}. {FORMS}"
+        )
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 def feeds(graph: Graph, item: Any) -> list[dict[str, Value]]:
     """One sample, or each that a file holds, checked against the model's inputs."""
-    samples = read_samples(as_path(item)) if isinstance(item, str | os.PathLike) else [item]
+    samples = read_samples(graph, as_path(item)) if isinstance(item, str | os.PathLike) else [item]
     if not samples:
         raise WorkbenchError(f"{item} holds no sample. Pass at least one.")
     return [_feed(graph, sample) for sample in samples]

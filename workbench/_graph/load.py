@@ -86,7 +86,7 @@ def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None
     if isinstance(model, ModelProto):
         return model, {}, None
     if not isinstance(model, str | os.PathLike | bytes):
-        raise WorkbenchError(f"A model is a path, bytes or an onnx.ModelProto, not a {type(model).__name__}.")
+        raise WorkbenchError(f"A model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}.")
     path = model_path(model)
     try:
         data, lifted = _read(path) if path else (bytes(model), {})  # type: ignore[arg-type]
