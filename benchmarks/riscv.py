@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, numpy_helper, parser
 
-from workbench._devices.native import Recipe
+from workbench._devices.backend import Recipe
 from workbench._devices.riscv import ShlDevice
 from workbench._golden.cpu import Cpu
 from workbench._graph.load import load_graph

@@ -2,19 +2,24 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 from ._metrics import Metrics, measure
-from ._thresholds import MASK, MASK_GAP
-from ._values import is_float
+from ._thresholds import MASK, MASK_GAP, MASK_LEVEL_FACTOR, MASK_LEVELS
+from ._values import is_float, sample
 
 
 def mask_level(x: np.ndarray) -> float:
-    """Values below this are masks: they are very negative, and far from all the tensor's other values."""
+    """Values below this are masks: they are very negative, at a few levels, and far from all the other values."""
     if not is_float(x.dtype) or (x.itemsize > 2 and x.min(initial=0) >= MASK) or not (below := x < MASK).any():
         return -math.inf
+    some = sample(x)
+    levels = np.floor(np.log(-some[some < MASK]) / math.log(MASK_LEVEL_FACTOR))
+    if np.unique(levels).size > MASK_LEVELS:
+        return -math.inf
     largest = np.abs(x).max(where=~below & np.isfinite(x), initial=0)
-    return min(MASK, -MASK_GAP * float(largest))
+    return max(min(MASK, -MASK_GAP * float(largest)), float(ml_dtypes.finfo(x.dtype).min))
 
 
 def measure_unmasked(actual: np.ndarray, expected: np.ndarray, zero: float = 0.0) -> Metrics:

@@ -16,6 +16,11 @@ class Band:
     def status(self, ratio: float) -> Status:
         return "ok" if ratio <= self.ok else "imprecise" if ratio <= self.fault else "fault"
 
+    def over(self, widening: float) -> "Band":
+        """For a floor that printing has made so many times wider. A fault stays as large, where that can be seen."""
+        fault = max(self.fault / widening, PRINTED_FAULT)
+        return Band(min(self.ok, fault / 4), fault)
+
 
 @dataclass(frozen=True)
 class Precision:
@@ -41,17 +46,22 @@ BFLOAT16 = Precision("bfloat16", 7, 2.0**-126, Band(2, 4))
 PRECISIONS = {precision.name: precision for precision in (FLOAT32, TF32, FLOAT16, BFLOAT16)}
 
 
+# However few digits a dump has, an error of this many times their rounding is a fault.
+PRINTED_FAULT = 16
+
+
 def printed(relative: float = 0.0, absolute: float = 0.0) -> Precision:
     """float32 as text holds it. The RMS error of rounded digits is a fifth of the largest. A fault stays as large."""
     if not relative and not absolute:
         return FLOAT32
     bits = min(FLOAT32.bits, round(-math.log2(max(relative / 5, FLOAT32.ulp))))
-    band = Band(FLOAT32.band.ok, FLOAT32.band.fault / 2 ** (FLOAT32.bits - bits))
-    return replace(FLOAT32, bits=bits, band=band, absolute=absolute)
+    return replace(FLOAT32, bits=bits, band=FLOAT32.band.over(2 ** (FLOAT32.bits - bits)), absolute=absolute)
 
 
 # Attention masks start at -10,000, less the scores added to them. They lie this many times beyond the other values.
 MASK, MASK_GAP = -9000.0, 4
+# Masks lie at a few levels, if levels are this factor apart. Very negative data has more.
+MASK_LEVELS, MASK_LEVEL_FACTOR = 8, 1.05
 # Beyond this, a mask leaves nothing of the scores added to it, even in float32, so all devices agree on the sum.
 SWALLOWING_MASK = -1 / FLOAT32.ulp
 
@@ -59,6 +69,10 @@ SWALLOWING_MASK = -1 / FLOAT32.ulp
 DRAWS = (1, 4, 16)
 # No further draw can clear a smooth layer that is this many times beyond the boundary of a fault.
 HOPELESS = 4
+
+# Noise makes an element jump if it moves it by this share of the tensor's RMS, as at a tie of a nearest-neighbour
+# GridSample. That floor would cover any error. So this many times as many others may jump on the device, and no more.
+JUMP, JUMPS = 0.1, 4
 
 # A fused kernel may recompute its inputs rather than read the tapped ones. That leaves errors of a few float32 ulps of
 # the tensor's largest value, which are not held against small elements.
@@ -113,6 +127,9 @@ SCALE_ERROR = 5e-4
 # A replayed fault must bring the output within its floor, and leave less than this share of the error's energy. On a
 # device that is noisy besides, it may stay imprecise if it leaves less than the second share.
 PROOF_RESIDUE, NOISY_PROOF_RESIDUE = 0.1, 1e-3
+# With fewer wrong values than this, many faults come near a quantized output by chance. Then only the second share
+# proves one, and each merged node that it might lie in counts as a fitted number.
+TELLING_CODES = 64
 # A fitted number proves nothing unless it sets this many wrong values right. A fit goes on while it gains this much.
 VALUES_PER_PARAMETER, FIT_GAIN = 4, 0.9
 # This many values at one bound are no coincidence.

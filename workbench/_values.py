@@ -14,6 +14,7 @@ Values: TypeAlias = Mapping[str, Value]
 
 # Tensors are compared this many values at a time: most that differ do so from the start.
 BLOCK = 1 << 16
+SAMPLED = 2048
 
 
 def as_value(raw: Any) -> Value:
@@ -56,6 +57,11 @@ def joined(value: Value) -> np.ndarray:
     if isinstance(value, list):
         return np.concatenate([item.ravel() for item in value]) if value else np.empty(0, np.float32)
     return value
+
+
+def sample(x: np.ndarray) -> np.ndarray:
+    """Some thousands of a real tensor's values, from all over it, as float64."""
+    return x.flat[:: x.size // SAMPLED | 1].astype(np.float64)
 
 
 @cache

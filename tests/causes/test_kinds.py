@@ -130,3 +130,20 @@ def test_a_zero_point_that_is_added_after_a_folded_relu():
     model, feed = build.quantized(build.cnn(), weights="QUInt8")
     device = fakes.faulty({"relu1_QuantizeLinear_Output": lambda codes: np.minimum(codes, 235) + 20})
     assert causes(workbench.compare(model, device, feed)) == [(("conv1",), "fault", "zero-point")]
+
+
+def test_a_layer_that_leaves_out_its_first_output_gets_its_cause():
+    def last_state(bias):
+        net = build.Net()
+        x, weights = net.input("x", net.normal(5, 1, 8)), [net.normal(1, 32, 8, scale=0.3) for _ in range(2)]
+        net.LSTM(["", "y"], x, *weights, bias * net.normal(1, 64), hidden_size=8)
+        return net.done("y")
+
+    assert finding_for(last_state(1), fakes.plain(*last_state(0))["y"]).cause == "missing-bias"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_wrong_codes_prove_no_cause_in_a_long_quantized_region(seed):
+    model, feed = build.quantized(build.cnn(seed), weights="QUInt8")
+    device = fakes.faulty({"conv2_QuantizeLinear_Output": fakes.garbled})
+    assert {finding.cause for finding in workbench.compare(model, device, feed, layers=[]).findings} <= {"unknown"}

@@ -79,6 +79,16 @@ def test_a_small_fault_still_shows_through_printed_digits(write, tmp_path):
     assert "printed with few digits" in str(result)
 
 
+@pytest.mark.parametrize("damaged", [[], ["conv3"]], ids=["healthy", "faulty"])
+@pytest.mark.parametrize("form", ["%.2f", "%.3f", "%.4f", "%.3g", "%.4g", "%.3e"])
+def test_the_floor_fits_however_few_digits_were_printed(form, damaged, tmp_path):
+    run = w.Run(w.float_cnn(), dict.fromkeys(damaged, scaled(1.5)))
+    for name, value in run.tensors.items():
+        np.savetxt(tmp_path / f"{name}.txt", value.ravel(), form)
+    found = run.compare(tmp_path).findings
+    assert [(finding.layers, finding.severity) for finding in found] == [((name,), "fault") for name in damaged]
+
+
 @pytest.mark.parametrize("write", [w.vsinpu, w.vsi_driver])
 def test_float16_is_seen_through_printed_digits(write, tmp_path):
     write(tmp_path, run := w.Run(w.float_cnn(), device=narrow("float16")))

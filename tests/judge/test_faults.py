@@ -2,6 +2,7 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -173,3 +174,28 @@ def test_a_layer_is_disputed_when_the_reference_sides_with_the_device(monkeypatc
     result = workbench.compare(model, device, feed)
     assert causes(result) == [(("tanh",), "disputed", "unknown")]
     assert not result.ok
+
+
+@pytest.mark.parametrize("damage", [np.zeros_like, fakes.scaled(2), fakes.garbled])
+def test_ties_in_some_elements_do_not_hide_a_fault_in_the_others(damage):
+    net, axis = build.Net(), np.linspace(-1, 1, 16, dtype=np.float32)
+    x, grid = net.input("x", net.normal(1, 4, 16, 16)), net.input("grid", np.stack(np.meshgrid(axis, axis), -1)[None])
+    model, feed = net.done(net.GridSample("warp", x, grid, mode="nearest"))
+    other_ties = fakes.plain(model, feed | {"grid": feed["grid"] * np.float32(1 + 2**-23)})["warp"]
+    assert not np.array_equal(other_ties, fakes.plain(model, feed)["warp"])
+    assert not workbench.compare(model, {"warp": other_ties}, feed).findings
+    assert faults(workbench.compare(model, {"warp": damage(other_ties)}, feed)) == [("warp",)]
+
+
+def test_very_negative_data_is_no_mask():
+    net = build.Net()
+    model, feed = net.done(net.Mul("mul", net.input("x", 1 + abs(net.normal(4, 64))), -1e4))
+    result = workbench.compare(model, fakes.faulty({"mul": lambda x: x * 10}), feed)
+    assert causes(result) == [(("mul",), "fault", "scale")]
+
+
+def test_a_float8_input_does_not_widen_the_floor():
+    net = build.Net()
+    x = net.input("x", net.normal(64).astype(ml_dtypes.float8_e5m2))
+    model, feed = net.done(net.Cast("cast", x, to=1))
+    assert faults(workbench.compare(model, {"cast": feed["x"].astype(np.float32) * 1.01}, feed)) == [("cast",)]

@@ -41,36 +41,39 @@ def scale_by_channel(lab: Lab) -> Iterator[Guess]:
 
 
 def zero_point(lab: Lab) -> Iterator[Guess]:
-    if lab.expected.dtype in (np.int8, np.uint8) and lab.suspect.trial.in_steps(lab.suspect.name):
+    if lab.expected.dtype in (np.int8, np.uint8) and lab.in_steps:
         other = "uint8" if lab.expected.dtype == np.int8 else "int8"
         flipped = (lab.expected.view(np.uint8) ^ np.uint8(128)).view(lab.expected.dtype)
         yield f"it holds {other} codes, whose zero point is 128 away", np.asarray(flipped)
     for node in reversed(lab.nodes(*ZERO_POINTS)):
         for position in ZERO_POINTS[node.op_type]:
-            data = position - 2
-            codes = lab.output(node) if node.op_type == "QuantizeLinear" else lab.input(node, data)
-            if codes.dtype.kind not in "iu" or codes.itemsize > 2:
-                continue
-            zero = lab.input(node, position)
-            if zero is None:
-                zero = np.zeros(lab.input(node, 1).shape if "Linear" in node.op_type else (), codes.dtype)
-            which = "the input" if node.input[data] in lab.variables else "the weights"
-            which = "the output" if node.op_type == "QuantizeLinear" else which
-            replay = partial(_shifted, lab, node, position, zero)
-            if zero.any():
-                yield f"the zero point of {which} is taken as 0", lab.running(node, {position: np.zeros_like(zero)})
-            inward = 1 if zero.mean() < sum(limits(zero.dtype)) / 2 else -1
-            fits = (shift for step in (1, 8) for shift in lab.fit(replay, 0, inward * step))
-            fitted = [int(np.rint(shift)) for shift in fits if abs(shift) < 256**zero.itemsize]
-            for shift in filter(None, dict.fromkeys([1, -1, 128 * inward, *fitted])):
-                taken = (
-                    f"taken as {int(zero.item()) + shift}, not {zero.item()}" if zero.size == 1 else f"off by {shift}"
-                )
-                yield f"the zero point of {which} is {taken}", replay(shift)
-    if lab.suspect.trial.in_steps(lab.suspect.name) and np.count_nonzero(lab.wrong) >= VALUES_PER_PARAMETER:
+            yield from _other_zero_points(lab, node, position)
+    if lab.in_steps and np.count_nonzero(lab.wrong) >= VALUES_PER_PARAMETER:
         shift = int(np.median((lab.actual.astype(np.int32) - lab.expected.astype(np.int32))[lab.wrong]))
         clamped = lab.setting(lab.suspect.name, lab.expected.astype(np.float32) + shift)  # after any folded Relu
         yield f"the zero point of the output is off by {shift}", clamped
+
+
+def _other_zero_points(lab: Lab, node: NodeProto, position: int) -> Iterator[Guess]:
+    """For the node's input at `position`, which is the zero point of the one two before it, or of its output."""
+    if node.op_type == "QuantizeLinear":
+        codes, which = lab.output(node), "the output"
+    else:
+        codes = lab.input(node, position - 2)
+        which = "the input" if node.input[position - 2] in lab.variables else "the weights"
+    if codes.dtype.kind not in "iu" or codes.itemsize > 2:
+        return
+    if (zero := lab.input(node, position)) is None:
+        zero = np.zeros(lab.input(node, 1).shape if "Linear" in node.op_type else (), codes.dtype)
+    subject, replay = f"the zero point of {which}{lab.of(node)}", partial(_shifted, lab, node, position, zero)
+    if zero.any():
+        yield f"{subject} is taken as 0", lab.running(node, {position: np.zeros_like(zero)})
+    inward = 1 if zero.mean() < sum(limits(zero.dtype)) / 2 else -1
+    fits = (shift for step in (1, 8) for shift in lab.fit(replay, 0, inward * step))
+    fitted = [int(np.rint(shift)) for shift in fits if abs(shift) < 256**zero.itemsize]
+    for shift in filter(None, dict.fromkeys([1, -1, 128 * inward, *fitted])):
+        taken = f"taken as {int(zero.item()) + shift}, not {zero.item()}" if zero.size == 1 else f"off by {shift}"
+        yield f"{subject} is {taken}", replay(shift)
 
 
 def _products(lab: Lab) -> Iterator[tuple[NodeProto, str, np.ndarray | int]]:

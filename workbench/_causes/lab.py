@@ -35,6 +35,7 @@ class Lab:
     def __init__(self, suspect: Suspect) -> None:
         self.suspect, self.cpu = suspect, suspect.trial.cpu
         self.actual, self.expected = joined(suspect.actual), joined(suspect.expected)
+        self.in_steps = suspect.trial.in_steps(suspect.name)
         graph, region = self.cpu.graph, suspect.trial.region
         weights = (graph.producer.get(n) for node in region.nodes for n in node.input if n in graph.constants)
         dequantizers = graph.in_order(node for node in weights if node and node.op_type == "DequantizeLinear")
@@ -63,7 +64,8 @@ class Lab:
 
     def of(self, node: NodeProto) -> str:
         """Words that point to a node, where the region has several."""
-        return f" in {node.op_type} {node.name!r}" if len(self.nodes()) > 1 and node in self.nodes() else ""
+        several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.suspect.trial.region.layers) > 1)
+        return f" in {node.op_type} {node.name!r}" if several else ""
 
     def setting(self, name: str, value: np.ndarray) -> np.ndarray | None:
         """The region's output when a tensor has another value."""
@@ -88,9 +90,7 @@ class Lab:
             return {}
 
     def reproduces(self, candidate: np.ndarray | None) -> bool:
-        if candidate is None or (residue := self.distance(candidate)) >= t.PROOF_RESIDUE * self._error:
-            return False
-        if self._hides(candidate):
+        if candidate is None or (residue := self.distance(candidate)) >= self._allowed or self._hides(candidate):
             return False
         suspect = self.suspect
         status = suspect.trial.around({suspect.name: candidate}).score(suspect.name, suspect.actual).status
@@ -131,11 +131,12 @@ class Lab:
 
     @cached_property
     def wrong(self) -> np.ndarray:
-        """Where the output is off. Under strict=, or in a bias of single steps, that is wherever it differs."""
+        """Where the output is off. A bias of single steps is off too."""
         if self.actual.shape != self.expected.shape:
             return np.zeros(self.actual.shape, bool)
-        wrong = self.suspect.trial.wrong(self.suspect.name, self.suspect.actual)
-        return np.asarray(self.actual != self.expected) if self.suspect.trial.in_steps(self.suspect.name) else wrong
+        if self.in_steps:
+            return np.asarray(self.actual != self.expected)
+        return self.suspect.trial.wrong(self.suspect.name, self.suspect.actual)
 
     @property
     def is_scant(self) -> bool:
@@ -172,7 +173,7 @@ class Lab:
         """Whether it works on real tensors, and is no function that merely has an operator's name."""
         namesake = node.domain not in RUNTIME_DOMAINS and defs.has(node.op_type)
         tensors = (self.values[name] for name in (*node.input, *node.output) if name)
-        return bool(node.output[0]) and not namesake and all(map(_is_real, tensors))
+        return not namesake and all(map(_is_real, tensors))
 
     def _hides(self, candidate: np.ndarray) -> bool:
         """Masks are not compared, so a guess could explain any very negative values by making masks of them."""
@@ -180,6 +181,16 @@ class Lab:
         if self.expected.shape == candidate.shape:
             made &= ~(self.expected < mask_level(self.expected))
         return bool(made.any()) and not np.allclose(candidate[made], self.actual[made], rtol=0.01)
+
+    @cached_property
+    def _allowed(self) -> float:
+        """The energy that a proof may leave unexplained."""
+        region, wrong = self.suspect.trial.region, np.count_nonzero(self.wrong)
+        reshaped = self.actual.shape != self.expected.shape
+        if reshaped or wrong >= t.TELLING_CODES or not any(map(ops.quantizes, region.nodes)):
+            return t.PROOF_RESIDUE * self._error
+        telling = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
+        return t.NOISY_PROOF_RESIDUE * self._error if telling else 0
 
     @cached_property
     def _error(self) -> float:

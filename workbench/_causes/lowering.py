@@ -1,6 +1,7 @@
 """Writes QOperator nodes as DequantizeLinear → op → QuantizeLinear, so that one replay serves both forms."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 
 from onnx import NodeProto, TensorProto, helper
 
@@ -17,7 +18,10 @@ OWN_ATTRIBUTES = ("channels_last", "opset")
 
 
 def lowered(node: NodeProto) -> Iterator[NodeProto]:
-    """The float op keeps the node's name. Any other node stays as it is."""
+    """The float op keeps the node's name. Any other node stays as it is, but for a first output that it leaves out."""
+    if not node.output[0]:
+        node = deepcopy(node)
+        node.output[0] = f"{node.name}/unused"
     if node.op_type not in OPERANDS or node.domain not in RUNTIME_DOMAINS or ops.attribute(node, "channels_last"):
         yield node
         return

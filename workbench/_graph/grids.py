@@ -87,6 +87,11 @@ class Grids:
             return None
         return self.at(node, OUTPUT_SCALE.get(node.op_type, len(node.input) - 2))
 
+    def mean_zero(self, name: str) -> float:
+        """The zero point that a tensor was quantized with, averaged over its channels; 0 if it has none."""
+        grid = self.written(name)
+        return float(grid.zero.astype(np.float64).mean()) if grid else 0.0
+
     def read(self, name: str) -> Grid | None:
         """The grid that the model reads a tensor with. In a sound model it is the one that wrote it."""
         for node in self._graph.consumers[name]:

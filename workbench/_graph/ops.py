@@ -36,8 +36,9 @@ INEXACT |= named(
 # A tiny change of the input can make the output jump.
 STEPS = named(
     "Round Floor Ceil Sign Mod ArgMax ArgMin Hardmax TopK Equal Less Greater LessOrEqual GreaterOrEqual NonZero "
-    "NonMaxSuppression Unique OneHot ThresholdedRelu Shrink"
+    "NonMaxSuppression Unique OneHot ThresholdedRelu Shrink BitCast Binarizer"
 )
+TREES = named("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor")
 # Implementations are accurate in absolute terms only: their tails have no correct digits.
 APPROXIMATED = named(
     "Sigmoid Softplus Erf Tanh Elu Selu Celu Gelu FastGelu BiasGelu QuickGelu Mish Swish HardSigmoid HardSwish Sin "

@@ -26,6 +26,10 @@ class Region:
         main = next((node for node in core if node.op_type in ops.HEAVY), core[0])
         return (main.name, *(node.name for node in core if node is not main))
 
+    @property
+    def is_elementwise(self) -> bool:
+        return all(node.op_type in ops.ELEMENTWISE for node in self.nodes)
+
     def has(self, kinds: Container[str]) -> bool:
         return any(node.op_type in kinds for node in self.nodes)
 

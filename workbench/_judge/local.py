@@ -45,16 +45,16 @@ class SampleJudge:
     def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[Check]:
         for region in self.cpu.budget.trimming(regions):
             accumulated = {name: self._accumulated(name) for name in region.outputs}
+            note = unspecified(self.cpu, region)
             try:
-                if note := unspecified(self.cpu, region):
-                    raise WorkbenchError(note)
-                trial = self.standard_trial(region, precision)
+                trial = None if note else self.standard_trial(region, precision)
             except WorkbenchError:
-                note = note or "it cannot be replayed on the device's inputs"
-                for name, metrics in accumulated.items():
+                trial, note = None, "it cannot be replayed on the device's inputs"
+            for name, metrics in accumulated.items():
+                if trial:
+                    yield self._check(trial, name, metrics, precision)
+                else:
                     yield Check(region, name, self.index, UNCHECKED, metrics, Metrics(), note=note)
-            else:
-                yield from (self._check(trial, name, metrics, precision) for name, metrics in accumulated.items())
 
     @property
     def right(self) -> Values:
@@ -75,7 +75,7 @@ class SampleJudge:
                 if (second := self._score(retrial, name)).status == "ok":
                     trial, score = retrial, second
                     break
-        if all(node.op_type in ops.ELEMENTWISE for node in region.nodes):
+        if region.is_elementwise:
             self._elementwise[name] = region
         expected = trial.expected[name]
         if expected is self.right[name]:
@@ -105,11 +105,7 @@ class SampleJudge:
         region = trial.region
         if suspects := {name: self._suspects[name] for name in region.inputs if name in self._suspects}:
             yield self._merged(region, suspects)  # the wrong value may be in the tap or the dump alone
-        if (
-            trial.precision is not FLOAT32
-            and not self.strict
-            and all(n.op_type in ops.ELEMENTWISE for n in region.nodes)
-        ):
+        if trial.precision is not FLOAT32 and not self.strict and region.is_elementwise:
             chain, pending = dict[str, Region](), list(region.inputs)
             while pending and len(chain) < RECOMPUTED_LAYERS:
                 if (name := pending.pop(0)) in self._elementwise:
@@ -166,8 +162,7 @@ class SampleJudge:
         node = self.cpu.graph.producer[name]
         if node.op_type == "DynamicQuantizeLinear" and name == node.output[0]:
             return float(np.mean(self.golden.get(node.output[2], 0)))
-        grid = None if is_float(joined(self.golden[name]).dtype) else self.cpu.grids.written(name)
-        return float(grid.zero.astype(np.float64).mean()) if grid else 0.0
+        return 0.0 if is_float(joined(self.golden[name]).dtype) else self.cpu.grids.mean_zero(name)
 
 
 def is_blank(value: Value) -> bool:

@@ -47,10 +47,15 @@ def _precision_of(dtype: np.dtype) -> Precision:
     return PRECISIONS.get(dtype.name) or Precision(dtype.name, info.nmant, float(info.tiny), BFLOAT16.band)
 
 
+def is_rounded(region: Region, name: str, dtype: np.dtype) -> bool:
+    """Whether the region computes in this tensor's type. Logged float8 is a code, which it only reads."""
+    return is_float(dtype) and (dtype.itemsize > 1 or name not in region.inputs)
+
+
 def is_step(node: NodeProto) -> bool:
     if node.op_type == "Cast":
         return not is_float(helper.tensor_dtype_to_np_dtype(ops.attribute(node, "to")))
-    return node.op_type in ops.STEPS
+    return node.op_type in ops.STEPS or node.op_type in ops.TREES
 
 
 def inner_quantizers(region: Region) -> set[str]:
@@ -97,7 +102,8 @@ class Noise:
         floats = {
             name: value
             for name, value in arguments.items()
-            if isinstance(value, np.ndarray) and is_float(value.dtype) and value.size and name not in parameters
+            if isinstance(value, np.ndarray) and value.size and name not in parameters
+            if is_rounded(self.region, name, value.dtype)
         }
         device = FLOAT32 if self.device is TF32 and node.op_type not in ops.CONTRACTIONS else self.device
         precision = coarsest(device, (value.dtype for value in floats.values()))
@@ -126,7 +132,8 @@ class Noise:
             # In a row that is all masked, the result hangs on how the scores were rounded beside the mask.
             return self._nudge(x, precision.ulp, lowest=SWALLOWING_MASK)
         printed = precision.name == FLOAT32.name and precision is not FLOAT32
-        if node.op_type in ops.INEXACT or (printed and node.op_type in ops.STEPS):  # printing makes whole ties too
+        tied = printed and node.op_type in ops.STEPS | ops.TREES  # printing makes ties, whole ones too
+        if tied or node.op_type in ops.INEXACT:
             return self._nudge(x, precision.ulp, precision.absolute)
         exact = _whole(x, precision) or (precision is FLOAT32 and logged and is_step(node))
         return x if exact else self._nudge(x, precision.ulp, precision.absolute)

@@ -11,6 +11,7 @@ from .. import _thresholds as t
 from .._ext import loops
 from .._masks import mask_level
 from .._thresholds import Precision
+from .._values import sample
 from .._verdict import RANK, Status
 from .noise import as_real
 
@@ -69,7 +70,7 @@ def floats(
     sums = [(_channels(error, shape, axis), _channels(floor, shape, axis)) for axis in axes or [None]]
     (error_energy, error_peak), (floor_energy, floor_peak) = sums[0]
     ratio = max(_ratio(error_energy.sum(), floor_energy.sum()) ** 0.5, _ratio(error_peak.max(), 2 * floor_peak.max()))
-    least = negligible * t.NEGLIGIBLE_ULPS * floor_peak.max() * t.FLOAT32.ulp / precision.ulp
+    least = t.NEGLIGIBLE_ULPS * floor_peak.max() * t.FLOAT32.ulp / precision.ulp if negligible else 0
     if error_peak.max() > least:
         for (error_energy, error_peak), (floor_energy, _) in sums if axes else ():
             seen = error_peak > least
@@ -77,7 +78,27 @@ def floats(
         if by_element:
             seen = error > least
             ratio = max(ratio, _ratio(error[seen], floor[seen]) / 2)
-    return Score(precision.band.status(ratio), ratio)
+    scale, band = _scale(expected), precision.band
+    if precision.absolute:
+        band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
+    if ratio <= band.fault and floor_peak.max() > t.JUMP * scale > 0:
+        ratio = max(ratio, _beside_jumps(error, floor, t.JUMP * scale, band.fault))
+    return Score(band.status(ratio), ratio)
+
+
+def _scale(expected: np.ndarray) -> float:
+    """About the RMS of the values that are finite, and no masks."""
+    some = sample(expected.real)
+    some = some[np.isfinite(some) & (some > mask_level(some))]
+    return math.hypot(*some) / math.sqrt(some.size or 1)
+
+
+def _beside_jumps(error: np.ndarray, floor: np.ndarray, jump: float, fault: float) -> float:
+    """The ratio of the elements that jump on the device and not under noise, if they are too many for chance."""
+    far = (error > jump) & (error / fault > floor)
+    if far.mean() <= min(t.JUMPS * float(np.mean(floor > jump)), 0.5):
+        return 0.0
+    return _ratio(np.median(error[far]), np.median(floor[far]))
 
 
 def steps(actual: np.ndarray, expected: np.ndarray, spread: Spread | None, zero: float) -> Score:

@@ -1,6 +1,7 @@
 """One region on one set of inputs: its replay on the CPU, and the noise floor around that replay."""
 
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._memory import Shelf
 from .._thresholds import DRAWS, FLOAT32, HOPELESS, TF32, Precision
 from .._values import Value, Values, is_float, joined, same_bits, shape_of
 from . import score
-from .noise import Anchors, Noise, as_real, coarsest, inner_quantizers, is_step
+from .noise import Anchors, Noise, as_real, coarsest, inner_quantizers, is_rounded, is_step
 from .score import Score, Spread
 
 
@@ -35,22 +36,25 @@ class Trial:
     ) -> None:
         self.cpu, self.region, self.inputs = cpu, region, inputs
         names = {name for layer in region.layers for name in (*layer.inputs, *layer.outputs)}
-        self._types = {name: np.empty(0, joined(golden[name]).dtype) for name in names}  # keeps no sample alive
-        self._device = FLOAT32 if device is TF32 and not region.has(ops.HEAVY) else device
-        self._whole_run, self._draws = whole_run, 0
-        self._spreads: dict[str, Spread] = {}
-        self._unstable: set[str] = set()
-        self._anchors: Anchors = {}
+        self._dtypes = {name: joined(golden[name]).dtype for name in names}
+        self._whole_run = whole_run
         self._baseline = {name: expected[name] for name in region.outputs} if expected else self.replay()
         self.expected = self._baseline
+        self._clear_floor(device)
+
+    def _clear_floor(self, device: Precision) -> None:
+        self._device = FLOAT32 if device is TF32 and not self.region.has(ops.HEAVY) else device
+        self.precision = coarsest(self._device, (t for n, t in self._dtypes.items() if is_rounded(self.region, n, t)))
+        self._draws, self._spreads, self._unstable = 0, dict[str, Spread](), set[str]()
+        self._anchors: Anchors = {}
 
     def replay(self, step: Step | None = None) -> dict[str, Value]:
         return self.cpu.run(self.region.nodes, self.inputs, self.region.outputs, step)
 
     def at(self, device: Precision) -> "Trial":
         """The same trial for a device of another precision."""
-        other = Trial(self.cpu, self.region, self.inputs, self._types, device, self._baseline, self._whole_run)
-        other.expected = self.expected
+        other = copy(self)
+        other._clear_floor(device)
         return other
 
     def around(self, expected: Values) -> "Trial":
@@ -61,7 +65,9 @@ class Trial:
 
     def anchored(self, anchors: Anchors) -> "Trial":
         """The same trial, with a floor in which these Sigmoids are smooth."""
-        other = self.at(self._device) if anchors else self
+        if not anchors:
+            return self
+        other = self.at(self._device)
         other._anchors = anchors
         return other
 
@@ -71,10 +77,6 @@ class Trial:
         self.expected = self._baseline if same else {name: shelf(value) for name, value in self.expected.items()}
         for spread in self._spreads.values():
             spread.typical, spread.extreme = shelf.array(spread.typical), shelf.array(spread.extreme)
-
-    @cached_property
-    def precision(self) -> Precision:
-        return coarsest(self._device, (empty.dtype for empty in self._types.values()))
 
     def in_steps(self, name: str) -> bool:
         """Whether the output is a quantized tensor."""
@@ -87,7 +89,7 @@ class Trial:
         if same_bits(actual, expected):
             return score.EQUAL
         if self.in_steps(name) and not self._requantizes and shape_of(actual) == shape_of(expected):
-            plain = score.steps(joined(actual), joined(expected), None, self._zero(name))
+            plain = score.steps(joined(actual), joined(expected), None, self.cpu.grids.mean_zero(name))
             if plain.status == "ok" or (self.precision is FLOAT32 and len(self.region.layers) == 1):
                 return plain
         for draws in DRAWS if patient else DRAWS[:1]:
@@ -123,13 +125,13 @@ class Trial:
         if self._requantizes and (real or self.in_steps(name) or self.cpu.graph.producer[name].op_type in ops.HEAVY):
             return score.requantized(actual, expected, spread, self.precision, self._step(name))
         if self.in_steps(name):
-            return score.steps(actual, expected, spread, self._zero(name))
+            return score.steps(actual, expected, spread, self.cpu.grids.mean_zero(name))
         if not real:
             return score.exact(actual, expected, spread)
         if name in self._jumpy:
             return score.floats(actual, expected, spread.extreme, self.precision)
         last = self.cpu.graph.producer[name].op_type
-        by_element = all(node.op_type in ops.ELEMENTWISE for node in self.region.nodes)
+        by_element = self.region.is_elementwise
         spatial = last in ("Conv", "ConvTranspose")  # Winograd mixes neighbouring rows and columns
         sizes = () if by_element else expected.shape[:2] if spatial else expected.shape
         axes = [axis for axis, size in enumerate(sizes) if size > 1]
@@ -158,7 +160,8 @@ class Trial:
             with suppress(WorkbenchError):  # noise may flip an index or a size, and break what follows
                 drawn = self.replay(noise)
             for name, centre in centres.items():
-                self._unstable |= set() if shape_of(drawn[name]) == shape_of(self._baseline[name]) else {name}
+                if shape_of(drawn[name]) != shape_of(self._baseline[name]):
+                    self._unstable.add(name)
                 moved = drawn[name] if shape_of(drawn[name]) == shape_of(centre) else centre
                 with np.errstate(all="ignore"):
                     self._spreads[name].add(joined(moved), joined(centre))
@@ -177,10 +180,6 @@ class Trial:
             if not found.isdisjoint(graph.reads[node.name]) or any(jumps):
                 found.update(node.output)
         return found
-
-    def _zero(self, name: str) -> float:
-        grid = self.cpu.grids.written(name)
-        return float(grid.zero.astype(np.float32).mean()) if grid else 0.0
 
     def _step(self, name: str) -> float:
         """The distance between the values that a quantized or dequantized output can take, else 0."""
