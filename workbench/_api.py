@@ -24,11 +24,12 @@ from ._graph.samples import Samples
 from ._graph.seeded import seeded_feed
 from ._graph.taps import tapped
 from ._graph.types import inferred_types, type_of
-from ._job import Metric, Settings, prepare
+from ._job import prepare
 from ._logs.log import Log, Sample
 from ._memory import budget_bytes
 from ._progress import progress
 from ._provenance import model_hash
+from ._settings import Metric, Settings
 from ._storage import PathLike
 from ._stream import expected_samples
 from ._values import Values

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from ._fusion import Locator
+from ._fusion import located
 from ._golden.cpu import Cpu
 from ._graph.layers import find_layers, select
-from ._job import Job, Settings
+from ._job import Job
 from ._judge.judge import Judge
 from ._loss.analysis import LossAnalysis
 from ._memory import Budget
 from ._reference import LiveReference, LogReference, consulting
+from ._settings import Settings
 from ._sources import LiveSource, LogSource, observing
 from ._tally import Tally
 from ._task import sample_row
@@ -56,4 +57,4 @@ class Examiner:
     def locate(self, tally: Tally, feeds: Mapping[int, Values], probes: int) -> None:
         """Narrows the tally's symptoms of the untapped model down to their regions."""
         if isinstance(self.source, LiveSource):
-            tally.symptoms = Locator(self.judge, self.source, probes).narrowed(tally.symptoms, feeds)
+            tally.symptoms = located(self.judge, self.source, tally.symptoms, feeds, probes)

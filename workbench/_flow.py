@@ -12,9 +12,10 @@ from ._explain.accepting import Known, accepting
 from ._explain.exhibits import Exhibits
 from ._explain.verdict import explain
 from ._followup import Followup
-from ._job import Job, Settings
+from ._job import Job
 from ._progress import progress
 from ._provenance import described, versions
+from ._settings import Settings
 from ._stream import expected_samples, stream
 
 

@@ -9,13 +9,14 @@ from ._errors import WorkbenchError
 from ._finding import Finding
 from ._graph.layers import select
 from ._graph.samples import Samples
-from ._job import Job, Settings
+from ._job import Job
 from ._judge.checks import Suspect
 from ._judge.judge import Judge
 from ._logs.log import Log
 from ._remedy.remedy import for_faults, for_sqnr
 from ._repro import export
 from ._repro.reduce import Reducer
+from ._settings import Settings
 from ._storage import PathLike
 from ._stream import Outcome
 from ._thresholds import FLOAT32

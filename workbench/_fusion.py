@@ -23,43 +23,46 @@ class _Spent(Exception):
     """No probe is left."""
 
 
-class Locator:
+def located(
+    judge: Judge, source: LiveSource, symptoms: Mapping[str, Symptom], feeds: Mapping[int, Values], probes: int
+) -> dict[str, Symptom]:
+    """An output that a known region of its kind reaches is explained by that. A drift is the last resort."""
+    found, spent = list[Symptom](), 0
+    worst_first = sorted(symptoms.values(), key=lambda symptom: symptom.score.order, reverse=True)
+    for kind in ("fusion", "state", "drift"):
+        for symptom in (symptom for symptom in worst_first if symptom.kind == kind):
+            known = {layer for other in found if other.kind == kind for layer in other.region.layers}
+            if known.isdisjoint(symptom.region.layers) and not (kind == "drift" and spent):
+                search = _Search(judge, source, symptom, feeds[symptom.sample], probes - spent)
+                found += search.regions()
+                spent += search.spent
+    amplified = [symptom for symptom in worst_first if symptom.kind == "amplified"]
+    return {f"{symptom.kind} {index}": symptom for index, symptom in enumerate(amplified + found)}
+
+
+class _Search:
     """A probe is one compile with some of the taps. A tap inside a bad fusion blocks it, and the output comes right."""
 
-    def __init__(self, judge: Judge, source: LiveSource, probes: int) -> None:
-        self._judge, self._source, self._probes_left = judge, source, probes
+    def __init__(self, judge: Judge, source: LiveSource, symptom: Symptom, feed: Values, probes: int) -> None:
+        self._judge, self._source, self._symptom, self._feed = judge, source, symptom, feed
+        self._golden, self._probes, self.spent = judge.golden(feed), probes, 0
+        self._layers = [layer for layer in symptom.region.layers if source.taps.issuperset(layer.outputs)]
+        self._window = (0, len(self._layers))  # the untapped layers with which the fault last showed
+        self._log: Values | None = None  # that of the window, if it was probed
 
-    def narrowed(self, symptoms: Mapping[str, Symptom], feeds: Mapping[int, Values]) -> dict[str, Symptom]:
-        """An output that a known region of its kind reaches is explained by that. A drift is the last resort."""
-        probes, found = self._probes_left, list[Symptom]()
-        worst_first = sorted(symptoms.values(), key=lambda symptom: symptom.score.order, reverse=True)
-        for kind in ("fusion", "state", "drift"):
-            for symptom in (symptom for symptom in worst_first if symptom.kind == kind):
-                known = {layer for other in found if other.kind == kind for layer in other.region.layers}
-                if known.isdisjoint(symptom.region.layers) and (kind != "drift" or self._probes_left == probes):
-                    found += self._locate(symptom, feeds[symptom.sample])
-        amplified = [symptom for symptom in worst_first if symptom.kind == "amplified"]
-        return {f"{symptom.kind} {index}": symptom for index, symptom in enumerate(amplified + found)}
-
-    def _locate(self, symptom: Symptom, feed: Values) -> list[Symptom]:
-        """A symptom for each region. What is not narrowed down when the probes run out stays as wide as it is."""
-        self._symptom, self._feed, self._golden = symptom, feed, self._judge.golden(feed)
-        self._layers = [layer for layer in symptom.region.layers if self._source.taps.issuperset(layer.outputs)]
-        self._logs: dict[tuple[int, int], Values] = {}
-        found: list[Symptom] = []
-        end = len(self._layers)
-        while end:
-            self._window = (0, end)
-            try:
+    def regions(self) -> list[Symptom]:
+        """A symptom for each. What is not narrowed down when the probes run out stays as wide as it is."""
+        found, end = list[Symptom](), len(self._layers)
+        try:
+            while end:
                 end = self._narrow(end)
                 found += self._confirmed(*self._window)
-                if not end or not self._shows(0, end):
+                if end and not self._shows(0, end):
                     break
-            except _Spent:
-                if not found or self._window[0] < end:
-                    found += self._unconfirmed(*self._window, known=found)
-                break
-        return found if found or symptom.kind == "drift" else [symptom]
+        except _Spent:
+            if not found or self._window[0] < end:
+                found += self._unconfirmed(*self._window, known=found)
+        return found if found or self._symptom.kind == "drift" else [self._symptom]
 
     def _narrow(self, end: int) -> int:
         """Closes the window of untapped layers on the last bad region before `end`, and returns where that starts."""
@@ -82,37 +85,37 @@ class Locator:
 
     def _shows(self, start: int, stop: int) -> bool | None:
         """Whether the fault shows with these layers untapped. None if the device refuses that set of taps."""
-        if not self._probes_left:
+        if self.spent == self._probes:
             raise _Spent
-        self._probes_left -= 1
+        self.spent += 1
         untapped = {name for layer in self._layers[start:stop] for name in layer.outputs}
         try:
-            log = self._source.probe(self._feed, self._golden, untapped, twice=self._symptom.kind == "state")
+            log = self._source.probe(self._feed, self._golden, untapped, 2 if self._symptom.kind == "state" else 1)
         except WorkbenchError:
             return None
         log = conformed(self._judge.cpu.graph, log, self._golden)
         if self._symptom.output not in log or not self._symptom.shown_by(log[self._symptom.output]):
             return False
-        self._window, self._logs = (start, stop), {(start, stop): log}
+        self._window, self._log = (start, stop), log
         return True
 
     def _confirmed(self, start: int, stop: int) -> Iterator[Symptom]:
         """The merged regions of the window that are wrong on their own inputs."""
-        if (start, stop) not in self._logs and not self._shows(start, stop):
+        if self._log is None and not self._shows(start, stop):
             return
         judge, symptom, first = self._judge, self._symptom, self._layers[start]
-        logged = {**self._feed, **self._logs[start, stop]}
+        logged = {**self._feed, **(self._log or {})}
         sample = SampleJudge(judge.cpu, symptom.sample, self._golden, logged, judge.strict)
         regions = [region for region in judge.regions.between(logged) if first in region.layers]
         checks = list(sample.checks(regions, judge.precision))
         for check in [check for check in checks if check.accused] or checks[:1]:
             trial = sample.trial(check.region, judge.precision)
             suspect = Suspect(trial, check.name, logged[check.name], self._golden[check.name])
-            located = replace(symptom, region=check.region, suspect=suspect, tap=first.outputs[0])
+            narrowed = replace(symptom, region=check.region, suspect=suspect, tap=first.outputs[0])
             if symptom.kind != "drift":
-                yield located
+                yield narrowed
             elif check.accused or _share_off(suspect.actual, suspect.expected) > DRIFTED_SHARE:
-                yield replace(located, kind="fusion", score=Score("imprecise", check.score.ratio))
+                yield replace(narrowed, kind="fusion", score=Score("imprecise", check.score.ratio))
 
     def _unconfirmed(self, start: int, stop: int, known: Sequence[Symptom]) -> Iterator[Symptom]:
         if self._symptom.kind != "drift" and not any(self._layers[start] in other.region.layers for other in known):

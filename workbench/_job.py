@@ -1,10 +1,9 @@
 """Settles what the arguments of `compare` and `record` mean: which model runs, where, and on what."""
 
-import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from onnx import ModelProto
 
@@ -14,18 +13,14 @@ from ._devices.function import FunctionDevice
 from ._devices.simulators import Simulator
 from ._dumps.open import open_log
 from ._dumps.read import FileMapping
-from ._errors import WorkbenchError, choices, listing
+from ._errors import WorkbenchError, listing
 from ._graph import ops
 from ._graph.graph import Graph
 from ._graph.images import Preprocess
-from ._graph.layers import Selection
 from ._graph.load import Model, load_graph
 from ._graph.samples import Samples
 from ._logs.log import Log
 from ._storage import as_path
-from ._thresholds import PRECISIONS
-
-Metric: TypeAlias = Callable[..., Any]
 
 NO_CALIBRATION = (
     "is a float model, and must be calibrated before an NPU can run it. Made-up inputs would give wrong scales: pass "
@@ -49,28 +44,6 @@ class Job:
     def notes(self) -> list[str]:
         assumed = (note for samples in (self.calibration, self.samples) if samples for note in samples.notes)
         return list(dict.fromkeys(assumed))
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How to judge: the arguments of `compare` that are no model, device or data."""
-
-    layers: Selection = None
-    precision: str | None = None
-    strict: bool = False
-    metric: Metric | None = None
-    max_probes: int = 0
-    memory: float = math.inf
-
-    def __post_init__(self) -> None:
-        if self.precision is not None and str(self.precision) not in PRECISIONS:
-            raise WorkbenchError(f"Unknown precision {self.precision!r}. {choices(self.precision, PRECISIONS)}")
-        if self.metric is not None and not callable(self.metric):
-            raise WorkbenchError(
-                f"metric= is a function of the expected and the device's outputs, not {self.metric!r}."
-            )
-        if not isinstance(self.max_probes, int) or self.max_probes < 0:
-            raise WorkbenchError(f"max_probes= is a count of compiles, not {self.max_probes!r}.")
 
 
 def prepare(
@@ -138,7 +111,7 @@ def resolve(
         return open_log(device, graph, inputs, mapping)
     if callable(device):
         return FunctionDevice(getattr(device, "__name__", type(device).__name__), device)
-    raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not a {type(device).__name__}.")
+    raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
 
 
 def _looks_like_path(text: str) -> bool:

@@ -44,13 +44,14 @@ class LiveSource:
         self._graph, self._taps, self._runner, self._windows = graph, taps, runner, windows
         self._program: Program | None = None
         self._alone = False  # whether no sample follows the first
-        self.taps = frozenset(taps)
-        self._inputs, self.notes = inputs, list[str]()
+        self._inputs, self.taps, self.notes = inputs, frozenset(taps), list[str]()
 
     def items(self) -> Iterator[Item]:
         self._alone = self._inputs is None or self._inputs.total == 1
-        self.notes += [SEEDED] if self._inputs is None else []
-        return iter([Item(0, seeded_feed(self._graph))]) if self._inputs is None else self._inputs.items()
+        if self._inputs is not None:
+            return self._inputs.items()
+        self._note(SEEDED)
+        return iter([Item(0, seeded_feed(self._graph))])
 
     def observe(self, index: int, feed: Values, golden: Values) -> Observation:
         """The first sample runs twice as shipped. Later ones show any spoiled state as it is."""
@@ -58,30 +59,38 @@ class LiveSource:
         program = self._program
         windowed = program is not self._graph.program and self._windows.needed(self._taps, golden)
         tensors, origin = self._windows.run(self._taps, feed, golden) if windowed else self._runner.run(program, feed)
-        self.notes += [WINDOWED] if windowed and WINDOWED not in self.notes else []
+        if windowed:
+            self._note(WINDOWED)
         released = (self._alone or windowed) and program is not self._graph.program and self._runner.release(program)
 
         def again() -> Values:
             if windowed:
                 return self._windows.run(self._taps, feed, golden, runs=2)[0]
-            return [self._runner.run(program, feed)[0] for _ in range(1 + released)][-1]
+            return self._last_of(2 if released else 1, program, feed)
 
         if program is self._graph.program:
             return Observation(tensors, origin, (tensors,) if index else (tensors, again()))
         first, untapped = self._runner.run(self._graph.program, feed)
         shipped = (first,) if index else (first, self._runner.run(self._graph.program, feed)[0])
         moved = [name for name, at in origin.placement.items() if (at, untapped.placement[name]) == ("cpu", "device")]
-        note = f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=."
-        self.notes += [note] if moved and note not in self.notes else []
+        if moved:
+            self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
         return Observation(tensors, origin, shipped, again)
 
-    def probe(self, feed: Values, golden: Values, untapped: Container[str], twice: bool) -> Values:
-        """The log of a new compile that lacks some of the taps."""
+    def probe(self, feed: Values, golden: Values, untapped: Container[str], runs: int) -> Values:
+        """The log of the last of so many runs of a new compile, which lacks some of the taps."""
         taps = [name for name in self._taps if name not in untapped]
         if self._windows.needed(taps, golden):
-            return self._windows.run(taps, feed, golden, 1 + twice)[0]
+            return self._windows.run(taps, feed, golden, runs)[0]
         program = replace(tapped_like(self._graph, taps, golden), label="with some taps")
-        return [self._runner.run(program, feed)[0] for _ in range(1 + twice)][-1]
+        return self._last_of(runs, program, feed)
+
+    def _last_of(self, runs: int, program: Program, feed: Values) -> Values:
+        return [self._runner.run(program, feed)[0] for _ in range(runs)][-1]
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
 
 class LogSource:

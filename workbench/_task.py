@@ -1,13 +1,12 @@
 """What a sample's errors mean for the model's task: its outputs' quality, its classes, and the user's own measure."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
 from ._errors import WorkbenchError
 from ._golden.cpu import Cpu
-from ._job import Metric
 from ._judge.checks import Check
 from ._judge.local import SampleJudge
 from ._judge.score import UNCHECKED
@@ -16,6 +15,7 @@ from ._logs.log import Observation
 from ._logs.read import conformed
 from ._masks import measure_unmasked
 from ._metrics import Metrics
+from ._settings import Metric
 from ._values import Value, Values, is_classes, joined, shape_of
 from ._verdict import SampleRow
 
@@ -32,11 +32,12 @@ def sample_row(
     outputs = {**sample.logged, **(conformed(cpu.graph, seen.shipped[0], sample.golden) if seen.shipped else {})}
     names = [name for name in cpu.graph.outputs if name in outputs and name in sample.right]
     expected, actual = ({name: values[name] for name in names} for values in (sample.right, outputs))
-    weakest = weakest_output(cpu, actual, expected)
+    pairs = _pairs(cpu, actual, expected)
+    weakest = _weakest(pairs)
     judged: list[Check | Symptom] = [*checks, *symptoms]
     worst = max(judged, key=lambda found: found.score.order, default=None)
     score = worst.score if worst else UNCHECKED
-    classes = next((pair for pair in _pairs(cpu, actual, expected) if is_classes(pair[1])), None)
+    classes = next((pair for pair in pairs if is_classes(pair[1])), None)
     top1, top5 = _agreement(*classes) if classes else (np.nan, np.nan)
     return SampleRow(
         sample=sample.index,
@@ -54,7 +55,11 @@ def sample_row(
 
 def weakest_output(cpu: Cpu, actual: Values, expected: Values) -> Metrics | None:
     """The metrics of the output with the lowest SQNR, among those of the right shape."""
-    measured = (measure_unmasked(a, b) for a, b in _pairs(cpu, actual, expected) if a.size)
+    return _weakest(_pairs(cpu, actual, expected))
+
+
+def _weakest(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Metrics | None:
+    measured = (measure_unmasked(a, b) for a, b in pairs if a.size)
     return min(measured, key=lambda metrics: (not metrics.nonfinite_mismatch, metrics.sqnr_db), default=None)
 
 

@@ -11,6 +11,9 @@ CAUSES = (
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
 )
 RANK = {"unchecked": 0, "ok": 1, "imprecise": 2, "disputed": 3, "fault": 4}
+# Words in the evidence of a finding that calls for other advice than its cause.
+UNTOUCHED = "untouched"
+OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from typing import Any
 from ._errors import WorkbenchError
 from ._examiner import Examiner, examining
 from ._graph.samples import Item
-from ._job import Job, Settings
+from ._job import Job
+from ._settings import Settings
 from ._tally import Tally
 from ._values import Values
 

@@ -30,7 +30,7 @@ def test_a_provider_in_a_child_takes_any_form(form):
     ("name", "options", "message"),
     [
         ("cudaa", {}, "Unknown device 'cudaa'. Did you mean 'cuda'"),
-        (7, {}, "not a int"),
+        (7, {}, "not int"),
         ("absent.log", {}, "No such file"),
         ("cpu", {"timout": 1}, "Did you mean 'timeout'"),
         ("cpu", {"name": "mine"}, "Unknown option 'name'"),

@@ -52,7 +52,7 @@ def test_every_form_of_inputs_gives_the_same_feed(inputs):
         ({"x": None}, "'x'"),
         ([X, X.T], "Sample 1: Input 'x' has shape"),
         ([], "no sample"),
-        (3, "not a int"),
+        (3, "not int"),
         ("absent.npy", "No such file"),
         ("pickle.npy", "pickles are never opened"),
         ("cut.npz", "not a whole"),

@@ -144,7 +144,7 @@ def test_a_wrong_shape_on_either_side_is_one_finding(side, strict):
 
 @pytest.mark.parametrize(
     ("reference", "message"),
-    [("vsi-simm", "Did you mean 'vsi-sim'"), (3, "not a int"), ({"conv1": np.zeros(0)}, "reference= .*no tensor")],
+    [("vsi-simm", "Did you mean 'vsi-sim'"), (3, "not int"), ({"conv1": np.zeros(0)}, "reference= .*no tensor")],
 )
 def test_a_reference_that_cannot_serve_is_refused(reference, message):
     model, feed = build.cnn()

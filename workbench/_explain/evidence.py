@@ -10,6 +10,7 @@ from .._judge.local import is_blank
 from .._judge.whole import Symptom
 from .._masks import measure_unmasked
 from .._values import joined, same_bits
+from .._verdict import UNTOUCHED
 from .whereabouts import whereabouts
 
 
@@ -25,7 +26,7 @@ def difference(suspect: Suspect, ratio: float) -> str:
     trial, name = suspect.trial, suspect.name
     actual, expected = joined(suspect.actual), joined(trial.expected[name])
     if actual.dtype != bool and is_blank(actual) and not is_blank(expected):
-        return f"all {actual.size:,} values are {actual.flat[0]!s}, as if the buffer had been left untouched"
+        return f"all {actual.size:,} values are {actual.flat[0]!s}, as if the buffer had been left {UNTOUCHED}"
     wrong = trial.wrong(name, suspect.actual)
     metrics = measure_unmasked(actual, expected)
     if not wrong.any():

@@ -13,7 +13,7 @@ from .._judge.whole import Symptom
 from .._tally import Tally
 from .._thresholds import BLANK_SHARE, COSTED_FINDINGS, FLOAT32, VAIN_SEARCHES
 from .._values import Values, shape_of
-from .._verdict import RANK, FindingData, Severity
+from .._verdict import RANK, UNTOUCHED, FindingData, Severity
 from . import evidence
 from .cost import cost
 from .inputs import blaming_inputs
@@ -100,7 +100,7 @@ def _of_untouched_buffers(tally: Tally) -> FindingData | None:
     if not faults or not faults[0].blank or sum(c.blank for c in faults) < 2 or blank < BLANK_SHARE * len(checks):
         return None
     text = (
-        f"The device returned without an error, but left its output buffers untouched: {blank} of {len(checks)} "
+        f"The device returned without an error, but left its output buffers {UNTOUCHED}: {blank} of {len(checks)} "
         "tensors hold one value throughout. A failed compile or run may show only in its driver's log."
     )
     names = dict.fromkeys(name for check in faults for name in check.region.names)

@@ -4,9 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .._tally import Tally
-from .._verdict import FindingData
-
-OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
+from .._verdict import OTHER_INPUT, FindingData
 
 
 def blaming_inputs(found: list[FindingData], tally: Tally, inputs: Iterable[str]) -> list[FindingData]:

@@ -41,7 +41,7 @@ class Samples:
             raise WorkbenchError(f"preprocess= is a function from a PIL image to an array, not {preprocess!r}.")
         whole = isinstance(inputs, Mapping | str | os.PathLike) or hasattr(inputs, "__array__") or is_picture(inputs)
         if not (whole or isinstance(inputs, Iterable)):
-            raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not a {type(inputs).__name__}.")
+            raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not {type(inputs).__name__}.")
         self._graph, self._preprocess = graph, preprocess
         self._single, self._given = whole and not _is_folder(inputs), [inputs] if whole else inputs
         self._listing = cache(samples_in)

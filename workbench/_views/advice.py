@@ -1,9 +1,6 @@
 """What to do about a finding."""
 
-import re
-
-from .._explain.inputs import OTHER_INPUT
-from .._verdict import FindingData
+from .._verdict import OTHER_INPUT, UNTOUCHED, FindingData
 
 BY_CAUSE = {
     "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
@@ -27,7 +24,7 @@ BY_CAUSE = {
 DISPUTED = "Check this operator against the ONNX specification: the CPU's kernel may be the wrong one."
 SMALL = "The error is small. Check the model's accuracy on real data before you spend time on it."
 ACCEPTED = "Nothing: it is listed in accept=."
-UNTOUCHED = "Check that the device ran and that its outputs were copied back: read its driver's log for an error."
+CHECK_DRIVER = "Check that the device ran and that its outputs were copied back: read its driver's log for an error."
 CHECK_INPUTS = "First check that inputs= is what the device had, prepared in the same way."
 
 
@@ -38,8 +35,8 @@ def advice(finding: FindingData) -> str:
         return DISPUTED
     if (finding.severity, finding.cause) == ("imprecise", "unknown"):
         return SMALL
-    if finding.cause == "unknown" and re.search(r"\bbuffers? [a-z ]*untouched", finding.evidence):
-        return UNTOUCHED
+    if finding.cause == "unknown" and UNTOUCHED in finding.evidence:
+        return CHECK_DRIVER
     usual = BY_CAUSE.get(finding.cause, BY_CAUSE["unknown"])
     if OTHER_INPUT in finding.evidence:
         return f"{CHECK_INPUTS} {'If it is, the fault is in this layer.' if finding.cause == 'unknown' else usual}"
