@@ -97,3 +97,17 @@ def test_a_device_need_not_round_an_input_that_the_cpu_quantizes_on_the_fly(op):
     assert not workbench.compare(model, {"y": exact}, feed).findings
     assert not workbench.compare(model, "cpu", feed).findings
     assert faults(workbench.compare(model, {"y": exact * np.float32(1.2)}, feed)) == [("y",)]
+
+
+@pytest.mark.parametrize("logged", ["codes zero y", "codes y", "y"])
+def test_a_dynamic_quantizer_may_break_the_tie_of_its_zero_point_either_way(logged):
+    net = build.Net()
+    weights = net.rng.integers(256, size=(64, 16), dtype=np.uint8)
+    net.DynamicQuantizeLinear(["codes", "scale", "zero"], net.input("x", net.normal(32, 64, scale=0.35).clip(-1, 1)))
+    model, feed = net.done(net.MatMulInteger("y", "codes", weights, "zero"))
+    log = dict(workbench.record(model, fakes.plain, feed))
+    zero = 255 - log["zero"]
+    codes = (np.rint(feed["x"] * 127.5) + zero).clip(0, 255).astype(np.uint8)
+    other = {"codes": codes, "zero": zero, "y": (codes.astype(np.int32) - zero) @ weights}
+    assert not workbench.compare(model, {name: other[name] for name in logged.split()}, feed).findings
+    assert faults(workbench.compare(model, {"codes": codes, "zero": log["zero"]}, feed)) == [("codes",)]

@@ -68,6 +68,7 @@ class SampleJudge:
 
     def _check(self, trial: Trial, name: str, accumulated: Metrics, precision: Precision) -> Check:
         region, actual = trial.region, self.logged[name]
+        trial = self._with_own_zero_point(trial, name)
         score = self._score(trial, name)
         for merged in self._past_unread_inputs(trial) if score.status != "ok" and not self.standard else ():
             with suppress(WorkbenchError):
@@ -99,6 +100,18 @@ class SampleJudge:
         if self.cpu.budget.exceeded:
             trial.move_to(self._disk)
         return replace(check, suspect=Suspect(trial, name, actual, self.right[name]))
+
+    def _with_own_zero_point(self, trial: Trial, name: str) -> Trial:
+        """On symmetric data, a dynamic quantizer's zero point is a tie. Its codes follow the device's choice."""
+        node = self.cpu.graph.producer[name]
+        if node.op_type != "DynamicQuantizeLinear" or name != node.output[0] or self.strict:
+            return trial
+        telling = node.output[2] if node.output[2] in trial.expected else name
+        ours, theirs = joined(trial.expected[telling]), joined(self.logged[telling])
+        shift = np.median(theirs.astype(np.int16) - ours) if ours.size and ours.shape == theirs.shape else 0
+        if abs(shift) != 1:
+            return trial
+        return trial.around({name: np.asarray(np.clip(joined(trial.expected[name]) + shift, 0, 255), np.uint8)})
 
     def _past_unread_inputs(self, trial: Trial) -> Iterator[Region]:
         """The region, merged with those that compute inputs which the device may have logged and never read."""
