@@ -17,7 +17,7 @@ import workbench  # noqa: F401  (turns ONNX Runtime's telemetry off)
 CACHE = Path(__file__).parent.parent / ".cache"
 MINILM = {"minilm": "onnx/model.onnx", "minilm-q": "onnx/model_quantized.onnx"}
 EXPORTED = ("vit", "detr", "distilgpt2", "whisper", "distilgpt2-f16", "vit-f16")
-NAMES = ("resnet18", "resnet50", "resnet18-u8", "resnet50-u8", *MINILM, *EXPORTED)
+NAMES = ("resnet18", "resnet50", "resnet18-u8", "resnet50-u8", *MINILM, *EXPORTED, "kokoro-q")
 SENTENCES = ("the board gives wrong numbers , and nobody knows which layer is at fault .", "a dog runs on the beach .")
 Feed = dict[str, np.ndarray]
 
@@ -26,6 +26,8 @@ def load(name: str) -> tuple[Path, Feed]:
     """The model's file, and one sample."""
     if name in MINILM:
         return _minilm(MINILM[name])
+    if name == "kokoro-q":
+        return _kokoro()
     path = CACHE / f"{name}.onnx"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
@@ -57,6 +59,13 @@ def _minilm(file: str) -> tuple[Path, Feed]:
     ids = np.array([row + [0] * (128 - len(row)) for row in rows], np.int64)
     feed = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
     return Path(hf_hub_download(repository, file)), feed
+
+
+def _kokoro() -> tuple[Path, Feed]:
+    """Speech from the phonemes of "hello", in a made-up voice."""
+    voice = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
+    feed = {"input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]), "style": voice, "speed": np.float32([1])}
+    return Path(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")), feed
 
 
 def _halve(source: Path, target: Path) -> None:

@@ -25,7 +25,7 @@ SIMULATED = {
 }
 HEALTHY = [
     *((name, device) for name in models.NAMES for device in ("cpu", "openvino")),
-    *((name, "qnn") for name in ("resnet18", "resnet18-u8", "minilm", "distilgpt2")),
+    *((name, "qnn") for name in ("resnet18", "resnet18-u8", "minilm", "distilgpt2", "distilgpt2-f16")),
     *((name, precision) for name in ("resnet18", "minilm") for precision in ("float16", "bfloat16", "tf32")),
 ]
 # The model, the simulated device, what that computes in, and how many runs get faults.
