@@ -1,10 +1,12 @@
 """False alarms, faults pinned and causes named on real models, beside Polygraphy on the same logs.
 
 Faults, and the float16, bfloat16 and TF32 devices, are simulated on the CPU. `qnn` is Qualcomm's simulator.
+OpenVINO runs at each precision that this CPU offers.
 """
 
 import argparse
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,11 +25,16 @@ SIMULATED = {
     "bfloat16": fakes.with_kernels({}, fakes.storing("bfloat16")),  # MiniLM's opset has no Cast to it
     "tf32": fakes.narrow_products("tf32"),
 }
-HEALTHY = [
-    *((name, device) for name in models.NAMES for device in ("cpu", "openvino")),
-    *((name, "qnn") for name in ("resnet18", "resnet18-u8", "minilm", "distilgpt2", "distilgpt2-f16")),
-    *((name, precision) for name in ("resnet18", "minilm") for precision in ("float16", "bfloat16", "tf32")),
-]
+OPENVINO = {f"openvino {p}": workbench.device("openvino", precision=p) for p in ("float32", "float16", "bfloat16")}
+DEVICES = {**SIMULATED, **OPENVINO, "qnn": workbench.device("qnn", timeout=3600)}
+HEALTHY = {
+    "healthy": [
+        *((name, device) for name in models.NAMES for device in ("cpu", *OPENVINO)),
+        *((name, "qnn") for name in ("resnet18", "resnet18-u8", "minilm", "distilgpt2", "distilgpt2-f16")),
+        *((name, precision) for name in ("resnet18", "minilm") for precision in SIMULATED),
+    ],
+    "slow": [(name, "qnn") for name in ("detr", "whisper", "vit", "vit-f16")],
+}
 # The model, the simulated device, what that computes in, and how many runs get faults.
 FAULTY = [
     *((name, "float32", "float32", 5) for name in ("resnet18", "minilm")),
@@ -72,9 +79,18 @@ def polygraphy_blames(golden: Mapping[str, Any], log: Mapping[str, Any]) -> str 
     return None
 
 
+@cache
+def is_offered(label: str) -> bool:
+    """Asked for a precision that the CPU lacks, OpenVINO takes another."""
+    model, feed = build.cnn()
+    return label not in OPENVINO or label.endswith(
+        f" {workbench.record(model, OPENVINO[label], feed).origin.precision}"
+    )
+
+
 def healthy(name: str, label: str) -> dict[str, Any]:
     """The live device with all taps, then its log at the lower densities."""
-    (model, feed), device = load(name), SIMULATED.get(label, label)
+    (model, feed), device = load(name), DEVICES.get(label, label)
     result, row = workbench.compare(model, device, feed), {}
     layers = result.layers
     golden, log = {}, {}
@@ -170,14 +186,14 @@ def blind_spots() -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["healthy", "faulty", "blind"], help="any of those three")
+    parser.add_argument("parts", nargs="*", default=["healthy", "faulty", "blind"], help="any of those, or slow")
     parser.add_argument("--models", nargs="+", default=models.NAMES)
     arguments = parser.parse_args()
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     pd.set_option("display.width", 200, "display.max_columns", 20, "display.max_rows", 200, "display.precision", 2)
     rows = []
-    for name, device in HEALTHY if "healthy" in arguments.parts else ():
-        if name in arguments.models:
+    for name, device in (run for part in arguments.parts for run in HEALTHY.get(part, ())):
+        if name in arguments.models and is_offered(device):
             rows.append({"model": name, "device": device, **healthy(name, device)})
             print(rows[-1], flush=True)
     if rows:
