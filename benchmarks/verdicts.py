@@ -82,10 +82,10 @@ def polygraphy_blames(golden: Mapping[str, Any], log: Mapping[str, Any]) -> str 
 @cache
 def is_offered(label: str) -> bool:
     """Asked for a precision that the CPU lacks, OpenVINO takes another."""
+    if label not in OPENVINO:
+        return True
     model, feed = build.cnn()
-    return label not in OPENVINO or label.endswith(
-        f" {workbench.record(model, OPENVINO[label], feed).origin.precision}"
-    )
+    return label == f"openvino {workbench.record(model, OPENVINO[label], feed).origin.precision}"
 
 
 def healthy(name: str, label: str) -> dict[str, Any]:

@@ -156,7 +156,8 @@ def test_the_builds_give_the_same_noise_bits(dtype):
 
 @needs("qemu-x86_64")
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Python for x86-64 Linux")
-def test_a_cpu_without_avx2_gets_the_baseline_build_and_the_right_value():
+def test_a_cpu_without_avx2_gets_the_baseline_build_and_the_right_value(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # it would make NumPy use the host's instructions
     script = (
         "from array import array; from workbench._ext import loops;"
         "sums = loops.measure(array('f', range(5000)), array('f', [0] * 5000), 0, -1);"

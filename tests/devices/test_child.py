@@ -1,6 +1,7 @@
 """A stand-in for a vendor's runtime, in a real child process."""
 
 import os
+import signal
 import sys
 
 import numpy as np
@@ -81,7 +82,9 @@ def test_a_runtime_may_print(fake):
     np.testing.assert_array_equal(log["y"], log.inputs["x"])
 
 
-def test_an_interrupt_reaches_the_caller(fake):
+def test_an_interrupt_reaches_the_caller(fake, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         workbench.record(chain(), fake(run=f"os.kill({os.getpid()}, signal.SIGINT); time.sleep(60)"), layers=[])
 
