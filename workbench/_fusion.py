@@ -11,6 +11,7 @@ from ._graph.regions import Region
 from ._judge.checks import Suspect
 from ._judge.judge import Judge
 from ._judge.local import SampleJudge
+from ._judge.noise import inner_quantizers
 from ._judge.score import Score
 from ._judge.whole import Symptom
 from ._logs.read import conformed
@@ -113,9 +114,15 @@ class _Search:
             suspect = Suspect(trial, check.name, logged[check.name], self._golden[check.name])
             narrowed = replace(symptom, region=check.region, suspect=suspect, tap=first.outputs[0])
             if symptom.kind != "drift":
-                yield narrowed
+                rounding = not check.accused and self._is_rounding(sample, check.region)
+                yield replace(narrowed, score=Score("imprecise", symptom.score.ratio)) if rounding else narrowed
             elif check.accused or _share_off(suspect.actual, suspect.expected) > DRIFTED_SHARE:
                 yield replace(narrowed, kind="fusion", score=Score("imprecise", check.score.ratio))
+
+    def _is_rounding(self, sample: SampleJudge, region: Region) -> bool:
+        """Whether every layer of the probe is on its floor, so that later ones only amplify a change of rounding."""
+        checks = sample.checks(self._judge.regions.between(sample.logged), self._judge.precision)
+        return not inner_quantizers(region) and not any(check.accused for check in checks)
 
     def _unconfirmed(self, start: int, stop: int, known: Sequence[Symptom]) -> Iterator[Symptom]:
         if self._symptom.kind != "drift" and not any(self._layers[start] in other.region.layers for other in known):

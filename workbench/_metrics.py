@@ -55,6 +55,11 @@ class Metrics:
         return float(np.clip(self.dot / norms, -1, 1)) if norms else float(not self.differing)
 
     @property
+    def error_share(self) -> float:
+        """The RMS of the error over that of the expected values; 0 where those are all zero."""
+        return math.sqrt(self.error_energy / self.expected_energy) if self.expected_energy else 0.0
+
+    @property
     def sqnr_db(self) -> float:
         if not self.error_energy:
             return math.inf

@@ -74,6 +74,12 @@ HOPELESS = 4
 # GridSample. That floor would cover any error. So this many times as many others may jump on the device, and no more.
 JUMP, JUMPS = 0.1, 4
 
+# Where a narrow format's floor is as large as the data, it would cover any error. So an error of this share of a
+# tensor's RMS is reported even within the floor.
+LOST = 0.05
+# Inside a merged layer, a device's rounding may lift values over a Relu's threshold from this many ulps below it.
+KINK_ULPS = 16
+
 # A fused kernel may recompute its inputs rather than read the tapped ones. That leaves errors of a few float32 ulps of
 # the tensor's largest value, which are not held against small elements.
 NEGLIGIBLE_ULPS = 16

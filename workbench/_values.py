@@ -96,3 +96,10 @@ def same_bits(a: Value, b: Value) -> bool:
 def _same_floats(x: np.ndarray, y: np.ndarray) -> bool:
     differ = x.view(f"u{x.itemsize}") != y.view(f"u{x.itemsize}")
     return not differ.any() or bool(np.isnan(x[differ.argmax()]) and np.isnan([x[differ], y[differ]]).all())
+
+
+def is_blank(value: Value) -> bool:
+    """Whether a tensor of several elements holds one value, as a buffer does that was never written."""
+    flat = joined(value).ravel()
+    uniform = same_bits(flat[:1], flat[-1:]) and same_bits(flat[1:], flat[:-1])
+    return flat.size > 1 and (uniform or (flat[0] == 0 and bool((flat == 0).all())))  # zeros have two signs

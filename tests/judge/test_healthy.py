@@ -116,7 +116,8 @@ def test_a_row_that_is_all_masked_may_lose_its_scores_in_float16():
     mask = net.input("mask", np.triu(np.full((8, 8), -1e4, np.float32), -1))
     scores = net.Add("masked", net.dense("scores", net.input("x", net.normal(8, 16)), 16, 8), mask)
     model, feed = net.done(net.MatMul("context", net.Softmax("softmax", scores), "x"))
-    assert not workbench.compare(model, fakes.narrow("float16"), feed, layers=[]).findings
+    (finding,) = workbench.compare(model, fakes.narrow("float16"), feed, layers=[]).findings
+    assert (finding.severity, finding.cause) == ("imprecise", "precision")
 
 
 def test_an_absolute_error_in_the_last_layer_is_not_called_amplified():
@@ -131,7 +132,8 @@ def test_a_float16_sum_that_cancels_is_right_from_terms_that_were_never_rounded(
     wide = net.rng.standard_normal((2, 200_000)) * [[1], [0.003]]
     a, b = wide[0], wide[1] - wide[0]
     model, feed = net.done(net.Add("sum", net.input("a", a.astype("e")), net.input("b", b.astype("e"))))
-    assert workbench.compare(model, {"sum": (a + b).astype("e")}, feed).findings == []
+    result = workbench.compare(model, {"sum": (a + b).astype("e")}, feed)
+    assert result.layers.local_ratio.max() <= 2 and causes(result) == [(("sum",), "imprecise", "precision")]
 
 
 def test_a_float16_gelu_may_be_computed_again_from_its_own_input():

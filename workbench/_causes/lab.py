@@ -112,7 +112,8 @@ class Lab:
         """
         others = tuple(other for other in range(self.actual.ndim) if other != axis)
         free = self.wrong.any(axis=others, keepdims=axis is not None)
-        if np.count_nonzero(self.wrong) < t.VALUES_PER_PARAMETER * np.count_nonzero(free):
+        scant = np.count_nonzero(self.wrong) < t.VALUES_PER_PARAMETER * np.count_nonzero(free)
+        if scant or (axis is not None and self._is_lost):  # one rounding of a row's divisor is a factor too
             return
         best = np.full(free.shape, float(start))
         now = replay(best)
@@ -187,10 +188,16 @@ class Lab:
         """The energy that a proof may leave unexplained."""
         region, wrong = self.suspect.trial.region, np.count_nonzero(self.wrong)
         reshaped = self.actual.shape != self.expected.shape
+        if self._is_lost:  # any candidate is within such a floor
+            return t.NOISY_PROOF_RESIDUE * self._error
         if reshaped or wrong >= t.TELLING_CODES or not any(map(ops.quantizes, region.nodes)):
             return t.PROOF_RESIDUE * self._error
         telling = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
         return t.NOISY_PROOF_RESIDUE * self._error if telling else 0
+
+    @cached_property
+    def _is_lost(self) -> bool:
+        return self.suspect.trial.is_lost(self.suspect.name, self.suspect.actual)
 
     @cached_property
     def _error(self) -> float:

@@ -7,11 +7,10 @@ import numpy as np
 
 from .._errors import WorkbenchError
 from .._judge.checks import Suspect
-from .._judge.local import is_blank
 from .._judge.narrowing import Narrowing, prove_narrowing
 from .._masks import mask_level
 from .._thresholds import FLOAT32
-from .._values import is_float, joined, shape_of
+from .._values import is_blank, is_float, joined, shape_of
 from .._verdict import Severity
 from . import attributes, borders, factors, numbers, structure, sums
 from .lab import Guess, Lab
@@ -71,7 +70,7 @@ def prove(suspect: Suspect, thorough: bool) -> Proof | None:
         return Proof(found.cause if found else "shape", "fault", clause)
     if suspect.trial.in_steps(suspect.name) and not suspect.trial.wrong(suspect.name, suspect.actual).any():
         return _search(suspect, SINGLE_STEPS if thorough else (TIES,))
-    return _born(suspect) or _narrow(suspect) or _search(suspect, FAULTS if thorough else (TIES,))
+    return _born(suspect) or _narrow(suspect) or _search(suspect, FAULTS if thorough else (TIES,)) or _lost(suspect)
 
 
 def narrowed(narrowing: Narrowing) -> Proof:
@@ -96,6 +95,14 @@ def _narrow(suspect: Suspect) -> Proof | None:
         return None
     narrowing = prove_narrowing(suspect.trial, suspect.name, suspect.actual)
     return narrowed(narrowing) if narrowing else None
+
+
+def _lost(suspect: Suspect) -> Proof | None:
+    trial, name, actual = suspect.trial, suspect.name, suspect.actual
+    if not trial.is_lost(name, actual) or trial.judged(name, actual).status == "fault":
+        return None
+    share, precision = trial.loss(name, actual), trial.precision.name
+    return Proof("precision", "imprecise", f"it is off by {share:.0%}, and rounding to {precision} alone does as much")
 
 
 def _search(suspect: Suspect, faults: tuple[Fault, ...]) -> Proof | None:

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._judge.checks import Check, Suspect
-from .._judge.local import is_blank
 from .._judge.whole import Symptom
 from .._masks import measure_unmasked
-from .._values import joined, same_bits
+from .._values import is_blank, joined, same_bits
 from .._verdict import UNTOUCHED
 from .whereabouts import whereabouts
 
@@ -47,6 +46,11 @@ def difference(suspect: Suspect, ratio: float) -> str:
 
 def of_amplified(symptom: Symptom, check: Check, golden_is_off: bool) -> str:
     how = f"is off by only {check.local.max_abs:.3g}" if check.local.max_abs else "differs only in its masks"
+    if check.accumulated.nonfinite_mismatch and check.accumulated.expected_inf > check.accumulated.actual_inf:
+        return (
+            f"{subject(check)} is finite where the model's own types overflow: the device keeps a wider one, which "
+            f"another device may not. Against the run that overflows, {_output_error(symptom)}."
+        )
     text = f"{subject(check)} {how}, but later layers amplify that until "
     opinion = "; onnx.reference is nearer to the device, so the CPU's value is the inexact one"
     return f"{text}{_output_error(symptom)}{opinion if golden_is_off else ''}."

@@ -1,5 +1,6 @@
 """One finding for each thing that is wrong."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,6 +10,7 @@ from .._causes.prove import Proof, narrowed, prove
 from .._graph import ops
 from .._judge.checks import Check, Suspect
 from .._judge.judge import Judge
+from .._judge.narrowing import excusing_format
 from .._judge.whole import Symptom
 from .._tally import Tally
 from .._thresholds import BLANK_SHARE, COSTED_FINDINGS, FLOAT32, VAIN_SEARCHES
@@ -82,12 +84,15 @@ def _of_symptom(symptom: Symptom, tally: Tally) -> FindingData:
     if not (suspect and symptom.tap):
         return FindingData(names, severity, symptom.kind, evidence.of_untapped(symptom), symptom.sample)
     proof = prove(suspect, thorough=True)
-    text = evidence.of_region(symptom, _clauses(suspect, proof, float("nan")))
+    if proof and proof.severity == "fault" and suspect.trial.judged(suspect.name, suspect.actual).status != "ok":
+        severity = "fault"
+    text = evidence.of_region(symptom, _clauses(suspect, proof, math.nan))
     return FindingData(names, severity, symptom.kind, text, symptom.sample, suspect.name, tap=symptom.tap)
 
 
 def _clauses(suspect: Suspect, proof: Proof | None, ratio: float) -> list[str]:
     same_shape = shape_of(suspect.actual) == shape_of(suspect.expected)
+    ratio = math.nan if suspect.trial.is_lost(suspect.name, suspect.actual) else ratio
     return ([proof.clause] if proof else []) + ([evidence.difference(suspect, ratio)] if same_shape else [])
 
 
@@ -130,11 +135,18 @@ def _of_check(judge: Judge, check: Check, thorough: bool) -> FindingData:
             clauses.append("onnx.reference sides with the device, so ONNX Runtime's CPU kernel may be the wrong one")
         elif agrees is None and not proof:
             clauses.append("onnx.reference gave no second opinion")
+    if severity == "fault" and not (proof or judge.stated or judge.strict):
+        clauses += _doubts(suspect)
     other = f"that of {judge.reference}" if judge.reference else "the CPU's"
     text = f"{evidence.subject(check)} differs from {other} on the same inputs: {'; '.join(clauses)}."
     return FindingData(
         check.region.names, severity, proof.cause if proof else "unknown", text, check.sample, check.name
     )
+
+
+def _doubts(suspect: Suspect) -> Iterator[str]:
+    if narrow := excusing_format(suspect.trial, suspect.name, suspect.actual):
+        yield f"if the device computes in {narrow.name}, that is only rounding: pass precision={narrow.name!r}"
 
 
 def _of_narrow_products(judge: Judge, tally: Tally) -> Iterator[FindingData]:

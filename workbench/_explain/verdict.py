@@ -11,6 +11,7 @@ from .._graph.layers import Layer
 from .._judge.checks import Check
 from .._judge.judge import Judge
 from .._tally import Tally
+from .._thresholds import FLOAT32, LEAST_VALUES, LOST
 from .._values import Values
 from .._verdict import FindingData, Row, SampleRow, Status, Verdict
 from .findings import findings, is_about_whole_run
@@ -106,6 +107,8 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
         yield text + (" In a quantized model, a pass over a large group is weak evidence." if quantized else "")
     if birth := _first_nonfinite(judge, tally):
         yield f"On the CPU too, NaN or Inf is born at {birth!r}: it comes from the model or its inputs."
+    if judge.precision.name != FLOAT32.name and not any(check.accused for check in tally.checks.values()):
+        yield from _of_lost_outputs(judge, tally)
     if len(tally.samples) > 1:
         yield from _of_samples(tally.samples)
     if judge.random_outputs:
@@ -115,6 +118,14 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
         yield f"The outputs hold NaN or Inf, and such values show little of the device. {remedy}"
     if not judge.strict and (steps := [row.off_by_one for row in rows if row.off_by_one > 0]):
         yield f"Up to {max(steps):.2%} of a quantized layer's values are off by one step, which counts as rounding."
+
+
+def _of_lost_outputs(judge: Judge, tally: Tally) -> Iterator[str]:
+    """Layers that are each right can still add up to an output that is of no use."""
+    totals = {name: tally.checks[name].accumulated for name in judge.cpu.graph.outputs if name in tally.checks}
+    shares = {name: total.error_share for name, total in totals.items() if total.size >= LEAST_VALUES}
+    if shares and shares[worst := max(shares, key=shares.__getitem__)] > LOST:
+        yield f"No layer is wrong, but their rounding leaves output {worst!r} off by {shares[worst]:.0%}."
 
 
 def _first_nonfinite(judge: Judge, tally: Tally) -> str | None:

@@ -15,7 +15,7 @@ from .._graph.grids import Grids
 from .._memory import Budget
 from .._values import Value, Values, joined
 from .hazards import check_operands
-from .kernels import Kernels
+from .kernels import Kernels, widen
 
 Step: TypeAlias = Callable[[NodeProto, Values], dict[str, Value]]
 
@@ -82,6 +82,17 @@ class Cpu:
         if joined(value).nbytes <= KEPT_CONSTANT_BYTES:
             self._constants[name] = value
         return value
+
+
+class WideCpu(Cpu):
+    """Passes float32 from node to node where the model says float16, as runtimes without such kernels do."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        super().__init__(cpu.graph, budget=cpu.budget)
+        self._kernels = cpu._kernels
+
+    def step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        return super().step(node, widen(arguments))
 
 
 def _complaint(node: NodeProto, error: Exception) -> str:

@@ -84,8 +84,8 @@ class Kernels:
         if half is None or containers or len(list(self._graph.unfold(node))) > 1:
             return _session(model, node.op_type in ops.HEAVY)
         kinds = {v.name: v.type.tensor_type.elem_type for v in model.graph.output}
-        types = {name: type_of(value, self._is_sized(node)) for name, value in _widen(feed).items()}
-        wide = _session(_model(self._graph, node, types, _widen(constants)), node.op_type in ops.HEAVY)
+        types = {name: type_of(value, self._is_sized(node)) for name, value in widen(feed).items()}
+        wide = _session(_model(self._graph, node, types, widen(constants)), node.op_type in ops.HEAVY)
 
         def narrow(name: str, value: Value) -> Value:
             if isinstance(value, list):
@@ -93,7 +93,7 @@ class Kernels:
             dtype = helper.tensor_dtype_to_np_dtype(kinds[name]) if kinds[name] else half
             return cast(value, dtype) if value.dtype == np.float32 else value
 
-        return lambda feed: {name: narrow(name, value) for name, value in wide(_widen(feed)).items()}
+        return lambda feed: {name: narrow(name, value) for name, value in wide(widen(feed)).items()}
 
 
 def in_one_session(graph: Graph, values: Values) -> dict[str, Value]:
@@ -145,11 +145,11 @@ def _signature(value: Value, sized: bool) -> Hashable:
     return value.dtype, shape_of(value) if sized else value.ndim
 
 
-def _widen(values: Values) -> dict[str, Value]:
-    def widen(tensor: np.ndarray) -> np.ndarray:
+def widen(values: Values) -> dict[str, Value]:
+    def wide(tensor: np.ndarray) -> np.ndarray:
         return cast(tensor, np.float32) if tensor.dtype in HALVES else tensor
 
-    return {name: list(map(widen, v)) if isinstance(v, list) else widen(v) for name, v in values.items()}
+    return {name: list(map(wide, v)) if isinstance(v, list) else wide(v) for name, v in values.items()}
 
 
 def _session(model: ModelProto, parallel: bool) -> Kernel:

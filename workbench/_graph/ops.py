@@ -44,6 +44,8 @@ APPROXIMATED = named(
     "Sigmoid Softplus Erf Tanh Elu Selu Celu Gelu FastGelu BiasGelu QuickGelu Mish Swish HardSigmoid HardSwish Sin "
     "Cos Log Asinh Atanh LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSum ReduceLogSumExp LSTM GRU RNN"
 )
+# They make zeros of all that is below a threshold, noise included.
+CLIPPING = named("Relu Clip Max HardSigmoid HardSwish")
 QUANTIZERS = named("QuantizeLinear DynamicQuantizeLinear DequantizeLinear")
 CONTROL = named("If Loop Scan")
 # They give an optional, or a sequence that may be empty.

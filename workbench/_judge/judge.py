@@ -21,7 +21,7 @@ class Judge:
     """`stated` is a precision that overrides the device's own word."""
 
     def __init__(self, cpu: Cpu, layers: Sequence[Layer], strict: bool, stated: str | None) -> None:
-        self.cpu, self.layers, self.strict, self._stated = cpu, layers, strict, stated
+        self.cpu, self.layers, self.strict, self.stated = cpu, layers, strict, stated
         self.regions = Regions(cpu.graph, layers)
         self.reference: str | None = None  # what stands in for the CPU
         self.precision: Precision = FLOAT32
@@ -46,7 +46,7 @@ class Judge:
             logged = {name: value for name, value in logged.items() if name in standard.logged}
         regions = self.regions.between(logged)
         sample = SampleJudge(self.cpu, index, golden, logged, self.strict, standard)
-        self._settle_precision(sample, regions, self._stated or seen.origin.precision)
+        self._settle_precision(sample, regions, self.stated or seen.origin.precision)
         self.precision = printed(*seen.origin.printed) if self.precision is FLOAT32 else self.precision
         checks = {check.name: check for check in sample.checks(regions, self.precision)}
         whole = WholeRun(sample, self.regions, self.precision)

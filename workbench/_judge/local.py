@@ -1,6 +1,6 @@
 """Judges each region of one sample's log on the device's own inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from .._masks import measure_unmasked
 from .._memory import Shelf
 from .._metrics import Metrics
 from .._thresholds import FLOAT32, RECOMPUTED_LAYERS, Precision
-from .._values import Value, Values, is_float, joined, same_bits, shape_of
+from .._values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from .checks import Check, Suspect
 from .score import EQUAL, UNCHECKED, Score
 from .standard import Standard
@@ -35,8 +35,8 @@ class SampleJudge:
     standard: Standard | None = None
     _drifted: set[str] = field(default_factory=set)  # logged tensors that differ from golden
     _broken: set[str] = field(default_factory=set)  # those with another shape, or with NaN or Inf of their own
-    _suspects: dict[str, Region] = field(default_factory=dict)  # tensors off their floor, and what computes them
-    _elementwise: dict[str, Region] = field(default_factory=dict)  # the same for those of elementwise layers
+    _suspects: set[str] = field(default_factory=set)  # those off their floor
+    _sources: dict[str, Region] = field(default_factory=dict)  # what computes each tensor that was checked
 
     def trial(self, region: Region, precision: Precision, expected: Values | None = None) -> Trial:
         inputs = {name: self.logged[name] for name in region.inputs}
@@ -70,14 +70,11 @@ class SampleJudge:
         region, actual = trial.region, self.logged[name]
         trial = self._with_own_zero_point(trial, name)
         score = self._score(trial, name)
-        for merged in self._past_unread_inputs(trial) if score.status != "ok" and not self.standard else ():
-            with suppress(WorkbenchError):
-                retrial = self.trial(merged, precision)
-                if (second := self._score(retrial, name)).status == "ok":
-                    trial, score = retrial, second
-                    break
-        if region.is_elementwise:
-            self._elementwise[name] = region
+        for retrial in self._retrials(trial, precision) if score.status != "ok" and not self.standard else ():
+            if (second := self._score(retrial, name)).status == "ok":
+                trial, score = retrial, second
+                break
+        self._sources[name] = region
         expected = trial.expected[name]
         if expected is self.right[name]:
             local = accumulated
@@ -92,7 +89,7 @@ class SampleJudge:
         if score.status == "unchecked":
             return replace(check, note="rounding noise changes its shape")
         if shape_of(expected) == shape_of(self.golden[name]):
-            self._suspects[name] = region
+            self._suspects.add(name)
         if not self._broken.isdisjoint(region.inputs):  # devices differ in what they make of those
             return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")
         if self.standard and self.standard.might_agree(trial, name, actual):
@@ -113,28 +110,40 @@ class SampleJudge:
             return trial
         return trial.around({name: np.asarray(np.clip(joined(trial.expected[name]) + shift, 0, 255), np.uint8)})
 
-    def _past_unread_inputs(self, trial: Trial) -> Iterator[Region]:
-        """The region, merged with those that compute inputs which the device may have logged and never read."""
+    def _retrials(self, trial: Trial, precision: Precision) -> Iterator[Trial]:
+        """The region together with those that compute inputs which the device may have logged and never read."""
         region = trial.region
-        if suspects := {name: self._suspects[name] for name in region.inputs if name in self._suspects}:
-            yield self._merged(region, suspects)  # the wrong value may be in the tap or the dump alone
-        if trial.precision is not FLOAT32 and not self.strict and region.is_elementwise:
-            chain, pending = dict[str, Region](), list(region.inputs)
-            while pending and len(chain) < RECOMPUTED_LAYERS:
-                if (name := pending.pop(0)) in self._elementwise:
-                    chain[name] = self._elementwise[name]
-                    pending += chain[name].inputs
-            if chain:
-                yield self._merged(region, chain)  # a fused Gelu starts again from its own input
+        with suppress(WorkbenchError):
+            if suspects := self._suspects.intersection(region.inputs):  # they may be wrong in the tap or dump alone
+                yield self.trial(self._merged(region, suspects), precision)
+        if trial.precision is FLOAT32 or self.strict:
+            return
+        with suppress(WorkbenchError):
+            if region.is_elementwise and (chain := self._chain(region, lambda n: self._sources[n].is_elementwise)):
+                yield self.trial(self._merged(region, chain), precision)  # a fused Gelu starts again from its input
+        with suppress(WorkbenchError):
+            overflowed = self._chain(region, lambda name: _has_overflowed(joined(self.logged[name])))
+            whole = self.trial(self._merged(region, overflowed), precision) if overflowed else trial
+            if unrounded := whole.unrounded():
+                yield unrounded
 
-    def _merged(self, region: Region, sources: Mapping[str, Region]) -> Region:
-        layers = {layer for source in sources.values() for layer in source.layers} | set(region.layers)
+    def _chain(self, region: Region, follows: Callable[[str], bool]) -> set[str]:
+        """The nearest logged tensors above the region that are of one kind."""
+        chain, pending = set[str](), list(region.inputs)
+        while pending and len(chain) < RECOMPUTED_LAYERS:
+            if (name := pending.pop(0)) in self._sources and follows(name):
+                chain.add(name)
+                pending += self._sources[name].inputs
+        return chain
+
+    def _merged(self, region: Region, unread: set[str]) -> Region:
+        layers = {layer for name in unread for layer in self._sources[name].layers} | set(region.layers)
         ordered = sorted(layers, key=lambda layer: self.cpu.graph.position[layer.core[-1].name])
-        return Regions(self.cpu.graph, ordered).above(region.outputs, self.logged.keys() - sources.keys())
+        return Regions(self.cpu.graph, ordered).above(region.outputs, self.logged.keys() - unread)
 
     def _score(self, trial: Trial, name: str) -> Score:
         strict = self.strict and (self.standard is None or self.standard.knows(trial))
-        score = trial.score(name, self.logged[name], patient=not strict)
+        score = trial.judged(name, self.logged[name], patient=not strict)
         if not strict or same_bits(self.logged[name], trial.expected[name]):
             return score
         others = trial.replay(self._unpacked.step) if self._unpacked else self._plain_session
@@ -178,11 +187,8 @@ class SampleJudge:
         return 0.0 if is_float(joined(self.golden[name]).dtype) else self.cpu.grids.mean_zero(name)
 
 
-def is_blank(value: Value) -> bool:
-    """Whether a tensor of several elements holds one value, as a buffer does that was never written."""
-    flat = joined(value).ravel()
-    uniform = same_bits(flat[:1], flat[-1:]) and same_bits(flat[1:], flat[:-1])
-    return flat.size > 1 and (uniform or (flat[0] == 0 and bool((flat == 0).all())))  # zeros have two signs
+def _has_overflowed(x: np.ndarray) -> bool:
+    return x.dtype == np.float16 and bool(np.isinf(x).any())
 
 
 def unspecified(cpu: Cpu, region: Region) -> str:

@@ -38,11 +38,22 @@ def prove_narrowing(trial: Trial, name: str, value: Value) -> Narrowing | None:
     gross = len(trial.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
     for precision in (TF32, BFLOAT16) if trial.region.has(ops.CONTRACTIONS) and not gross else ():
         if trial.at(precision).score(name, value).status == "ok":
-            for nearest in (True, False):
-                rounded = trial.replay(partial(_rounding_step, trial, precision, nearest))[name]
+            # Deep in a model the data's rounding is unlike the device's, and only blurs that of the weights.
+            for nearest, first in ((True, 0), (False, 0), (True, 1)):
+                rounded = trial.replay(partial(_rounding_step, trial, precision.bits, nearest, first))[name]
                 if _correlated(actual, joined(rounded), expected) or _reproduces(trial, name, value, rounded):
                     return Narrowing(precision, stored=False)
     return None
+
+
+def excusing_format(trial: Trial, name: str, value: Value) -> Precision | None:
+    """The narrow format whose noise would cover a merged layer's error. Through many layers, none can be proved."""
+    actual, expected = joined(value), joined(trial.expected[name])
+    if trial.precision is not FLOAT32 or len(trial.region.layers) == 1 or expected.dtype != np.float32:
+        return None
+    if actual.shape != expected.shape or measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB:
+        return None
+    return next((p for p in (FLOAT16, BFLOAT16) if trial.at(p).score(name, value, patient=False).status == "ok"), None)
 
 
 def infer_narrowing(regions: Sequence[Region], logged: Values, trial_of: Callable[[Region], Trial]) -> Narrowing | None:
@@ -88,10 +99,11 @@ def _fits(x: np.ndarray, precision: Precision) -> bool:
     return np.count_nonzero(bits & ((1 << FLOAT32.bits - precision.bits) - 2) == 0) >= t.STORED_SHARE * bits.size
 
 
-def _rounding_step(trial: Trial, precision: Precision, nearest: bool, node: NodeProto, given: Values) -> dict:
-    dropped = 1 << FLOAT32.bits - precision.bits
+def _rounding_step(trial: Trial, bits: int, nearest: bool, first: int, node: NodeProto, given: Values) -> dict:
+    """Products get their operands, from the `first` on, with so many bits of fraction."""
+    dropped = 1 << FLOAT32.bits - bits
     rounded = dict(given)
-    for name in node.input[:2] if node.op_type in ops.CONTRACTIONS else ():
+    for name in node.input[first:2] if node.op_type in ops.CONTRACTIONS else ():
         if (x := joined(given[name])).dtype == np.float32:
             rounded[name] = ((x.view(np.uint32) + nearest * dropped // 2) & np.uint32(2**32 - dropped)).view(x.dtype)
     return trial.cpu.step(node, rounded)

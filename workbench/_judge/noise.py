@@ -21,6 +21,7 @@ from .._thresholds import (
     DITHER_FLIPS,
     FLOAT16,
     FLOAT32,
+    KINK_ULPS,
     MASK,
     PRECISIONS,
     SWALLOWING_MASK,
@@ -28,7 +29,7 @@ from .._thresholds import (
     TIE_WIDTH,
     Precision,
 )
-from .._values import Value, Values, is_float
+from .._values import Value, Values, is_float, sample
 
 # For a Sigmoid, by name: its input and its output without noise.
 Anchors: TypeAlias = Mapping[str, tuple[Value, Value]]
@@ -72,6 +73,13 @@ def as_real(x: np.ndarray) -> np.ndarray:
     return np.require(cast(np.asarray(x), np.float64 if wide else np.float32), requirements=["C", "A"]).ravel()
 
 
+def scale_of(x: np.ndarray) -> float:
+    """About the RMS of the values that are finite, and no masks."""
+    some = sample(x.real)
+    some = some[np.isfinite(some) & (some > mask_level(some))]
+    return math.hypot(*some) / math.sqrt(some.size or 1)
+
+
 @dataclass
 class Noise:
     """A step for `Cpu.run` that nudges the float data going into each computing node by about one ulp.
@@ -92,6 +100,12 @@ class Noise:
         self._inner = inner_quantizers(self.region)
 
     def __call__(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        outputs = self._step(node, arguments)
+        if node.op_type in ops.CLIPPING and node.input[0] not in self.region.inputs:
+            return {name: self._leaking(node, arguments, np.asarray(y)) for name, y in outputs.items()}
+        return outputs
+
+    def _step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if node.op_type in ops.EXACT:
             return self.cpu.step(node, arguments)
         if ops.quantizes_within(node):
@@ -109,7 +123,8 @@ class Noise:
         precision = coarsest(device, (value.dtype for value in floats.values()))
         data = [name for name in floats if name not in self.cpu.graph.constants] or list(floats)
         changed = {**arguments, **{name: self._data(node, name, arguments, precision) for name in data}}
-        if device is not FLOAT32 and node.op_type not in ops.HEAVY:  # the device rounds its copy of a constant
+        # The device rounds its copy of a constant. In a product, the data's noise stands for that, unless it recurs.
+        if device is not FLOAT32 and node.op_type not in ops.HEAVY - ops.RECURRENT:
             inexact = (name for name, x in floats.items() if name not in data and not _whole(x, precision))
             changed |= {name: self._nudge(floats[name], precision.ulp / 2) for name in inexact}
         if self.flush and precision is FLOAT16:
@@ -137,6 +152,15 @@ class Noise:
             return self._nudge(x, precision.ulp, precision.absolute)
         exact = _whole(x, precision) or (precision is FLOAT32 and logged and is_step(node))
         return x if exact else self._nudge(x, precision.ulp, precision.absolute)
+
+    def _leaking(self, node: NodeProto, arguments: Values, y: np.ndarray) -> np.ndarray:
+        """Zeros that were nearly not clipped get up to an ulp of noise. A dead channel would have no floor at all."""
+        x = np.asarray(arguments[node.input[0]])
+        if not is_float(x.dtype) or (precision := coarsest(self.device, [x.dtype])) is FLOAT32:
+            return y
+        reach = np.float32(KINK_ULPS * precision.ulp * scale_of(x))
+        (lifted,) = self.cpu.step(node, {**arguments, node.input[0]: np.asarray(x + reach, x.dtype)}).values()
+        return np.where(y == 0, np.asarray(lifted) / KINK_ULPS, y).astype(y.dtype)
 
     def _unrounded(self, node: NodeProto, value: Value) -> np.ndarray:
         """The input of a node that quantizes within, moved by as much as that rounding moves it."""

@@ -11,9 +11,8 @@ from .. import _thresholds as t
 from .._ext import loops
 from .._masks import mask_level
 from .._thresholds import Precision
-from .._values import sample
 from .._verdict import RANK, Status
-from .noise import as_real
+from .noise import as_real, scale_of
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,9 @@ def floats(
     error is mere float32 rounding at the scale of the whole tensor are passed over.
     """
     error, floor = error_and_floor(actual, expected, spread, precision)
+    scale, band = scale_of(expected), precision.band
+    if precision is not t.FLOAT32 and floor.max(initial=0) > t.JUMP * scale:
+        error = _beside_poles(error, floor, abs(as_real(expected)))
     shape = expected.shape if error.size == expected.size else (*expected.shape, 2)
     sums = [(_channels(error, shape, axis), _channels(floor, shape, axis)) for axis in axes or [None]]
     (error_energy, error_peak), (floor_energy, floor_peak) = sums[0]
@@ -78,7 +80,6 @@ def floats(
         if by_element:
             seen = error > least
             ratio = max(ratio, _ratio(error[seen], floor[seen]) / 2)
-    scale, band = _scale(expected), precision.band
     if precision.absolute:
         band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
     if ratio <= band.fault and floor_peak.max() > t.JUMP * scale > 0:
@@ -86,11 +87,10 @@ def floats(
     return Score(band.status(ratio), ratio)
 
 
-def _scale(expected: np.ndarray) -> float:
-    """About the RMS of the values that are finite, and no masks."""
-    some = sample(expected.real)
-    some = some[np.isfinite(some) & (some > mask_level(some))]
-    return math.hypot(*some) / math.sqrt(some.size or 1)
+def _beside_poles(error: np.ndarray, floor: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """A large value that noise moves by much of itself, as 1/x near 0, may come out as anything finite."""
+    wild = (size > np.mean(size, where=floor > 0, dtype=np.float64)) & (floor > t.JUMP * size) & np.isfinite(error)
+    return np.where(wild, np.minimum(error, floor), error)
 
 
 def _beside_jumps(error: np.ndarray, floor: np.ndarray, jump: float, fault: float) -> float:

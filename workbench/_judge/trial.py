@@ -7,14 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from .._errors import WorkbenchError
-from .._golden.cpu import Cpu, Step
+from .._golden.cpu import Cpu, Step, WideCpu
 from .._graph import ops
 from .._graph.regions import Region
+from .._masks import measure_unmasked
 from .._memory import Shelf
-from .._thresholds import DRAWS, FLOAT32, HOPELESS, TF32, Precision
-from .._values import Value, Values, is_float, joined, same_bits, shape_of
+from .._thresholds import DRAWS, FLOAT32, HOPELESS, LEAST_VALUES, LOST, TF32, Precision
+from .._values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from . import score
-from .noise import Anchors, Noise, as_real, coarsest, inner_quantizers, is_rounded, is_step
+from .noise import Anchors, Noise, as_real, coarsest, inner_quantizers, is_rounded, is_step, scale_of
 from .score import Score, Spread
 
 
@@ -37,7 +38,7 @@ class Trial:
         self.cpu, self.region, self.inputs = cpu, region, inputs
         names = {name for layer in region.layers for name in (*layer.inputs, *layer.outputs)}
         self._dtypes = {name: joined(golden[name]).dtype for name in names}
-        self._whole_run = whole_run
+        self._whole_run, self._golden = whole_run, {name: golden[name] for name in region.outputs}
         self._baseline = {name: expected[name] for name in region.outputs} if expected else self.replay()
         self.expected = self._baseline
         self._clear_floor(device)
@@ -63,6 +64,19 @@ class Trial:
         other.expected = {name: expected.get(name, value) for name, value in self.expected.items()}
         return other
 
+    def unrounded(self) -> "Trial | None":
+        """The same trial for a device that keeps float32 inside a float16 region: no overflow, and other ties."""
+        if np.dtype(np.float16) not in self._dtypes.values():
+            return None
+        other = self.at(self._device)
+        other.cpu = WideCpu(self.cpu)
+        with suppress(WorkbenchError), np.errstate(over="ignore"):  # a subgraph takes only its own types
+            other._baseline = other.replay()
+            if not any(isinstance(value, list) for value in other._baseline.values()):
+                other.expected = {n: joined(x).astype(self._dtypes[n]) for n, x in other._baseline.items()}
+                return other
+        return None
+
     def anchored(self, anchors: Anchors) -> "Trial":
         """The same trial, with a floor in which these Sigmoids are smooth."""
         if not anchors:
@@ -75,6 +89,7 @@ class Trial:
         """Keep the replay and the floor there."""
         same, self._baseline = self.expected is self._baseline, {n: shelf(v) for n, v in self._baseline.items()}
         self.expected = self._baseline if same else {name: shelf(value) for name, value in self.expected.items()}
+        self._golden = {name: shelf(value) for name, value in self._golden.items()}
         for spread in self._spreads.values():
             spread.typical, spread.extreme = shelf.array(spread.typical), shelf.array(spread.extreme)
 
@@ -100,12 +115,37 @@ class Trial:
                 break
         return score.UNCHECKED if name in self._unstable and result.status != "ok" else result
 
+    def judged(self, name: str, actual: Value, patient: bool = True) -> Score:
+        """The score, for which a floor as large as the data is no excuse."""
+        result = self.score(name, actual, patient)
+        if result.status not in ("ok", "imprecise") or not self.loss(name, actual):
+            return result
+        erased = is_blank(actual) and scale_of(joined(self.expected[name])) > self.precision.tiny
+        return Score("fault" if erased else "imprecise", result.ratio)
+
+    def loss(self, name: str, actual: Value) -> float:
+        """The error of a narrow float output as a share of its RMS, if that is too large to pass over. Else 0.
+
+        A device that is nearer to the golden value than the replay has read inputs that were finer than its log.
+        """
+        a, b = joined(actual), joined(self.expected[name])
+        narrow = self.precision.name != FLOAT32.name and b.dtype.itemsize > 1 and not self._requantizes
+        if not narrow or not is_float(b.dtype) or b.size < LEAST_VALUES or a.shape != b.shape:
+            return 0.0
+        share, golden = measure_unmasked(a, b).error_share, joined(self._golden[name])
+        lost = share > LOST and (golden.shape != a.shape or measure_unmasked(a, golden).error_share > LOST)
+        return share if lost else 0.0
+
+    def is_lost(self, name: str, actual: Value) -> bool:
+        """Whether the output has such a loss, and lies within its floor."""
+        return bool(self.loss(name, actual)) and self.score(name, actual).status == "ok"
+
     def clears(self, name: str, actual: Value, leeway: float = 1) -> bool:
         """Whether a few draws put the output within this many times what is ok."""
         for draws in DRAWS[:2]:
             self._draw(draws)
             if self._score(name, actual).ratio <= leeway * self.precision.band.ok:
-                return True
+                return not self.loss(name, actual)
         return False
 
     def wrong(self, name: str, actual: Value) -> np.ndarray:
@@ -115,7 +155,10 @@ class Trial:
             return abs(a.astype(np.int32) - b.astype(np.int32)) > 1 if self.in_steps(name) else np.asarray(a != b)
         self._draw(DRAWS[1])
         error, floor = score.error_and_floor(a, b, self._spreads[name].extreme, self.precision)
-        return np.asarray((error > self.precision.band.ok * floor).reshape(b.shape))
+        allowed = self.precision.band.ok * floor
+        if self.loss(name, actual):
+            allowed = np.minimum(allowed, LOST * scale_of(b))
+        return np.asarray((error > allowed).reshape(b.shape))
 
     def _score(self, name: str, value: Value) -> Score:
         if shape_of(value) != shape_of(self.expected[name]):

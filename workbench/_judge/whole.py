@@ -64,7 +64,8 @@ class WholeRun:
             worse = partial(_worse, self._trial, name, tapped, strict and same_bits(tapped, self._judge.right[name]))
             drifted = partial(_drifted, expected, tapped)
             if not self._near(name, first[name], tapped) and (score := worse(first[name])):
-                yield self._symptom("fusion", name, score, first[name], worse)
+                if strict or not self._is_unrounded(name, first[name]):
+                    yield self._symptom("fusion", name, score, first[name], partial(_as_bad, worse, score))
             elif 0 < sum(map(ops.quantizes, self._above[name].nodes)) <= FEW_QUANTIZERS and drifted(first[name]):
                 yield self._symptom("drift", name, Score("ok", 0.0), first[name], drifted)
             if second is None or name not in second:
@@ -98,6 +99,10 @@ class WholeRun:
         if same_bits(actual, self._trial.expected[name]) or (cleared is not None and same_bits(actual, cleared)):
             return True
         return not self._judge.strict and self._tail is not None and self._tail.clears(name, actual, leeway)
+
+    def _is_unrounded(self, name: str, actual: Value) -> bool:
+        trial = None if self._judge.standard else self._trial.unrounded()
+        return trial is not None and trial.judged(name, actual, patient=False).status == "ok"
 
     @cached_property
     def _tail(self) -> Trial | None:
@@ -147,10 +152,16 @@ def _worse(trial: Trial, name: str, before: Value, exact: bool, value: Value) ->
     if exact:
         return Score("fault", trial.score(name, value, patient=False).ratio)
     for patient in (False, True):
-        score = trial.score(name, value, patient)
+        score = trial.judged(name, value, patient)
         if score.status in ("ok", "unchecked") or score.ratio <= WORSE * trial.score(name, before, patient=False).ratio:
             return None
     return score
+
+
+def _as_bad(worse: Callable[[Value], Score | None], found: Score, value: Value) -> bool:
+    """A small loss may be spread over the model. Only a part that has much of it is worth narrowing down."""
+    score = worse(value)
+    return score is not None and (found.status == "fault" or score.ratio >= found.ratio / WORSE)
 
 
 def _drifted(expected: Value, before: Value, value: Value) -> bool:

@@ -22,7 +22,7 @@ BY_CAUSE = {
     "unknown": "Look at where the wrong values lie. Keep this layer on the CPU, and send it to the device's vendor.",
 }
 DISPUTED = "Check this operator against the ONNX specification: the CPU's kernel may be the wrong one."
-SMALL = "The error is small. Check the model's accuracy on real data before you spend time on it."
+SMALL = "The error is near the rounding noise. Check the model's accuracy on real data before you spend time on it."
 ACCEPTED = "Nothing: it is listed in accept=."
 CHECK_DRIVER = "Check that the device ran and that its outputs were copied back: read its driver's log for an error."
 CHECK_INPUTS = "First check that inputs= is what the device had, prepared in the same way."
