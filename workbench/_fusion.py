@@ -8,7 +8,7 @@ import numpy as np
 from ._errors import WorkbenchError
 from ._graph.layers import Layer
 from ._graph.regions import Region
-from ._judge.checks import Suspect
+from ._judge.checks import Check, Suspect
 from ._judge.judge import Judge
 from ._judge.local import SampleJudge
 from ._judge.noise import inner_quantizers
@@ -18,6 +18,7 @@ from ._logs.read import conformed
 from ._sources import LiveSource
 from ._thresholds import DRIFTED_SHARE
 from ._values import Value, Values, joined, shape_of
+from ._verdict import Status
 
 
 class _Spent(Exception):
@@ -114,15 +115,17 @@ class _Search:
             suspect = Suspect(trial, check.name, logged[check.name], self._golden[check.name])
             narrowed = replace(symptom, region=check.region, suspect=suspect, tap=first.outputs[0])
             if symptom.kind != "drift":
-                rounding = not check.accused and self._is_rounding(sample, check.region)
-                yield replace(narrowed, score=Score("imprecise", symptom.score.ratio)) if rounding else narrowed
+                yield replace(narrowed, score=Score(self._status(sample, check), symptom.score.ratio))
             elif check.accused or _share_off(suspect.actual, suspect.expected) > DRIFTED_SHARE:
                 yield replace(narrowed, kind="fusion", score=Score("imprecise", check.score.ratio))
 
-    def _is_rounding(self, sample: SampleJudge, region: Region) -> bool:
-        """Whether every layer of the probe is on its floor, so that later ones only amplify a change of rounding."""
+    def _status(self, sample: SampleJudge, own: Check) -> Status:
+        """If every layer of the probe is on its floor, later ones only amplify a change of rounding."""
+        if own.score.status == "fault":
+            return "fault"
         checks = sample.checks(self._judge.regions.between(sample.logged), self._judge.precision)
-        return not inner_quantizers(region) and not any(check.accused for check in checks)
+        wrong = own.accused or inner_quantizers(own.region) or any(check.accused for check in checks)
+        return self._symptom.score.status if wrong else "imprecise"
 
     def _unconfirmed(self, start: int, stop: int, known: Sequence[Symptom]) -> Iterator[Symptom]:
         if self._symptom.kind != "drift" and not any(self._layers[start] in other.region.layers for other in known):

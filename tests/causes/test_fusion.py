@@ -1,5 +1,6 @@
 """Faults that vanish under taps, faults of a later run, their costs, and `accept=`."""
 
+import numpy as np
 import pytest
 
 import workbench
@@ -89,3 +90,27 @@ def test_each_output_is_traced_to_its_own_fusion_or_to_the_one_they_share(pairs)
     x = net.Tanh("stem", net.dense("shared", net.input("x", net.normal(4, 8)), 8, 8))
     model, feed = net.done(net.Tanh("a", net.dense("left", x, 8, 8)), net.Tanh("b", net.dense("right", x, 8, 8)))
     assert sorted(finding.layers for finding in workbench.compare(model, Fusing(*pairs), feed).findings) == pairs
+
+
+def test_a_region_that_is_grossly_wrong_is_a_fault_although_the_output_is_near_its_floor():
+    net = build.Net()
+    wrong = net.Tanh("second", net.Neg("first", net.input("x", net.normal(8, 8))))
+    model, feed = net.done(net.Add("y", net.Mul("faint", wrong, np.float32(1e-4)), "x"))
+
+    def device(model, feed):
+        fused = "first" not in {output.name for output in model.graph.output}
+        return fakes.faulty({"second": fakes.garbled} if fused else {})(model, feed)
+
+    (finding,) = workbench.compare(model, device, feed).findings
+    assert (finding.severity, finding.cause, finding.layers) == ("fault", "fusion", ("first", "second"))
+
+
+def test_a_small_loss_that_is_spread_over_the_model_is_followed_only_where_much_of_it_lies():
+    def device(model, feed):
+        untapped = {node.name for node in model.graph.node if node.op_type == "Tanh"}
+        untapped -= {output.name for output in model.graph.output}
+        return fakes.faulty(dict.fromkeys(untapped, fakes.scaled(1 + 3e-5)))(model, feed)
+
+    model, feed = deep()
+    findings = workbench.compare(model, device, feed).findings
+    assert findings and all(finding.severity == "imprecise" and finding.cost > 0.2 for finding in findings)

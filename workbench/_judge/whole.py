@@ -65,7 +65,8 @@ class WholeRun:
             drifted = partial(_drifted, expected, tapped)
             if not self._near(name, first[name], tapped) and (score := worse(first[name])):
                 if strict or not self._is_unrounded(name, first[name]):
-                    yield self._symptom("fusion", name, score, first[name], partial(_as_bad, worse, score))
+                    shown_by = worse if score.status == "fault" else partial(_as_bad, worse, expected, first[name])
+                    yield self._symptom("fusion", name, score, first[name], shown_by)
             elif 0 < sum(map(ops.quantizes, self._above[name].nodes)) <= FEW_QUANTIZERS and drifted(first[name]):
                 yield self._symptom("drift", name, Score("ok", 0.0), first[name], drifted)
             if second is None or name not in second:
@@ -158,10 +159,10 @@ def _worse(trial: Trial, name: str, before: Value, exact: bool, value: Value) ->
     return score
 
 
-def _as_bad(worse: Callable[[Value], Score | None], found: Score, value: Value) -> bool:
+def _as_bad(worse: Callable[[Value], Score | None], expected: Value, shipped: Value, value: Value) -> bool:
     """A small loss may be spread over the model. Only a part that has much of it is worth narrowing down."""
-    score = worse(value)
-    return score is not None and (found.status == "fault" or score.ratio >= found.ratio / WORSE)
+    now, whole = _measured(value, expected), _measured(shipped, expected)
+    return not (now and whole and WORSE**2 * now.error_energy < whole.error_energy) and bool(worse(value))
 
 
 def _drifted(expected: Value, before: Value, value: Value) -> bool:
