@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from onnx import ModelProto
 
 from ._comparison import Comparison
 from ._devices import registry
+from ._devices.refusals import check_shipped, fewer_taps
 from ._devices.runner import Runner
 from ._dumps.open import open_log
 from ._dumps.read import FileMapping
@@ -17,7 +19,7 @@ from ._flow import comparison
 from ._golden.cpu import Cpu
 from ._graph.graph import Graph
 from ._graph.images import Preprocess
-from ._graph.layers import Layer, Selection, find_layers, select
+from ._graph.layers import Layer, Selection, find_layers, outputs_of, select
 from ._graph.load import Model, load_graph
 from ._graph.program import Program
 from ._graph.samples import Samples
@@ -118,15 +120,22 @@ def record(
     if isinstance(live := job.device, Log):
         raise WorkbenchError("record() needs a live device, and this is a log. Open it with read_log().")
     order = dict.fromkeys([name for layer in every for name in layer.outputs] + graph.outputs)
-    program, samples = None, []
+    program, notes, samples = None, list[str](), list[Sample]()
     with progress("Recording", expected_samples(job)) as advance, live.open() as compile:
         runner = Runner(live, compile, every)
         for feed in job.samples or [seeded_feed(graph)]:
-            program = program or _with_taps(graph, chosen, feed)
-            tensors, origin = runner.run(program, feed)
+            program = program or _with_taps(graph, outputs_of(chosen), feed)
+            try:
+                tensors, origin = runner.run(program, feed)
+            except WorkbenchError as refusal:
+                if samples or program is graph.program:
+                    raise
+                check_shipped(graph, runner, feed, refusal)
+                program, notes = _with_fewer_taps(graph, chosen, runner, feed)
+                tensors, origin = runner.run(program, feed)
             samples.append(Sample(feed, {name: tensors[name] for name in order if name in tensors}))
             advance()
-    return Log(samples, origin)
+    return Log(samples, replace(origin, notes=(*origin.notes, *notes)))
 
 
 def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess | None = None) -> ModelProto:
@@ -146,12 +155,16 @@ def read_log(path: PathLike, model: Model, inputs: Any = None, mapping: FileMapp
 def tap(model: Model, layers: Selection = None) -> ModelProto:
     """A copy of `model` whose layers' outputs follow its own as graph outputs."""
     graph = load_graph(model)
-    return _with_taps(graph, select(find_layers(graph), layers), None).complete()
+    return _with_taps(graph, outputs_of(select(find_layers(graph), layers)), None).complete()
 
 
-def _with_taps(graph: Graph, layers: Sequence[Layer], feed: Values | None) -> Program:
+def _with_fewer_taps(graph: Graph, layers: Sequence[Layer], runner: Runner, feed: Values) -> tuple[Program, list[str]]:
+    taken, notes = fewer_taps(graph, layers, lambda taps: runner.run(_with_taps(graph, taps, feed), feed))
+    return _with_taps(graph, outputs_of(taken), feed), notes
+
+
+def _with_taps(graph: Graph, names: Sequence[str], feed: Values | None) -> Program:
     """Taps need a type and a rank. A run on the CPU finds those that ONNX cannot infer."""
-    names = [name for layer in layers for name in layer.outputs]
     types = inferred_types(graph.program)
     if unknown := [name for name in names if name not in types and name not in graph.outputs]:
         values = Cpu(graph).run(graph.nodes, seeded_feed(graph) if feed is None else feed, unknown)

@@ -16,6 +16,10 @@ class Unavailable(WorkbenchError):
     """A device's runtime, toolchain or hardware is not there."""
 
 
+class DeviceLost(WorkbenchError):
+    """A device crashed, hung or lost its connection, and answers no further request."""
+
+
 def listing(names: Iterable[object], limit: int = 8) -> str:
     quoted = [repr(name) for name in names]
     return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")

@@ -37,7 +37,8 @@ def comparison(
         inputs=described(outcome.feeds[0]),
         versions=versions(),
     )
-    later = Followup(job, settings, judge, outcome, partial(comparison, executor=None, known=known, digest=str))
+    again = partial(comparison, executor=None, known=known, digest=str)
+    later = Followup(job, settings, judge, outcome, examiner.source.taps, again)
     result = Comparison(verdict, Exhibits(judge.cpu, tally), job.quantized, later.export, later.remedy)
     if isinstance(stop, WorkbenchError):
         error = WorkbenchError(f"{stop}\nThe {verdict.samples} sample(s) before it are kept in this error's .partial.")

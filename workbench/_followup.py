@@ -7,7 +7,6 @@ from pathlib import Path
 from ._comparison import Comparison, Remedy
 from ._errors import WorkbenchError
 from ._finding import Finding
-from ._graph.layers import select
 from ._graph.samples import Samples
 from ._job import Job
 from ._judge.checks import Suspect
@@ -29,6 +28,7 @@ class Followup:
     settings: Settings
     judge: Judge
     outcome: Outcome
+    taps: frozenset[str]
     compare: Callable[[Job, Settings], Comparison]
 
     def export(self, finding: FindingData, folder: PathLike) -> Path:
@@ -38,10 +38,9 @@ class Followup:
             suspect, finding = self._first_of_habit(finding), replace(finding, sample=0)
         elif narrower := self._pinned(finding, suspect):
             return narrower.export(path)
-        taps = {name for layer in select(self.judge.layers, self.settings.layers) for name in layer.outputs}
         first = None if finding.sample else tally.first
         golden = first.golden if first else self.judge.golden(self.outcome.feeds[finding.sample])
-        reducer = Reducer(self.judge, suspect, golden, taps, runs=2 if finding.cause == "state" else 1)
+        reducer = Reducer(self.judge, suspect, golden, self.taps, runs=2 if finding.cause == "state" else 1)
         if isinstance(device, Log):
             return export.write(path, reducer.as_logged(), finding, device, tally.origin)
         with device.open() as compile:
@@ -77,5 +76,8 @@ class Followup:
         if isinstance(self.job.device, Log) or isinstance(self.job.reference, Log):
             return None
         job = replace(self.job, samples=Samples(self.job.graph, [self.outcome.feeds[finding.sample]], None))
-        found = self.compare(job, replace(self.settings, layers=None)).findings
+        try:
+            found = self.compare(job, replace(self.settings, layers=None)).findings
+        except WorkbenchError:  # the taps crash the device, so the merged layers are exported
+            return None
         return next((f for f in found if f.severity == finding.severity and set(f.layers) < set(finding.layers)), None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from ._devices.refusals import TAPS_ARE_THE_CAUSE, check_shipped, with_advice
 from ._devices.runner import Runner
 from ._errors import WorkbenchError, listing
 from ._graph.graph import Graph
@@ -39,7 +40,13 @@ class LiveReference:
             types = {name: type_of(golden[name]) for name in seen}
             self._programs[tuple(seen)] = tapped(graph, seen, types), cut(graph, types)
         with_taps, in_pieces = self._programs[tuple(seen)]
-        own, origin = self._runner.run(with_taps, feed)
+        try:
+            own, origin = self._runner.run(with_taps, feed)
+        except WorkbenchError as refusal:
+            if with_taps is graph.program:
+                raise
+            check_shipped(graph, self._runner, feed, refusal)
+            raise with_advice(refusal, TAPS_ARE_THE_CAUSE) from refusal
         shipped = own if with_taps is graph.program else self._runner.run(graph.program, feed)[0]
         own, replayed = conformed(graph, own, golden), {}
         if not all(same_bits(seen[name], value) for name, value in own.items() if name in seen):

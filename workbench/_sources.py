@@ -4,18 +4,19 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ._devices.refusals import check_shipped, fewer_taps
 from ._devices.runner import Runner
 from ._errors import WorkbenchError, listing
 from ._graph.graph import Graph
-from ._graph.layers import Layer
+from ._graph.layers import Layer, outputs_of
 from ._graph.program import Program
 from ._graph.samples import Item, Samples
 from ._graph.seeded import seeded_feed
 from ._graph.taps import tapped_like
 from ._job import Job
-from ._logs.log import Log, Observation
+from ._logs.log import Log, Observation, Origin
 from ._memory import Budget
-from ._values import Values, same_bits
+from ._values import Value, Values, same_bits
 from ._windows import Windows
 
 SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
@@ -28,23 +29,23 @@ WINDOWED = (
 def observing(
     job: Job, layers: Sequence[Layer], chosen: Sequence[Layer], budget: Budget
 ) -> Iterator["LiveSource | LogSource"]:
-    taps = [name for layer in chosen for name in layer.outputs]
     if isinstance(job.device, Log):
-        yield LogSource(job.graph, layers, taps, job.device, job.samples, budget)
+        yield LogSource(job.graph, layers, outputs_of(chosen), job.device, job.samples, budget)
         return
     with job.device.open() as compile:
         runner = Runner(job.device, compile, layers)
-        yield LiveSource(job.graph, taps, runner, job.samples, Windows(job.graph, layers, runner, budget))
+        yield LiveSource(job.graph, chosen, runner, job.samples, Windows(job.graph, layers, runner, budget))
 
 
 class LiveSource:
     def __init__(
-        self, graph: Graph, taps: Sequence[str], runner: Runner, inputs: Samples | None, windows: Windows
+        self, graph: Graph, chosen: Sequence[Layer], runner: Runner, inputs: Samples | None, windows: Windows
     ) -> None:
-        self._graph, self._taps, self._runner, self._windows = graph, taps, runner, windows
+        self._graph, self._chosen, self._runner, self._windows = graph, chosen, runner, windows
+        self._taps = outputs_of(chosen)
         self._program: Program | None = None
         self._alone = False  # whether no sample follows the first
-        self._inputs, self.taps, self.notes = inputs, frozenset(taps), list[str]()
+        self._inputs, self.taps, self.notes = inputs, frozenset(self._taps), list[str]()
 
     def items(self) -> Iterator[Item]:
         self._alone = self._inputs is None or self._inputs.total == 1
@@ -55,11 +56,12 @@ class LiveSource:
 
     def observe(self, index: int, feed: Values, golden: Values) -> Observation:
         """The first sample runs twice as shipped. Later ones show any spoiled state as it is."""
-        self._program = self._program or tapped_like(self._graph, self._taps, golden)
+        if self._program is None:
+            self._program, (tensors, origin) = self._settle_taps(feed, golden)
+        else:
+            tensors, origin = self._run(self._program, feed, golden)
         program = self._program
-        windowed = program is not self._graph.program and self._windows.needed(self._taps, golden)
-        tensors, origin = self._windows.run(self._taps, feed, golden) if windowed else self._runner.run(program, feed)
-        if windowed:
+        if windowed := self._is_windowed(program, golden):
             self._note(WINDOWED)
         released = (self._alone or windowed) and program is not self._graph.program and self._runner.release(program)
 
@@ -85,6 +87,30 @@ class LiveSource:
         program = replace(tapped_like(self._graph, taps, golden), label="with some taps")
         return self._last_of(runs, program, feed)
 
+    def _settle_taps(self, feed: Values, golden: Values) -> tuple[Program, tuple[dict[str, Value], Origin]]:
+        """The program with those taps that the device takes, and its first run."""
+        program = tapped_like(self._graph, self._taps, golden)
+        try:
+            return program, self._run(program, feed, golden)
+        except WorkbenchError as refusal:
+            if program is self._graph.program:
+                raise
+            check_shipped(self._graph, self._runner, feed, refusal)
+        every = frozenset(self._taps)
+        taken, notes = fewer_taps(self._graph, self._chosen, lambda taps: self.probe(feed, golden, every - {*taps}, 1))
+        self._taps = outputs_of(taken)
+        self.taps, self.notes = frozenset(self._taps), self.notes + notes
+        program = tapped_like(self._graph, self._taps, golden)
+        return program, self._run(program, feed, golden)
+
+    def _is_windowed(self, program: Program, golden: Values) -> bool:
+        return program is not self._graph.program and self._windows.needed(self._taps, golden)
+
+    def _run(self, program: Program, feed: Values, golden: Values) -> tuple[dict[str, Value], Origin]:
+        if self._is_windowed(program, golden):
+            return self._windows.run(self._taps, feed, golden)
+        return self._runner.run(program, feed)
+
     def _last_of(self, runs: int, program: Program, feed: Values) -> Values:
         return [self._runner.run(program, feed)[0] for _ in range(runs)][-1]
 
@@ -103,7 +129,7 @@ class LogSource:
         inputs: Samples | None,
         budget: Budget,
     ) -> None:
-        self._budget = budget
+        self._budget, self.taps = budget, frozenset(taps)
         self._graph, self._log, self._inputs, self._kept = graph, log, inputs, {*taps, *graph.outputs}
         self.notes = ["A log has no untapped run, so faults that vanish under taps were not looked for."]
         self.notes += log.origin.notes

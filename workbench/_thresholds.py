@@ -157,3 +157,6 @@ LEAST_VALUES = 16
 # Every CNN has some channels too weak for its scales: up to an eighth of a layer's in ResNet-50. A collapse is called
 # out beyond this share, in a model's output, and where a Concat puts unlike tensors under one scale.
 COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT = 0.5, 0.1
+
+# A device that refuses the taps is tried with this many sets of them. One refused tap among 500 takes about 20.
+TAP_TRIALS = 32

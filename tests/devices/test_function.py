@@ -10,7 +10,7 @@ from tests.graph.models import FORMS, accused, chain, parse
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda model, feed: 1 / 0, "ZeroDivisionError.*with taps"),
+        (lambda model, feed: 1 / 0, "ZeroDivisionError.*as shipped"),
         (lambda model: {}, "TypeError"),
         (lambda model, feed: None, "returned NoneType. Return a dict"),
         (lambda model, feed: list(plain(model, feed).values()), "returned list"),

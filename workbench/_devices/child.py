@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import Unavailable, WorkbenchError
+from .._errors import DeviceLost, Unavailable, WorkbenchError
 from .._values import Values
 from . import shell
 from .agent import MOST_BANNER, read_frame, skip_to_hello, write_frame
@@ -153,7 +153,7 @@ class Child:
                 cause = f"crashed or lost its connection ({self._fate()}) while {doing}, via {device.via!r}"
             else:
                 cause = f"crashed ({self._fate()}) while {doing}"
-            raise WorkbenchError(f"{device.name!r} {cause}.{self._tail()}") from error
+            raise DeviceLost(f"{device.name!r} {cause}.{self._tail()}") from error
         finally:
             watchdog.cancel()
 

@@ -12,10 +12,7 @@ from .._logs.log import Origin
 from .._values import Value, Values, shape_of
 from .base import Compile, Device, Run
 
-WAY_OUT = (
-    "Check that it supports the model's operators and types (many NPUs take only quantized models), "
-    "or tap fewer layers with layers=."
-)
+WAY_OUT = "Check that it supports the model's operators and types: many NPUs take only quantized models."
 REFUSED_WAY_OUT = "Use operators that it has. A simulator quantizes a float model to a form that it takes."
 
 

@@ -72,6 +72,10 @@ def select(layers: Sequence[Layer], selection: Selection) -> list[Layer]:
     return [layer for layer in layers if layer in chosen]
 
 
+def outputs_of(layers: Iterable[Layer]) -> list[str]:
+    return [name for layer in layers for name in layer.outputs]
+
+
 def _layer(graph: Graph, main: NodeProto) -> Layer:
     sources = _dequantizers(graph, main)
     quantized = main.op_type != "QuantizeLinear" and any(

@@ -59,4 +59,9 @@ def with_static_shapes(program: Program, feed: Values) -> Program:
     for info in model.graph.input:
         if isinstance(value := feed.get(info.name), np.ndarray):
             info.type.CopyFrom(type_of(value, sized=True))
+    declared = {info.name: info.type for info in model.graph.value_info}
+    for info in model.graph.output:  # a tap's free dimensions would hide a shape that the runtime cannot infer
+        own, stated = info.type.tensor_type.shape, declared.get(info.name, info.type).tensor_type.shape
+        if len(own.dim) == len(stated.dim) > 0 and not any(dim.WhichOneof("value") for dim in own.dim):
+            own.CopyFrom(stated)
     return Program(model, program.weights, program.label)
