@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import workbench
+from tests import build
 from tests.dumps import writers as w
-from tests.fakes import faulty, plain
+from tests.fakes import faulty, garbled, plain
 from tests.graph.models import chain
 from workbench._dumps.formats import FORMATS, SUFFIXES
 from workbench._graph.load import bundled
@@ -154,3 +155,12 @@ def test_in_says_whether_a_layer_can_be_opened():
     result = workbench.compare(chain(), "cpu")
     assert all(key in result for key in ("dense", "b", 0, -1))
     assert not any(key in result for key in ("absent", 99, None, []))
+
+
+def test_a_layer_that_ran_on_the_cpu_is_not_sent_there():
+    model, feed = build.cnn()
+    log = workbench.record(model, faulty({"sigmoid": garbled}), feed)
+    origin = replace(log.origin, placement={"sigmoid": "cpu", "relu1": "cpu"})
+    summary = str(workbench.compare(model, workbench.Log(log.samples, origin)))
+    assert "This ran on the CPU" in summary and "What to do: Look at the layer before it" in summary
+    assert "Keep this layer" not in summary and "says nothing of the device: 'relu1'." in summary

@@ -14,6 +14,10 @@ RANK = {"unchecked": 0, "ok": 1, "imprecise": 2, "disputed": 3, "fault": 4}
 # Words in the evidence of a finding that calls for other advice than its cause.
 UNTOUCHED = "untouched"
 OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
+RAN_ON_CPU = (
+    "This ran on the CPU, so either the device handed it other values than the tapped ones, or the runtime's own CPU "
+    "kernel differs."
+)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from .._judge.judge import Judge
 from .._tally import Tally
 from .._thresholds import FLOAT32, LEAST_VALUES, LOST
 from .._values import Values
-from .._verdict import FindingData, Row, SampleRow, Status, Verdict
+from .._verdict import RAN_ON_CPU, FindingData, Row, SampleRow, Status, Verdict
 from .findings import findings, is_about_whole_run
 
 NOT_LOGGED = "no tensor after it is logged"
@@ -21,7 +21,8 @@ NOT_LOGGED = "no tensor after it is logged"
 
 def explain(judge: Judge, tally: Tally, feeds: Mapping[int, Values]) -> Verdict:
     """`feeds` holds the samples that findings rest on."""
-    found, origin = findings(judge, tally, feeds), tally.origin
+    origin = tally.origin
+    found = [_placed(finding, origin.placement) for finding in findings(judge, tally, feeds)]
     rows = tuple(_rows(judge, tally, found))
     if all(row.status == "unchecked" for row in rows):
         reasons = "; ".join(sorted({row.note for row in rows})) or "the model computes nothing"
@@ -41,6 +42,12 @@ def explain(judge: Judge, tally: Tally, feeds: Mapping[int, Values]) -> Verdict:
         outputs=tuple(judge.cpu.graph.outputs),
         edges=_edges(judge.layers),
     )
+
+
+def _placed(finding: FindingData, placement: Mapping[str, str]) -> FindingData:
+    if finding.cause in ("fusion", "state") or {placement.get(name) for name in finding.layers} != {"cpu"}:
+        return finding
+    return replace(finding, evidence=f"{finding.evidence} {RAN_ON_CPU}")
 
 
 def _edges(layers: Sequence[Layer]) -> tuple[tuple[int, int], ...]:
@@ -93,7 +100,7 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
         yield f"The logged values are {judge.precision.name}, so they are judged at that precision."
     if judge.strict:
         yield "strict=True: any bit that differs is a fault."
-    if on_cpu := [row.name for row in rows if row.placement == "cpu"]:
+    if on_cpu := [row.name for row in rows if row.placement == "cpu" and row.status in ("ok", "unchecked")]:
         layers, say = ("layer", "says") if len(on_cpu) == 1 else ("layers", "say")
         yield f"{len(on_cpu)} {layers} ran on the CPU, and {say} nothing of the device: {listing(on_cpu, 3)}."
     for reason, count in Counter(row.note for row in rows if row.status == "unchecked").items():

@@ -1,6 +1,6 @@
 """What to do about a finding."""
 
-from .._verdict import OTHER_INPUT, UNTOUCHED, FindingData
+from .._verdict import OTHER_INPUT, RAN_ON_CPU, UNTOUCHED, FindingData
 
 BY_CAUSE = {
     "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
@@ -26,6 +26,10 @@ SMALL = "The error is near the rounding noise. Check the model's accuracy on rea
 ACCEPTED = "Nothing: it is listed in accept=."
 CHECK_DRIVER = "Check that the device ran and that its outputs were copied back: read its driver's log for an error."
 CHECK_INPUTS = "First check that inputs= is what the device had, prepared in the same way."
+CHECK_HANDOVER = (
+    "Look at the layer before it, and at any quantizers between the two: a device may skip or redo those. "
+    "Try that layer on the CPU too."
+)
 
 
 def advice(finding: FindingData) -> str:
@@ -35,6 +39,8 @@ def advice(finding: FindingData) -> str:
         return DISPUTED
     if (finding.severity, finding.cause) == ("imprecise", "unknown"):
         return SMALL
+    if RAN_ON_CPU in finding.evidence and finding.cause in ("unknown", "precision"):
+        return CHECK_HANDOVER
     if finding.cause == "unknown" and UNTOUCHED in finding.evidence:
         return CHECK_DRIVER
     usual = BY_CAUSE.get(finding.cause, BY_CAUSE["unknown"])
