@@ -147,3 +147,65 @@ def test_a_few_wrong_codes_prove_no_cause_in_a_long_quantized_region(seed):
     model, feed = build.quantized(build.cnn(seed), weights="QUInt8")
     device = fakes.faulty({"conv2_QuantizeLinear_Output": fakes.garbled})
     assert {finding.cause for finding in workbench.compare(model, device, feed, layers=[]).findings} <= {"unknown"}
+
+
+@pytest.mark.parametrize("size", [64, 256])
+def test_the_drift_of_a_float16_running_sum_is_no_scale(size):
+    for x in np.random.default_rng(0).uniform(0.2, 1.2, (30, 1, size)).astype("f2"):
+        model, feed = one_layer("CumSum", x.astype("f"), np.int64(1))
+        result = workbench.compare(model, {"y": x.cumsum(1).astype("f")}, feed, precision="float16")
+        assert "scale" not in [finding.cause for finding in result.findings], result
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("f2", 1.02), ("f4", 1.002)])
+def test_a_factor_beyond_the_drift_of_a_running_sum_is_a_scale(dtype, factor):
+    x = np.random.default_rng(0).uniform(0.2, 1.2, (1, 64)).astype(dtype)
+    output = (x.astype("f8").cumsum(1) * factor).astype(dtype)
+    assert finding_for(one_layer("CumSum", x, np.int64(1)), output).cause == "scale"
+
+
+@pytest.mark.parametrize(("bound", "cause"), [(131008.01, "saturation"), (65504, "saturation"), (6, "unknown")])
+def test_an_output_that_is_clamped_throughout_is_no_untouched_buffer(bound, cause):
+    x = np.linspace(1500, 1700, 64, dtype="f")
+    finding = finding_for(one_layer("Mul", x, 1000.0), np.full(64, bound, "f"))
+    assert (finding.cause, "untouched" in finding.evidence) == (cause, False), finding
+
+
+@pytest.mark.parametrize(("top", "stray"), [(255, 1), (100, 1), (100, 5)])
+def test_codes_that_are_nearly_all_zero_prove_no_cause(top, stray):
+    x, output = np.linspace(0, top, 1024, dtype="f"), np.zeros(1024, np.uint8)
+    output[: 200 // stray**2] = stray
+    assert finding_for(one_layer("QuantizeLinear", x, 1.0, np.uint8(0)), output).cause == "unknown"
+
+
+def test_no_zero_point_is_named_that_lies_far_beyond_its_type():
+    x = np.linspace(0, 255, 1024, dtype="f")
+    output = (np.rint(x) - 200).clip(0).astype(np.uint8)
+    assert finding_for(one_layer("QuantizeLinear", x, 1.0, np.uint8(0)), output).cause != "zero-point"
+
+
+@pytest.mark.parametrize(("shift", "words"), [(9, "taken as 9, not 0"), (-9, "off by -9")])
+def test_only_a_zero_point_that_its_type_can_hold_is_quoted(shift, words):
+    x = np.linspace(0, 240, 1024, dtype="f")
+    output = (np.rint(x) + shift).clip(0).astype(np.uint8)
+    assert words in finding_for(one_layer("QuantizeLinear", x, 1.0, np.uint8(0)), output).evidence
+
+
+def test_an_exact_cause_is_named_before_one_that_comes_near():
+    x = np.linspace(-0.35, 0.35, 96, dtype="f")
+    built = one_layer("HardSigmoid", x, alpha=1 / 6)
+    assert "alpha=0.25, not 0.1667;" in finding_for(built, x / 4 + 0.5).evidence
+    rough = 1 / (1 + np.exp(-x)) + np.resize(np.float32([2e-4, -2e-4]), 96)
+    assert "a Sigmoid stands in for the HardSigmoid, or nearly so" in finding_for(built, rough).evidence
+
+
+@pytest.mark.parametrize("op", ["Softplus", "Softsign", "Selu", "Celu", "Mish", "ThresholdedRelu"])
+def test_a_relu_that_stands_in_for_another_activation(op):
+    x = np.linspace(-3, 3, 96, dtype="f")
+    assert finding_for(one_layer(op, x), np.maximum(x, 0)).cause == "activation"
+
+
+def test_the_evidence_cites_a_lost_infinity_before_a_nearly_right_value():
+    x = np.float32([13, 5, 2, 0, 7])
+    output = np.log(x, where=x > 0, out=np.full(5, -7.625, "f")) - np.float32([0.02, 0, 0, 0, 0])
+    assert "at [3] it is -7.625 for -inf" in finding_for(one_layer("Log", x), output).evidence

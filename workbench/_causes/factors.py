@@ -1,5 +1,6 @@
 """A wrong factor, and a wrong zero point."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -14,25 +15,28 @@ from .lab import Guess, Lab
 from .structure import BIAS
 
 ZERO_POINTS = {"QuantizeLinear": (2,), "DequantizeLinear": (2,), "MatMulInteger": (2, 3), "ConvInteger": (2, 3)}
+SUMS = ops.named("CumSum ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare GlobalAveragePool AveragePool")
 
 
 def scale(lab: Lab) -> Iterator[Guess]:
+    least = max(SCALE_ERROR, _drift(lab))
     for node, what, bias in _products(lab):
         replay = partial(_scaled, lab, node, bias)
         for factor in lab.fit(replay, 1, -0.25):
-            if abs(factor - 1) >= SCALE_ERROR and abs(factor) > SCALE_ERROR**2:
+            if abs(factor - 1) >= least and abs(factor) > SCALE_ERROR**2:
                 exact = np.array(f"{factor:.3g}", np.float64)  # integers demand the very factor
                 yield from ((f"{what} is multiplied by {f:.5g}{lab.of(node)}", replay(f)) for f in (exact, factor))
 
 
 def scale_by_channel(lab: Lab) -> Iterator[Guess]:
-    shape = lab.actual.shape
+    shape, drift = lab.actual.shape, _drift(lab)
     for node, what, bias in _products(lab):
         replay = partial(_scaled, lab, node, bias)
         for axis in sorted({1, len(shape) - 1, 0}) if len(shape) > 1 and lab.output(node).shape == shape else ():
             for factors in lab.fit(replay, 1, -0.25, axis) if shape[axis] > 1 else ():
                 off = np.flatnonzero(abs(factors - 1) >= SCALE_ERROR)
-                if off.size and np.median(abs(factors.flat[off])) > 10 * SCALE_ERROR:  # a dead channel has no factor
+                alive = off.size and np.median(abs(factors.flat[off])) > 10 * SCALE_ERROR  # a dead channel has none
+                if alive and abs(factors - 1).max() >= drift:
                     low, high = factors.flat[off].min(), factors.flat[off].max()
                     how = (
                         f"by {low:.4g} at index {off[0]}" if off.size == 1 else f"by {low:.4g} to {high:.4g}, by index"
@@ -51,7 +55,8 @@ def zero_point(lab: Lab) -> Iterator[Guess]:
     if lab.in_steps and np.count_nonzero(lab.wrong) >= VALUES_PER_PARAMETER:
         shift = int(np.median((lab.actual.astype(np.int32) - lab.expected.astype(np.int32))[lab.wrong]))
         clamped = lab.setting(lab.suspect.name, lab.expected.astype(np.float32) + shift)  # after any folded Relu
-        yield f"the zero point of the output is off by {shift}", clamped
+        if _is_plausible(lab.cpu.grids.mean_zero(lab.suspect.name) + shift, lab.expected.dtype):
+            yield f"the zero point of the output is off by {shift}", clamped
 
 
 def _other_zero_points(lab: Lab, node: NodeProto, position: int) -> Iterator[Guess]:
@@ -70,10 +75,33 @@ def _other_zero_points(lab: Lab, node: NodeProto, position: int) -> Iterator[Gue
         yield f"{subject} is taken as 0", lab.running(node, {position: np.zeros_like(zero)})
     inward = 1 if zero.mean() < sum(limits(zero.dtype)) / 2 else -1
     fits = (shift for step in (1, 8) for shift in lab.fit(replay, 0, inward * step))
-    fitted = [int(np.rint(shift)) for shift in fits if abs(shift) < 256**zero.itemsize]
+    fitted = [int(np.rint(shift)) for shift in fits if _is_plausible(zero.mean() + shift, zero.dtype)]
+    low, high = limits(zero.dtype)
     for shift in filter(None, dict.fromkeys([1, -1, 128 * inward, *fitted])):
-        taken = f"taken as {int(zero.item()) + shift}, not {zero.item()}" if zero.size == 1 else f"off by {shift}"
+        held = zero.size == 1 and low <= int(zero.item()) + shift <= high
+        taken = f"taken as {int(zero.item()) + shift}, not {zero.item()}" if held else f"off by {shift}"
         yield f"{subject} is {taken}", replay(shift)
+
+
+def _is_plausible(zero: float, dtype: np.dtype) -> bool:
+    """A mix-up of signed and unsigned codes takes a zero point beyond its type by half the range at most."""
+    low, high = limits(dtype)
+    return abs(zero - (low + high) / 2) <= high - low + 1
+
+
+def _drift(lab: Lab) -> float:
+    """How far rounding may carry a running sum. Its errors stay in all later sums, and so pass for a factor."""
+    precision = lab.suspect.trial.precision
+    terms = max((_terms(lab, node) for node in lab.nodes(*SUMS)), default=0)
+    return min(math.sqrt(terms), precision.band.fault) * precision.ulp
+
+
+def _terms(lab: Lab, node: NodeProto) -> int:
+    if node.op_type == "CumSum":
+        return lab.input(node, 0).shape[lab.input(node, 1).item()]
+    if node.op_type == "AveragePool":
+        return math.prod(ops.attribute(node, "kernel_shape"))
+    return lab.input(node, 0).size // max(lab.output(node).size, 1)
 
 
 def _products(lab: Lab) -> Iterator[tuple[NodeProto, str, np.ndarray | int]]:

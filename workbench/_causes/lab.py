@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from onnx import NodeProto, defs, helper
@@ -89,12 +89,17 @@ class Lab:
         except WorkbenchError:
             return {}
 
-    def reproduces(self, candidate: np.ndarray | None) -> bool:
+    def match(self, candidate: np.ndarray | None) -> Literal["exact", "near"] | None:
+        """Whether a candidate gives the device's output within the floor, or as nearly as a noisy device would."""
         if candidate is None or (residue := self.distance(candidate)) >= self._allowed or self._hides(candidate):
-            return False
+            return None
+        if residue > t.PROOF_RESIDUE * self._variation:
+            return None
         suspect = self.suspect
         status = suspect.trial.around({suspect.name: candidate}).score(suspect.name, suspect.actual).status
-        return status == "ok" or (status == "imprecise" and residue < t.NOISY_PROOF_RESIDUE * self._error)
+        if status == "ok":
+            return "exact"
+        return "near" if status == "imprecise" and residue < t.NOISY_PROOF_RESIDUE * self._error else None
 
     def distance(self, candidate: np.ndarray | None) -> float:
         """The energy of what a candidate leaves unexplained."""
@@ -203,6 +208,13 @@ class Lab:
     def _error(self) -> float:
         """A reference may be the one that is off: then no change at all explains the device, and is no cause."""
         return min(self.distance(self.expected), self.distance(joined(self.values[self.suspect.name])))
+
+    @cached_property
+    def _variation(self) -> float:
+        """The energy of a quantized output around its median. Many faults flatten an output: only this tells which."""
+        if not self.in_steps or self.actual.size < 2:
+            return math.inf
+        return self.distance(np.full_like(self.actual, np.median(self.actual.astype(np.int32))))
 
     def _finite(self, x: np.ndarray) -> np.ndarray:
         masked = self.expected < mask_level(self.expected)

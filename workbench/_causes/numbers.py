@@ -23,6 +23,8 @@ TIES: dict[str, Rounding] = {
 }
 DIRECTED: dict[str, Rounding] = {"down": np.floor, "toward zero": np.trunc, "up": np.ceil}
 BLOCKS = (32, 16, 64, 128, 256)
+# The largest float16, also where its top exponent is not kept for Inf, as on Qualcomm's HTP; and the ends of int16.
+FORMAT_LIMITS = (65504, 131008, 32767, 32768)
 
 
 def narrow_integers(lab: Lab) -> Iterator[Guess]:
@@ -110,7 +112,7 @@ def saturation(lab: Lab) -> Iterator[Guess]:
         sides = ("below", low, expected < low), ("above", high, expected > high)
         ends = [(words, end, past) for words, end, past in sides if (past & lab.wrong).any()]
         clamped = sum(np.count_nonzero(past & (actual == end)) for _, end, past in ends)
-        if clamped >= CLAMPED_COUNT or any(abs(float(end)) in (65504, 32767, 32768) for _, end, _ in ends):
+        if clamped >= CLAMPED_COUNT or any(_is_format_limit(end) for _, end, _ in ends):
             yield (
                 f"it is clamped {' and '.join(f'{words} at {end!s}' for words, end, _ in ends)}",
                 expected.clip(low, high),
@@ -121,6 +123,17 @@ def saturation(lab: Lab) -> Iterator[Guess]:
         if exact is not None:
             words = f"it saturates at the limits of {lab.output(node).dtype}, where ONNX Runtime wraps{lab.of(node)}"
             yield words, lab.setting(node.output[0], np.trunc(exact))
+
+
+def format_limit(lab: Lab) -> Iterator[Guess]:
+    """Such a bound tells even where every value lies beyond it."""
+    if _is_format_limit(end := lab.actual.flat[0]) and not lab.in_steps:
+        words, clamp = ("above", np.minimum) if end > 0 else ("below", np.maximum)
+        yield f"it is clamped {words} at {end!s}", clamp(lab.expected, end)
+
+
+def _is_format_limit(value: float) -> bool:
+    return bool(np.isclose(abs(float(value)), FORMAT_LIMITS, rtol=1e-6).any())
 
 
 def inner_saturation(lab: Lab) -> Iterator[Guess]:

@@ -37,6 +37,7 @@ TIES = Fault("rounding", numbers.tie_rounding, habit=True)
 # An NPU's rounded multiplier moves many values by one step, and is no wrong scale.
 SINGLE_STEPS = (TIES, Fault("rounding", numbers.rounding), Fault("zero-point", factors.zero_point))
 RESHAPING = (Fault("layout", structure.layout), Fault("attribute", attributes.attribute))
+FLATTENING = (Fault("saturation", numbers.format_limit),)
 FAULTS = (
     TIES,
     Fault("rounding", numbers.rounding),
@@ -106,10 +107,14 @@ def _lost(suspect: Suspect) -> Proof | None:
 
 
 def _search(suspect: Suspect, faults: tuple[Fault, ...]) -> Proof | None:
-    """A blank output proves nothing: many faults would give it."""
+    """A replay that only comes near the device's output is named if no later one gives it exactly."""
     actual = suspect.actual
-    if not isinstance(actual, np.ndarray) or actual.dtype.kind in "Oc" or is_blank(actual) or not actual.any():
+    if not isinstance(actual, np.ndarray) or actual.dtype.kind in "Oc" or not actual.any():
         return None
+    if is_blank(actual):  # many faults would give it
+        if faults is not FAULTS:
+            return None
+        faults = FLATTENING
     if faults == (TIES,) and not suspect.trial.in_steps(suspect.name):
         return None
     with np.errstate(all="ignore"):
@@ -117,8 +122,12 @@ def _search(suspect: Suspect, faults: tuple[Fault, ...]) -> Proof | None:
             lab = Lab(suspect)
         except WorkbenchError:  # the model's opset lacks the float form of a quantized operator
             return None
+        near = None
         for fault in faults:
             for clause, candidate in fault.guesses(lab):
-                if lab.reproduces(candidate):
+                match = lab.match(candidate)
+                if match == "exact" or (match and fault.habit and not near):
                     return Proof(fault.cause, "imprecise" if fault.habit else "fault", clause, fault is TIES)
-    return None
+                if match and not near:
+                    near = Proof(fault.cause, "fault", f"{clause}, or nearly so")
+    return near

@@ -5,6 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
+from .._graph import ops
 from .._values import is_float
 from .lab import Guess, Lab
 
@@ -14,7 +15,10 @@ BIAS = {
     **dict.fromkeys(("LSTM", "GRU", "RNN"), 3),
     "BiasGelu": 1,
 }
-ACTIVATING = ("Relu", "Clip", "LeakyRelu", "PRelu", "Elu", "Gelu", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish")
+ACTIVATING = ops.named(
+    "Relu Clip LeakyRelu PRelu ThresholdedRelu Elu Selu Celu Gelu FastGelu QuickGelu Sigmoid Tanh HardSigmoid "
+    "HardSwish Swish Mish Softplus Softsign"
+)
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a Relu": lambda x: np.maximum(x, 0),
     "a Relu6": lambda x: np.clip(x, 0, 6),

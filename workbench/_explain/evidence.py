@@ -24,8 +24,12 @@ def difference(suspect: Suspect, ratio: float) -> str:
     """How and where an output of the right shape differs from its replay."""
     trial, name = suspect.trial, suspect.name
     actual, expected = joined(suspect.actual), joined(trial.expected[name])
+    is_real = actual.dtype.kind not in "OcUS"
     if actual.dtype != bool and is_blank(actual) and not is_blank(expected):
-        return f"all {actual.size:,} values are {actual.flat[0]!s}, as if the buffer had been left {UNTOUCHED}"
+        value = actual.flat[0]
+        if is_real and value != 0 and (expected >= value if value > 0 else expected <= value).all():  # as a clamp does
+            return f"all {actual.size:,} values are {value!s}, for {expected.min()!s} to {expected.max()!s}"
+        return f"all {actual.size:,} values are {value!s}, as if the buffer had been left {UNTOUCHED}"
     wrong = trial.wrong(name, suspect.actual)
     metrics = measure_unmasked(actual, expected)
     if not wrong.any():
@@ -35,7 +39,9 @@ def difference(suspect: Suspect, ratio: float) -> str:
         return "the bits of some values differ" if bits else f"values differ by up to {metrics.max_abs:.3g}"
     at = np.unravel_index(metrics.worst_index, actual.shape)
     if not wrong[at] or metrics.nonfinite_mismatch:
-        at = np.unravel_index(wrong.argmax(), actual.shape)
+        with np.errstate(all="ignore"):
+            error = abs(actual.astype(np.float64) - expected.astype(np.float64)) if is_real else wrong
+        at = np.unravel_index(np.where(wrong, error, -1).argmax(), actual.shape)  # a NaN counts as the largest
     text = f"{np.count_nonzero(wrong):,} of {actual.size:,} values are wrong{whereabouts(wrong)}"
     if trial.in_steps(name):
         text += f", by up to {metrics.max_abs:g} steps"
