@@ -146,3 +146,27 @@ def test_openvino_passes_at_whatever_it_makes_of_a_narrow_precision(builder, pre
     require("openvino")
     model, feed = builder()
     workbench.assert_matches(model, "openvino", feed, precision=precision)
+
+
+def test_every_float16_value_gets_a_floor_although_rounding_undoes_many_nudges():
+    net = build.Net()
+    angles = net.rng.uniform(0, 60, 100_000)
+    model, feed = net.done(net.Sin("sin", net.input("x", angles.astype(np.float16))))
+    assert not workbench.compare(model, {"sin": np.sin(angles).astype(np.float16)}, feed).findings
+
+
+def test_a_runtime_may_skip_a_cast_to_float16_that_overflows():
+    net = build.Net()
+    counts = net.input("x", np.arange(60_000, 70_000, 100))
+    model, feed = net.done(net.Div("y", net.Cast("half", counts, to=TensorProto.FLOAT16), np.float16(7)))
+    workbench.assert_matches(model, {"y": (feed["x"] / 7).astype(np.float16)}, feed)
+
+
+def test_a_tie_that_rounding_flips_proves_no_cause():
+    net = build.Net()
+    scores = net.Sub("margin", net.Mul("score", net.input("x", np.float32([1.001, *range(2, 33)])), 1.0), 1.0)
+    model, feed = net.done(net.Mul("y", net.Sign("side", scores), np.float32(8)))
+    log = {"y": np.float32([-8, *[8] * 31])}
+    assert [cause[1:] for cause in causes(workbench.compare(model, log, feed, precision="bfloat16"))] == [
+        ("imprecise", "precision")
+    ]

@@ -111,3 +111,17 @@ def test_a_dynamic_quantizer_may_break_the_tie_of_its_zero_point_either_way(logg
     other = {"codes": codes, "zero": zero, "y": (codes.astype(np.int32) - zero) @ weights}
     assert not workbench.compare(model, {name: other[name] for name in logged.split()}, feed).findings
     assert faults(workbench.compare(model, {"codes": codes, "zero": log["zero"]}, feed)) == [("codes",)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "verdict"),
+    [([1, 0, 0, -1, 0], ("imprecise", "unknown")), ([1], ("fault", "zero-point")), ([3, -3, 0], ("fault", "unknown"))],
+)
+def test_a_float_layer_may_have_read_codes_one_step_from_the_tapped_ones(steps, verdict):
+    net, grid = build.Net(), (np.float32(0.05), np.uint8(128))
+    codes = net.QuantizeLinear("q", net.input("x", net.normal(40, 51)), *grid)
+    model, feed = net.done(net.Elu("elu", net.DequantizeLinear("dq", codes, *grid)))
+    log = dict(workbench.record(model, fakes.plain, feed))
+    read = (log["q"] - 128.0 + np.resize(steps, log["q"].shape)).astype(np.float32) * grid[0]
+    log["elu"] = np.where(read > 0, read, np.expm1(read))
+    assert causes(workbench.compare(model, log, feed)) == [(("elu",), *verdict)]

@@ -193,8 +193,8 @@ class Lab:
         """The energy that a proof may leave unexplained."""
         region, wrong = self.suspect.trial.region, np.count_nonzero(self.wrong)
         reshaped = self.actual.shape != self.expected.shape
-        if self._is_lost:  # any candidate is within such a floor
-            return t.NOISY_PROOF_RESIDUE * self._error
+        if self._is_lost:  # any candidate is within such a floor, and any small change may flip the same steps
+            return 0 if self.suspect.name in self.suspect.trial.jumpy else t.NOISY_PROOF_RESIDUE * self._error
         if reshaped or wrong >= t.TELLING_CODES or not any(map(ops.quantizes, region.nodes)):
             return t.PROOF_RESIDUE * self._error
         telling = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())

@@ -135,6 +135,8 @@ def _of_check(judge: Judge, check: Check, thorough: bool) -> FindingData:
             clauses.append("onnx.reference sides with the device, so ONNX Runtime's CPU kernel may be the wrong one")
         elif agrees is None and not proof:
             clauses.append("onnx.reference gave no second opinion")
+    if check.within_a_step and not proof:
+        clauses.append("one step in its quantized inputs does as much, so it may have read other codes than the logged")
     if severity == "fault" and not (proof or judge.stated or judge.strict):
         clauses += _doubts(suspect)
     other = f"that of {judge.reference}" if judge.reference else "the CPU's"

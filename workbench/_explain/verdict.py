@@ -26,7 +26,7 @@ def explain(judge: Judge, tally: Tally, feeds: Mapping[int, Values]) -> Verdict:
     rows = tuple(_rows(judge, tally, found))
     if all(row.status == "unchecked" for row in rows):
         reasons = "; ".join(sorted({row.note for row in rows})) or "the model computes nothing"
-        raise WorkbenchError(f"No layer could be checked ({reasons}). Log the outputs of layers that are not random.")
+        raise WorkbenchError(f"No layer could be checked ({reasons}). Log the outputs of other layers too.")
     return Verdict(
         model=judge.cpu.graph.name,
         device=origin.device,

@@ -6,9 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 import onnxruntime as ort
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto, helper
 
 from .._errors import WorkbenchError
+from .._graph import ops
 from .._graph.extent import check_sizes
 from .._graph.graph import Graph
 from .._graph.grids import Grids
@@ -92,6 +93,8 @@ class WideCpu(Cpu):
         self._kernels = cpu._kernels
 
     def step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        if node.op_type == "Cast" and ops.attribute(node, "to") == TensorProto.FLOAT16:
+            node = helper.make_node("Cast", node.input, node.output, node.name, to=TensorProto.FLOAT)
         return super().step(node, widen(arguments))
 
 

@@ -37,6 +37,7 @@ class Check:
     suspect: Suspect | None = None
     note: str = ""
     blank: bool = False  # one value throughout, and not the right one
+    within_a_step: bool = False  # a float output that other codes, one step away, could give
     later: bool = False  # wrong only after a first run that was right
 
     @property

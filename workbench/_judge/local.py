@@ -1,9 +1,8 @@
 """Judges each region of one sample's log on the device's own inputs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,16 +10,17 @@ from .._errors import WorkbenchError
 from .._golden.cpu import Cpu
 from .._golden.kernels import in_one_session
 from .._graph import ops
-from .._graph.regions import Region, Regions
+from .._graph.regions import Region
 from .._masks import measure_unmasked
 from .._memory import Shelf
 from .._metrics import Metrics
-from .._thresholds import FLOAT32, RECOMPUTED_LAYERS, Precision
+from .._thresholds import Precision
 from .._values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from .checks import Check, Suspect
 from .score import EQUAL, UNCHECKED, Score
 from .standard import Standard
 from .trial import Trial
+from .unread import Unread
 
 
 @dataclass
@@ -35,8 +35,9 @@ class SampleJudge:
     standard: Standard | None = None
     _drifted: set[str] = field(default_factory=set)  # logged tensors that differ from golden
     _broken: set[str] = field(default_factory=set)  # those with another shape, or with NaN or Inf of their own
-    _suspects: set[str] = field(default_factory=set)  # those off their floor
-    _sources: dict[str, Region] = field(default_factory=dict)  # what computes each tensor that was checked
+
+    def __post_init__(self) -> None:
+        self._unread = Unread(self.cpu, self.logged)
 
     def trial(self, region: Region, precision: Precision, expected: Values | None = None) -> Trial:
         inputs = {name: self.logged[name] for name in region.inputs}
@@ -70,11 +71,12 @@ class SampleJudge:
         region, actual = trial.region, self.logged[name]
         trial = self._with_own_zero_point(trial, name)
         score = self._score(trial, name)
-        for retrial in self._retrials(trial, precision) if score.status != "ok" and not self.standard else ():
+        retrials = self._unread.retrials(trial, partial(self.trial, precision=precision), self.strict)
+        for retrial in retrials if score.status != "ok" and not self.standard else ():
             if (second := self._score(retrial, name)).status == "ok":
                 trial, score = retrial, second
                 break
-        self._sources[name] = region
+        self._unread.sources[name] = region
         expected = trial.expected[name]
         if expected is self.right[name]:
             local = accumulated
@@ -89,11 +91,13 @@ class SampleJudge:
         if score.status == "unchecked":
             return replace(check, note="rounding noise changes its shape")
         if shape_of(expected) == shape_of(self.golden[name]):
-            self._suspects.add(name)
+            self._unread.suspects.add(name)
         if not self._broken.isdisjoint(region.inputs):  # devices differ in what they make of those
             return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")
         if self.standard and self.standard.might_agree(trial, name, actual):
             return replace(check, score=UNCHECKED, note="the reference departs from the CPU, and had other inputs")
+        if score.status == "fault" and not self.strict and self._unread.is_within_a_step(trial, name):
+            check = replace(check, score=Score("imprecise", score.ratio), within_a_step=True)
         if self.cpu.budget.exceeded:
             trial.move_to(self._disk)
         return replace(check, suspect=Suspect(trial, name, actual, self.right[name]))
@@ -109,37 +113,6 @@ class SampleJudge:
         if abs(shift) != 1:
             return trial
         return trial.around({name: np.asarray(np.clip(joined(trial.expected[name]) + shift, 0, 255), np.uint8)})
-
-    def _retrials(self, trial: Trial, precision: Precision) -> Iterator[Trial]:
-        """The region together with those that compute inputs which the device may have logged and never read."""
-        region = trial.region
-        with suppress(WorkbenchError):
-            if suspects := self._suspects.intersection(region.inputs):  # they may be wrong in the tap or dump alone
-                yield self.trial(self._merged(region, suspects), precision)
-        if trial.precision is FLOAT32 or self.strict:
-            return
-        with suppress(WorkbenchError):
-            if region.is_elementwise and (chain := self._chain(region, lambda n: self._sources[n].is_elementwise)):
-                yield self.trial(self._merged(region, chain), precision)  # a fused Gelu starts again from its input
-        with suppress(WorkbenchError):
-            overflowed = self._chain(region, lambda name: _has_overflowed(joined(self.logged[name])))
-            whole = self.trial(self._merged(region, overflowed), precision) if overflowed else trial
-            if unrounded := whole.unrounded():
-                yield unrounded
-
-    def _chain(self, region: Region, follows: Callable[[str], bool]) -> set[str]:
-        """The nearest logged tensors above the region that are of one kind."""
-        chain, pending = set[str](), list(region.inputs)
-        while pending and len(chain) < RECOMPUTED_LAYERS:
-            if (name := pending.pop(0)) in self._sources and follows(name):
-                chain.add(name)
-                pending += self._sources[name].inputs
-        return chain
-
-    def _merged(self, region: Region, unread: set[str]) -> Region:
-        layers = {layer for name in unread for layer in self._sources[name].layers} | set(region.layers)
-        ordered = sorted(layers, key=lambda layer: self.cpu.graph.position[layer.core[-1].name])
-        return Regions(self.cpu.graph, ordered).above(region.outputs, self.logged.keys() - unread)
 
     def _score(self, trial: Trial, name: str) -> Score:
         strict = self.strict and (self.standard is None or self.standard.knows(trial))
@@ -185,10 +158,6 @@ class SampleJudge:
         if node.op_type == "DynamicQuantizeLinear" and name == node.output[0]:
             return float(np.mean(self.golden.get(node.output[2], 0)))
         return 0.0 if is_float(joined(self.golden[name]).dtype) else self.cpu.grids.mean_zero(name)
-
-
-def _has_overflowed(x: np.ndarray) -> bool:
-    return x.dtype == np.float16 and bool(np.isinf(x).any())
 
 
 def unspecified(cpu: Cpu, region: Region) -> str:

@@ -85,7 +85,7 @@ class Noise:
     """A step for `Cpu.run` that nudges the float data going into each computing node by about one ulp.
 
     With `approximate`, functions that are accurate in absolute terms only get that error too. With `flush`, float16
-    subnormals become zero.
+    subnormals become zero, and no float16 value stays as it was.
     """
 
     cpu: Cpu
@@ -178,7 +178,8 @@ class Noise:
         out, high = np.empty_like(flat), float(ml_dtypes.finfo(x.dtype).max)
         low = mask_level(flat) if lowest is None else lowest
         loops.nudge(flat, out, UNIT_RMS * ulp, absolute, low, high, int(self.rng.integers(2**32)))
-        return cast(out.reshape(x.shape), x.dtype)
+        nudged = cast(out.reshape(x.shape), x.dtype)
+        return _off_its_value(nudged, x, out) if self.flush and x.dtype == np.float16 else nudged
 
     def _flip(self, value: Value) -> np.ndarray:
         """Dither for an integer kernel, whose real-valued result cannot be reached: some values move by one step."""
@@ -188,6 +189,12 @@ class Noise:
             at = at[(q.flat[at] > np.iinfo(q.dtype).min) & (q.flat[at] < np.iinfo(q.dtype).max)]
             q.flat[at] = q.flat[at] + self.rng.choice([-1, 1], at.size)
         return q
+
+
+def _off_its_value(nudged: np.ndarray, x: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """Float16 rounds many nudges away, and some elements would get no floor. Those go one value toward zero."""
+    stuck = (nudged == x) & (exact.reshape(x.shape) != x) & (x != 0)
+    return np.asarray(nudged.view(np.uint16) - stuck).view(np.float16)
 
 
 def _flushed(nudged: np.ndarray, x: np.ndarray) -> np.ndarray:

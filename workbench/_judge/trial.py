@@ -66,9 +66,9 @@ class Trial:
 
     def unrounded(self) -> "Trial | None":
         """The same trial for a device that keeps float32 inside a float16 region: no overflow, and other ties."""
-        if np.dtype(np.float16) not in self._dtypes.values():
+        if not self._has_float16:
             return None
-        other = self.at(self._device)
+        other = self.at(self.precision)
         other.cpu = WideCpu(self.cpu)
         with suppress(WorkbenchError), np.errstate(over="ignore"):  # a subgraph takes only its own types
             other._baseline = other.replay()
@@ -110,7 +110,8 @@ class Trial:
         for draws in DRAWS if patient else DRAWS[:1]:
             self._draw(draws)
             result = self._score(name, actual)
-            smooth = name not in self._jumpy and joined(expected).itemsize > 2  # 16 bits often round the noise away
+            # 16 bits often round the noise away.
+            smooth = name not in self.jumpy and joined(expected).itemsize > 2 and not self._has_float16
             if result.status == "ok" or (draws > 1 and smooth and result.ratio > HOPELESS * self.precision.band.fault):
                 break
         return score.UNCHECKED if name in self._unstable and result.status != "ok" else result
@@ -171,7 +172,7 @@ class Trial:
             return score.steps(actual, expected, spread, self.cpu.grids.mean_zero(name))
         if not real:
             return score.exact(actual, expected, spread)
-        if name in self._jumpy:
+        if name in self.jumpy:
             return score.floats(actual, expected, spread.extreme, self.precision)
         last = self.cpu.graph.producer[name].op_type
         by_element = self.region.is_elementwise
@@ -211,11 +212,15 @@ class Trial:
         self._draws = max(self._draws, total)
 
     @cached_property
+    def _has_float16(self) -> bool:
+        return np.dtype(np.float16) in self._dtypes.values()
+
+    @cached_property
     def _requantizes(self) -> bool:
         return bool(inner_quantizers(self.region))
 
     @cached_property
-    def _jumpy(self) -> set[str]:
+    def jumpy(self) -> set[str]:
         """The tensors that noise can move by more than its own size: those at or after a step."""
         graph, found = self.cpu.graph, set[str]()
         for node in self.region.nodes:
