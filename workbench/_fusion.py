@@ -16,13 +16,17 @@ from ._judge.score import Score
 from ._judge.whole import Symptom
 from ._logs.read import conformed
 from ._sources import LiveSource
-from ._thresholds import DRIFTED_SHARE
+from ._thresholds import DRIFTED_SHARE, LONGEST_FUSION
 from ._values import Value, Values, joined, shape_of
 from ._verdict import Status
 
 
 class _Spent(Exception):
     """No probe is left."""
+
+
+class _Spread(Exception):
+    """A small loss needs more layers to show than a device fuses."""
 
 
 def located(
@@ -61,6 +65,8 @@ class _Search:
                 found += self._confirmed(*self._window)
                 if end and not self._shows(0, end):
                     break
+        except _Spread:
+            found = found or [replace(self._symptom, spread=True)]
         except _Spent:
             if not found or self._window[0] < end:
                 found += self._unconfirmed(*self._window, known=found)
@@ -72,6 +78,8 @@ class _Search:
         start, reach = self._window[0], 1
         while start + reach < end and not self._shows(start, start + reach):  # regions are short
             reach *= 2
+            if reach > LONGEST_FUSION and self._symptom.score.status == "imprecise":
+                raise _Spread
         stops = range(start + reach // 2 + 1, min(start + reach, end))
         self._bisect(stops, lambda stop: self._shows(start, stop), moves_start=False)
         return start

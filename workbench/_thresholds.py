@@ -104,6 +104,9 @@ REQUANTIZED_PEAK = 8
 
 # The untapped model is blamed only if it scores this many times worse than the tapped one.
 WORSE = 2
+# The parts of a small loss can be found one by one if it has this many times the energy of the tapped run's error. One
+# that no stretch of this many layers shows is spread over the model.
+DISTINCT, LONGEST_FUSION = 64, 64
 # Outputs this many times beyond `ok`, with no layer accused, mean that later layers amplify a small error.
 AMPLIFIED = 4
 # In a model of this many layers, an output is first held to the floor of this share of them, the last ones.

@@ -105,12 +105,29 @@ def test_a_region_that_is_grossly_wrong_is_a_fault_although_the_output_is_near_i
     assert (finding.severity, finding.cause, finding.layers) == ("fault", "fusion", ("first", "second"))
 
 
-def test_a_small_loss_that_is_spread_over_the_model_is_followed_only_where_much_of_it_lies():
-    def device(model, feed):
-        untapped = {node.name for node in model.graph.node if node.op_type == "Tanh"}
-        untapped -= {output.name for output in model.graph.output}
-        return fakes.faulty(dict.fromkeys(untapped, fakes.scaled(1 + 3e-5)))(model, feed)
+def drifting(by_layer):
+    """A chain of 300 layers with a slight error of its own, in which some untapped layers add more."""
+    net = build.Net()
+    x = net.input("x", net.normal(64))
+    for index in range(300):
+        x = net.Neg(f"n{index}", x)
+    model, feed = net.done(net.Mul("y", x, np.float32(1.1)))
 
-    model, feed = deep()
-    findings = workbench.compare(model, device, feed).findings
-    assert findings and all(finding.severity == "imprecise" and finding.cost > 0.2 for finding in findings)
+    def device(model, feed):
+        outputs = fakes.plain(model, feed)
+        if "y" in outputs:
+            lost = sum(loss for name, loss in by_layer.items() if name not in outputs)
+            outputs["y"] = outputs["y"] * np.float32(1 + 1e-6 + lost)
+        return outputs
+
+    return workbench.compare(model, device, feed).findings
+
+
+def test_a_small_loss_that_adds_up_over_the_model_is_not_pinned_on_a_few_layers():
+    (finding,) = drifting({f"n{index}": 2e-8 for index in range(300)})
+    assert (finding.severity, finding.tap) == ("imprecise", "") and "add up over 301" in finding.evidence
+
+
+def test_the_layer_with_most_of_such_a_loss_is_found():
+    (finding,) = drifting({f"n{index}": 5e-9 for index in range(300)} | {"n20": 5e-6})
+    assert (finding.tap, finding.layers) == ("n20", ("n20", "n21"))

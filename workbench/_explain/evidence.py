@@ -65,6 +65,9 @@ def of_amplified(symptom: Symptom, check: Check, golden_is_off: bool) -> str:
 def of_untapped(symptom: Symptom) -> str:
     error = _output_error(symptom)
     where = f"somewhere in {len(symptom.region.layers)} layers (a higher max_probes= may narrow that down)"
+    if symptom.spread:
+        when = "On the second run" if symptom.kind == "state" else "Without taps"
+        return f"{when}, {error}. No few layers do that alone: small losses add up over {len(symptom.region.layers)}."
     if symptom.kind == "state":
         return f"On the second run with the same inputs, {error}: the first run changed some state {where}."
     return f"Without taps, {error}; with taps it is not, so the device fuses or rewrites something wrongly {where}."

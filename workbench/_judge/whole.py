@@ -10,7 +10,18 @@ from .._graph import ops
 from .._graph.regions import Region, Regions
 from .._masks import measure_unmasked
 from .._metrics import Metrics
-from .._thresholds import AMPLIFIED, DEEP, DRIFT, FEW_QUANTIZERS, FLOAT32, SIGMOID_TAIL, TAIL_SHARE, WORSE, Precision
+from .._thresholds import (
+    AMPLIFIED,
+    DEEP,
+    DISTINCT,
+    DRIFT,
+    FEW_QUANTIZERS,
+    FLOAT32,
+    SIGMOID_TAIL,
+    TAIL_SHARE,
+    WORSE,
+    Precision,
+)
 from .._values import Value, Values, joined, same_bits, shape_of
 from .checks import Suspect
 from .local import SampleJudge, unspecified
@@ -25,7 +36,8 @@ class Symptom:
     """An output that is wrong in a way that no accused layer explains, and the region that it points to.
 
     A drift is within the floor, and counts only if a region is found for it. `shown_by` tells whether another value of
-    the output has the symptom. `tap` is set once the region is the smallest that has it.
+    the output has the symptom. `tap` is set once the region is the smallest that has it, and `spread` once no short
+    one proves to.
     """
 
     kind: Kind
@@ -37,6 +49,7 @@ class Symptom:
     suspect: Suspect | None
     shown_by: Callable[[Value], object] = bool
     tap: str = ""
+    spread: bool = False
 
     @property
     def key(self) -> str:
@@ -65,7 +78,7 @@ class WholeRun:
             drifted = partial(_drifted, expected, tapped)
             if not self._near(name, first[name], tapped) and (score := worse(first[name])):
                 if strict or not self._is_unrounded(name, first[name]):
-                    shown_by = worse if score.status == "fault" else partial(_as_bad, worse, expected, first[name])
+                    shown_by = worse if score.status == "fault" else _most_of(worse, expected, tapped, first[name])
                     yield self._symptom("fusion", name, score, first[name], shown_by)
             elif 0 < sum(map(ops.quantizes, self._above[name].nodes)) <= FEW_QUANTIZERS and drifted(first[name]):
                 yield self._symptom("drift", name, Score("ok", 0.0), first[name], drifted)
@@ -159,10 +172,17 @@ def _worse(trial: Trial, name: str, before: Value, exact: bool, value: Value) ->
     return score
 
 
-def _as_bad(worse: Callable[[Value], Score | None], expected: Value, shipped: Value, value: Value) -> bool:
-    """A small loss may be spread over the model. Only a part that has much of it is worth narrowing down."""
-    now, whole = _measured(value, expected), _measured(shipped, expected)
-    return not (now and whole and WORSE**2 * now.error_energy < whole.error_energy) and bool(worse(value))
+def _most_of(worse: Callable[[Value], object], expected: Value, tapped: Value, shipped: Value) -> Callable:
+    """Where a loss barely stands out of the tapped run's error, only a part that has most of it can be told."""
+    then, whole = _measured(tapped, expected), _measured(shipped, expected)
+    if not (then and whole) or whole.error_energy > DISTINCT * then.error_energy:
+        return worse
+
+    def has_most(value: Value) -> bool:
+        now = _measured(value, expected)
+        return not (now and 2 * now.error_energy < whole.error_energy) and bool(worse(value))
+
+    return has_most
 
 
 def _drifted(expected: Value, before: Value, value: Value) -> bool:
