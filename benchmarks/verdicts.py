@@ -100,7 +100,7 @@ def healthy(name: str, label: str) -> dict[str, Any]:
     for stride in list(DENSITIES.values())[1:]:
         stated = {"precision": "float16"} if label == "qnn" else {}
         alarms.append(not workbench.compare(model, thinned(model, log, stride), feed, **stated).ok)
-    if any(alarms):
+    if any(alarms) or any(finding.cause == "fusion" for finding in result.findings):
         print(f"{name} on {label}: {alarms}\n{result}")
     row["checked"], row["imprecise"] = (layers.status != "unchecked").mean(), (layers.status == "imprecise").sum()
     theirs = [polygraphy_blames(golden, thinned(model, log, stride)) is not None for stride in DENSITIES.values()]

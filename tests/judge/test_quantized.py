@@ -125,3 +125,12 @@ def test_a_float_layer_may_have_read_codes_one_step_from_the_tapped_ones(steps, 
     read = (log["q"] - 128.0 + np.resize(steps, log["q"].shape)).astype(np.float32) * grid[0]
     log["elu"] = np.where(read > 0, read, np.expm1(read))
     assert causes(workbench.compare(model, log, feed)) == [(("elu",), *verdict)]
+
+
+def test_a_layer_behind_an_infinite_scale_is_unchecked():
+    net, endless, grid = build.Net(), (np.float32(np.inf), np.int8(0)), (np.float32(1 / 255), np.int8(-128))
+    codes = net.QuantizeLinear("q", net.Neg("scores", net.input("x", net.normal(8, 16))), *endless)
+    softmax = net.Softmax("softmax", net.DequantizeLinear("dq", codes, *endless))
+    model, feed = net.done(net.QuantizeLinear("y", softmax, *grid))
+    result = workbench.compare(model, "cpu", feed)
+    assert result.ok and "scale is Inf or NaN" in str(result), result

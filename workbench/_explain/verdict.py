@@ -118,8 +118,9 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
         yield from _of_lost_outputs(judge, tally)
     if len(tally.samples) > 1:
         yield from _of_samples(tally.samples)
-    if judge.random_outputs:
-        yield f"The untapped model was not checked at {listing(judge.random_outputs, 3)}, which chance affects."
+    if judge.unspecified_outputs:
+        names = listing(judge.unspecified_outputs, 3)
+        yield f"The untapped model was not checked at {names}, on which right devices may differ."
     if any(row.nonfinite for row in rows if row.status == "ok" and row.output in judge.cpu.graph.outputs):
         remedy = "Check the inputs." if birth else "The CPU's do not: fix the layer where they are born, and run again."
         yield f"The outputs hold NaN or Inf, and such values show little of the device. {remedy}"

@@ -27,7 +27,7 @@ class Judge:
         self.precision: Precision = FLOAT32
         self.narrowing: Narrowing | None = None  # set if the precision was inferred, and is not float32
         self._inferred = False
-        self.random_outputs: list[str] = []
+        self.unspecified_outputs: list[str] = []
 
     def golden(self, feed: Values) -> dict[str, Value]:
         """The inputs, and every layer's output on the CPU."""
@@ -53,7 +53,7 @@ class Judge:
         accused = {check.region for check in checks.values() if check.score.status != "ok"}
         symptoms = [] if standard else list(whole.amplified(regions, accused))
         if seen.shipped:
-            self.random_outputs = whole.skipped
+            self.unspecified_outputs = whole.skipped
             untapped = list(whole.shipped(*(conformed(graph, run, golden) for run in seen.shipped)))
             wrong = any(symptom.kind != "drift" for symptom in untapped)
             later = self._later_faults(sample, regions, checks, seen.again()) if wrong and seen.again else {}

@@ -167,4 +167,7 @@ def unspecified(cpu: Cpu, region: Region) -> str:
             return f"{node.op_type} is random"
         if node.op_type == "TopK" and not ops.attribute(node, "sorted", 1):
             return "an unsorted TopK has no defined order"
+        scale = node.input[1] if node.op_type in ("QuantizeLinear", "DequantizeLinear") else None
+        if scale in cpu.graph.constants and not np.isfinite(joined(cpu.constant(scale))).all():
+            return "a quantizer's scale is Inf or NaN, as after calibrating on a mask"
     return ""
