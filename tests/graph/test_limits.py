@@ -92,6 +92,20 @@ def test_a_claim_beyond_the_limits_is_refused_with_little_memory(case):
         tracemalloc.stop()
 
 
+def calling_by_name(name, inputs):
+    model = graph(f"y = local.{name}({', '.join('x' * inputs)})")
+    body = [helper.make_node("Constant", [], ["q"], value_floats=[1.0, 2.0])]
+    model.functions.append(helper.make_function("local", name, "ab"[:inputs], ["q"], body, model.opset_import[:1]))
+    return model
+
+
+@pytest.mark.parametrize(("name", "least"), [("Add", 2), ("Div", 2), ("Gather", 2), ("Size", 1), ("Unsqueeze", 1)])
+def test_a_function_that_would_abort_onnx_runtime_is_refused(name, least):
+    with pytest.raises(workbench.WorkbenchError, match=f"function '{name}' for the operator"):
+        workbench.compare(calling_by_name(name, least - 1), "cpu")
+    assert workbench.compare(calling_by_name(name, least), "cpu").ok
+
+
 def test_nesting_up_to_the_limit_is_read():
     assert workbench.tap(nested(24).SerializeToString()).graph.node[0].op_type == "If"
 

@@ -1,4 +1,4 @@
-"""Refuses a model that asks for more than the limits allow, before anything of that size is made."""
+"""Refuses a model that is beyond the limits, before anything of its size is made or a runtime sees it."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -20,6 +20,8 @@ SIZE_INPUTS = {
     "Resize": (1, 2, 3),
     "Range": (0, 1, 2),
 }
+# ONNX Runtime takes a function of such a name for the operator, and aborts the process if it has fewer inputs.
+LEAST_INPUTS = {"Add": 2, "Sub": 2, "Mul": 2, "Div": 2, "Gather": 2, "Size": 1, "Squeeze": 1, "Unsqueeze": 1}
 SUBJECT = "The model, with its subgraphs and function calls,"
 
 
@@ -38,6 +40,11 @@ def check_structure(model: ModelProto) -> None:
             if (key := (node.domain, node.op_type, node.overload)) in callers:
                 raise WorkbenchError(f"The model is invalid: function {node.op_type!r} calls itself. Export it again.")
             if key in functions:
+                if len(node.input) < LEAST_INPUTS.get(node.op_type, 0):
+                    raise WorkbenchError(
+                        f"ONNX Runtime mistakes the model's function {node.op_type!r} for the operator, and cannot "
+                        "load it. Rename the function, or inline it with onnx.inliner."
+                    )
                 extents[key] = extents.get(key) or walk(functions[key].node, (*callers, key))
                 inner.append(extents[key])
         count, levels = len(nodes) + sum(n for n, _ in inner), max((below + 1 for _, below in inner), default=0)
