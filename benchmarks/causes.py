@@ -9,7 +9,7 @@ import pandas as pd
 
 import workbench
 from tests import build
-from tests.causes.seeds import SEEDS, seeded
+from tests.diagnose.causes.seeds import SEEDS, seeded
 
 from . import models
 

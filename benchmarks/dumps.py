@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 
 import workbench
-from tests.dumps import writers
 from tests.fakes import garbled
+from tests.logs.dumps import writers
 
 from . import models
 

@@ -12,8 +12,8 @@ import ml_dtypes
 import numpy as np
 
 import workbench
+from workbench._core.metrics import measure
 from workbench._ext import loops
-from workbench._metrics import measure
 
 from . import models
 

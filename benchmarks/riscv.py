@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, numpy_helper, parser
 
-from workbench._devices.backend import Recipe
-from workbench._devices.riscv import ShlDevice
-from workbench._golden.cpu import Cpu
-from workbench._graph.load import load_graph
-from workbench._native.build import source
-from workbench._native.offload import Offload
+from workbench._devices.c_backends.base import Recipe
+from workbench._devices.c_backends.build import source
+from workbench._devices.c_backends.offload import Offload
+from workbench._devices.c_backends.riscv import ShlDevice
+from workbench._golden.interpreter import Cpu
+from workbench._model.load import load_graph
 
 FEATURES, CLASSES = 512, 1000
 ROUNDS = {1: 101, 64: 25}  # by batch

@@ -6,7 +6,7 @@ import pytest
 
 import workbench
 from tests.fakes import faulty
-from tests.graph.models import chain
+from tests.model.models import chain
 
 
 def test_import_loads_no_plotting_notebook_or_vendor_module():

@@ -9,11 +9,11 @@ import pytest
 
 import workbench
 from tests import build
-from tests.dumps import writers as w
 from tests.fakes import faulty, garbled, plain
-from tests.graph.models import chain
-from workbench._dumps.formats import FORMATS, SUFFIXES
-from workbench._graph.load import bundled
+from tests.logs.dumps import writers as w
+from tests.model.models import chain
+from workbench._logs.dumps.formats import FORMATS, SUFFIXES
+from workbench._model.load import bundled
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.native.tools import host, riscv
+from tests.devices.c_backends.tools import host, riscv
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 NEEDS = {"your-own-kernel": [host, riscv]}

@@ -7,16 +7,16 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
 import onnxruntime
 
 from ._api import assert_matches, compare, quantize, read_log, record, tap
-from ._comparison import Comparison, load
+from ._core.errors import WorkbenchError
+from ._devices.c_backends.build import get_include
+from ._devices.discover import devices
 from ._devices.registry import device
-from ._devices.survey import devices
-from ._dumps.pairs import diff
-from ._errors import WorkbenchError
-from ._finding import Finding
-from ._layer import LayerResult
+from ._logs.dumps.vsinpu_diff import diff
 from ._logs.log import Log
-from ._native.build import get_include
-from ._summary import summary
+from ._result.comparison import Comparison, load
+from ._result.finding import Finding
+from ._result.layer_result import LayerResult
+from ._result.summary import summary
 
 onnxruntime.disable_telemetry_events()  # in case it was imported before
 

@@ -7,35 +7,35 @@ from typing import Any
 
 from onnx import ModelProto
 
-from ._comparison import Comparison
+from ._capture.compile_cache import Runner
+from ._capture.options import Metric, Settings
+from ._capture.request import prepare
+from ._capture.tap_fallback import check_shipped, fewer_taps
+from ._core.errors import WorkbenchError
+from ._core.memory_budget import budget_bytes
+from ._core.values import Values
 from ._devices import registry
-from ._devices.refusals import check_shipped, fewer_taps
-from ._devices.runner import Runner
-from ._dumps.open import open_log
-from ._dumps.read import FileMapping
-from ._errors import WorkbenchError
-from ._explain.accepting import Known, known_faults
-from ._flow import comparison
-from ._golden.cpu import Cpu
-from ._graph.graph import Graph
-from ._graph.images import Preprocess
-from ._graph.layers import Layer, Selection, find_layers, outputs_of, select
-from ._graph.load import Model, load_graph
-from ._graph.program import Program
-from ._graph.samples import Samples
-from ._graph.seeded import seeded_feed
-from ._graph.taps import tapped
-from ._graph.types import inferred_types, type_of
-from ._job import prepare
+from ._diagnose.known_faults import Known, known_faults
+from ._golden.interpreter import Cpu
+from ._inputs.dataset import Samples
+from ._inputs.images import Preprocess
+from ._inputs.random_inputs import seeded_feed
+from ._io.paths import PathLike
+from ._logs.dumps.read import FileMapping
 from ._logs.log import Log, Sample
-from ._memory import budget_bytes
-from ._progress import progress
-from ._provenance import model_hash
-from ._settings import Metric, Settings
-from ._storage import PathLike
-from ._stream import expected_samples
-from ._values import Values
-from ._workers import check_executor
+from ._logs.open import open_log
+from ._model.graph import Graph
+from ._model.layers import Layer, Selection, find_layers, outputs_of, select
+from ._model.load import Model, load_graph
+from ._model.program import Program
+from ._model.taps import tapped
+from ._model.types import inferred_types, type_of
+from ._pipeline.compare import comparison
+from ._pipeline.dataset_loop import expected_samples
+from ._pipeline.progress import progress
+from ._pipeline.provenance import model_hash
+from ._pipeline.workers import check_executor
+from ._result.comparison import Comparison
 
 
 def compare(

@@ -3,7 +3,7 @@ import pytest
 
 import workbench
 from tests.fakes import plain
-from tests.graph.models import FORMS, accused, chain, parse
+from tests.model.models import FORMS, accused, chain, parse
 
 
 @pytest.mark.parametrize("call", [workbench.compare, workbench.record])

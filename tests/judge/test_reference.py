@@ -5,9 +5,9 @@ import pytest
 
 import workbench
 from tests import build, fakes
-from tests.graph.models import parse
+from tests.devices.simulators.models import residual
 from tests.judge.verdicts import causes, faults, thinned
-from tests.npu.models import residual
+from tests.model.models import parse
 
 FORMS = ["function", "log", "dict", "path"]
 

@@ -5,7 +5,7 @@ import pytest
 
 import workbench
 from tests.fakes import faulty
-from tests.graph.models import accused, chain, normal, qdq
+from tests.model.models import accused, chain, normal, qdq
 
 X = normal(2, 32)
 

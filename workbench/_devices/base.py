@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
-from .._graph.program import Program
+from .._core.values import Value, Values
 from .._logs.log import Origin
-from .._values import Value, Values
+from .._model.program import Program
 
 # A run gives the graph's outputs, and their origin with a placement for each node that the device can tell.
 Run: TypeAlias = Callable[[Values], tuple[dict[str, Value], Origin]]

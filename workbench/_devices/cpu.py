@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import onnxruntime as ort
 
-from .._errors import WorkbenchError
-from .._graph.carriers import Carrier
-from .._graph.program import Program
+from .._core.errors import WorkbenchError
+from .._core.values import Value, Values
 from .._logs.log import Origin
-from .._values import Value, Values
-from .agent import lend_weights
+from .._model.dtype_bridge import Carrier
+from .._model.program import Program
 from .base import Compile, Device
+from .process.agent import lend_weights
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 
 from onnx import ModelProto
 
-from .._errors import WorkbenchError, listing
-from .._graph.program import Program
+from .._core.errors import WorkbenchError, listing
+from .._core.values import Value, Values, checked_value
 from .._logs.log import Origin
-from .._values import Value, Values, checked_value
+from .._model.program import Program
 from .base import Compile, Device
 
 

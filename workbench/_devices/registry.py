@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from .._errors import WorkbenchError, choices, listing
-from .agent import CPU
+from .._core.errors import WorkbenchError, choices, listing
 from .base import Device
+from .c_backends.native import NativeDevice
+from .c_backends.riscv import RvvDevice, ShlDevice
 from .cpu import CpuDevice
-from .native import NativeDevice
-from .openvino import OpenVinoDevice
-from .provider import SUFFIX, ProviderDevice
-from .qnn import QnnDevice
-from .riscv import RvvDevice, ShlDevice
-from .shell import Via
-from .simulators import DpuSimulator, VsiSimulator
-from .vitisai import VitisAiDevice
-from .vsinpu import VsiNpuDevice
+from .process.agent import CPU
+from .process.remote_shell import Via
+from .runtimes.openvino import OpenVinoDevice
+from .runtimes.ort_provider import SUFFIX, ProviderDevice
+from .runtimes.qnn import QnnDevice
+from .runtimes.vitisai import VitisAiDevice
+from .runtimes.vsinpu import VsiNpuDevice
+from .simulators.devices import DpuSimulator, VsiSimulator
 
 
 def _provider(provider: str) -> Callable[..., Device]:

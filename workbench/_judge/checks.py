@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from .._graph.regions import Region
-from .._metrics import Metrics
-from .._values import Value
+from .._core.metrics import Metrics
+from .._core.values import Value
+from .._model.regions import Region
+from .replay import Trial
 from .score import Score
-from .trial import Trial
 
 
 @dataclass(frozen=True)

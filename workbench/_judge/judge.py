@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from .._golden.cpu import Cpu
-from .._graph.layers import Layer
-from .._graph.regions import Region, Regions
-from .._logs.log import Observation
+from .._capture.reference import Standard
+from .._capture.sources import Observation
+from .._core.precision import FLOAT32, PRECISIONS, Precision, printed
+from .._core.values import Value, Values, same_bits
+from .._golden.interpreter import Cpu
 from .._logs.read import conformed
-from .._thresholds import FLOAT32, PRECISIONS, Precision, printed
-from .._values import Value, Values, same_bits
+from .._model.layers import Layer
+from .._model.regions import Region, Regions
 from .checks import Check
-from .local import SampleJudge
-from .narrowing import Narrowing, infer_narrowing
-from .standard import Standard
-from .whole import Symptom, WholeRun
+from .end_to_end import Symptom, WholeRun
+from .infer_precision import Narrowing, infer_narrowing
+from .per_layer import SampleJudge
 
 
 class Judge:

@@ -9,27 +9,15 @@ import ml_dtypes
 import numpy as np
 from onnx import NodeProto, helper
 
+from .._core.attention_masks import mask_level
+from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, PRECISIONS, TF32, Precision
+from .._core.thresholds import DITHER, DITHER_FLIPS, KINK_ULPS, MASK, SWALLOWING_MASK, TIE_WIDTH
+from .._core.values import Value, Values, is_float, sample
 from .._ext import loops
 from .._golden.casts import cast
-from .._golden.cpu import Cpu
-from .._graph import ops
-from .._graph.regions import Region
-from .._masks import mask_level
-from .._thresholds import (
-    BFLOAT16,
-    DITHER,
-    DITHER_FLIPS,
-    FLOAT16,
-    FLOAT32,
-    KINK_ULPS,
-    MASK,
-    PRECISIONS,
-    SWALLOWING_MASK,
-    TF32,
-    TIE_WIDTH,
-    Precision,
-)
-from .._values import Value, Values, is_float, sample
+from .._golden.interpreter import Cpu
+from .._model import ops
+from .._model.regions import Region
 
 # For a Sigmoid, by name: its input and its output without noise.
 Anchors: TypeAlias = Mapping[str, tuple[Value, Value]]

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _thresholds as t
+from .._core import thresholds as t
+from .._core.attention_masks import mask_level
+from .._core.precision import FLOAT32, Band, Precision
+from .._core.status import RANK, Status
 from .._ext import loops
-from .._masks import mask_level
-from .._thresholds import Precision
-from .._verdict import RANK, Status
 from .noise import as_real, scale_of
 
 
@@ -66,13 +66,13 @@ def floats(
     """
     error, floor = error_and_floor(actual, expected, spread, precision)
     scale, band = scale_of(expected), precision.band
-    if precision is not t.FLOAT32 and floor.max(initial=0) > t.JUMP * scale:
+    if precision is not FLOAT32 and floor.max(initial=0) > t.JUMP * scale:
         error = _beside_poles(error, floor, abs(as_real(expected)))
     shape = expected.shape if error.size == expected.size else (*expected.shape, 2)
     sums = [(_channels(error, shape, axis), _channels(floor, shape, axis)) for axis in axes or [None]]
     (error_energy, error_peak), (floor_energy, floor_peak) = sums[0]
     ratio = max(_ratio(error_energy.sum(), floor_energy.sum()) ** 0.5, _ratio(error_peak.max(), 2 * floor_peak.max()))
-    least = t.NEGLIGIBLE_ULPS * floor_peak.max() * t.FLOAT32.ulp / precision.ulp if negligible else 0
+    least = t.NEGLIGIBLE_ULPS * floor_peak.max() * FLOAT32.ulp / precision.ulp if negligible else 0
     if error_peak.max() > least:
         for (error_energy, error_peak), (floor_energy, _) in sums if axes else ():
             seen = error_peak > least
@@ -122,7 +122,7 @@ def requantized(actual: np.ndarray, expected: np.ndarray, spread: Spread, precis
     error, floor = error_and_floor(actual, expected, spread.typical + step / 2, precision)
     (error_energy, error_peak), (floor_energy, floor_peak) = (_channels(x, x.shape, None) for x in (error, floor))
     ratio = max(_ratio(error_energy, floor_energy) ** 0.5, _ratio(error_peak, t.REQUANTIZED_PEAK * floor_peak))
-    band = t.REQUANTIZED if precision.name == t.FLOAT32.name or step else precision.band
+    band = Band(*t.REQUANTIZED_BAND) if precision.name == FLOAT32.name or step else precision.band
     return Score(band.status(ratio), ratio)
 
 

@@ -1,13 +1,13 @@
 """A device's layer outputs, and their stored form."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from .. import _storage
-from .._storage import PathLike
-from .._values import Value, Values
+from .._core.values import Value, Values
+from .._io import container
+from .._io.paths import PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,16 +48,6 @@ class Sample:
     tensors: Values
 
 
-@dataclass(frozen=True)
-class Observation:
-    """What a device gave for one sample. A live one adds two untapped runs, and can repeat the tapped run."""
-
-    tensors: Values
-    origin: Origin
-    shipped: tuple[Values, ...] = ()
-    again: Callable[[], Values] | None = None
-
-
 class Log(Mapping[str, Value]):
     """Tensor name → array, in execution order, for the first of its `samples`."""
 
@@ -92,7 +82,7 @@ class Log(Mapping[str, Value]):
         return f"<Log of {device}: {len(self)} tensors, {len(self.samples)} sample(s)>"
 
     def _repr_html_(self) -> str:
-        from .._views import html
+        from .._report import html
 
         return html.log(self)
 
@@ -102,15 +92,15 @@ class Log(Mapping[str, Value]):
     def save(self, path: PathLike) -> Path:
         """Write one file, with the inputs, that `workbench.read_log` opens."""
         tables = [table for sample in self.samples for table in (sample.inputs, sample.tensors)]
-        return _storage.save(path, "log", VERSION, asdict(self.origin) | {"matches": self._matches}, tables)
+        return container.save(path, "log", VERSION, asdict(self.origin) | {"matches": self._matches}, tables)
 
 
 def load_log(path: PathLike) -> Log:
-    content, tables = _storage.load(path, "log", VERSION)
-    with _storage.reading(path):
+    content, tables = container.load(path, "log", VERSION)
+    with container.reading(path):
         samples = [Sample(*pair) for pair in zip(tables[::2], tables[1::2], strict=True)]
         matches = [Match(*row) for row in content.pop("matches", ())]
         if not samples:
             raise ValueError("it has no sample")
         lists = {key: tuple(value) for key, value in content.items() if isinstance(value, list)}
-        return Log(samples, _storage.typed(Origin(**content | lists)), matches)
+        return Log(samples, container.typed(Origin(**content | lists)), matches)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import WorkbenchError, listing
-from .._graph.graph import Graph
-from .._storage import PathLike
-from .._values import Value, Values, checked_value, is_float
+from .._core.errors import WorkbenchError, listing
+from .._core.values import Value, Values, checked_value, is_float
+from .._io.paths import PathLike
+from .._model.graph import Graph
 from .log import Log, Origin, Sample, load_log
 
 

@@ -1,0 +1,199 @@
+import numpy as np
+import pytest
+
+import workbench
+from tests.build import Net, cnn
+from tests.fakes import garbled, one_element
+from tests.judge.verdicts import causes, faults
+from tests.logs.dumps import writers as w
+from workbench._cli.main import main
+
+BUILT = w.float_cnn()
+
+
+def junk(x):
+    return np.random.default_rng(1).standard_normal(x.shape).astype(x.dtype)
+
+
+def reordered(x):
+    return w.last(x).reshape(x.shape)
+
+
+def branches():
+    """Two layers that should give the same values."""
+    net = Net()
+    x = net.input("x", net.normal(4, 16))
+    return net.done(net.Tanh("left", x), net.Tanh("right", x))
+
+
+@pytest.mark.parametrize("damage", [junk, np.zeros_like, np.negative, one_element, lambda x: x * np.nan])
+@pytest.mark.parametrize("tensor", ["conv1", "add", "softmax"])
+def test_a_grossly_wrong_file_with_no_name_is_matched_and_accused(tensor, damage, tmp_path):
+    w.vsinpu(tmp_path, run := w.Run(BUILT, {tensor: damage}))
+    assert faults(run.compare(tmp_path)) == [(tensor,)]
+
+
+@pytest.mark.parametrize("write", [w.vsinpu, w.vsi_driver])
+def test_a_wrong_file_is_placed_among_tensors_that_were_not_dumped(write, tmp_path):
+    write(tmp_path, run := w.Run(BUILT, {"conv2": junk}, keep={"relu1", "swish", "add", "relu4", "softmax"}))
+    assert faults(run.compare(tmp_path)) == [("conv2", "sigmoid", "swish")]
+
+
+@pytest.mark.parametrize("tensor", ["conv2", "average"])
+def test_a_file_that_is_wrong_while_its_readers_are_right_is_accused(tensor, tmp_path):
+    run = w.Run(BUILT)
+    run.tensors[tensor] = junk(run.tensors[tensor])
+    w.vsi_driver(tmp_path, run)
+    assert faults(run.compare(tmp_path)) == [(tensor,)]
+
+
+@pytest.mark.parametrize("write", [w.vsinpu, w.qnn, w.npy, w.npy_unnamed, w.text])
+@pytest.mark.parametrize("tensor", ["conv1", "conv3"])
+def test_a_layout_fault_is_not_read_away(write, tensor, tmp_path):
+    write(tmp_path, run := w.Run(BUILT, {tensor: reordered}))
+    assert faults(run.compare(tmp_path)) == [(tensor,)]
+
+
+def test_one_reordered_file_in_a_dump_in_the_models_order_is_a_fault(tmp_path):
+    run = w.Run(BUILT)
+    run.tensors["conv2"] = reordered(run.tensors["conv2"])
+    for name, array in run.tensors.items():
+        w.put(tmp_path / f"Result_0/{name}.raw", array.tobytes())
+    assert faults(run.compare(tmp_path)) == [("conv2",)]
+
+
+def test_a_dump_with_channels_last_may_keep_the_models_order_in_places(tmp_path):
+    w.qnn(tmp_path, run := w.Run(BUILT))
+    w.put(tmp_path / "Result_0/pool.raw", run.tensors["pool"].tobytes())
+    layouts = workbench.read_log(tmp_path, run.model, run.feed).matches.set_index("tensor").layout
+    assert (layouts["pool"], layouts["add"]) == ("model", "channels last") and not run.compare(tmp_path).findings
+
+
+def test_a_drivers_own_transposes_are_left_out(tmp_path):
+    w.vsi_driver(tmp_path, run := w.Run(BUILT, keep={"relu1", "swish", "add", "softmax"}))
+    extra = "LayerDump/layerOut_0_uid_-1_NodeID_9_TensorTranspose.txt"
+    w.put(tmp_path / extra, w.lines(run.tensors["relu1"].swapaxes(2, 3), "%f"))
+    result = run.compare(tmp_path)
+    assert not result.findings and f"Left out of the dump: '{extra}'" in str(result)
+
+
+def test_the_matches_say_how_each_file_was_read_and_are_stored(tmp_path):
+    w.vitis(tmp_path / "dump", run := w.Run(w.uint8_cnn()))
+    (tmp_path / "dump/README.txt").write_text("From the board.")
+    log = workbench.read_log(tmp_path / "dump", run.model, run.feed)
+    rows = log.matches.set_index("file")
+    conv = ["conv2_QuantizeLinear_Output", "name with additions", "channels last", "raw, other sign", ""]
+    assert list(rows.loc["dump/subgraph_0/internal/0.conv2_fix.bin"]) == conv
+    assert list(rows.loc["README.txt"]) == ["", "", "", "", "it holds no tensor"]
+    assert workbench.read_log(log.save(tmp_path / "log"), run.model).matches.equals(log.matches)
+
+
+def test_signed_bytes_stand_for_an_unsigned_tensor(tmp_path):
+    w.vitis(tmp_path, run := w.Run(w.quantized(BUILT)))
+    log = workbench.read_log(tmp_path, run.model, run.feed)
+    np.testing.assert_equal(log["add_QuantizeLinear_Output"], run.tensors["add_QuantizeLinear_Output"])
+
+
+def test_names_that_collide_are_settled_by_content(tmp_path):
+    net = Net()
+    run = w.Run(net.done(net.Tanh("a_b", net.dense("a/b", net.input("x", net.normal(4, 16)), 16, 16))))
+    np.save(tmp_path / "a_b.npy", run.tensors["a/b"])
+    np.save(tmp_path / "a-b.npy", run.tensors["a_b"])
+    np.testing.assert_equal(dict(workbench.read_log(tmp_path, run.model, run.feed)), run.tensors)
+
+
+def test_equal_files_for_equal_branches_need_no_choice(tmp_path):
+    w.vsinpu(tmp_path, run := w.Run(branches()))
+    assert list(run.compare(tmp_path).layers.status) == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("damage", [garbled, junk, one_element])
+def test_a_choice_that_changes_the_verdict_is_left_to_the_user(damage, tmp_path, capsys):
+    run = w.Run(branches(), {"right": damage})
+    for index, array in enumerate(run.tensors.values()):
+        w.put(tmp_path / f"dump/npu_res{index}.txt", w.lines(array))
+    with pytest.raises(workbench.WorkbenchError, match=r"Cannot tell.*npu_res1\.txt.*mapping="):
+        run.compare(tmp_path / "dump")
+    assert faults(run.compare(tmp_path / "dump", mapping={"npu_res1.txt": "right"})) == [("right",)]
+    np.save(tmp_path / "x.npy", run.feed["x"])
+    line = ["compare", w.saved(run.model, tmp_path / "m.onnx"), str(tmp_path / "dump"), "--inputs", f"{tmp_path}/x.npy"]
+    assert main([*line, "--map", "npu_res1.txt=left"]) == 1 and "'left'" in capsys.readouterr().out
+    assert main([*line, "--map", "npu_res1.txt="]) == 0
+
+
+def test_two_different_files_with_one_name_are_refused_until_one_is_left_out(tmp_path):
+    w.npy(tmp_path / "old", w.Run(BUILT))
+    w.npy(tmp_path / "new", run := w.Run(BUILT, {"conv2": garbled}))
+    with pytest.raises(workbench.WorkbenchError, match=r"both hold .* and they differ"):
+        run.compare(tmp_path)
+    assert faults(run.compare(tmp_path, mapping={"old/*": None})) == [("conv2",)]
+
+
+@pytest.mark.parametrize(
+    ("mapping", "message"),
+    [({"conv9.npy": "conv1"}, "no file 'conv9.npy'"), ({"conv1": "conv9"}, "no layer gives"), (["conv1"], "a dict")],
+)
+def test_a_wrong_mapping_is_refused(mapping, message, tmp_path):
+    w.npy(tmp_path, run := w.Run(BUILT))
+    with pytest.raises(workbench.WorkbenchError, match=message):
+        run.compare(tmp_path, mapping=mapping)
+
+
+@pytest.mark.parametrize("write", [w.vsinpu, w.vsinpu_pairs, w.ovxlib, w.qnn, w.npz])
+@pytest.mark.parametrize("build", [w.float_cnn, w.uint8_cnn])
+def test_a_dump_of_another_input_gives_one_finding_on_the_first_layer(write, build, tmp_path):
+    model, feed = build()
+    write(tmp_path, w.Run((model, {"x": junk(feed["x"])})))
+    result = workbench.compare(model, tmp_path, feed)
+    [finding] = result.findings
+    assert finding.layers == (result.layers.name[0],) and "another input" in finding.evidence
+
+
+def test_another_input_gives_one_finding_where_several_layers_read_it(tmp_path):
+    model, feed = branches()
+    w.npy(tmp_path, w.Run((model, {"x": junk(feed["x"])})))
+    [finding] = workbench.compare(model, tmp_path, feed).findings
+    assert finding.layers[0] == "left" and "another input" in finding.evidence
+
+
+def test_a_dump_that_holds_its_input_leaves_no_such_doubt(tmp_path):
+    w.onnx_test_data(tmp_path, run := w.Run(BUILT, {"conv1": lambda x: 2 * x}))
+    assert causes(result := workbench.compare(run.model, tmp_path)) == [(("conv1",), "fault", "scale")]
+    assert "another input" not in str(result)
+
+
+@pytest.mark.parametrize(**w.every_format)
+def test_a_dump_of_another_model_is_refused(write, tmp_path):
+    write(tmp_path, w.Run(cnn(width=5, size=6)))
+    with pytest.raises(
+        workbench.WorkbenchError, match=r"(?=.*another model)(?=.*\.(txt|bin|raw|np.|ten|pb|json|safe))"
+    ):
+        workbench.compare(BUILT[0], tmp_path, BUILT[1])
+
+
+def test_a_dump_made_with_other_weights_is_called_out(tmp_path):
+    run = w.Run((cnn(seed=1, width=8, size=8)[0], BUILT[1]))
+    w.vsinpu(tmp_path / "unnamed", run)
+    w.npy(tmp_path / "named", run)
+    with pytest.raises(workbench.WorkbenchError, match="another model"):
+        workbench.compare(BUILT[0], tmp_path / "unnamed", BUILT[1])
+    assert "another model" in str(workbench.compare(BUILT[0], tmp_path / "named", BUILT[1]))
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.9])
+@pytest.mark.parametrize(**w.every_format)
+def test_a_truncated_file_is_named(write, share, tmp_path):
+    write(tmp_path, run := w.Run(BUILT, keep={"conv1", "pool", "softmax"}))
+    path = max((path for path in w.files(tmp_path) if "golden" not in path.parts), key=lambda path: path.stat().st_size)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(workbench.WorkbenchError, match=rf"{path.name}.* truncated"):
+        run.compare(tmp_path)
+
+
+@pytest.mark.parametrize("build", [w.float_cnn, w.uint8_cnn])
+def test_a_dump_of_the_output_alone_covers_every_layer(build, tmp_path):
+    w.vsinpu(tmp_path / "healthy", run := w.Run(build(), keep={"softmax"}))
+    assert set(run.compare(tmp_path / "healthy").layers.status) == {"ok"}
+    run.tensors["softmax"] = junk(run.tensors["softmax"])
+    w.vsinpu(tmp_path / "faulty", run)
+    assert "softmax" in faults(run.compare(tmp_path / "faulty"))[0]

@@ -1,0 +1,57 @@
+"""Runs the programs of one graph on an open device."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from .._core.errors import WorkbenchError
+from .._core.values import Value, Values, shape_of
+from .._devices.base import Compile, Device, Run
+from .._logs.log import Origin
+from .._model import ops
+from .._model.layers import Layer
+from .._model.program import Program
+from .._model.taps import with_static_shapes
+
+WAY_OUT = "Check that it supports the model's operators and types: many NPUs take only quantized models."
+REFUSED_WAY_OUT = "Use operators that it has. A simulator quantizes a float model to a form that it takes."
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    program: Program
+    shapes: Hashable
+    run: Run
+
+
+class Runner:
+    """Compiles a program again only when the device needs other static shapes. Placement comes back by layer."""
+
+    def __init__(self, device: Device, compile: Compile, layers: Sequence[Layer]) -> None:
+        self._device, self._compile, self._layers = device, compile, layers
+        self._compiled: dict[str, _Compiled] = {}
+
+    def release(self, program: Program) -> bool:
+        """Frees the program, unless it would be costly to compile again."""
+        return self._device.compiles_cheaply and self._compiled.pop(program.label, None) is not None
+
+    def run(self, program: Program, feed: Values) -> tuple[dict[str, Value], Origin]:
+        shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None
+        if not self._holds(program, shapes):
+            self._compiled.pop(program.label, None)  # frees the old program before the new one is built
+            run = self._compile(program if shapes is None else with_static_shapes(program, feed))
+            self._compiled[program.label] = _Compiled(program, shapes, run)
+        outputs, origin = self._compiled[program.label].run(feed)
+        placement = {layer.name: origin.placement.get(layer.name, "unknown") for layer in self._layers}
+        computing = [layer for layer in self._layers if layer.op not in ops.QUANTIZERS] or self._layers
+        if {placement[layer.name] for layer in computing} == {"cpu"}:
+            reason = origin.reasons.get(computing[0].name)
+            raise WorkbenchError(
+                f"{self._device.name!r} took no layer of the model {program.label} and handed all of it back to the "
+                "CPU, so a comparison would prove nothing. "
+                + (f"Of {computing[0].name!r}: {reason} {REFUSED_WAY_OUT}" if reason else WAY_OUT)
+            )
+        return outputs, replace(origin, placement=placement)
+
+    def _holds(self, program: Program, shapes: Hashable) -> bool:
+        last = self._compiled.get(program.label)
+        return last is not None and last.program is program and last.shapes == shapes

@@ -1,0 +1,118 @@
+"""Settles what the arguments of `compare` and `record` mean: which model runs, where, and on what."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnx import ModelProto
+
+from .._core.errors import WorkbenchError, listing
+from .._devices import registry
+from .._devices.base import Device
+from .._devices.function import FunctionDevice
+from .._devices.simulators.devices import Simulator
+from .._inputs.dataset import Samples
+from .._inputs.images import Preprocess
+from .._io.paths import as_path
+from .._logs.dumps.read import FileMapping
+from .._logs.log import Log
+from .._logs.open import open_log
+from .._model import ops
+from .._model.graph import Graph
+from .._model.load import Model, load_graph
+
+NO_CALIBRATION = (
+    "is a float model, and must be calibrated before an NPU can run it. Made-up inputs would give wrong scales: pass "
+    "real ones as inputs= or calibration=, such as a folder of pictures."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`original` is the float model that `graph` came from. `quantized` is set if that was done here."""
+
+    graph: Graph
+    device: Device | Log
+    samples: Samples | None
+    reference: Device | Log | None = None
+    original: Graph | None = None
+    quantized: ModelProto | None = None
+    calibration: Samples | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        assumed = (note for samples in (self.calibration, self.samples) if samples for note in samples.notes)
+        return list(dict.fromkeys(assumed))
+
+
+def prepare(
+    model: Model,
+    device: Any,
+    inputs: Any,
+    options: Mapping[str, Any],
+    calibration: Any = None,
+    preprocess: Preprocess | None = None,
+    golden: Model | None = None,
+    reference: Any = None,
+    mapping: FileMapping | None = None,
+) -> Job:
+    graph = load_graph(model)
+    given = None if inputs is None else Samples(graph, inputs, preprocess)
+    job = Job(graph, resolve(graph, device, options, given, mapping), given)
+    if reference is not None:
+        job = replace(job, reference=resolve(graph, reference, {}, given))
+    if golden is not None:
+        job = replace(job, original=load_graph(golden))
+    simulator = next((found for found in (job.device, job.reference) if isinstance(found, Simulator)), None)
+    if simulator is None or is_quantized(graph) or isinstance(job.device, Log):
+        if calibration is not None:
+            raise WorkbenchError("calibration= is for a float model on vsi-sim or dpu-sim. Leave it out here.")
+        return job
+    samples = job.samples if calibration is None or calibration is inputs else Samples(graph, calibration, preprocess)
+    if samples is None:
+        raise WorkbenchError(f"{graph.name} {NO_CALIBRATION}")
+    if job.samples in (None, samples):  # one set serves twice
+        samples.keep()
+    quantized = simulator.quantize(graph, samples)
+    return replace(
+        job,
+        graph=replace(load_graph(quantized), name=graph.name),
+        samples=job.samples or samples,
+        original=job.original or graph,
+        quantized=quantized,
+        calibration=samples,
+    )
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Whether any tensor but a weight is."""
+    coded = (node for node in graph.nodes if ops.quantizes(node) or node.op_type == "DequantizeLinear")
+    return any(node.output[0] not in graph.constants for node in coded)
+
+
+def resolve(
+    graph: Graph, device: Any, options: Mapping[str, Any], inputs: Samples | None, mapping: FileMapping | None = None
+) -> Device | Log:
+    """The device or log that a `device` argument stands for."""
+    if mapping is not None and not (isinstance(device, str | os.PathLike) and os.path.exists(as_path(device))):
+        raise WorkbenchError(
+            f"mapping= is for a dump's path, and {device!r:.60} is none. Check it, or leave mapping= out."
+        )
+    if isinstance(device, str) and (registry.is_device_name(device) or not _looks_like_path(device)):
+        return registry.named(device, options)
+    if options:
+        raise WorkbenchError(
+            f"Unknown option {listing(options)}. Only a device given by name takes options of its own here."
+        )
+    if isinstance(device, Device):
+        return device
+    if isinstance(device, str | os.PathLike | Mapping):
+        return open_log(device, graph, inputs, mapping)
+    if callable(device):
+        return FunctionDevice(getattr(device, "__name__", type(device).__name__), device)
+    raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
+
+
+def _looks_like_path(text: str) -> bool:
+    return os.path.exists(text) or any(mark in text for mark in "./\\")

@@ -1,0 +1,172 @@
+"""The two sources of layer outputs, behind one interface: a live device, and a log made earlier."""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from .._core.errors import WorkbenchError, listing
+from .._core.memory_budget import Budget
+from .._core.values import Value, Values, same_bits
+from .._inputs.dataset import Item, Samples
+from .._inputs.random_inputs import seeded_feed
+from .._logs.log import Log, Origin
+from .._model.graph import Graph
+from .._model.layers import Layer, outputs_of
+from .._model.program import Program
+from .._model.taps import tapped_like
+from .chunked_run import Windows
+from .compile_cache import Runner
+from .request import Job
+from .tap_fallback import check_shipped, fewer_taps
+
+SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
+WINDOWED = (
+    "The taps did not fit in memory=, so the tapped model ran in parts, each on the device's outputs of the last."
+)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What a device gave for one sample. A live one adds two untapped runs, and can repeat the tapped run."""
+
+    tensors: Values
+    origin: Origin
+    shipped: tuple[Values, ...] = ()
+    again: Callable[[], Values] | None = None
+
+
+@contextmanager
+def observing(
+    job: Job, layers: Sequence[Layer], chosen: Sequence[Layer], budget: Budget
+) -> Iterator["LiveSource | LogSource"]:
+    if isinstance(job.device, Log):
+        yield LogSource(job.graph, layers, outputs_of(chosen), job.device, job.samples, budget)
+        return
+    with job.device.open() as compile:
+        runner = Runner(job.device, compile, layers)
+        yield LiveSource(job.graph, chosen, runner, job.samples, Windows(job.graph, layers, runner, budget))
+
+
+class LiveSource:
+    def __init__(
+        self, graph: Graph, chosen: Sequence[Layer], runner: Runner, inputs: Samples | None, windows: Windows
+    ) -> None:
+        self._graph, self._chosen, self._runner, self._windows = graph, chosen, runner, windows
+        self._taps = outputs_of(chosen)
+        self._program: Program | None = None
+        self._alone = False  # whether no sample follows the first
+        self._inputs, self.taps, self.notes = inputs, frozenset(self._taps), list[str]()
+
+    def items(self) -> Iterator[Item]:
+        self._alone = self._inputs is None or self._inputs.total == 1
+        if self._inputs is not None:
+            return self._inputs.items()
+        self._note(SEEDED)
+        return iter([Item(0, seeded_feed(self._graph))])
+
+    def observe(self, index: int, feed: Values, golden: Values) -> Observation:
+        """The first sample runs twice as shipped. Later ones show any spoiled state as it is."""
+        if self._program is None:
+            self._program, (tensors, origin) = self._settle_taps(feed, golden)
+        else:
+            tensors, origin = self._run(self._program, feed, golden)
+        program = self._program
+        if windowed := self._is_windowed(program, golden):
+            self._note(WINDOWED)
+        released = (self._alone or windowed) and program is not self._graph.program and self._runner.release(program)
+
+        def again() -> Values:
+            if windowed:
+                return self._windows.run(self._taps, feed, golden, runs=2)[0]
+            return self._last_of(2 if released else 1, program, feed)
+
+        if program is self._graph.program:
+            return Observation(tensors, origin, (tensors,) if index else (tensors, again()))
+        first, untapped = self._runner.run(self._graph.program, feed)
+        shipped = (first,) if index else (first, self._runner.run(self._graph.program, feed)[0])
+        moved = [name for name, at in origin.placement.items() if (at, untapped.placement[name]) == ("cpu", "device")]
+        if moved:
+            self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
+        return Observation(tensors, origin, shipped, again)
+
+    def probe(self, feed: Values, golden: Values, untapped: Container[str], runs: int) -> Values:
+        """The log of the last of so many runs of a new compile, which lacks some of the taps."""
+        taps = [name for name in self._taps if name not in untapped]
+        if self._windows.needed(taps, golden):
+            return self._windows.run(taps, feed, golden, runs)[0]
+        program = replace(tapped_like(self._graph, taps, golden), label="with some taps")
+        return self._last_of(runs, program, feed)
+
+    def _settle_taps(self, feed: Values, golden: Values) -> tuple[Program, tuple[dict[str, Value], Origin]]:
+        """The program with those taps that the device takes, and its first run."""
+        program = tapped_like(self._graph, self._taps, golden)
+        try:
+            return program, self._run(program, feed, golden)
+        except WorkbenchError as refusal:
+            if program is self._graph.program:
+                raise
+            check_shipped(self._graph, self._runner, feed, refusal)
+        every = frozenset(self._taps)
+        taken, notes = fewer_taps(self._graph, self._chosen, lambda taps: self.probe(feed, golden, every - {*taps}, 1))
+        self._taps = outputs_of(taken)
+        self.taps, self.notes = frozenset(self._taps), self.notes + notes
+        program = tapped_like(self._graph, self._taps, golden)
+        return program, self._run(program, feed, golden)
+
+    def _is_windowed(self, program: Program, golden: Values) -> bool:
+        return program is not self._graph.program and self._windows.needed(self._taps, golden)
+
+    def _run(self, program: Program, feed: Values, golden: Values) -> tuple[dict[str, Value], Origin]:
+        if self._is_windowed(program, golden):
+            return self._windows.run(self._taps, feed, golden)
+        return self._runner.run(program, feed)
+
+    def _last_of(self, runs: int, program: Program, feed: Values) -> Values:
+        return [self._runner.run(program, feed)[0] for _ in range(runs)][-1]
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+class LogSource:
+    def __init__(
+        self,
+        graph: Graph,
+        layers: Sequence[Layer],
+        taps: Sequence[str],
+        log: Log,
+        inputs: Samples | None,
+        budget: Budget,
+    ) -> None:
+        self._budget, self.taps = budget, frozenset(taps)
+        self._graph, self._log, self._inputs, self._kept = graph, log, inputs, {*taps, *graph.outputs}
+        self.notes = ["A log has no untapped run, so faults that vanish under taps were not looked for."]
+        self.notes += log.origin.notes
+        known = {*graph.inputs, *graph.constants, *graph.producer}
+        if strangers := [name for name in log if name not in known]:
+            self.notes.append(f"The model has no tensor {listing(strangers, 3)}, so those were left out.")
+        outputs = {name for layer in layers for name in layer.outputs} | graph.constants
+        if inner := [name for name in log if name in graph.producer and name not in outputs]:
+            self.notes.append(f"{listing(inner, 3)} are inside layers, not their outputs, so they were left out.")
+
+    def observe(self, index: int, feed: Values, golden: Values) -> Observation:
+        tensors = self._log.samples[index].tensors
+        if isinstance(tensors, dict):  # its owner holds it in memory anyway
+            return Observation({name: tensors[name] for name in tensors if name in self._kept}, self._log.origin)
+        shelf = self._budget.shelf()
+        return Observation({name: shelf(tensors[name]) for name in tensors if name in self._kept}, self._log.origin)
+
+    def items(self) -> Iterator[Item]:
+        held, graph = [sample.inputs for sample in self._log.samples], self._graph
+        if self._inputs is None and (missing := [name for name in graph.inputs if name not in held[0]]):
+            raise WorkbenchError(f"The log does not hold {listing(missing)}. Pass the inputs that it was made from.")
+        if self._inputs is None:
+            return Samples(graph, held, None).items()
+        given = list(self._inputs.items())
+        if len(given) != len(held):
+            raise WorkbenchError(f"The log has {len(held)} sample(s), and inputs= has {len(given)}. Pass as many.")
+        for item, own in zip(given, held, strict=True):
+            if other := [name for name, value in item.feed.items() if name in own and not same_bits(value, own[name])]:
+                raise WorkbenchError(f"The log was made from another {listing(other)}. Leave inputs= out.")
+        return iter(given)

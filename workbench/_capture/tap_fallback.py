@@ -1,0 +1,76 @@
+"""Finds the taps that a device takes, where it runs the model as shipped and refuses it with them all."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from .._core.errors import DeviceLost, WorkbenchError, listing
+from .._core.thresholds import TAP_TRIALS
+from .._core.values import Values
+from .._model.graph import Graph
+from .._model.layers import Layer, outputs_of
+from .compile_cache import Runner
+
+TAPS_ARE_THE_CAUSE = "It runs the model without taps, so tap fewer layers with layers=."
+
+
+def check_shipped(graph: Graph, runner: Runner, feed: Values, refusal: WorkbenchError) -> None:
+    """Returns only if the taps are the cause of the refusal."""
+    if isinstance(refusal, DeviceLost):
+        raise with_advice(refusal, "To see whether the taps are the cause, pass layers=[].") from refusal
+    runner.run(replace(graph.program), feed)  # a copy, so that the run that is judged is its program's first
+
+
+def with_advice(error: WorkbenchError, advice: str) -> WorkbenchError:
+    """The advice comes before the device's own output."""
+    cause, _, output = str(error).partition("\n")
+    return type(error)(f"{cause} {advice}\n{output}".strip())
+
+
+def fewer_taps(
+    graph: Graph, layers: Sequence[Layer], attempt: Callable[[list[str]], object]
+) -> tuple[list[Layer], list[str]]:
+    """The layers that can be tapped together, and notes for the summary. `attempt` runs the model with some taps.
+
+    A refused group is split, and its parts are tried in turn. The large ones come first, in case the trials run out.
+    """
+    taken = {layer for layer in layers if set(layer.outputs) <= set(graph.outputs)}
+    shapes = _shape_tensors(graph)
+    of_shapes = [layer for layer in layers if layer not in taken and shapes.issuperset(layer.outputs)]
+    of_data = [layer for layer in layers if layer not in taken and not shapes.issuperset(layer.outputs)]
+    pending = deque([of_data, of_shapes] if of_data and of_shapes else _halves(of_data))
+    for _ in range(TAP_TRIALS):
+        if not pending:
+            break
+        group = pending.popleft()
+        trying = taken.union(group)
+        try:
+            attempt(outputs_of(layer for layer in layers if layer in trying))
+            taken = trying
+        except DeviceLost as error:
+            raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
+        except WorkbenchError:
+            pending += [] if group is of_shapes else _halves(group)
+    left = [layer.name for layer in layers if layer not in taken]
+    note = (
+        f"The device runs the model as shipped, but not with all taps, so {listing(left, 3)} went untapped. "
+        "Choose other taps with layers=."
+    )
+    return [layer for layer in layers if layer in taken], [note] if left else []
+
+
+def _halves(group: list[Layer]) -> list[list[Layer]]:
+    """By operator where there are several: a refusal tends to recur in each block of a model."""
+    if len(kinds := list(dict.fromkeys(layer.op for layer in group))) > 1:
+        first = kinds[: len(kinds) // 2]
+        return [[layer for layer in group if (layer.op in first) == side] for side in (True, False)]
+    return [group[: len(group) // 2], group[len(group) // 2 :]] if len(group) > 1 else []
+
+
+def _shape_tensors(graph: Graph) -> set[str]:
+    """Those that follow from shapes and constants alone. A compiler for fixed shapes expects to fold them away."""
+    known = set(graph.constants)
+    for node in graph.nodes:
+        if node.op_type in ("Shape", "Size") or known.issuperset(graph.reads[node.name]):
+            known.update(node.output)
+    return known

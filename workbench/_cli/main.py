@@ -1,0 +1,207 @@
+"""The `workbench` command. It exits with 0 when all is well, 1 on a fault and 2 on bad input."""
+
+import argparse
+import io
+import sys
+import traceback
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._api import compare, record, tap
+from .._core.errors import WorkbenchError
+from .._devices.discover import devices
+from .._devices.registry import is_device_name
+from .._fix.repro import export
+from .._inputs.dataset import Samples
+from .._inputs.random_inputs import seeded_feed
+from .._io.paths import PathLike, as_path, write_file
+from .._logs.dumps.runner_files import replaced_by_kit, write_kit
+from .._logs.dumps.vsinpu_diff import diff
+from .._model.load import load_graph
+from .._report.text import count
+from .demo import BUGGY_LAYER, demo
+from .overwrite_guard import refuse_overwriting
+
+REPORT = "workbench-report.html"
+OK, FAULT, ERROR = 0, 1, 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # layer names come in any script
+    try:
+        return arguments.command(arguments)
+    except WorkbenchError as error:
+        print(f"workbench: {error}", file=sys.stderr)
+    except Exception:  # Python's own exit code would read as a fault of the device
+        traceback.print_exc()
+    return ERROR
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    repro = [export.writable(arguments.export) / name for name in export.FILES] if arguments.export else []
+    _protect(arguments, [arguments.html, arguments.json, arguments.csv, arguments.save, arguments.quantized, *repro])
+    arguments.mapping = {file: tensor or None for file, tensor in arguments.map} or None
+    result = compare(
+        arguments.model,
+        arguments.device,
+        arguments.inputs,
+        **_options(arguments, "strict", "golden", "reference", "accept", "max_probes", "mapping", "memory"),
+    )
+    print(result)
+    for path, write in (
+        (arguments.html, result.to_html),
+        (arguments.json, result.to_json),
+        (arguments.csv, result.to_csv),
+        (arguments.save, result.save),
+    ):
+        if path:
+            write(path)
+    if arguments.quantized:
+        if result.quantized_model is None:
+            raise WorkbenchError("--quantized needs a float model and a simulator: nothing was quantized here.")
+        write_file(arguments.quantized, [result.quantized_model.SerializeToString()])
+    if arguments.export and not result.ok:
+        print(f"The worst finding's repro is in {result.findings[0].export(arguments.export)}")
+    return FAULT if not result.ok else ERROR if result.partial else OK
+
+
+def _record(arguments: argparse.Namespace) -> int:
+    _protect(arguments, [arguments.output])
+    log = record(arguments.model, arguments.device, arguments.inputs, **_options(arguments))
+    print(f"Wrote {count(len(log), 'tensor')} to {log.save(arguments.output)}")
+    return OK
+
+
+def _tap(arguments: argparse.Namespace) -> int:
+    path = as_path(arguments.output)
+    _protect(arguments, [path] if path.suffix == ".onnx" else replaced_by_kit(path))
+    model = tap(arguments.model, arguments.layers)
+    if path.suffix != ".onnx":
+        graph = load_graph(model)
+        write_kit(path, model, Samples(graph, arguments.inputs, None) if arguments.inputs else [seeded_feed(graph)])
+    elif arguments.inputs:
+        raise WorkbenchError(f"Inputs are written beside the model. Pass a folder as --output, not {path}.")
+    else:
+        write_file(path, [model.SerializeToString()])
+    print(f"Wrote a model with {count(len(model.graph.output), 'output')} to {path}")
+    return OK
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    print(diff(arguments.folder).to_string(index=False))
+    return OK
+
+
+def _devices(arguments: argparse.Namespace) -> int:
+    for name, kind, available, reason in devices(via=arguments.via, python=arguments.python).itertuples(index=False):
+        print(f"{name:10} {kind:10} {'available' if available else reason}")
+    return OK
+
+
+def _demo(_: argparse.Namespace) -> int:
+    healthy, buggy = demo()
+    print(f"A small digit classifier on the CPU:\n\n{healthy}\n")
+    print(f"The same on a simulated device, with a padding bug planted in {BUGGY_LAYER}:\n\n{buggy}\n")
+    print(f"The report is in {buggy.to_html(REPORT)}")
+    return OK
+
+
+def _protect(arguments: argparse.Namespace, outputs: Iterable[PathLike | None]) -> None:
+    """Refuses, before any work, an output that is one of the command's inputs."""
+
+    def given(*names: str) -> list[Any]:
+        values = filter(None, map(vars(arguments).get, names))
+        return [item for value in values for item in (value if isinstance(value, list) else [value])]
+
+    logs = [name for name in given("device", "reference") if not is_device_name(name)]
+    settings = [value for _, value in given("option", "provider_option")]
+    refuse_overwriting(filter(None, outputs), given("model", "golden"), given("inputs", "calibration") + logs, settings)
+
+
+def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
+    if own := [key for key, _ in arguments.option if key in (*vars(arguments), "options")]:
+        raise WorkbenchError(f"{own[0]!r} is not for --option: it has an argument of its own. See --help.")
+    options = {
+        name: getattr(arguments, name)
+        for name in ("layers", "precision", "python", "via", "timeout", "calibration", *more)
+    }
+    options |= dict(arguments.option) | {"options": dict(arguments.provider_option) or None}
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
+    return key, value
+
+
+def _known_fault(text: str) -> tuple[str, str]:
+    """A layer's name may hold an equals sign, and no cause does."""
+    layer, equals, cause = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected LAYER=CAUSE, not {text!r}")
+    return layer, cause
+
+
+def _parser() -> argparse.ArgumentParser:
+    model = argparse.ArgumentParser(add_help=False)
+    model.add_argument("model", help="an .onnx file, or 'digits' for the demo model")
+    model.add_argument(
+        "--layers", action="extend", nargs="*", metavar="NAME", help="tap only these layers; with no name, only outputs"
+    )
+    model.add_argument("--inputs", action="extend", nargs="+", metavar="FILE", help="array files, pictures, folders")
+
+    place = argparse.ArgumentParser(add_help=False)
+    place.add_argument("--via", metavar="COMMAND", help="how to reach a board, such as 'ssh board'")
+    place.add_argument("--python", metavar="PATH", help="the interpreter that has the device's runtime")
+
+    run = argparse.ArgumentParser(add_help=False, parents=[model, place])
+    run.add_argument("device", help="a name from 'workbench devices' or, for compare, the path of a log or a dump")
+    run.add_argument(
+        "--calibration", action="extend", nargs="+", metavar="FILE", help="the samples that a simulator quantizes with"
+    )
+    run.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
+    run.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")
+    for flag, text in (
+        ("--option", "a device's option, such as target=GPU"),
+        ("--provider-option", "a provider's or a backend's own"),
+    ):
+        run.add_argument(flag, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=text)
+
+    parser = argparse.ArgumentParser("workbench", description="Find the layer that a device computes wrongly.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, command: Any, text: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text, parents=parents)
+        added.set_defaults(command=command)
+        return added
+
+    comparing = add("compare", _compare, "judge each layer of a model on a device", run)
+    comparing.add_argument("--strict", action="store_true", help="demand equal bits")
+    comparing.add_argument("--golden", metavar="FILE", help="the float model that a quantized one came from")
+    comparing.add_argument("--reference", metavar="DEVICE", help="a device or a log to stand in for the CPU")
+    comparing.add_argument(
+        "--map", type=_pair, action="append", default=[], metavar="FILE=TENSOR", help="what a dump's file holds"
+    )
+    comparing.add_argument("--accept", type=_known_fault, action="append", metavar="LAYER=CAUSE", help="a known fault")
+    comparing.add_argument("--max-probes", type=int, metavar="N", help="the most compiles to spend on a bad fusion")
+    comparing.add_argument("--export", metavar="FOLDER", help="write the smallest model that shows the worst fault")
+    comparing.add_argument("--memory", metavar="SIZE", help="the most to spend on layers' tensors, such as 4GB")
+    comparing.add_argument("--quantized", metavar="FILE", help="write the model that a simulator quantized")
+    comparing.add_argument("--html", metavar="FILE", help="write the report")
+    comparing.add_argument("--json", metavar="FILE", help="write the result as JSON")
+    comparing.add_argument("--csv", metavar="FILE", help="write the table of layers as CSV")
+    comparing.add_argument("--save", metavar="FILE", help="write the result for workbench.load")
+    recording = add("record", _record, "log each layer's output on a device", run)
+    recording.add_argument("-o", "--output", required=True, metavar="FILE")
+    tapping = add("tap", _tap, "write the model with its layers' outputs as graph outputs", model)
+    tapping.add_argument(
+        "-o", "--output", required=True, metavar="PATH", help="an .onnx file, or a folder for the model and its inputs"
+    )
+    add("diff", _diff, "set VSINPU's npu_res files against their expected_res twins").add_argument("folder")
+    add("devices", _devices, "list the devices, and why some are not available", place)
+    add("demo", _demo, f"find a planted bug in a small model, and write {REPORT}")
+    return parser

@@ -1,0 +1,38 @@
+"""Keeps a command from writing over what it reads."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .._core.errors import WorkbenchError
+from .._inputs.images import is_picture
+from .._io.paths import PathLike, as_path
+from .._logs.dumps.scan import is_dump, scan
+from .._model.load import model_files
+
+
+def refuse_overwriting(
+    outputs: Iterable[PathLike], models: Sequence[str], data: Sequence[str], others: Sequence[str]
+) -> None:
+    """`data` are inputs, logs and dumps, or their folders. `others` are texts that may name a file."""
+    if not (taken := [path for path in map(as_path, outputs) if path.is_file()]):
+        return
+    named = [str(file) for model in models for file in model_files(model)]
+    named += map(os.path.expanduser, (*data, *others))
+    files = {_identity(file) for file in named if os.path.isfile(file)}
+    folders = [path.resolve() for path in map(as_path, data) if path.is_dir()]
+    for path in taken:
+        inside = any((path.parent.resolve() / path.name).is_relative_to(folder) for folder in folders)
+        if _identity(path) in files or (inside and _holds_data(path)):
+            raise WorkbenchError(f"{path} is read by this command, which would write over it. Choose another output.")
+
+
+def _identity(path: PathLike) -> tuple[int, int]:
+    """The same under each of a file's names."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+def _holds_data(path: Path) -> bool:
+    """An earlier report in a folder of data does not."""
+    return is_picture(path) or (is_dump(path) and any(entry.size for entry in scan(path)))

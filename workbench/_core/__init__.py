@@ -1,0 +1,1 @@
+"""What every other folder needs: errors, values, metrics, limits, precisions and thresholds."""

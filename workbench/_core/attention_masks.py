@@ -1,0 +1,29 @@
+"""Tells attention masks from data. A mask would blind the floor, and each device clamps it in its own way."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from .metrics import Metrics, measure
+from .thresholds import MASK, MASK_GAP, MASK_LEVEL_FACTOR, MASK_LEVELS
+from .values import is_float, sample
+
+
+def mask_level(x: np.ndarray) -> float:
+    """Values below this are masks: they are very negative, at a few levels, and far from all the other values."""
+    if not is_float(x.dtype) or (x.itemsize > 2 and x.min(initial=0) >= MASK) or not (below := x < MASK).any():
+        return -math.inf
+    some = sample(x)
+    levels = np.floor(np.log(-some[some < MASK]) / math.log(MASK_LEVEL_FACTOR))
+    if np.unique(levels).size > MASK_LEVELS:
+        return -math.inf
+    largest = np.abs(x).max(where=~below & np.isfinite(x), initial=0)
+    return max(min(MASK, -MASK_GAP * float(largest)), float(ml_dtypes.finfo(x.dtype).min))
+
+
+def measure_unmasked(actual: np.ndarray, expected: np.ndarray, zero: float = 0.0) -> Metrics:
+    metrics = measure(actual, expected, zero, MASK)
+    if metrics.left_out and (level := mask_level(expected)) != MASK:
+        return measure(actual, expected, zero, level)
+    return metrics

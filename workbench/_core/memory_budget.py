@@ -1,0 +1,133 @@
+"""Keeps the tensors of a comparison within a budget, by moving the excess to disk."""
+
+import math
+import mmap
+import os
+import re
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, TypeVar
+
+import numpy as np
+
+from .errors import WorkbenchError
+from .values import Value
+
+Item = TypeVar("Item")
+
+# Four logs are alive at once: the golden one and the device's, of the first sample and of the current one.
+LOGS = 4
+SEGMENT_BYTES = 1 << 28
+ALIGNMENT = 64
+UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
+UNKNOWN_MACHINE_BYTES = 8 << 30
+
+
+def budget_bytes(memory: int | str | None) -> int:
+    """What `memory=` stands for. The default is half of the machine's memory."""
+    if memory is None:
+        return _machine_bytes() // 2
+    found = re.fullmatch(r"(\d+(?:\.\d*)?) ?(?:([KMGT])(I?))?B?", str(memory).strip().upper())
+    if not found:
+        raise WorkbenchError(f"memory= is a number of bytes or a text such as '4GB', not {memory!r}.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** UNITS[found[2] or ""])
+
+
+def _machine_bytes() -> int:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):
+        return UNKNOWN_MACHINE_BYTES
+
+
+def size_of(value: Value) -> int:
+    return sum(item.nbytes for item in value) if isinstance(value, list) else value.nbytes
+
+
+class Budget:
+    """A spilled tensor is a plain array over a mapped file, so no reader needs to know. Reading makes its pages
+    resident, and `trim` gives them back."""
+
+    def __init__(self, total: float = math.inf) -> None:
+        self.share = total / LOGS
+        self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
+    def shelf(self) -> "Shelf":
+        """For one log."""
+        return Shelf(self, self.share)
+
+    def disk(self) -> "Shelf":
+        return Shelf(self, 0)
+
+    @property
+    def exceeded(self) -> bool:
+        return bool(self._maps)
+
+    def adopt(self, array: np.ndarray) -> bool:
+        """Whether the array lies in a file that is mapped read-only. If so, `trim` covers that file from now on."""
+        base: Any = array
+        while isinstance(base, np.ndarray):
+            base = base.base
+        if mapped := isinstance(base, mmap.mmap) and memoryview(base).readonly:
+            self._maps.add(base)
+        return mapped
+
+    def trim(self) -> None:
+        for mapped in list(self._maps) if self._maps and hasattr(mmap, "MADV_DONTNEED") else ():
+            mapped.madvise(mmap.MADV_DONTNEED)
+
+    def trimming(self, items: Iterable[Item]) -> Iterator[Item]:
+        """The items, with a trim after each."""
+        for item in items:
+            yield item
+            self.trim()
+
+
+class Shelf:
+    """Hands values back as they are until `room` bytes are taken, and as copies on disk from then on.
+
+    Its files have no name. Each goes with the last array in it, also if the process is killed.
+    """
+
+    def __init__(self, budget: Budget, room: float) -> None:
+        self._budget, self._room = budget, room
+        self._file: IO[bytes]
+        self._map: mmap.mmap | bytes = b""
+        self._used = 0
+        self._close: Callable[[], object] = lambda: None
+
+    def __call__(self, value: Value) -> Value:
+        return [self.array(item) for item in value] if isinstance(value, list) else self.array(value)
+
+    def array(self, array: np.ndarray) -> np.ndarray:
+        if array.nbytes <= self._room or array.dtype.hasobject:
+            self._room = max(self._room - array.nbytes, 0)
+            return array
+        try:
+            return array if self._budget.adopt(array) else self._written(array)
+        except OSError as error:
+            raise WorkbenchError(
+                f"Cannot spill tensors to {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a folder with more room, raise memory=, or tap fewer layers with layers=."
+            ) from error
+        finally:
+            self._budget.trim()
+
+    def _written(self, array: np.ndarray) -> np.ndarray:
+        if self._used + array.nbytes > len(self._map):
+            self._open(max(array.nbytes, SEGMENT_BYTES))
+        self._file.seek(self._used)
+        self._file.write(np.ravel(array).view(np.uint8).data)  # through the map, a full disk would be a crash
+        self._file.flush()
+        stored = np.ndarray(array.shape, array.dtype, self._map, self._used)
+        self._used += array.nbytes + -array.nbytes % ALIGNMENT
+        self._budget.adopt(stored)
+        return stored
+
+    def _open(self, size: int) -> None:
+        self._close()  # a map holds its file open by itself
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._close = weakref.finalize(self, self._file.close)
+        self._file.truncate(size)
+        self._map, self._used = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ), 0

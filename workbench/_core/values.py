@@ -1,0 +1,105 @@
+"""What flows along a graph's edges: a tensor, or a sequence of tensors."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import helper
+
+from .errors import WorkbenchError
+
+Value: TypeAlias = np.ndarray | list[np.ndarray]
+Values: TypeAlias = Mapping[str, Value]
+
+# Tensors are compared this many values at a time: most that differ do so from the start.
+BLOCK = 1 << 16
+SAMPLED = 2048
+
+
+def as_value(raw: Any) -> Value:
+    """A runtime's result as a `Value`. A map becomes its values in key order, and an empty optional an empty list."""
+    if raw is None or isinstance(raw, list):
+        return [as_tensor(item) for item in raw or ()]
+    return as_tensor(raw)
+
+
+def as_tensor(raw: Any) -> np.ndarray:
+    array = np.asarray([raw[key] for key in sorted(raw)] if isinstance(raw, dict) else raw, order="C")
+    if array.dtype.kind in "USO":
+        return np.array([_text(item) for item in array.flat], object).reshape(array.shape)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _text(item: object) -> str:
+    if not isinstance(item, str | bytes):
+        raise TypeError(f"it holds a Python {type(item).__name__}")
+    return item.decode() if isinstance(item, bytes) else str(item)
+
+
+def checked_value(name: str, raw: Any) -> Value:
+    """`as_value`, for what a user's function or dict holds."""
+    try:
+        value = as_value(raw)
+        for item in value if isinstance(value, list) else [value]:
+            helper.np_dtype_to_tensor_dtype(item.dtype)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise WorkbenchError(f"Tensor {name!r} is not an array of an ONNX type ({error}). Use NumPy arrays.") from error
+    return value
+
+
+def shape_of(value: Value) -> tuple[Any, ...]:
+    return tuple(item.shape for item in value) if isinstance(value, list) else value.shape
+
+
+def joined(value: Value) -> np.ndarray:
+    """The tensor itself, or a sequence's elements end to end."""
+    if isinstance(value, list):
+        return np.concatenate([item.ravel() for item in value]) if value else np.empty(0, np.float32)
+    return value
+
+
+def sample(x: np.ndarray) -> np.ndarray:
+    """Some thousands of a real tensor's values, from all over it, as float64."""
+    return x.flat[:: x.size // SAMPLED | 1].astype(np.float64)
+
+
+@cache
+def is_float(dtype: np.dtype) -> bool:
+    return "float" in dtype.name
+
+
+def is_classes(scores: np.ndarray) -> bool:
+    """Whether a tensor has the form of a classifier's scores: [batch, classes], perhaps with further axes of 1."""
+    rows = scores.ndim >= 2 and scores.size and scores.size == scores.shape[0] * max(scores.shape[1:])
+    return is_float(scores.dtype) and bool(rows) and max(scores.shape[1:]) > 1
+
+
+def is_exotic(dtype: np.dtype) -> bool:
+    """Whether NumPy lacks the type (bfloat16, float8, int4), so that runtimes' Python bindings cannot carry it."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def same_bits(a: Value, b: Value) -> bool:
+    """Whether two values are identical. All NaNs count as one value."""
+    if a is b:
+        return True
+    if shape_of(a) != shape_of(b):
+        return False
+    x, y = joined(a).ravel(), joined(b).ravel()
+    if x.dtype != y.dtype or not is_float(x.dtype):
+        return np.array_equal(x, y)
+    blocks = range(0, x.size, BLOCK)
+    return all(_same_floats(x[start : start + BLOCK], y[start : start + BLOCK]) for start in blocks)
+
+
+def _same_floats(x: np.ndarray, y: np.ndarray) -> bool:
+    differ = x.view(f"u{x.itemsize}") != y.view(f"u{x.itemsize}")
+    return not differ.any() or bool(np.isnan(x[differ.argmax()]) and np.isnan([x[differ], y[differ]]).all())
+
+
+def is_blank(value: Value) -> bool:
+    """Whether a tensor of several elements holds one value, as a buffer does that was never written."""
+    flat = joined(value).ravel()
+    uniform = same_bits(flat[:1], flat[-1:]) and same_bits(flat[1:], flat[:-1])
+    return flat.size > 1 and (uniform or (flat[0] == 0 and bool((flat == 0).all())))  # zeros have two signs

@@ -1,0 +1,1 @@
+"""Builds backends that are written in C, and runs nodes on them."""

@@ -1,0 +1,50 @@
+"""The two fully connected executors for RISC-V: Workbench's own in RVV intrinsics, and XuanTie's SHL library."""
+
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from ..._core.errors import Unavailable, WorkbenchError, listing
+from .base import BackendDevice, Recipe, vector_recipe
+from .build import source
+
+# For each CPU that XuanTie's QEMU emulates, the build of SHL that runs on it.
+SHL_BUILDS = {"c908v": "c908", "c906fdv": "c906", "c910v": "c920"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RvvDevice(BackendDevice):
+    """`vlen` sets the emulator's vector length. The code is the same for all."""
+
+    vlen: int = 128
+
+    def recipe(self, host: str) -> Recipe:
+        return vector_recipe([source("rvv.c")], [], self.vlen)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShlDevice(BackendDevice):
+    cpu: str = "c908v"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if str(self.cpu) not in SHL_BUILDS:
+            raise WorkbenchError(f"{self.name!r} has no cpu {self.cpu!r}. Choose from {listing(SHL_BUILDS)}.")
+
+    def recipe(self, host: str) -> Recipe:
+        """SHL uses XuanTie's own instructions, and dies under any other QEMU."""
+        build, cpu = SHL_BUILDS[self.cpu], self.cpu
+        root = _installed("shl-python", f"shl/install_nn2/{build}")
+        includes = [f"-I{folder}" for folder in (source("no_openmp"), root / "include", root / "include/csinn")]
+        emulator = [] if host == "riscv64" else [str(_installed("xuantie-qemu", "qemu/qemu-riscv64")), "-cpu", cpu]
+        flags = ["-march=rv64gc", *includes, "-lgomp"]
+        files = [source("shl.c"), root / f"lib/libshl_{build}.a"]
+        return Recipe("riscv64", files, flags, emulator, "pip install xuantie-qemu", detail=f", {cpu}")
+
+
+def _installed(package: str, file: str) -> Path:
+    """Found without importing the package."""
+    try:
+        return Path(str(metadata.distribution(package).locate_file(file)))
+    except metadata.PackageNotFoundError:
+        raise Unavailable(f"'shl' needs the package {package}: pip install {package}") from None

@@ -1,0 +1,68 @@
+"""A device with some layers kept on the CPU: the model runs in parts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from .._core.values import Value, Values
+from .._golden.interpreter import Cpu
+from .._logs.log import Origin
+from .._logs.read import conformed
+from .._model.layers import find_layers
+from .._model.load import graph_of
+from .._model.program import Program
+from .._model.subgraph import part
+from .base import Compile, Device, Run
+
+REASON = "It is kept on the CPU, as a remedy."
+
+
+@dataclass(frozen=True)
+class SplitDevice(Device):
+    name: str
+    inner: Device
+    kept: frozenset[str]
+
+    @property
+    def static_shapes(self) -> bool:
+        return self.inner.static_shapes
+
+    @contextmanager
+    def open(self) -> Iterator[Compile]:
+        with self.inner.open() as compile:
+            yield lambda program: _Stages(self, compile, program).run
+
+
+class _Stages:
+    def __init__(self, device: SplitDevice, compile: Compile, program: Program) -> None:
+        self._device, self._compile, self._label = device, compile, program.label
+        self._cpu = Cpu(graph_of(program))
+        by_place = groupby(find_layers(self._cpu.graph), lambda layer: layer.name in device.kept)
+        self._stages = [(kept, list(layers)) for kept, layers in by_place]
+        self._runs: dict[int, tuple[Run, dict[str, Value]]] = {}
+
+    def run(self, feed: Values) -> tuple[dict[str, Value], Origin]:
+        graph, values = self._cpu.graph, dict(feed)
+        origin, placement, reasons = Origin(self._device.name), dict[str, str](), dict[str, str]()
+        for index, (kept, layers) in enumerate(self._stages):
+            made = [name for layer in layers for name in layer.outputs]
+            later = {name for _, rest in self._stages[index + 1 :] for layer in rest for name in layer.inputs}
+            wanted = [name for name in made if name in later or name in graph.outputs]
+            given = {name: values[name] for layer in layers for name in layer.inputs if name not in made}
+            nodes = graph.in_order(node for layer in layers for node in layer.nodes)
+            if kept or not wanted:
+                values |= self._cpu.run(nodes, given, wanted)
+                placement |= {layer.name: "cpu" for layer in layers}
+                reasons |= {layer.name: REASON for layer in layers}
+                continue
+            if index not in self._runs:
+                like, label = self._cpu.run(nodes, given, wanted), f"{self._label}, part {index}"
+                self._runs[index] = self._compile(part(graph, given, like, label, self._device.static_shapes)), like
+            run, like = self._runs[index]
+            outputs, origin = run(given)
+            values |= conformed(graph, outputs, like)
+            placement |= origin.placement
+            reasons |= origin.reasons
+        outputs = {name: values[name] for name in graph.outputs if name in values}
+        return outputs, replace(origin, placement=placement, reasons=reasons)

@@ -1,0 +1,1 @@
+"""Runs a device in a child process, on this machine or on a board."""

@@ -1,0 +1,181 @@
+"""A child process that speaks frames, and may crash or hang without harm to the caller."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ..._core.errors import DeviceLost, Unavailable, WorkbenchError
+from ..._core.values import Values
+from ..base import Device
+from . import remote_shell
+from .agent import MOST_BANNER, read_frame, skip_to_hello, write_frame
+
+EXIT_GRACE = 3  # seconds for a child to release its hardware before it is killed
+LOG_TAIL = 1500
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChildDevice(Device):
+    """`timeout` holds for each request. With `via`, the child runs elsewhere."""
+
+    name: str
+    timeout: float = 600
+    via: remote_shell.Via | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.timeout, int | float) or not 0 < self.timeout <= threading.TIMEOUT_MAX / 2:
+            raise WorkbenchError(f"timeout= is a positive number of seconds, not {self.timeout!r}.")
+        if self.via is not None:
+            remote_shell.words(self.via)
+
+    @property
+    @abstractmethod
+    def start_advice(self) -> str:
+        """What to do if the command cannot be started."""
+
+    @contextmanager
+    def start(self, command: Sequence[str], preamble: bytes) -> Iterator["Child"]:
+        """`preamble` is the child's own program, which it reads before it says hello."""
+        child, finished = Child(self, command), False
+        try:
+            child.greet(preamble)
+            yield child
+            finished = True
+        finally:
+            child.close(gently=finished)
+
+    def far_machine(self, via: remote_shell.Via) -> str:
+        """What `uname -m` prints there."""
+        with closing(Child(self, remote_shell.remote(via, 'echo "<machine $(uname -m)>"'))) as child:
+            return child.expect("connecting", rb"<machine (\w+)>")
+
+
+class Child:
+    def __init__(self, device: ChildDevice, command: Sequence[str]) -> None:
+        self._device, self._relaying = device, False
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._read_to = 0
+        try:
+            self._process: Any = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, start_new_session=True
+            )
+        except (OSError, ValueError) as error:
+            self._log.close()
+            advice = "Check via=." if device.via else device.start_advice
+            reason = getattr(error, "strerror", error)
+            raise WorkbenchError(f"Cannot start {command[0]} for {device.name!r}: {reason}. {advice}") from error
+        threading.Thread(target=self._sweep, daemon=True).start()
+
+    def greet(self, preamble: bytes) -> None:
+        with self._exchange("starting"):
+            self._process.stdin.write(preamble)
+            self._process.stdin.flush()
+            skip_to_hello(self._process.stdout)
+
+    def expect(self, doing: str, pattern: bytes) -> str:
+        """The pattern's group in the child's output, which ends there. A login banner may come first."""
+        with self._exchange(doing):
+            self._process.stdin.close()  # a via= that relays its input ends only then
+            if found := re.search(pattern, self._process.stdout.read(2 * MOST_BANNER)):
+                return found[1].decode()
+            raise EOFError
+
+    def request(self, doing: str, verb: str, text: str, values: Values) -> tuple[str, dict[str, Any]]:
+        """The reply's text and values. `doing` completes 'failed while …'."""
+        with self._exchange(doing):
+            write_frame(self._process.stdin, verb, text, dict(values))
+            status, text, reply = read_frame(self._process.stdout)
+        if status == "missing":
+            raise Unavailable(f"{self._device.name!r} is not available: {text}.{self._tail()}")
+        if status != "ok":
+            raise WorkbenchError(f"{self._device.name!r} failed while {doing}: {text.rstrip('.')}.{self._tail()}")
+        self._relay()
+        return text, reply
+
+    def printed(self) -> str:
+        """What the child has printed since the last call."""
+        self._log.seek(self._read_to)
+        text = self._log.read()
+        self._read_to += len(text)
+        return text.decode(errors="replace")
+
+    def relay_output(self) -> None:
+        """From now on, what the child prints goes to standard error."""
+        self.printed()
+        self._relaying = True
+
+    def close(self, gently: bool = False) -> None:
+        """A child that is elsewhere cannot be killed from here. It ends itself when its input closes."""
+        if not gently and not self._device.via:
+            self._kill()
+        with suppress(OSError):
+            self._process.stdin.raw.close()  # what is still buffered would block
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_GRACE)
+        self._kill()
+        self._process.wait()
+        self._process.stdout.close()
+        if gently:  # otherwise the error has quoted it
+            self._relay()
+        self._log.close()
+
+    def _relay(self) -> None:
+        if self._relaying:
+            print(self.printed(), end="", file=sys.stderr)
+
+    @contextmanager
+    def _exchange(self, doing: str) -> Iterator[None]:
+        expired, device = threading.Event(), self._device
+
+        def expire() -> None:
+            expired.set()
+            self._kill()
+
+        watchdog = threading.Timer(device.timeout, expire)
+        watchdog.start()
+        try:
+            yield
+        except (EOFError, OSError, ValueError) as error:
+            if expired.is_set():
+                cause = f"gave no answer in {device.timeout:g} s while {doing}. If it is only slow, raise timeout="
+            elif isinstance(error, ValueError):
+                cause = f"sent a garbled reply while {doing} ({error}). Nothing else may write to its standard output"
+            elif device.via:
+                cause = f"crashed or lost its connection ({self._fate()}) while {doing}, via {device.via!r}"
+            else:
+                cause = f"crashed ({self._fate()}) while {doing}"
+            raise DeviceLost(f"{device.name!r} {cause}.{self._tail()}") from error
+        finally:
+            watchdog.cancel()
+
+    def _sweep(self) -> None:
+        """A process that the child forked would hold its pipes open, and make a crash look like a hang."""
+        self._process.wait()
+        self._kill()
+
+    def _kill(self) -> None:
+        with suppress(OSError):
+            if sys.platform == "win32":
+                self._process.kill()
+            else:
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _fate(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            code = self._process.wait(EXIT_GRACE)
+            return f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+        return "it closed its output"
+
+    def _tail(self) -> str:
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - LOG_TAIL, 0))
+        text = self._log.read().decode(errors="replace").strip()
+        return f"\nIts last output:\n{text}" if text else ""

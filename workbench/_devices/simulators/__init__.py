@@ -1,0 +1,1 @@
+"""The simulators of VeriSilicon's NPUs and AMD's DPU."""

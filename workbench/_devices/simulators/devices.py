@@ -1,0 +1,84 @@
+"""The NPU simulators, as devices. They run in this process."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+from onnx import ModelProto
+
+from ..._core.errors import WorkbenchError, listing
+from ..._core.values import Value, Values
+from ..._golden.interpreter import Cpu
+from ..._logs.log import Origin
+from ..._model.graph import Graph
+from ..._model.load import graph_of
+from ..._model.program import Program
+from ..._quantization import schemes
+from ..base import Compile, Device, Run
+from .dpu import Dpu
+from .simulation import Npu, Simulation
+from .vsi import CHIPS, VeriSilicon
+
+
+class Simulator(Device):
+    @property
+    def static_shapes(self) -> bool:
+        return True
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @abstractmethod
+    def npu(self, cpu: Cpu) -> Npu: ...
+
+    @abstractmethod
+    def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
+        """The float model in this NPU's scheme, calibrated on `samples`."""
+
+    def open(self) -> AbstractContextManager[Compile]:
+        return nullcontext(self._compile)
+
+    def _compile(self, program: Program) -> Run:
+        cpu = Cpu(graph_of(program))
+        simulation = Simulation(self.npu(cpu), cpu)
+
+        def run(feed: Values) -> tuple[dict[str, Value], Origin]:
+            outputs = simulation.run(feed, cpu.graph.outputs)
+            reasons = {name: plan.refusal for name, plan in simulation.plans.items() if plan.refusal}
+            placement = {name: "cpu" if name in reasons else "device" for name in simulation.plans}
+            return outputs, Origin(self.label, "", True, "float32", placement, reasons)
+
+        return run
+
+
+@dataclass(frozen=True)
+class VsiSimulator(Simulator):
+    name: str
+    chip: str = "a311d"
+
+    def __post_init__(self) -> None:
+        if str(self.chip) not in CHIPS:
+            raise WorkbenchError(f"{self.name!r} has no chip {self.chip!r}. Choose from {listing(CHIPS)}.")
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.chip}"
+
+    def npu(self, cpu: Cpu) -> Npu:
+        return VeriSilicon(cpu, self.chip)
+
+    def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
+        return schemes.asymmetric_uint8(graph, samples)
+
+
+@dataclass(frozen=True)
+class DpuSimulator(Simulator):
+    name: str
+
+    def npu(self, cpu: Cpu) -> Npu:
+        return Dpu(cpu)
+
+    def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
+        return schemes.power_of_two(graph, samples)

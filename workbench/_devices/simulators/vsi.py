@@ -1,0 +1,34 @@
+"""VeriSilicon's NPU behind the VSINPU provider."""
+
+from ..._core.values import Values
+from ..._golden.interpreter import Cpu
+from ..._model.layers import Layer
+from . import requantize
+from .conv_matmul import Product, as_product
+from .simulation import Kernel, Plan, in_float
+from .vsi_partition import Partition
+
+# The bits of a scale's fraction that each chip's convolution cores keep.
+CHIPS = {"a311d": 15, "imx8mp": 23}
+
+
+class VeriSilicon:
+    def __init__(self, cpu: Cpu, chip: str) -> None:
+        self._cpu, self._bits, self._partition = cpu, CHIPS[chip], Partition(cpu)
+
+    def plan(self, layer: Layer, given: Values) -> Plan:
+        product = as_product(self._cpu, layer, given)
+        reason = self._partition.refusal(layer, given, is_product=product is not None)
+        if reason or product is None or (product.activation and product.activation.op_type == "LeakyRelu"):
+            return Plan(in_float(self._cpu, layer), reason)  # the shader cores match float arithmetic too
+        return Plan(self._integer(product))
+
+    def _integer(self, product: Product) -> Kernel:
+        x, w, y = (codes.grid for codes in (product.x, product.w, product.y))
+        arguments = (x.scale, w.scale, y.scale, product.y.zero, product.dtype)
+        if w.per_tensor and product.weights is not None:
+            requantizer = requantize.fixed_point(*arguments, bits=self._bits)
+        else:
+            requantizer = requantize.floating(*arguments)
+        kernel = product.kernel(requantizer, x.scale * w.scale)
+        return lambda given: {product.y.name: kernel(given)}

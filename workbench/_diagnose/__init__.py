@@ -1,0 +1,1 @@
+"""Turns the judge's measurements into findings, with their evidence, cost and cause."""

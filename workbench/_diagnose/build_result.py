@@ -1,0 +1,155 @@
+"""Puts the findings, a row for each layer and the notes on coverage together."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from .._core.errors import WorkbenchError, listing
+from .._core.precision import FLOAT32
+from .._core.status import Status
+from .._core.thresholds import LEAST_VALUES, LOST
+from .._core.values import Values
+from .._judge.checks import Check
+from .._judge.judge import Judge
+from .._judge.run_stats import Tally
+from .._model import ops
+from .._model.layers import Layer
+from .._report.schema import RAN_ON_CPU, FindingData, Row, SampleRow, Verdict
+from .findings import findings, is_about_whole_run
+
+NOT_LOGGED = "no tensor after it is logged"
+
+
+def explain(judge: Judge, tally: Tally, feeds: Mapping[int, Values]) -> Verdict:
+    """`feeds` holds the samples that findings rest on."""
+    origin = tally.origin
+    found = [_placed(finding, origin.placement) for finding in findings(judge, tally, feeds)]
+    rows = tuple(_rows(judge, tally, found))
+    if all(row.status == "unchecked" for row in rows):
+        reasons = "; ".join(sorted({row.note for row in rows})) or "the model computes nothing"
+        raise WorkbenchError(f"No layer could be checked ({reasons}). Log the outputs of other layers too.")
+    return Verdict(
+        model=judge.cpu.graph.name,
+        device=origin.device,
+        runtime=origin.runtime,
+        simulator=origin.simulator,
+        precision=judge.precision.name,
+        samples=len(tally.samples),
+        rows=rows,
+        findings=tuple(found),
+        notes=(*tally.notes, *_notes(judge, tally, rows)),
+        reference=judge.reference or "the CPU",
+        sample_rows=tuple(tally.samples),
+        outputs=tuple(judge.cpu.graph.outputs),
+        edges=_edges(judge.layers),
+    )
+
+
+def _placed(finding: FindingData, placement: Mapping[str, str]) -> FindingData:
+    if finding.cause in ("fusion", "state") or {placement.get(name) for name in finding.layers} != {"cpu"}:
+        return finding
+    return replace(finding, evidence=f"{finding.evidence} {RAN_ON_CPU}")
+
+
+def _edges(layers: Sequence[Layer]) -> tuple[tuple[int, int], ...]:
+    source = {name: index for index, layer in enumerate(layers) for name in layer.outputs}
+    pairs = ((source[name], index) for index, layer in enumerate(layers) for name in layer.inputs if name in source)
+    return tuple(dict.fromkeys(pairs))
+
+
+def _rows(judge: Judge, tally: Tally, found: Sequence[FindingData]) -> Iterator[Row]:
+    accused: Mapping[str, Status] = {
+        name: "imprecise" if finding.severity == "imprecise" else "fault"
+        for finding in reversed(found)
+        for name in finding.layers
+        if not is_about_whole_run(finding)
+    }
+    origin, covering = tally.origin, defaultdict[str, list[Check]](list)
+    for check in tally.checks.values():
+        for layer in check.region.layers:
+            covering[layer.name].append(check)
+    for layer in judge.layers:
+        placement, reason = origin.placement.get(layer.name, "unknown"), origin.reasons.get(layer.name, "")
+        row = Row(layer.name, layer.op, layer.outputs[0], placement, "unchecked", reason=reason)
+        own = [check for check in covering[layer.name] if check.name in layer.outputs]
+        if not covering[layer.name]:
+            yield replace(row, note=NOT_LOGGED)
+            continue
+        check = max(own or covering[layer.name], key=lambda check: check.score.order)
+        row = replace(row, status=accused.get(layer.name, check.score.status), note=check.note)
+        yield (
+            _measured(row, check)
+            if own
+            else replace(row, note=row.note or f"merged into {check.region.layers[-1].name}")
+        )
+
+
+def _measured(row: Row, check: Check) -> Row:
+    total, local = check.accumulated, check.local
+    row = replace(row, output=check.name, local_ratio=check.score.ratio, nonfinite=total.actual_nan + total.actual_inf)
+    if total.size:
+        row = replace(row, max_abs=total.max_abs, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
+    if local.size:
+        row = replace(row, local_max_abs=local.max_abs, local_sqnr_db=local.sqnr_db)
+    if local.size and check.in_steps:
+        row = replace(row, off_by_one=(local.one_above + local.one_below) / local.size)
+    return row
+
+
+def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
+    if judge.narrowing and judge.narrowing.stored:
+        yield f"The logged values are {judge.precision.name}, so they are judged at that precision."
+    if judge.strict:
+        yield "strict=True: any bit that differs is a fault."
+    if on_cpu := [row.name for row in rows if row.placement == "cpu" and row.status in ("ok", "unchecked")]:
+        layers, say = ("layer", "says") if len(on_cpu) == 1 else ("layers", "say")
+        yield f"{len(on_cpu)} {layers} ran on the CPU, and {say} nothing of the device: {listing(on_cpu, 3)}."
+    for reason, count in Counter(row.note for row in rows if row.status == "unchecked").items():
+        yield f"Unchecked, because {reason}: {count} of the layers."
+    regions = [check.region for check in tally.checks.values() if len(check.region.layers) > 1]
+    if regions:
+        merged = len({layer.name for region in regions for layer in region.layers})
+        largest = max(len(region.layers) for region in regions)
+        text = f"{merged} layers were judged in merged groups of up to {largest}, where small faults can hide."
+        quantized = any(ops.quantizes(node) for region in regions for node in region.nodes)
+        yield text + (" In a quantized model, a pass over a large group is weak evidence." if quantized else "")
+    if birth := _first_nonfinite(judge, tally):
+        yield f"On the CPU too, NaN or Inf is born at {birth!r}: it comes from the model or its inputs."
+    if judge.precision.name != FLOAT32.name and not any(check.accused for check in tally.checks.values()):
+        yield from _of_lost_outputs(judge, tally)
+    if len(tally.samples) > 1:
+        yield from _of_samples(tally.samples)
+    if judge.unspecified_outputs:
+        names = listing(judge.unspecified_outputs, 3)
+        yield f"The untapped model was not checked at {names}, on which right devices may differ."
+    if any(row.nonfinite for row in rows if row.status == "ok" and row.output in judge.cpu.graph.outputs):
+        remedy = "Check the inputs." if birth else "The CPU's do not: fix the layer where they are born, and run again."
+        yield f"The outputs hold NaN or Inf, and such values show little of the device. {remedy}"
+    if not judge.strict and (steps := [row.off_by_one for row in rows if row.off_by_one > 0]):
+        yield f"Up to {max(steps):.2%} of a quantized layer's values are off by one step, which counts as rounding."
+
+
+def _of_lost_outputs(judge: Judge, tally: Tally) -> Iterator[str]:
+    """Layers that are each right can still add up to an output that is of no use."""
+    totals = {name: tally.checks[name].accumulated for name in judge.cpu.graph.outputs if name in tally.checks}
+    shares = {name: total.error_share for name, total in totals.items() if total.size >= LEAST_VALUES}
+    if shares and shares[worst := max(shares, key=shares.__getitem__)] > LOST:
+        yield f"No layer is wrong, but their rounding leaves output {worst!r} off by {shares[worst]:.0%}."
+
+
+def _first_nonfinite(judge: Judge, tally: Tally) -> str | None:
+    """The layer from which the CPU's own NaN or Inf spreads to an output."""
+    spoiled = {n: c for n, c in tally.checks.items() if c.accumulated.expected_nan + c.accumulated.expected_inf}
+    check = next((spoiled[name] for name in judge.cpu.graph.outputs if name in spoiled), None)
+    while check and (source := next((spoiled[name] for name in check.region.inputs if name in spoiled), None)):
+        check = source
+    return check.region.names[0] if check else None
+
+
+def _of_samples(samples: Sequence[SampleRow]) -> Iterator[str]:
+    if faulty := [row.label or row.sample for row in samples if row.status == "fault"]:
+        yield f"{len(faulty)} of {len(samples)} samples show a fault: {listing(faulty, 5)}."
+    if classified := [row for row in samples if not math.isnan(row.top1)]:
+        top1, top5 = (sum(getattr(row, key) for row in classified) / len(classified) for key in ("top1", "top5"))
+        yield f"The expected class is the device's first in {top1:.1%} of cases, and in its first five in {top5:.1%}."

@@ -1,0 +1,105 @@
+"""A device that ignores an attribute, or takes another value for it."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, defs, helper
+
+from ..._model import ops
+from .fault_injector import Guess, Lab
+
+# A schema lists a text attribute's values in prose alone. A value that an operator lacks just fails to run.
+TEXTS = {
+    "mode": "nearest linear cubic bilinear bicubic DCR CRD avg max",
+    "coordinate_transformation_mode": (
+        "half_pixel asymmetric align_corners pytorch_half_pixel half_pixel_symmetric output_half_pixel"
+    ),
+    "nearest_mode": "round_prefer_floor round_prefer_ceil floor ceil",
+    "keep_aspect_ratio_policy": "stretch not_larger not_smaller",
+    "approximate": "none tanh",
+    "direction": "forward reverse LEFT RIGHT",
+    "padding_mode": "zeros border reflection",
+    "reduction": "none add mul max min sum mean",
+}
+NUMBERS = {"epsilon": (1e-3, 1e-5, 1e-6, 1e-12, 0.0), "cubic_coeff_a": (-0.5, -0.75), "p": (1, 2)}
+# A fitted value stays within this factor of the given one, or of 1: RoiAlign's work grows with its spatial_scale.
+FIT_REACH = 16
+# These say how the weights are stored, or belong to padding. With another value, a kernel could read out of bounds.
+FIXED = ops.named(
+    "group num_groups hidden_size kernel_shape to output_dtype stash_type block_size bits K N num_heads num_outputs "
+    "num_scan_inputs layout batch_dims training_mode pads auto_pad output_shape split"
+)
+
+
+def attribute(lab: Lab) -> Iterator[Guess]:
+    for node in [
+        *lab.nodes(),
+        *(n for n in lab.nodes("QuantizeLinear", "DequantizeLinear") if lab.input(n, 1).size > 1),
+    ]:
+        for name, (now, default) in _attributes(lab, node).items():
+            others = [value for value in _plausible(lab, node, name, now) if value not in (now, default)]
+            if now != default:
+                words = f"it behaves as if {name}={_shown(now)} were ignored{lab.of(node)}"
+                yield words, lab.running(node, {}, **{name: None})
+                if name == "dilations" and (pads := ops.attribute(node, "pads")):  # and pads to keep the shape
+                    yield (
+                        words,
+                        lab.running(node, dilations=None, pads=[p // d for p, d in zip(pads, now * 2, strict=False)]),
+                    )
+            for value in others:
+                yield _words(lab, node, name, value, now), lab.running(node, {}, **{name: value})
+
+
+def fitted_attribute(lab: Lab) -> Iterator[Guess]:
+    for node in lab.nodes():
+        for name, (now, _) in _attributes(lab, node).items():
+            if isinstance(now, float):
+                replay = partial(_with, lab, node, name, FIT_REACH * max(abs(now), 1))
+                for step in (1e-3, 0.1) if name == "epsilon" else (abs(now) / 4 or 0.1,):
+                    for value in lab.fit(replay, now, step):
+                        yield _words(lab, node, name, float(value), now), replay(value)
+
+
+def _attributes(lab: Lab, node: NodeProto) -> dict[str, tuple[Any, Any]]:
+    """Each one's value and its default. None is a default that depends on the inputs."""
+    own = {found.name: _value(found) for found in node.attribute}
+    version = next((o.version for o in lab.cpu.graph.program.skeleton.opset_import if o.domain == node.domain), 1)
+    try:
+        schema = defs.get_schema(node.op_type, version, node.domain).attributes
+    except defs.SchemaError:  # a contrib operator or a function
+        schema = {}
+    defaults = {name: _value(found.default_value) for name, found in schema.items()}
+    found = {name: (own.get(name, defaults.get(name)), defaults.get(name)) for name in defaults | own}
+    return {name: pair for name, pair in found.items() if name not in FIXED and pair[0] is not None}
+
+
+def _value(found: AttributeProto) -> Any:
+    if found.type == AttributeProto.STRING:
+        return found.s.decode(errors="replace")
+    plain = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS)
+    return helper.get_attribute_value(found) if found.type in plain else None
+
+
+def _plausible(lab: Lab, node: NodeProto, name: str, now: Any) -> list[Any]:
+    if name in ("axis", "axes"):
+        return [axis if name == "axis" else [axis] for axis in range(np.ndim(lab.input(node, 0)))]
+    if isinstance(now, str):
+        return TEXTS.get(name, "").split()
+    if isinstance(now, list):
+        return [now[::-1]] if name != "perm" else []
+    flags = (0, 1) if isinstance(now, int) and now in (0, 1) else ()
+    return [type(now)(value) for value in NUMBERS.get(name, flags)]
+
+
+def _with(lab: Lab, node: NodeProto, name: str, reach: float, value: np.ndarray) -> np.ndarray | None:
+    return lab.running(node, {}, **{name: float(value)}) if abs(value) <= reach else None
+
+
+def _words(lab: Lab, node: NodeProto, name: str, value: Any, now: Any) -> str:
+    return f"it behaves as with {name}={_shown(value)}, not {_shown(now)}{lab.of(node)}"
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else repr(value)

@@ -1,0 +1,106 @@
+"""Faults in what a layer reads and does: its bias, its activation, and the order of its axes."""
+
+from collections.abc import Callable, Iterator
+from itertools import permutations
+
+import numpy as np
+
+from ..._core.values import is_float
+from ..._model import ops
+from .fault_injector import Guess, Lab
+
+BIAS = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "FusedConv", "FusedGemm"), 2),
+    **dict.fromkeys(("LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization"), 2),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), 3),
+    "BiasGelu": 1,
+}
+ACTIVATING = ops.named(
+    "Relu Clip LeakyRelu PRelu ThresholdedRelu Elu Selu Celu Gelu FastGelu QuickGelu Sigmoid Tanh HardSigmoid "
+    "HardSwish Swish Mish Softplus Softsign"
+)
+ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "a Relu": lambda x: np.maximum(x, 0),
+    "a Relu6": lambda x: np.clip(x, 0, 6),
+    "a Relu1": lambda x: np.clip(x, 0, 1),
+    "a Clip to [-1, 1]": lambda x: np.clip(x, -1, 1),
+    "a LeakyRelu of slope 0.01": lambda x: np.maximum(x, 0.01 * x),
+    "a LeakyRelu of slope 0.1": lambda x: np.maximum(x, 0.1 * x),
+    "a LeakyRelu of slope 0.2": lambda x: np.maximum(x, 0.2 * x),
+    "a Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "a Tanh": np.tanh,
+    "a SiLU": lambda x: x / (1 + np.exp(-x)),
+    "a HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "a HardSigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
+}
+MOST_AXES = 5
+
+
+def missing_bias(lab: Lab) -> Iterator[Guess]:
+    for node in lab.nodes():
+        added = [at for at, name in enumerate(node.input) if name not in lab.variables and node.op_type == "Add"]
+        for position in [BIAS[node.op_type]] if node.op_type in BIAS else added:
+            if (bias := lab.input(node, position)) is not None:
+                yield f"the bias is left out{lab.of(node)}", lab.running(node, {position: np.zeros_like(bias)})
+
+
+def activation(lab: Lab) -> Iterator[Guess]:
+    for node in () if lab.is_scant else lab.nodes():
+        name, where = node.output[0], lab.of(node)
+        if not is_float(lab.output(node).dtype) and lab.output(node).dtype.kind != "i":
+            continue
+        if node.op_type in ACTIVATING:
+            yield f"the {node.op_type} is left out{where}", lab.setting(name, lab.input(node, 0))
+        for words, function in ACTIVATIONS.items():
+            if node.op_type in words.split():  # that is another attribute
+                continue
+            if node.op_type in ACTIVATING:
+                swapped = function(lab.input(node, 0).astype(np.float32))
+                yield f"{words} stands in for the {node.op_type}{where}", lab.setting(name, swapped)
+            yield f"{words} is added{where}", lab.setting(name, function(lab.output(node).astype(np.float32)))
+
+
+def transposed_weights(lab: Lab) -> Iterator[Guess]:
+    for node in lab.nodes("MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulInteger", "ConvInteger"):
+        position = 0 if node.input[1] in lab.variables and node.input[0] not in lab.variables else 1
+        weights, where = lab.input(node, position), lab.of(node)
+        for words, reordered in _reorderings(weights):
+            yield f"the weights are read {words}{where}", lab.running(node, {position: reordered})
+        source = lab.producer.get(node.input[position])
+        if source and source.op_type == "DequantizeLinear" and lab.input(source, 1).size > 1:  # the scales stay put
+            for words, reordered in _reorderings(lab.input(source, 0)):
+                yield f"the weights are read {words}{where}", lab.running(source, {0: reordered})
+        if "Conv" in node.op_type:
+            flipped = np.flip(weights, tuple(range(2, weights.ndim)))
+            yield f"the kernel is read back to front{where}", lab.running(node, {position: flipped})
+
+
+def layout(lab: Lab) -> Iterator[Guess]:
+    expected, shape = lab.expected, lab.actual.shape
+    for order in _orders(expected.shape) if shape != expected.shape else ():
+        if (transposed := expected.transpose(order)).shape == shape:
+            yield f"it holds the right values, with the axes in the order {list(order)}", transposed.copy()
+    for words, reordered in _reorderings(expected):
+        yield f"it holds the right values, {words}", reordered
+    for node in lab.nodes():
+        for words, reordered in _reorderings(lab.output(node)) if node is not lab.nodes()[-1] else ():
+            yield f"the result is written {words}{lab.of(node)}", lab.setting(node.output[0], reordered)
+    for name, value in lab.suspect.trial.inputs.items():
+        for words, reordered in _reorderings(value) if isinstance(value, np.ndarray) else ():
+            yield f"its input {name!r} is read {words}", lab.setting(name, reordered)
+
+
+def _orders(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return list(permutations(range(len(shape))))[1:] if len(shape) <= MOST_AXES else []
+
+
+def _reorderings(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """The same buffer and shape, where one side of a hand-over assumes another order of the axes."""
+    seen = {tuple(axis for axis in range(x.ndim) if x.shape[axis] > 1)}
+    for order in _orders(x.shape):
+        if (moved := tuple(axis for axis in order if x.shape[axis] > 1)) not in seen:
+            seen.add(moved)
+            words = "transposed" if x.ndim == 2 else f"with the axes in the order {list(order)}"
+            yield words, x.transpose(order).reshape(x.shape).copy()
+            words = "transposed" if x.ndim == 2 else f"as if its memory had the axes in the order {list(order)}"
+            yield words, x.reshape([x.shape[axis] for axis in order]).transpose(np.argsort(order)).copy()

@@ -1,0 +1,241 @@
+"""Replays a suspect's region with one thing changed, and tells whether that gives the device's output."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from onnx import NodeProto, defs, helper
+
+from ..._core import thresholds as t
+from ..._core.attention_masks import mask_level, measure_unmasked
+from ..._core.errors import WorkbenchError
+from ..._core.values import Value, is_float, joined
+from ..._judge.checks import Suspect
+from ..._model import ops
+from ..._model.quant_params import limits
+from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
+
+# What the device does, in words, and the output that this would give. None stands for a replay that failed.
+Guess: TypeAlias = tuple[str, np.ndarray | None]
+
+FIT_ROUNDS = 8
+SCANT_FLAGS = 32
+# Each guess at a node replays all that follows it. So in a long merged region, nodes are tried from the end until one
+# guess at each adds up to MOST_WORK, which makes a search of some seconds. Its last few layers are always tried.
+MOST_WORK, FEWEST_LAYERS = 25_000_000, 4
+# Work is counted in values written. A call costs as much as this many, and so do this many products.
+CALL_WORK, PRODUCTS_PER_VALUE = 40_000, 32
+
+
+class Lab:
+    """`values` holds every tensor of the right replay, weights included."""
+
+    def __init__(self, suspect: Suspect) -> None:
+        self.suspect, self.cpu = suspect, suspect.trial.cpu
+        self.actual, self.expected = joined(suspect.actual), joined(suspect.expected)
+        self.in_steps = suspect.trial.in_steps(suspect.name)
+        graph, region = self.cpu.graph, suspect.trial.region
+        weights = (graph.producer.get(n) for node in region.nodes for n in node.input if n in graph.constants)
+        dequantizers = graph.in_order(node for node in weights if node and node.op_type == "DequantizeLinear")
+        self._nodes = [part for node in (*dequantizers, *region.nodes) for part in lowered(node)]
+        self.producer = {name: node for node in self._nodes for name in node.output}
+        self.values: dict[str, Any] = dict(suspect.trial.inputs)
+        self.variables = set(self.values)
+        for node in self._nodes:
+            reads = ops.reads(node)
+            self.values |= {name: self.cpu.constant(name) for name in reads if name not in self.values}
+            self.values |= self.cpu.step(node, {name: self.values[name] for name in reads})
+            self.variables.update(() if self.variables.isdisjoint(reads) else node.output)
+
+    def nodes(self, *kinds: str) -> list[NodeProto]:
+        """Those of these operators or, by default, all that compute on data and are no quantizers."""
+        if kinds:
+            return [node for node in self._tried if node.op_type in kinds]
+        data = [node for node in self._tried if node.output[0] in self.variables and node.input]
+        return [node for node in data if node.op_type not in ops.QUANTIZERS] or data
+
+    def input(self, node: NodeProto, position: int) -> Any:
+        return self.values.get(node.input[position]) if position < len(node.input) else None
+
+    def output(self, node: NodeProto) -> np.ndarray:
+        return self.values[node.output[0]]
+
+    def of(self, node: NodeProto) -> str:
+        """Words that point to a node, where the region has several."""
+        several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.suspect.trial.region.layers) > 1)
+        return f" in {node.op_type} {node.name!r}" if several else ""
+
+    def setting(self, name: str, value: np.ndarray) -> np.ndarray | None:
+        """The region's output when a tensor has another value."""
+        return self._after({name: _like(value, self.values[name].dtype)})
+
+    def running(self, node: NodeProto, inputs: Mapping[int, np.ndarray] = {}, **attributes: Any) -> np.ndarray | None:
+        """The region's output when a node has other inputs or attributes. An attribute that is None is left out."""
+        outputs = self.step(node, inputs, **attributes)
+        return self._after(outputs) if outputs else None
+
+    def step(self, node: NodeProto, inputs: Mapping[int, np.ndarray], **attributes: Any) -> dict[str, Value]:
+        """The changed node's own outputs; nothing if it cannot run."""
+        changed = NodeProto(name=node.name, op_type=node.op_type, domain=node.domain, output=node.output)
+        changed.attribute.extend(found for found in node.attribute if found.name not in attributes)
+        changed.attribute.extend(helper.make_attribute(k, v) for k, v in attributes.items() if v is not None)
+        names = dict(enumerate(node.input)) | {position: f"/changed{position}" for position in inputs}
+        changed.input.extend(names.get(position, "") for position in range(max(names) + 1))
+        known = self.values | {names[position]: np.asarray(value, order="C") for position, value in inputs.items()}
+        try:
+            return self.cpu.step(changed, {name: known[name] for name in ops.reads(changed)})
+        except WorkbenchError:
+            return {}
+
+    def match(self, candidate: np.ndarray | None) -> Literal["exact", "near"] | None:
+        """Whether a candidate gives the device's output within the floor, or as nearly as a noisy device would."""
+        if candidate is None or (residue := self.distance(candidate)) >= self._allowed or self._hides(candidate):
+            return None
+        if residue > t.PROOF_RESIDUE * self._variation:
+            return None
+        suspect = self.suspect
+        status = suspect.trial.around({suspect.name: candidate}).score(suspect.name, suspect.actual).status
+        if status == "ok":
+            return "exact"
+        return "near" if status == "imprecise" and residue < t.NOISY_PROOF_RESIDUE * self._error else None
+
+    def distance(self, candidate: np.ndarray | None) -> float:
+        """The energy of what a candidate leaves unexplained."""
+        if candidate is None or (candidate.shape, candidate.dtype) != (self.actual.shape, self.actual.dtype):
+            return math.inf
+        metrics = measure_unmasked(self.actual, candidate)
+        return math.inf if metrics.nonfinite_mismatch else metrics.error_energy
+
+    def fit(
+        self, replay: Callable[[Any], np.ndarray | None], start: float, step: float, axis: int | None = None
+    ) -> Iterator[Any]:
+        """The parameter, or one for each index along `axis`, that brings a replay nearest to the device's output.
+
+        It is found by Gauss-Newton steps, and not given if the output has too few wrong values to pin it down.
+        """
+        others = tuple(other for other in range(self.actual.ndim) if other != axis)
+        free = self.wrong.any(axis=others, keepdims=axis is not None)
+        scant = np.count_nonzero(self.wrong) < t.VALUES_PER_PARAMETER * np.count_nonzero(free)
+        if scant or (axis is not None and self._is_lost):  # one rounding of a row's divisor is a factor too
+            return
+        best = np.full(free.shape, float(start))
+        now = replay(best)
+        for _ in range(FIT_ROUNDS):
+            moved = replay(best + step)
+            if now is None or moved is None or not now.shape == moved.shape == self.actual.shape:
+                return
+            slope, miss = (self._finite(x.astype(np.float64) - now) for x in (moved, self.actual))
+            sums = [(slope * x).sum(axis=others, keepdims=axis is not None) for x in (miss, slope)]
+            trial = best + free * step * np.nan_to_num(sums[0] / sums[1], posinf=0, neginf=0)
+            if not self.distance(nearer := replay(trial)) < t.FIT_GAIN * self.distance(now):
+                best = trial if self.distance(nearer) < self.distance(now) else best
+                break
+            best, now = trial, nearer
+        yield best
+
+    @cached_property
+    def wrong(self) -> np.ndarray:
+        """Where the output is off. A bias of single steps is off too."""
+        if self.actual.shape != self.expected.shape:
+            return np.zeros(self.actual.shape, bool)
+        if self.in_steps:
+            return np.asarray(self.actual != self.expected)
+        return self.suspect.trial.wrong(self.suspect.name, self.suspect.actual)
+
+    @property
+    def is_scant(self) -> bool:
+        """Whether the output says so little that chance puts a 0 or a 1 where a guess does."""
+        return self.actual.size < (SCANT_FLAGS if self.actual.dtype == bool else t.VALUES_PER_PARAMETER)
+
+    @cached_property
+    def _tried(self) -> list[NodeProto]:
+        """The nodes near enough to the end, with the dequantizers of their weights."""
+        last = self.suspect.trial.region.layers[-FEWEST_LAYERS:]
+        always = {node.output[0] for layer in last for node in layer.nodes}
+        tried, replay, total = list[NodeProto](), 0, 0
+        for node in reversed(self._nodes):
+            if node.output[0] in self.variables:
+                replay += self._work(node)
+                total += replay
+            wanted = total <= MOST_WORK or node.output[0] in always
+            if wanted or (self._is_inner(node) and any(node.output[0] in other.input for other in tried)):
+                tried.append(node)
+        return [node for node in reversed(tried) if self._is_plain(node)]
+
+    def _is_inner(self, node: NodeProto) -> bool:
+        """Whether it prepares a weight, or is a part of a lowered node."""
+        return node.output[0] not in self.variables or node.output[0] not in self.cpu.graph.producer
+
+    def _work(self, node: NodeProto) -> int:
+        result = joined(self.output(node))
+        depth = 0
+        if node.op_type in ops.HEAVY and len(node.input) > 1 and result.ndim > 1:
+            depth = np.size(self.input(node, 1)) // max(result.shape[1 if "Conv" in node.op_type else -1], 1)
+        return CALL_WORK + result.size * (1 + depth // PRODUCTS_PER_VALUE)
+
+    def _is_plain(self, node: NodeProto) -> bool:
+        """Whether it works on real tensors, and is no function that merely has an operator's name."""
+        namesake = node.domain not in RUNTIME_DOMAINS and defs.has(node.op_type)
+        tensors = (self.values[name] for name in (*node.input, *node.output) if name)
+        return not namesake and all(map(_is_real, tensors))
+
+    def _hides(self, candidate: np.ndarray) -> bool:
+        """Masks are not compared, so a guess could explain any very negative values by making masks of them."""
+        made = candidate < mask_level(candidate)
+        if self.expected.shape == candidate.shape:
+            made &= ~(self.expected < mask_level(self.expected))
+        return bool(made.any()) and not np.allclose(candidate[made], self.actual[made], rtol=0.01)
+
+    @cached_property
+    def _allowed(self) -> float:
+        """The energy that a proof may leave unexplained."""
+        region, wrong = self.suspect.trial.region, np.count_nonzero(self.wrong)
+        reshaped = self.actual.shape != self.expected.shape
+        if self._is_lost:  # any candidate is within such a floor, and any small change may flip the same steps
+            return 0 if self.suspect.name in self.suspect.trial.jumpy else t.NOISY_PROOF_RESIDUE * self._error
+        if reshaped or wrong >= t.TELLING_CODES or not any(map(ops.quantizes, region.nodes)):
+            return t.PROOF_RESIDUE * self._error
+        telling = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
+        return t.NOISY_PROOF_RESIDUE * self._error if telling else 0
+
+    @cached_property
+    def _is_lost(self) -> bool:
+        return self.suspect.trial.is_lost(self.suspect.name, self.suspect.actual)
+
+    @cached_property
+    def _error(self) -> float:
+        """A reference may be the one that is off: then no change at all explains the device, and is no cause."""
+        return min(self.distance(self.expected), self.distance(joined(self.values[self.suspect.name])))
+
+    @cached_property
+    def _variation(self) -> float:
+        """The energy of a quantized output around its median. Many faults flatten an output: only this tells which."""
+        if not self.in_steps or self.actual.size < 2:
+            return math.inf
+        return self.distance(np.full_like(self.actual, np.median(self.actual.astype(np.int32))))
+
+    def _finite(self, x: np.ndarray) -> np.ndarray:
+        masked = self.expected < mask_level(self.expected)
+        return np.where(np.isfinite(x) & ~masked, x, 0)
+
+    def _after(self, changes: Mapping[str, Value]) -> np.ndarray | None:
+        changed = dict(changes)
+        try:
+            for node in self._nodes:
+                if not changed.keys().isdisjoint(reads := ops.reads(node)) and changes.keys().isdisjoint(node.output):
+                    changed |= self.cpu.step(node, {name: changed.get(name, self.values[name]) for name in reads})
+        except WorkbenchError:
+            return None
+        return joined(changed[self.suspect.name]) if self.suspect.name in changed else None
+
+
+def _is_real(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
+
+
+def _like(value: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if is_float(value.dtype) and "int" in dtype.name:
+        value = np.clip(np.rint(value), *limits(dtype))
+    return np.asarray(value).astype(dtype, order="C")

@@ -1,0 +1,25 @@
+"""A dump does not say which input it was made from, and a wrong one looks like a fault of the first layer."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from .._judge.run_stats import Tally
+from .._report.schema import OTHER_INPUT, FindingData
+
+
+def blaming_inputs(found: list[FindingData], tally: Tally, inputs: Iterable[str]) -> list[FindingData]:
+    """Where all that reads an input's values is wrong for one reason, that is one finding, which says so."""
+    first: set[str] = set()
+    for name in inputs:
+        readers = [check for check in tally.checks.values() if name in check.region.inputs]
+        readers = [check for check in readers if not check.region.has({"Shape", "Size"}) or check.accused]
+        first.update([check.name for check in readers] if all(check.accused for check in readers) else ())
+    order = list(tally.checks)
+    group = [finding for finding in found if finding.tensor in first and finding.severity != "imprecise"]
+    if not group:
+        return found
+    lead, *others = sorted(group, key=lambda finding: order.index(finding.tensor))
+    others = [finding for finding in others if finding.cause in (lead.cause, "unknown")]
+    layers = tuple(dict.fromkeys(name for finding in (lead, *others) for name in finding.layers))
+    merged = replace(lead, layers=layers, evidence=f"{lead.evidence} {OTHER_INPUT}")
+    return [merged if finding is lead else finding for finding in found if finding not in others]

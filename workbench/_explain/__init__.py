@@ -1,1 +1,0 @@
-"""Turns the judge's measurements into findings, rows and notes."""

@@ -1,0 +1,1 @@
+"""What users can do about a finding: export a repro, or apply a remedy."""

@@ -1,0 +1,1 @@
+"""Exports the smallest model that shows a fault, for a bug report."""

@@ -1,0 +1,115 @@
+"""Cuts the model down to a fault's own layers, and adds neighbours only if the fault needs them to show."""
+
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ..._core.attention_masks import measure_unmasked
+from ..._core.errors import WorkbenchError
+from ..._core.thresholds import REPRODUCED
+from ..._core.values import Value, Values, joined, same_bits, shape_of
+from ..._devices.base import Compile
+from ..._judge.checks import Suspect
+from ..._judge.judge import Judge
+from ..._logs.read import conformed
+from ..._model.layers import Layer
+from ..._model.program import Program
+from ..._model.subgraph import part
+
+
+@dataclass(frozen=True)
+class Repro:
+    """`tensor` is the output that shows the fault, on the last of `runs` runs."""
+
+    program: Program
+    feed: Values
+    expected: Values
+    actual: Values
+    tensor: str
+    runs: int
+
+
+class Reducer:
+    """A window is a stretch of layers in execution order. It is tapped as the model was when the fault showed."""
+
+    def __init__(self, judge: Judge, suspect: Suspect, golden: Values, taps: Collection[str], runs: int) -> None:
+        self._judge, self._suspect, self._taps, self._runs = judge, suspect, taps, runs
+        self._values = {**golden, **suspect.trial.inputs}
+        self._own = suspect.trial.region.layers
+        self._first, self._last = (judge.layers.index(self._own[at]) for at in (0, -1))
+
+    def as_logged(self) -> Repro:
+        program, feed = self._cut(self._own)
+        name = self._suspect.name
+        return Repro(program, feed, {name: self._suspect.expected}, {name: self._suspect.actual}, name, self._runs)
+
+    def smallest(self, compile: Compile) -> Repro:
+        tried: dict[tuple[int, int], Repro | None] = {}
+
+        def shows(before: int, after: int) -> bool:
+            key = min(before, self._first), min(after, len(self._judge.layers) - 1 - self._last)
+            if key not in tried:
+                tried[key] = self._tried(compile, self._window(*key))
+            return tried[key] is not None
+
+        if own := self._tried(compile, self._own):
+            return own
+        reach = 1
+        while not shows(reach, reach):
+            if reach >= len(self._judge.layers):
+                raise WorkbenchError("The fault did not show again, even in the whole model. Run compare() again.")
+            reach *= 2
+        before = bisect_left(range(reach), True, key=lambda count: shows(count, reach))
+        bisect_left(range(reach), True, key=lambda count: shows(before, count))
+        return min(filter(None, tried.values()), key=lambda repro: len(repro.program.skeleton.graph.node))
+
+    def _window(self, before: int, after: int) -> list[Layer]:
+        """Those of its layers that are connected to the fault's."""
+        layers = self._judge.layers[self._first - before : self._last + after + 1]
+        members = set(self._own)
+        for sweep in (layers[::-1], layers, layers[::-1]):
+            tensors = {name for layer in members for name in (*layer.inputs, *layer.outputs)}
+            for layer in sweep:
+                if not tensors.isdisjoint(layer.inputs + layer.outputs):
+                    members.add(layer)
+                    tensors.update(layer.inputs + layer.outputs)
+        return [layer for layer in layers if layer in members]
+
+    def _cut(self, layers: Sequence[Layer]) -> tuple[Program, Values]:
+        made, read = ([name for layer in layers for name in getattr(layer, side)] for side in ("outputs", "inputs"))
+        inner = {name for layer in self._own for name in layer.outputs} - {self._suspect.name}
+        shown = [n for n in made if n not in inner and (n in self._taps or n == self._suspect.name or n not in read)]
+        feed = {name: self._values[name] for name in read if name not in made}
+        outputs = {name: self._values[name] for name in shown}
+        return part(self._judge.cpu.graph, feed, outputs, "cut down to the fault"), feed
+
+    def _tried(self, compile: Compile, layers: Sequence[Layer]) -> Repro | None:
+        (program, feed), cpu, suspect = self._cut(layers), self._judge.cpu, self._suspect
+        try:
+            run = compile(program)
+            for _ in range(self._runs):
+                outputs, _ = run(feed)
+            actual = conformed(cpu.graph, outputs, self._values)
+            known = {**self._values, **actual}
+            region = suspect.trial.region
+            right = cpu.run(region.nodes, {name: known[name] for name in region.inputs}, [suspect.name])
+            if all(same_bits(known[name], value) for name, value in suspect.trial.inputs.items()):
+                right = {suspect.name: suspect.expected}  # which may be a reference's
+            if suspect.name not in actual or not self._as_bad(actual[suspect.name], right[suspect.name]):
+                return None
+            nodes = cpu.graph.in_order(node for layer in layers for node in layer.nodes)
+            expected = cpu.run(nodes, feed, actual) | (right if layers is self._own else {})
+        except WorkbenchError:  # the device refuses this part
+            return None
+        return Repro(program, feed, expected, actual, suspect.name, self._runs)
+
+    def _as_bad(self, actual: Value, expected: Value) -> bool:
+        found = _error(self._suspect.actual, self._suspect.expected)
+        return not same_bits(actual, expected) and _error(actual, expected) >= REPRODUCED * found
+
+
+def _error(actual: Value, expected: Value) -> float:
+    if shape_of(actual) != shape_of(expected):
+        return float("inf")
+    metrics = measure_unmasked(joined(actual), joined(expected))
+    return float("inf") if metrics.nonfinite_mismatch else metrics.error_energy

@@ -1,0 +1,110 @@
+"""Runs any part of a graph, with a hook around each node."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import onnxruntime as ort
+from onnx import NodeProto, TensorProto, helper
+
+from .._core.errors import WorkbenchError
+from .._core.memory_budget import Budget
+from .._core.values import Value, Values, joined
+from .._model import ops
+from .._model.graph import Graph
+from .._model.quant_params import Grids
+from .._model.size_limits import check_sizes
+from .crash_guards import check_operands
+from .ort_kernels import Kernels, widen
+
+Step: TypeAlias = Callable[[NodeProto, Values], dict[str, Value]]
+
+# Larger computed constants, such as dequantized weights, are made again at each use rather than kept.
+KEPT_CONSTANT_BYTES = 1 << 20
+
+
+class Cpu:
+    def __init__(self, graph: Graph, prepack: bool = False, budget: Budget | None = None) -> None:
+        self.graph, self.budget = graph, budget or Budget()
+        self._kernels = Kernels(graph, prepack)
+        self._constants: dict[str, Value] = dict(graph.initializers)
+        self.grids = Grids(graph, self.constant)
+
+    def on(self, graph: Graph) -> "Cpu":
+        """For another graph of the same opsets, with the sessions that this one has built."""
+        other = Cpu(graph, budget=self.budget)
+        other._kernels = self._kernels
+        return other
+
+    def run(
+        self,
+        nodes: Sequence[NodeProto],
+        given: Values,
+        wanted: Collection[str],
+        step: Step | None = None,
+        log: bool = False,
+    ) -> dict[str, Value]:
+        """Compute `wanted` from `given` and the constants. `step` stands in for `Cpu.step`, and may call it.
+
+        A given tensor is read as it is, even where one of the nodes makes it. A `log` is held to the budget.
+        """
+        last_reader = {name: node.name for node in nodes for name in self.graph.reads[node.name]}
+        live, results, shelf = dict(given), dict.fromkeys(wanted), self.budget.shelf() if log else None
+        with np.errstate(all="ignore"):
+            for node in nodes:
+                names = self.graph.reads[node.name]
+                arguments = {name: live[name] if name in live else self.constant(name) for name in names}
+                for name, value in (step or self.step)(node, arguments).items():
+                    if name in last_reader:
+                        live.setdefault(name, value)
+                    if name in results:
+                        results[name] = shelf(value) if shelf else value
+                for name in names:
+                    if last_reader[name] == node.name:
+                        live.pop(name, None)
+        return {name: value for name, value in results.items() if value is not None}
+
+    def step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        check_sizes([node], arguments)
+        try:
+            check_operands(node, arguments)
+            return self._kernels.run(node, arguments)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class
+            raise WorkbenchError(_complaint(node, error)) from error
+        finally:
+            self.budget.trim()
+
+    def constant(self, name: str) -> Value:
+        if name in self._constants:
+            return self._constants[name]
+        node = self.graph.producer[name]
+        value = self.step(node, {source: self.constant(source) for source in self.graph.reads[node.name]})[name]
+        if joined(value).nbytes <= KEPT_CONSTANT_BYTES:
+            self._constants[name] = value
+        return value
+
+
+class WideCpu(Cpu):
+    """Passes float32 from node to node where the model says float16, as runtimes without such kernels do."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        super().__init__(cpu.graph, budget=cpu.budget)
+        self._kernels = cpu._kernels
+
+    def step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        if node.op_type == "Cast" and ops.attribute(node, "to") == TensorProto.FLOAT16:
+            node = helper.make_node("Cast", node.input, node.output, node.name, to=TensorProto.FLOAT)
+        return super().step(node, widen(arguments))
+
+
+def _complaint(node: NodeProto, error: Exception) -> str:
+    if newer := re.search(r"Opset (\d+) .* till opset (\d+)", str(error)):
+        return (
+            f"The model has opset {newer[1]}, and ONNX Runtime {ort.__version__} runs up to {newer[2]}, so there are "
+            "no golden values. Export it with a lower opset (make_model takes opset_imports=), or upgrade onnxruntime."
+        )
+    return (
+        f"ONNX Runtime's CPU provider cannot compute node {node.name!r} ({node.op_type}), so there is no "
+        f"golden value. Check the node and the inputs that reach it. It says: {error}"
+    )

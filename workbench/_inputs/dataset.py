@@ -1,0 +1,108 @@
+"""Inputs in any form, as a stream of checked feeds."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from .._core.errors import WorkbenchError
+from .._core.values import Value
+from .._io.paths import as_path
+from .._model.graph import Graph
+from .feeds import feeds, may_hold_several
+from .folders import read_test_data, samples_in
+from .images import Preprocess, as_sample, is_picture
+
+UNPREPARED = (
+    "No preprocess= was given, so pictures were stretched to the model's size and scaled to [0, 1]. "
+    "If the model was trained on other values, these figures mislead."
+)
+
+
+@dataclass(frozen=True)
+class Item:
+    """`label` is the name of the sample's file, if it has one."""
+
+    index: int
+    feed: dict[str, Value]
+    label: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"Sample {self.index}" + (f" ({self.label})" if self.label else "")
+
+
+class Samples:
+    """It can be gone through as often as what it was given can. `notes` says what was assumed on the way."""
+
+    def __init__(self, graph: Graph, inputs: Any, preprocess: Preprocess | None) -> None:
+        if preprocess is not None and not callable(preprocess):
+            raise WorkbenchError(f"preprocess= is a function from a PIL image to an array, not {preprocess!r}.")
+        whole = isinstance(inputs, Mapping | str | os.PathLike) or hasattr(inputs, "__array__") or is_picture(inputs)
+        if not (whole or isinstance(inputs, Iterable)):
+            raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not {type(inputs).__name__}.")
+        self._graph, self._preprocess = graph, preprocess
+        self._single, self._given = whole and not _is_folder(inputs), [inputs] if whole else inputs
+        self._listing = cache(samples_in)
+        self.notes: list[str] = []
+
+    def __iter__(self) -> Iterator[dict[str, Value]]:
+        return (item.feed for item in self.items())
+
+    def items(self) -> Iterator[Item]:
+        index, label = 0, ""
+        try:
+            for given, label in self._expanded():
+                for feed in self._feeds(given):
+                    yield Item(index, feed, label)
+                    index += 1
+                label = ""
+        except WorkbenchError as error:
+            raise WorkbenchError(str(error) if self._single else f"{Item(index, {}, label).name}: {error}") from error
+        if not index:
+            raise WorkbenchError("The inputs hold no sample. Pass at least one.")
+
+    @property
+    def repeatable(self) -> bool:
+        return not isinstance(self._given, Iterator)
+
+    @property
+    def total(self) -> int | None:
+        """How many there are, where that can be told without reading them."""
+        if not isinstance(self._given, list | tuple) or any(map(may_hold_several, self._given)):
+            return None
+        try:
+            return sum(len(self._listing(as_path(given))) if _is_folder(given) else 1 for given in self._given)
+        except WorkbenchError:
+            return None  # going through them reports it
+
+    def keep(self) -> None:
+        """Reads an iterator into memory, so that it serves more than once."""
+        if not self.repeatable:
+            self._given = list(self)
+
+    def _expanded(self) -> Iterator[tuple[Any, str]]:
+        try:
+            for given in self._given:
+                if _is_folder(given):
+                    root = as_path(given)
+                    yield from ((path, str(path.relative_to(root)).strip(".")) for path in self._listing(root))
+                else:
+                    yield given, as_path(given).name if isinstance(given, str | os.PathLike) else ""
+        except WorkbenchError:
+            raise
+        except Exception as error:
+            raise WorkbenchError(f"Reading it from inputs= raised {error!r}.") from error
+
+    def _feeds(self, given: Any) -> list[dict[str, Value]]:
+        if _is_folder(given):
+            given = read_test_data(self._graph, given)
+        elif is_picture(given):
+            self.notes = [UNPREPARED] if self._preprocess is None else []
+            given = as_sample(self._graph, given, self._preprocess)
+        return feeds(self._graph, given)
+
+
+def _is_folder(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) and as_path(given).is_dir()

@@ -1,0 +1,75 @@
+"""Turns pictures into samples."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import helper
+from PIL import Image, ImageOps
+
+from .._core.errors import WorkbenchError
+from .._core.values import is_float
+from .._io.paths import as_path
+from .._model.graph import Graph
+from .._model.types import dimensions
+
+Preprocess: TypeAlias = Callable[[Image.Image], Any]
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+
+
+def is_picture(sample: Any) -> bool:
+    if isinstance(sample, str | os.PathLike):
+        return Path(sample).suffix.lower() in SUFFIXES
+    return isinstance(sample, Image.Image)
+
+
+def as_sample(graph: Graph, picture: Any, preprocess: Preprocess | None) -> Any:
+    """What `preprocess` makes of the upright RGB picture, with a batch axis and the model's float type."""
+    try:
+        with nullcontext(picture) if isinstance(picture, Image.Image) else Image.open(as_path(picture)) as opened:
+            image = _rgb(ImageOps.exif_transpose(opened))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise WorkbenchError(f"Cannot read the picture {picture}: {error}. Remove it, or copy it again.") from error
+    if preprocess is None:
+        return _stretched(graph, image)
+    try:
+        sample = preprocess(image)
+    except Exception as error:
+        raise WorkbenchError(
+            f"preprocess= raised {error!r} on {picture}. It gets a PIL image in RGB, and returns an array or a dict."
+        ) from error
+    if isinstance(sample, Mapping):
+        return {name: _fitted(graph, name, value) if name in graph.inputs else value for name, value in sample.items()}
+    return _fitted(graph, next(iter(graph.inputs)), sample) if graph.inputs else sample
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # Pillow would clip these at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")  # a palette may hold alpha
+
+
+def _fitted(graph: Graph, name: str, value: Any) -> np.ndarray:
+    array, kind = np.asarray(value), graph.inputs[name].type
+    if kind.tensor_type.elem_type and is_float(dtype := helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type)):
+        array = array.astype(dtype) if is_float(array.dtype) else array
+    return array[None] if len(dimensions(kind) or ()) == array.ndim + 1 else array
+
+
+def _stretched(graph: Graph, image: Image.Image) -> np.ndarray:
+    kinds = [info.type for info in graph.inputs.values()]
+    dims = (dimensions(kinds[0]) or []) if len(kinds) == 1 else []
+    first = len(dims) == 4 and dims[1] in (1, 3)
+    if not first and (len(dims) != 4 or dims[3] not in (1, 3)):
+        raise WorkbenchError("The model does not take just one picture of 1 or 3 channels. Pass preprocess=.")
+    channels, height, width = dims[1:] if first else (dims[3], *dims[1:3])
+    if not isinstance(height, int) or not isinstance(width, int):
+        width, height = image.size
+    pixels = np.asarray(image.convert("L" if channels == 1 else "RGB").resize((width, height)))
+    pixels = pixels.reshape(1, height, width, -1).transpose((0, 3, 1, 2) if first else (0, 1, 2, 3))
+    dtype = helper.tensor_dtype_to_np_dtype(kinds[0].tensor_type.elem_type)
+    return (pixels / 255).astype(dtype) if is_float(dtype) else pixels

@@ -1,0 +1,1 @@
+"""Reads and writes files: the stored container, files of arrays, and folders."""

@@ -1,0 +1,149 @@
+"""Files of typed arrays that other tools write. A header is believed only as far as the file's bytes bear it out."""
+
+import base64
+import io
+import json
+import math
+import re
+import stat
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.lib import format as npy
+from onnx import TensorProto, numpy_helper
+
+from .._core import limits
+from .._core.errors import WorkbenchError
+
+Arrays: TypeAlias = dict[str, np.ndarray]
+
+SAFETENSORS_TYPES: dict[str, Any] = {
+    **{f"{kind.upper()}{8 * width}": f"<{kind}{width}" for kind in "iu" for width in (1, 2, 4, 8)},
+    **{"F16": "<f2", "F32": "<f4", "F64": "<f8", "BOOL": "?", "BF16": ml_dtypes.bfloat16},
+    **{"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2},
+}
+ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+
+
+class _Surplus(ValueError):
+    """A file holds more than its header says, so it was not cut short."""
+
+
+def refuse_archive(path: Path) -> None:
+    if path.suffix.lower() in ARCHIVES:
+        raise WorkbenchError(f"{path} is an archive. Unpack it, and pass what it holds.")
+
+
+def is_numpy(data: bytes) -> bool:
+    """Whether it starts as an .npy file does, or as an archive of them."""
+    return data.startswith(npy.MAGIC_PREFIX) or re.match(rb"(?s)PK\x03\x04.{26}[^\0]*?\.npy", data) is not None
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise WorkbenchError(f"{path} is not a regular file. Pass a file's path.")
+        limits.require(status.st_size, limits.FILE_BYTES, path, "bytes")
+        return path.read_bytes()
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except MemoryError as error:
+        raise WorkbenchError(f"{path} does not fit in memory. Pass a smaller part of it.") from error
+
+
+@contextmanager
+def decoding(path: Path, kind: str, remedy: str = "Copy it again") -> Iterator[None]:
+    try:
+        yield
+    except WorkbenchError:
+        raise
+    except _Surplus as error:
+        raise WorkbenchError(f"{path} is too long for a {kind}: {error}. {remedy}.") from error
+    except Exception as error:  # zipfile, protobuf, json and NumPy's header parser share no narrower base class
+        raise WorkbenchError(f"{path} is truncated, or else not a whole {kind}: {error!s:.200}. {remedy}.") from error
+
+
+def read_numpy(path: Path) -> np.ndarray | Arrays:
+    """The content of an .npy or .npz file."""
+    data = read_bytes(path)
+    with decoding(path, ".npy or .npz file of plain arrays", "Save it again with numpy.savez"):
+        if not data.startswith(b"PK"):
+            return _npy(data, path)
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = archive.infolist()
+            limits.require(len(members), limits.FILES, path, "arrays")
+            limits.require(sum(member.file_size for member in members), limits.FILE_BYTES, path, "bytes unpacked")
+            return {member.filename.removesuffix(".npy"): _npy(_unpacked(archive, member), path) for member in members}
+
+
+def read_safetensors(path: Path) -> Arrays:
+    data = memoryview(read_bytes(path))
+    with decoding(path, "safetensors file"):
+        start = 8 + int.from_bytes(data[:8], "little")
+        if start > min(len(data), limits.HEADER_BYTES):
+            raise ValueError("its header is longer than the file")
+        header = json.loads(bytes(data[8:start]))
+        header.pop("__metadata__", None)
+        limits.require(len(header), limits.FILES, path, "arrays")
+        return {
+            name: _array(data[start:][slice(*item["data_offsets"])], SAFETENSORS_TYPES[item["dtype"]], item["shape"])
+            for name, item in header.items()
+        }
+
+
+def read_tensorproto(path: Path) -> tuple[str, np.ndarray]:
+    """The tensor's name, which may be empty, and its value."""
+    data = read_bytes(path)
+    with decoding(path, "ONNX tensor"):
+        tensor = TensorProto.FromString(data)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            raise ValueError("its values are in another file")
+        if not 0 <= math.prod(tensor.dims) <= 4 * len(data):  # the narrowest type has two bits
+            raise ValueError(f"it is too short for the shape {list(tensor.dims)}")
+        return str(tensor.name), numpy_helper.to_array(tensor)
+
+
+def read_polygraphy(path: Path) -> dict[str, list[Arrays]]:
+    """Each runner's samples, from --save-outputs. Those of --save-inputs are under an empty name."""
+    data = read_bytes(path)
+
+    def sample(items: dict[str, Any]) -> Arrays:
+        return {name: _npy(base64.b64decode(item.get("values", item)["array"]), path) for name, item in items.items()}
+
+    with decoding(path, "JSON file of Polygraphy's"):
+        content = json.loads(data)
+        if isinstance(content, list):
+            return {"": [sample(feed) for feed in content]}
+        return {str(runner): [sample(run["outputs"]) for run in runs] for runner, runs in content["lst"]}
+
+
+def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack without a bound
+        raise ValueError("it is compressed in a way that NumPy does not use")
+    with archive.open(member) as file:
+        return b"".join(iter(lambda: file.read(1 << 24), b""))
+
+
+def _npy(data: bytes, path: Path) -> np.ndarray:
+    file = io.BytesIO(data)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, and pickles are never opened")
+    limits.require(math.prod(shape), limits.ELEMENTS, path, "values in one array")
+    body = memoryview(data)[file.tell() :]
+    return _array(body, dtype, shape[::-1]).T if fortran else _array(body, dtype, shape)
+
+
+def _array(data: memoryview, dtype: Any, shape: Any) -> np.ndarray:
+    if len(data) > (needed := math.prod(map(int, shape)) * np.dtype(dtype).itemsize):
+        raise _Surplus(f"an array of shape {list(shape)} takes {needed:,} bytes, and it has {len(data):,}")
+    if len(data) != needed:
+        raise ValueError(f"an array of shape {list(shape)} has {len(data):,} of its {needed:,} bytes")
+    return np.require(np.frombuffer(data, dtype).reshape(shape), requirements="A")

@@ -1,0 +1,38 @@
+"""Lists what lies in a folder of the user's."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._core import limits
+from .._core.errors import WorkbenchError
+
+
+def files_in(root: Path, most: int) -> list[Path]:
+    """From subfolders too, in no order. Hidden files, such as the ._ twins that macOS makes, are passed over."""
+    files = []
+    try:
+        for count, item in enumerate(_walk(root, 0), 1):
+            limits.require(count, most, root, "files")
+            if not item.is_dir():
+                files.append(Path(item.path))
+    except OSError as error:
+        raise WorkbenchError(f"Cannot read {error.filename}: {error.strerror}. Check the folder.") from error
+    return files
+
+
+def by_number(path: Path) -> str:
+    """The key that sorts file 2 before file 10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def _walk(folder: Path, depth: int) -> Iterator[os.DirEntry[str]]:
+    """Links to folders are not followed."""
+    limits.require(depth, limits.FOLDER_DEPTH, folder, "levels of folders above it")
+    with os.scandir(folder) as items:
+        for item in items:
+            if not item.name.startswith("."):
+                yield item
+                if item.is_dir(follow_symlinks=False):
+                    yield from _walk(Path(item.path), depth + 1)

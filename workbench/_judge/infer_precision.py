@@ -1,0 +1,126 @@
+"""Tells when float32 tensors were stored or computed in a narrower format."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from onnx import NodeProto
+
+from .._core import thresholds as t
+from .._core.attention_masks import mask_level, measure_unmasked
+from .._core.errors import WorkbenchError
+from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
+from .._core.values import Value, Values, joined, shape_of
+from .._model import ops
+from .._model.regions import Region
+from .replay import Trial
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """`stored`: the values themselves fit the format. Otherwise they are float32, and products' operands do."""
+
+    precision: Precision
+    stored: bool
+
+
+def prove_narrowing(trial: Trial, name: str, value: Value) -> Narrowing | None:
+    """The format that explains an output which is off its float32 floor."""
+    actual, expected = joined(value), joined(trial.expected[name])
+    if expected.dtype != np.float32 or shape_of(value) != shape_of(trial.expected[name]):
+        return None
+    for precision in (BFLOAT16, FLOAT16):
+        stored = _fits(actual, precision) and not _fits(expected, precision)
+        if stored and trial.at(precision).score(name, value).status != "fault":
+            return Narrowing(precision, stored=True)
+    gross = len(trial.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
+    for precision in (TF32, BFLOAT16) if trial.region.has(ops.CONTRACTIONS) and not gross else ():
+        if trial.at(precision).score(name, value).status == "ok":
+            # Deep in a model the data's rounding is unlike the device's, and only blurs that of the weights.
+            for nearest, first in ((True, 0), (False, 0), (True, 1)):
+                rounded = trial.replay(partial(_rounding_step, trial, precision.bits, nearest, first))[name]
+                if _correlated(actual, joined(rounded), expected) or _reproduces(trial, name, value, rounded):
+                    return Narrowing(precision, stored=False)
+    return None
+
+
+def excusing_format(trial: Trial, name: str, value: Value) -> Precision | None:
+    """The narrow format whose noise would cover a merged layer's error. Through many layers, none can be proved."""
+    actual, expected = joined(value), joined(trial.expected[name])
+    if trial.precision is not FLOAT32 or len(trial.region.layers) == 1 or expected.dtype != np.float32:
+        return None
+    if actual.shape != expected.shape or measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB:
+        return None
+    return next((p for p in (FLOAT16, BFLOAT16) if trial.at(p).score(name, value, patient=False).status == "ok"), None)
+
+
+def infer_narrowing(regions: Sequence[Region], logged: Values, trial_of: Callable[[Region], Trial]) -> Narrowing | None:
+    """The format that a device uses throughout: the one proved on most of a sample of its layers, else float32.
+
+    None if no layer tells, as on a blank input.
+    """
+    computing = [
+        region
+        for region in regions
+        if joined(logged[region.outputs[0]]).dtype == np.float32
+        and any(node.op_type not in ops.EXACT | {"DequantizeLinear"} for node in region.nodes)
+    ]
+    voters = _spaced([region for region in computing if region.has(ops.CONTRACTIONS)])
+    if len(voters) < t.PROBES // 2:
+        voters += _spaced([region for region in computing if not region.has(ops.CONTRACTIONS)])
+    votes = []
+    for region in voters:
+        name = region.outputs[0]
+        try:
+            trial = trial_of(region)
+            if trial.score(name, logged[name], patient=False).status == "ok":
+                if not _fits(joined(logged[name]), FLOAT16):  # whole numbers are right in any format
+                    votes.append(Narrowing(FLOAT32, stored=True))
+            elif found := prove_narrowing(trial, name, logged[name]):  # a faulty layer has no vote
+                votes.append(found)
+        except WorkbenchError:
+            continue
+    counts = Counter(vote.precision for vote in votes if vote.precision is not FLOAT32)
+    for precision, count in counts.most_common(1):
+        if 2 * count > len(votes):
+            return Narrowing(precision, stored=Narrowing(precision, True) in votes)
+    return Narrowing(FLOAT32, stored=True) if votes else None
+
+
+def _spaced(regions: list[Region]) -> list[Region]:
+    return regions[:: max(len(regions) // t.PROBES, 1)][: t.PROBES]
+
+
+def _fits(x: np.ndarray, precision: Precision) -> bool:
+    """Whether the fraction's low bits are clear. Qualcomm sets the very lowest when it widens float16."""
+    bits = x[np.isfinite(x) & (x != 0)].view(np.uint32)
+    return np.count_nonzero(bits & ((1 << FLOAT32.bits - precision.bits) - 2) == 0) >= t.STORED_SHARE * bits.size
+
+
+def _rounding_step(trial: Trial, bits: int, nearest: bool, first: int, node: NodeProto, given: Values) -> dict:
+    """Products get their operands, from the `first` on, with so many bits of fraction."""
+    dropped = 1 << FLOAT32.bits - bits
+    rounded = dict(given)
+    for name in node.input[first:2] if node.op_type in ops.CONTRACTIONS else ():
+        if (x := joined(given[name])).dtype == np.float32:
+            rounded[name] = ((x.view(np.uint32) + nearest * dropped // 2) & np.uint32(2**32 - dropped)).view(x.dtype)
+    return trial.cpu.step(node, rounded)
+
+
+def _reproduces(trial: Trial, name: str, actual: Value, rounded: Value) -> bool:
+    """The proof for a tensor too small for statistics."""
+    return trial.around({name: rounded}).score(name, actual).status == "ok"
+
+
+def _correlated(actual: np.ndarray, rounded: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether two results miss `expected` alike and about as much. A common factor is set aside: it proves nothing."""
+    if rounded.shape != expected.shape:
+        return False
+    keep = np.isfinite(actual) & np.isfinite(rounded) & np.isfinite(expected) & (expected > mask_level(expected))
+    y = expected[keep].astype(np.float64)
+    with np.errstate(all="ignore"):
+        a, b = (x - y * (x @ y) / (y @ y) for x in (actual[keep] - y, rounded[keep] - y))
+        needed = np.clip(t.CORRELATION_SIGMAS / np.sqrt(y.size), t.CORRELATION, 0.99)
+        return bool(y.size > 4 and a @ a >= t.CORRELATION**2 * (b @ b) and a @ b / np.sqrt((a @ a) * (b @ b)) >= needed)

@@ -1,0 +1,96 @@
+"""What a sample's errors mean for the model's task: its outputs' quality, its classes, and the user's own measure."""
+
+import inspect
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from .._capture.options import Metric
+from .._capture.sources import Observation
+from .._core.attention_masks import measure_unmasked
+from .._core.errors import WorkbenchError
+from .._core.metrics import Metrics
+from .._core.values import Value, Values, is_classes, joined, shape_of
+from .._golden.interpreter import Cpu
+from .._logs.read import conformed
+from .._report.schema import SampleRow
+from .checks import Check
+from .end_to_end import Symptom
+from .per_layer import SampleJudge
+from .score import UNCHECKED
+
+
+def sample_row(
+    sample: SampleJudge,
+    seen: Observation,
+    checks: Collection[Check],
+    symptoms: Collection[Symptom],
+    metric: Metric | None,
+) -> SampleRow:
+    """A live device's outputs are taken as shipped."""
+    cpu = sample.cpu
+    outputs = {**sample.logged, **(conformed(cpu.graph, seen.shipped[0], sample.golden) if seen.shipped else {})}
+    names = [name for name in cpu.graph.outputs if name in outputs and name in sample.right]
+    expected, actual = ({name: values[name] for name in names} for values in (sample.right, outputs))
+    pairs = _pairs(cpu, actual, expected)
+    weakest = _weakest(pairs)
+    judged: list[Check | Symptom] = [*checks, *symptoms]
+    worst = max(judged, key=lambda found: found.score.order, default=None)
+    score = worst.score if worst else UNCHECKED
+    classes = next((pair for pair in pairs if is_classes(pair[1])), None)
+    top1, top5 = _agreement(*classes) if classes else (np.nan, np.nan)
+    return SampleRow(
+        sample=sample.index,
+        status=score.status,
+        layer=worst.region.names[0] if isinstance(worst, Check) and worst.accused else "",
+        local_ratio=score.ratio,
+        max_abs=weakest.max_abs if weakest else np.nan,
+        cosine=weakest.cosine if weakest else np.nan,
+        sqnr_db=weakest.sqnr_db if weakest else np.nan,
+        top1=top1,
+        top5=top5,
+        metrics=_user_measure(metric, expected, actual, sample.index) if metric else {},
+    )
+
+
+def weakest_output(cpu: Cpu, actual: Values, expected: Values) -> Metrics | None:
+    """The metrics of the output with the lowest SQNR, among those of the right shape."""
+    return _weakest(_pairs(cpu, actual, expected))
+
+
+def _weakest(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Metrics | None:
+    measured = (measure_unmasked(a, b) for a, b in pairs if a.size)
+    return min(measured, key=lambda metrics: (not metrics.nonfinite_mismatch, metrics.sqnr_db), default=None)
+
+
+def _pairs(cpu: Cpu, actual: Values, expected: Values) -> list[tuple[np.ndarray, np.ndarray]]:
+    names = [name for name in cpu.graph.outputs if name in actual and name in expected]
+    same = [name for name in names if shape_of(actual[name]) == shape_of(expected[name])]
+    return [(_real(cpu, name, actual[name]), _real(cpu, name, expected[name])) for name in same]
+
+
+def _agreement(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
+    """The shares of the batch in which the expected class is the device's first, and among its first five."""
+    actual, expected = (x.reshape(len(x), -1).astype(np.float64) for x in (actual, expected))
+    order = np.argsort(-actual, kind="stable")[:, :5]
+    found = order == np.argsort(-expected, kind="stable")[:, :1]
+    return float(found[:, 0].mean()), float(found.any(axis=1).mean())
+
+
+def _real(cpu: Cpu, name: str, value: Value) -> np.ndarray:
+    codes = joined(value)
+    grid = cpu.grids.written(name) if codes.dtype.kind in "iu" and codes.shape == shape_of(value) else None
+    return grid.real(codes) if grid and grid.per_tensor else codes
+
+
+def _user_measure(metric: Metric, expected: Values, actual: Values, index: int) -> dict[str, float]:
+    try:
+        wants_index = "sample" in inspect.signature(metric).parameters
+        result = metric(expected, actual, **({"sample": index} if wants_index else {}))
+        named = result if isinstance(result, Mapping) else {"metric": result}
+        return {str(name): float(value) for name, value in named.items()}
+    except Exception as error:
+        raise WorkbenchError(
+            f"metric= raised {error!r}. It gets the expected and the device's outputs, as two dicts by name, and "
+            "returns a number or a dict of numbers."
+        ) from error

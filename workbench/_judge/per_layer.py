@@ -1,0 +1,174 @@
+"""Judges each region of one sample's log on the device's own inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from .._capture.reference import Standard
+from .._core.attention_masks import measure_unmasked
+from .._core.errors import WorkbenchError
+from .._core.memory_budget import Shelf
+from .._core.metrics import Metrics
+from .._core.precision import Precision
+from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
+from .._golden.interpreter import Cpu
+from .._golden.ort_kernels import in_one_session
+from .._model import ops
+from .._model.regions import Region
+from .alternative_inputs import Unread
+from .checks import Check, Suspect
+from .reference_outputs import expecting_reference, reference_had_same_inputs, reference_might_agree
+from .replay import Trial
+from .score import EQUAL, UNCHECKED, Score
+
+
+@dataclass
+class SampleJudge:
+    """`golden` holds the inputs and every layer's output; `logged` the inputs and what the device gave."""
+
+    cpu: Cpu
+    index: int
+    golden: Values
+    logged: Values
+    strict: bool
+    standard: Standard | None = None
+    _drifted: set[str] = field(default_factory=set)  # logged tensors that differ from golden
+    _broken: set[str] = field(default_factory=set)  # those with another shape, or with NaN or Inf of their own
+
+    def __post_init__(self) -> None:
+        self._unread = Unread(self.cpu, self.logged)
+
+    def trial(self, region: Region, precision: Precision, expected: Values | None = None) -> Trial:
+        inputs = {name: self.logged[name] for name in region.inputs}
+        return Trial(self.cpu, region, inputs, self.golden, precision, expected)
+
+    def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[Check]:
+        for region in self.cpu.budget.trimming(regions):
+            accumulated = {name: self._accumulated(name) for name in region.outputs}
+            note = unspecified(self.cpu, region)
+            try:
+                trial = None if note else self.standard_trial(region, precision)
+            except WorkbenchError:
+                trial, note = None, "it cannot be replayed on the device's inputs"
+            for name, metrics in accumulated.items():
+                if trial:
+                    yield self._check(trial, name, metrics, precision)
+                else:
+                    yield Check(region, name, self.index, UNCHECKED, metrics, Metrics(), note=note)
+
+    @property
+    def right(self) -> Values:
+        """What the device's log should be."""
+        return self.standard.logged if self.standard else self.golden
+
+    def standard_trial(self, region: Region, precision: Precision) -> Trial:
+        if self.standard:
+            return expecting_reference(self.standard, self.trial(region, precision))
+        return self.trial(region, precision, self.golden if self._drifted.isdisjoint(region.inputs) else None)
+
+    def _check(self, trial: Trial, name: str, accumulated: Metrics, precision: Precision) -> Check:
+        region, actual = trial.region, self.logged[name]
+        trial = self._with_own_zero_point(trial, name)
+        score = self._score(trial, name)
+        retrials = self._unread.retrials(trial, partial(self.trial, precision=precision), self.strict)
+        for retrial in retrials if score.status != "ok" and not self.standard else ():
+            if (second := self._score(retrial, name)).status == "ok":
+                trial, score = retrial, second
+                break
+        self._unread.sources[name] = region
+        expected = trial.expected[name]
+        if expected is self.right[name]:
+            local = accumulated
+        elif score is EQUAL and accumulated.size and not accumulated.left_out:
+            local = accumulated.of_actual_alone()
+        else:
+            local = self._measure(name, expected)
+        blank = name in self._drifted and is_blank(actual)
+        check = Check(region, name, self.index, score, accumulated, local, trial.in_steps(name), blank=blank)
+        if score.status == "ok":
+            return check
+        if score.status == "unchecked":
+            return replace(check, note="rounding noise changes its shape")
+        if shape_of(expected) == shape_of(self.golden[name]):
+            self._unread.suspects.add(name)
+        if not self._broken.isdisjoint(region.inputs):  # devices differ in what they make of those
+            return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")
+        if self.standard and reference_might_agree(self.standard, trial, name, actual):
+            return replace(check, score=UNCHECKED, note="the reference departs from the CPU, and had other inputs")
+        if score.status == "fault" and not self.strict and self._unread.is_within_a_step(trial, name):
+            check = replace(check, score=Score("imprecise", score.ratio), within_a_step=True)
+        if self.cpu.budget.exceeded:
+            trial.move_to(self._disk)
+        return replace(check, suspect=Suspect(trial, name, actual, self.right[name]))
+
+    def _with_own_zero_point(self, trial: Trial, name: str) -> Trial:
+        """On symmetric data, a dynamic quantizer's zero point is a tie. Its codes follow the device's choice."""
+        node = self.cpu.graph.producer[name]
+        if node.op_type != "DynamicQuantizeLinear" or name != node.output[0] or self.strict:
+            return trial
+        telling = node.output[2] if node.output[2] in trial.expected else name
+        ours, theirs = joined(trial.expected[telling]), joined(self.logged[telling])
+        shift = np.median(theirs.astype(np.int16) - ours) if ours.size and ours.shape == theirs.shape else 0
+        if abs(shift) != 1:
+            return trial
+        return trial.around({name: np.asarray(np.clip(joined(trial.expected[name]) + shift, 0, 255), np.uint8)})
+
+    def _score(self, trial: Trial, name: str) -> Score:
+        strict = self.strict and (self.standard is None or reference_had_same_inputs(self.standard, trial))
+        score = trial.judged(name, self.logged[name], patient=not strict)
+        if not strict or same_bits(self.logged[name], trial.expected[name]):
+            return score
+        others = trial.replay(self._unpacked.step) if self._unpacked else self._plain_session
+        plain = name in others and same_bits(self.logged[name], others[name])
+        return Score("ok" if plain else "fault", score.ratio)
+
+    @cached_property
+    def _disk(self) -> Shelf:
+        return self.cpu.budget.disk()
+
+    @cached_property
+    def _unpacked(self) -> Cpu | None:
+        """ONNX Runtime is not asked to pack a big model's weights, and that gives a second set of right bits."""
+        return Cpu(self.cpu.graph) if self.cpu.graph.program.is_big and not self.standard else None
+
+    @cached_property
+    def _plain_session(self) -> Values:
+        """A float16 model has a second set of right bits."""
+        half = not self.standard and any(joined(value).dtype == np.float16 for value in self.golden.values())
+        return in_one_session(self.cpu.graph, {name: self.golden[name] for name in self.logged}) if half else {}
+
+    def _accumulated(self, name: str) -> Metrics:
+        actual, golden = self.logged[name], self.right[name]
+        metrics = self._measure(name, golden)
+        if metrics.differing or not same_bits(actual, golden):
+            self._drifted.add(name)
+        if metrics.nonfinite_mismatch or shape_of(actual) != shape_of(golden):
+            self._broken.add(name)
+        return metrics
+
+    def _measure(self, name: str, expected: Value) -> Metrics:
+        if shape_of(self.logged[name]) != shape_of(expected):
+            return Metrics()
+        return measure_unmasked(joined(self.logged[name]), joined(expected), self._zero_point(name))
+
+    def _zero_point(self, name: str) -> float:
+        """Without it, the offset of a uint8 tensor would count as signal."""
+        node = self.cpu.graph.producer[name]
+        if node.op_type == "DynamicQuantizeLinear" and name == node.output[0]:
+            return float(np.mean(self.golden.get(node.output[2], 0)))
+        return 0.0 if is_float(joined(self.golden[name]).dtype) else self.cpu.grids.mean_zero(name)
+
+
+def unspecified(cpu: Cpu, region: Region) -> str:
+    """Why two right devices may differ on the region, if they may."""
+    for node in region.nodes:
+        if cpu.graph.is_random(node):
+            return f"{node.op_type} is random"
+        if node.op_type == "TopK" and not ops.attribute(node, "sorted", 1):
+            return "an unsorted TopK has no defined order"
+        scale = node.input[1] if node.op_type in ("QuantizeLinear", "DequantizeLinear") else None
+        if scale in cpu.graph.constants and not np.isfinite(joined(cpu.constant(scale))).all():
+            return "a quantizer's scale is Inf or NaN, as after calibrating on a mask"
+    return ""

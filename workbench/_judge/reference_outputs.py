@@ -1,0 +1,60 @@
+"""Another device's results, to hold a device to in place of the CPU's."""
+
+import numpy as np
+
+from .._capture.reference import Standard
+from .._core.thresholds import FLAW_DRIFT
+from .._core.values import Value, is_float, joined, same_bits, shape_of
+from .replay import Trial
+
+
+def reference_had_same_inputs(reference: Standard, trial: Trial) -> bool:
+    """Whether the reference has computed the region on the very inputs that the device had."""
+    if all(name in reference.replayed for name in trial.region.outputs):
+        return True
+    return all(same_bits(value, reference.logged[name]) for name, value in trial.inputs.items())
+
+
+def expecting_reference(reference: Standard, trial: Trial) -> Trial:
+    """The trial with the reference's result as the expected one. The floor stays the CPU's."""
+    outputs = trial.region.outputs
+    if reference_had_same_inputs(reference, trial):
+        return trial.around({name: reference.replayed.get(name, reference.logged[name]) for name in outputs})
+    own = trial.cpu.run(trial.region.nodes, {name: reference.logged[name] for name in trial.inputs}, outputs)
+    return trial.around({name: _shifted(trial.expected[name], own[name], reference.logged[name]) for name in outputs})
+
+
+def reference_might_agree(reference: Standard, trial: Trial, name: str, actual: Value) -> bool:
+    """Whether a flaw of the reference, known only on other inputs, could account for `actual` on these."""
+    if reference_had_same_inputs(reference, trial) or not shape_of(actual) == shape_of(
+        trial.expected[name]
+    ) == shape_of(reference.logged[name]):
+        return False
+    flaw = _distance(trial.expected[name], trial.replay()[name])
+    pairs = ((value, reference.logged[source]) for source, value in trial.inputs.items())
+    drift = max(_distance(ours, theirs) / (_distance(theirs, None) or 1) for ours, theirs in pairs)
+    return _distance(actual, trial.expected[name]) < FLAW_DRIFT * flaw * min(drift, 1)
+
+
+def _distance(value: Value, other: Value | None) -> float:
+    """Euclidean: from `other`, or else from the value's own mean. Zero where it has no meaning."""
+    x = joined(value)
+    if not x.size or x.dtype.kind in "OUc" or (other is not None and shape_of(other) != shape_of(value)):
+        return 0.0
+    with np.errstate(all="ignore"):
+        x = x.astype(np.float64)
+        return float(np.linalg.norm(x - (x.mean() if other is None else joined(other).astype(np.float64))))
+
+
+def _shifted(value: Value, origin: Value, target: Value) -> Value:
+    """`value`, moved by the reference's own local error, so that a flaw that both devices share is not reported."""
+    if isinstance(value, list) or not shape_of(value) == shape_of(origin) == shape_of(target):
+        return value
+    if not is_float(value.dtype) and (value.dtype.kind not in "iu" or value.itemsize > 2):
+        return value
+    with np.errstate(all="ignore"):
+        move = np.nan_to_num(np.subtract(target, origin, dtype=np.float64), posinf=0, neginf=0)
+        if is_float(value.dtype):
+            return np.asarray(value + move).astype(value.dtype)
+        limits = np.iinfo(value.dtype)  # single steps are rounding, which other inputs would not repeat
+        return np.asarray(np.clip(value + move * (abs(move) > 1), limits.min, limits.max)).astype(value.dtype)

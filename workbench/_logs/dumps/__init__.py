@@ -1,0 +1,1 @@
+"""Reads the files that vendors' tools dump as a `Log`."""

@@ -1,0 +1,144 @@
+"""Each format: how its files are named, and a function from such a file to its entries."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from ..._core.errors import WorkbenchError
+from ..._core.values import checked_value
+from ..._io import array_files
+from . import text
+from .entry import Entry
+
+# It gets the file, an entry with the label, the sample and the file's stem as a name, and the match of its pattern.
+Reader: TypeAlias = Callable[[Path, Entry, re.Match[str]], Iterator[Entry]]
+
+RKNN_RUNS = ("runtime", "simulator", "golden")
+
+
+def vsinpu(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    if found["side"] == "expected":
+        yield replace(entry, name="", standby=1)
+        return
+    entry = replace(entry, name="", standby=0, complete=True)
+    actual, twin = text.numbers_or_bytes(path, entry), path.with_name(path.name.replace("npu_res", "expected_res"))
+    guide = text.numbers_or_bytes(twin, replace(entry, label=twin.name)) if twin.exists() else None
+    if guide and actual.values is not None and guide.values is not None and actual.size != guide.size:
+        short, long = (path, twin) if actual.size < guide.size else (twin, path)
+        raise WorkbenchError(
+            f"{short} is truncated, or from another run: it is shorter than {long.name}. Copy it again."
+        )
+    yield replace(actual, guide=guide)
+
+
+def ovxlib(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    dims = tuple(int(size) for size in reversed(found["dims"].split("_")))
+    entry = text.numbers(path, replace(entry, name="", dims=dims, order=int(found["uid"])))
+    if entry.values is not None and entry.values.size != math.prod(dims):
+        problem = "truncated or damaged" if entry.size < math.prod(dims) else "too long"
+        raise WorkbenchError(
+            f"{path} is {problem}: it holds {entry.amount}, and its name says {math.prod(dims):,}. Copy it again."
+        )
+    yield entry
+
+
+def vsi_driver(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    yield text.numbers(path, replace(entry, name="", order=int(found["node"])))
+
+
+def plain_text(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    try:
+        yield text.numbers(path, entry)
+    except WorkbenchError as error:
+        yield replace(entry, problem=str(error))
+
+
+def vitis(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    entry = replace(entry, name=found["name"], sample=int(found["batch"]), batch_item=True, channels_last=True)
+    yield _raw(path, entry)
+
+
+def qnn(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    yield _raw(path, replace(entry, name=entry.name.removesuffix("_native"), channels_last=True))
+
+
+def plain_bytes(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    yield _raw(path, entry)
+
+
+def rknn(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    return numpy(path, replace(entry, name=found["name"], standby=RKNN_RUNS.index(found["run"])), found)
+
+
+def numpy(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    content = array_files.read_numpy(path)
+    if isinstance(content, np.ndarray):
+        yield _typed(entry, content)
+    elif list(content) == ["arr_0"]:
+        yield _typed(entry, content["arr_0"])
+    else:
+        yield from _members(entry, content)
+
+
+def safetensors(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    return _members(entry, array_files.read_safetensors(path))
+
+
+def tensorproto(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    name, array = array_files.read_tensorproto(path)
+    yield _typed(replace(entry, name=name or entry.name, verbatim=bool(name)), array)
+
+
+def onnx_test_data(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    return tensorproto(path, replace(entry, name="", port=(found["side"], int(found["index"]))), found)
+
+
+def polygraphy(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+    if (data := array_files.read_bytes(path)) and not re.search(rb'"polygraphy_class"|"lst"|"array"', data):
+        yield replace(entry, problem=f"{path} is not JSON that Polygraphy saved. Pass what --save-outputs wrote.")
+        return
+    runners = array_files.read_polygraphy(path)
+    for runner, samples in runners.items():
+        label = f"{entry.label}:{runner}" if len(runners) > 1 else entry.label
+        standby = int("onnxrt" in runner and not all("onnxrt" in other for other in runners))
+        for index, arrays in enumerate(samples):
+            yield from _members(replace(entry, label=label, sample=index, standby=standby), arrays)
+
+
+def _raw(path: Path, entry: Entry) -> Entry:
+    return replace(entry, raw=np.frombuffer(array_files.read_bytes(path), np.uint8))
+
+
+def _typed(entry: Entry, array: np.ndarray) -> Entry:
+    if array.dtype.type is np.void:  # what numpy.save makes of bfloat16
+        return replace(entry, raw=np.frombuffer(array.tobytes(), np.uint8))
+    return replace(entry, values=np.asarray(checked_value(entry.label, array)), shaped=True)
+
+
+def _members(entry: Entry, arrays: Mapping[str, np.ndarray]) -> Iterator[Entry]:
+    for key, array in arrays.items():
+        yield _typed(replace(entry, label=f"{entry.label}:{key}", name=key, verbatim=True), array)
+
+
+# The first pattern that ends a file's path picks its reader.
+FORMATS: dict[str, Reader] = {
+    r"(?P<side>npu|expected)_res\d+\.txt": vsinpu,
+    r"_uid_(?P<uid>-?\d+)[^/]*_t_\d+_s_(?P<dims>\d+(_\d+)*)\.txt": ovxlib,
+    r"_NodeID_(?P<node>\d+)[^/]*\.txt": vsi_driver,
+    r"\.txt": plain_text,
+    r"/(input|internal|output)/(?P<batch>\d+)\.(?P<name>.+)\.bin": vitis,
+    r"\.raw": qnn,
+    r"\.bin": plain_bytes,
+    rf"/(?P<run>{'|'.join(RKNN_RUNS)})/(npy/)?(?P<name>[^/]+)\.npy": rknn,
+    r"\.np[yz]": numpy,
+    r"\.safetensors": safetensors,
+    r"/(?P<side>input|output)_(?P<index>\d+)\.pb": onnx_test_data,
+    r"\.(tensorproto|pb)": tensorproto,
+    r"\.json": polygraphy,
+}
+SUFFIXES = (".npy", ".npz", ".safetensors", ".pb", ".tensorproto", ".txt", ".bin", ".raw", ".json")

@@ -1,0 +1,1 @@
+"""Decides which file of a dump holds which tensor of the model."""

@@ -1,0 +1,83 @@
+"""What the model says that one sample's tensors should be, alone and after the device's own earlier ones."""
+
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from ...._core.errors import WorkbenchError
+from ...._core.values import Value, Values, is_float, shape_of
+from ...._golden.interpreter import Cpu
+from ...._model import ops
+from ...._model.layers import Layer
+from ...._model.quant_params import Grid
+from .tensor_spec import Slot
+
+COPYING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "DequantizeLinear")
+
+
+class Replay:
+    """`slots` are the inputs and the layers' outputs, in execution order."""
+
+    def __init__(self, cpu: Cpu, layers: Sequence[Layer], feed: Values) -> None:
+        self.graph, self.layers, self._cpu = cpu.graph, layers, cpu
+        self.position = {name: index for index, layer in enumerate(layers) for name in layer.outputs}
+        nodes = self.graph.in_order(node for layer in layers for node in layer.nodes)
+        self.golden: dict[str, Value] = {**feed, **cpu.run(nodes, feed, self.position)}
+        self.slots = {
+            name: Slot(name, value.shape, value.dtype, self._grid(name, value))
+            for name, value in self.golden.items()
+            if isinstance(value, np.ndarray)
+        }
+
+    @cached_property
+    def copies(self) -> dict[str, str]:
+        """For a tensor, the one that its only reader makes by reshaping or dequantizing it."""
+        readers = Counter(name for layer in self.layers for name in layer.inputs)
+        moves = [layer for layer in self.layers if layer.op in COPYING and len(layer.core) == 1 and layer.inputs]
+        return {layer.inputs[0]: layer.outputs[0] for layer in moves if readers[layer.inputs[0]] == 1}
+
+    def outputs(self, layer: Layer, values: Values) -> dict[str, Value]:
+        """The layer on `values`. Golden's stand in where those are the same, or so wrong that it cannot run."""
+        golden = {name: self.golden[name] for name in layer.outputs}
+        given = {name: values[name] for name in layer.inputs if self._is_data(name, values[name])}
+        if any(value is not self.golden[name] for name, value in given.items()):
+            with suppress(WorkbenchError):
+                own = self._cpu.run(layer.nodes, {name: self.golden[name] for name in layer.inputs} | given, golden)
+                return own if all(shape_of(own[name]) == shape_of(golden[name]) for name in golden) else golden
+        return golden
+
+    def after(self, name: str, value: Value, values: Values, products: int) -> Iterator[tuple[Slot, np.ndarray]]:
+        """What follows from a tensor's value, through so many layers such as convolutions."""
+        changed = {name: value}
+        known = ChainMap(changed, values)  # type: ignore[arg-type]
+        for layer in self.layers[self.position[name] + 1 :]:
+            if not changed.keys().isdisjoint(layer.inputs):
+                if (products := products - (layer.op in ops.HEAVY)) < 0 or len(changed) > 32:
+                    return
+                outputs = self.outputs(layer, known)
+                changed |= outputs
+                yield from ((self.slots[n], np.asarray(outputs[n])) for n in outputs if n in self.slots)
+
+    def descendants(self, name: str) -> set[str]:
+        found = {name}
+        for layer in self.layers[self.position[name] + 1 :]:
+            found.update(() if found.isdisjoint(layer.inputs) else layer.outputs)
+        return found - {name}
+
+    def _is_data(self, name: str, value: Value) -> bool:
+        """Wide integers may be sizes, and a misread size could ask for any amount of memory."""
+        slot = self.slots.get(name)
+        if slot is None or isinstance(value, list):
+            return slot is None
+        return (value.shape, value.dtype) == (slot.shape, slot.dtype) and (is_float(slot.dtype) or value.itemsize <= 2)
+
+    def _grid(self, name: str, value: np.ndarray) -> Grid | None:
+        grid, node = None, self.graph.producer.get(name)
+        if node and node.op_type == "DequantizeLinear":
+            grid = self._cpu.grids.at(node, 1)
+        elif value.dtype.kind in "iu" and value.itemsize <= 2:
+            grid = self._cpu.grids.written(name) or self._cpu.grids.read(name)
+        return grid if grid and grid.per_tensor and grid.zero.dtype.kind in "iu" else None

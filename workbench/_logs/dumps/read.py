@@ -1,0 +1,134 @@
+"""Reads a dump as a log."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import repeat
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from ..._core.errors import WorkbenchError, choices, listing
+from ..._core.values import Values
+from ..._golden.interpreter import Cpu
+from ..._model.graph import Graph
+from ..._model.layers import find_layers
+from ..._model.types import dimensions
+from ..log import Log, Match, Origin
+from .entry import Entry
+from .formats import SUFFIXES
+from .match.by_name import MAPPED, SUFFIXED, Claim, Names
+from .match.match import match_sample
+from .scan import scan
+from .text_precision import rounding
+
+FileMapping: TypeAlias = Mapping[str, str | None]
+
+REFERENCE = "it is the tool's own reference"
+
+
+def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping: FileMapping | None) -> Log:
+    """`mapping` goes from a file's path in the dump, or a pattern of it, to a tensor or a layer, or to None."""
+    mapping = _checked(mapping)
+    layers, cpu = find_layers(graph), Cpu(graph)
+    names = Names(graph, layers)
+    entries = scan(path, lambda label: (key := _key(mapping, label)) is not None and mapping[key] is None)
+    if idle := [key for key in mapping if not any(_key({key: None}, entry.label) for entry in entries)]:
+        raise WorkbenchError(f"{path} has no file {idle[0]!r}. {choices(idle[0], (e.label for e in entries))}")
+    given = None if inputs is None else list(inputs)
+    matches = {entry: Match(entry.label, note=note) for entry, note in _set_aside(entries, names, mapping, path)}
+    runs = _runs([entry for entry in entries if entry not in matches], graph, given)
+    if not runs:
+        raise WorkbenchError(
+            f"{path} holds no tensor in a known format: it has {listing((e.label for e in entries), 3) or 'no file'}. "
+            f"Pass the folder that the tool dumped into, unpacked. Its files end in {', '.join(SUFFIXES)}."
+        )
+    samples, notes = [], []
+    for run, feed in zip(runs, repeat(None) if given is None else given, strict=False):
+        try:
+            matched = match_sample(cpu, layers, {entry: _claim(entry, names, mapping) for entry in run}, feed)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"In {path}: {error}") from error
+        samples.append(matched.sample)
+        matches |= matched.matches
+        notes += matched.notes
+    for entry in (entry for run in runs[len(samples) :] for entry in run):
+        matches[entry] = Match(entry.label, note="inputs= has no sample for it")
+    table = tuple(sorted(matches.values(), key=lambda match: not match.tensor))
+    printed = rounding(entry for entry, match in matches.items() if match.tensor)
+    notes = [*_summary(table, any(printed)), *dict.fromkeys(notes)]
+    assumed = not any(match.tensor in graph.inputs for match in table)
+    origin = Origin(path.name or str(path), printed=printed, inputs_assumed=assumed, notes=tuple(notes))
+    return Log(samples, origin, table)
+
+
+def _checked(mapping: FileMapping | None) -> FileMapping:
+    if mapping is None:
+        return {}
+    if isinstance(mapping, Mapping) and all(
+        isinstance(k, str) and isinstance(v, str | None) for k, v in mapping.items()
+    ):
+        return mapping
+    raise WorkbenchError("mapping= is a dict from a file's name to a tensor's or a layer's name, or to None.")
+
+
+def _key(mapping: FileMapping, label: str) -> str | None:
+    """The key for an entry: its path, its file's name with or without the ending, its key in a file, or a pattern."""
+    forms = (label, Path(label).name, Path(label).stem, label.partition(":")[2], label.partition(":")[0])
+    exact = (form for form in forms if form and form in mapping)
+    return next(exact, None) or next((key for key in mapping if fnmatchcase(label, key)), None)
+
+
+def _claim(entry: Entry, names: Names, mapping: FileMapping) -> Claim | None:
+    if (key := _key(mapping, entry.label)) is None:
+        return names.claim(entry)
+    if not (claim := names.exact(str(mapping[key]))) or not claim.tensors:
+        raise WorkbenchError(f"mapping= names {mapping[key]!r}, which no layer gives. {choices(mapping[key], names)}")
+    return Claim(claim.tensors, MAPPED)
+
+
+def _set_aside(entries: Sequence[Entry], names: Names, mapping: FileMapping, root: Path) -> Iterator[tuple[Entry, str]]:
+    foremost = min((entry.standby for entry in entries if entry.standby is not None), default=0)
+    for entry in entries:
+        key = _key(mapping, entry.label)
+        if key is not None and mapping[key] is None:
+            yield entry, "mapping= leaves it out"
+        elif entry.problem:
+            if root.is_file() or ((claim := _claim(entry, names, mapping)) and claim.by != SUFFIXED):
+                raise WorkbenchError(entry.problem)
+            yield entry, "it holds no tensor"
+        elif entry.standby and entry.standby > foremost and key is None:
+            yield entry, REFERENCE
+        elif entry.values is None and entry.raw is None:
+            yield entry, "it is in no known format"
+
+
+def _runs(entries: Sequence[Entry], graph: Graph, given: Sequence[Values] | None) -> list[list[Entry]]:
+    """The entries of each sample. A DPU writes a file for each item of a batch: those are one sample of the model."""
+    groups: dict[int, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.sample].append(entry)
+    runs = [groups[index] for index in sorted(groups)]
+    name = next(iter(graph.inputs), "")
+    shape = np.shape(given[0][name]) if given and name else dimensions(graph.inputs[name].type) if name else ()
+    if not shape or shape[0] != len(runs) or not all(entry.batch_item for entry in entries):
+        return runs
+    items: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    for entry in (entry for run in runs for entry in run):
+        items[entry.label.rpartition("/")[0], entry.name].append(entry)
+    return [[replace(same[0], raw=np.concatenate([np.asarray(e.raw) for e in same])) for same in items.values()]]
+
+
+def _summary(table: Sequence[Match], printed: bool) -> Iterator[str]:
+    found = [match for match in table if match.tensor]
+    ways = ", ".join(f"{count} by {by}" for by, count in Counter(match.by for match in found).most_common())
+    forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", "model"))
+    read = "".join(f"; {count} {form}" for form, count in forms.items())
+    tensors = "tensor" if len(found) == 1 else "tensors"
+    yield f"Matched {len(found)} {tensors} of the dump: {ways}{read}. read_log(...).matches shows each."
+    if left := [match.file for match in table if not match.tensor and match.note != REFERENCE]:
+        yield f"Left out of the dump: {listing(left, 3)}."
+    if printed:
+        yield "The dump's values are printed with few digits, so the noise floor is wider."

@@ -1,0 +1,48 @@
+"""Goes through a dump's files, and gives each to its format's reader."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from ..._core import limits
+from ..._io.container import is_stored
+from ..._io.folders import by_number, files_in
+from .entry import Entry
+from .formats import FORMATS, Reader
+
+SAMPLE_FOLDER = re.compile(r"(?:^|.*/)(?:Result|test_data_set)_(\d+)/")
+
+
+def is_dump(path: Path) -> bool:
+    return os.path.isdir(path) or (not is_stored(path) and _format_of(path) is not None)
+
+
+def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> list[Entry]:
+    """The entries of a folder or of one file. A file of no known format, or a skipped one, has an empty entry."""
+    entries: list[Entry] = []
+    for path in _files(root):
+        label = path.name if path == root else path.relative_to(root).as_posix()
+        folder = SAMPLE_FOLDER.match(label)
+        name = label[folder.end() if folder else 0 :].removesuffix(path.suffix)
+        if skipped(label) or not (known := _format_of(path)):
+            entries.append(Entry(label))
+        else:
+            reader, found = known
+            entries += reader(path, Entry(label, name, sample=int(folder[1]) if folder else 0), found)
+        limits.require(len(entries), limits.FILES, root, "tensors")
+    return entries
+
+
+def _format_of(path: Path) -> tuple[Reader, re.Match[str]] | None:
+    whole = Path(os.path.abspath(path)).as_posix()
+    matches = ((reader, re.search(f"{pattern}$", whole)) for pattern, reader in FORMATS.items())
+    return next(((reader, found) for reader, found in matches if found), None)
+
+
+def _files(root: Path) -> list[Path]:
+    if not os.path.isdir(root):
+        return [root]
+    files = [path for path in files_in(root, limits.FILES) if os.path.isfile(path)]
+    limits.require(sum(map(os.path.getsize, files)), limits.DUMP_BYTES, root, "bytes")
+    return sorted(files, key=by_number)

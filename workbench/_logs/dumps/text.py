@@ -1,0 +1,69 @@
+"""Dumps in text: numbers between white space, or VSINPU's bytes between newlines."""
+
+import codecs
+import io
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..._core.errors import WorkbenchError
+from ..._io.array_files import read_bytes
+from .entry import Entry
+
+LOOKED_AT = 1 << 14  # characters from which the number of printed digits is told
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+ONE_A_LINE = bytes.maketrans(b" \t\r", b"\n\n\n")
+IN_NUMBERS = b"0123456789+-.\neEnNaAiIfFtTyY"
+NANS = [sign + word for sign in ("", "-", "+") for word in ("nan", "NaN", "NAN")]
+SEPARATORS = b"\n "
+
+
+def numbers(path: Path, entry: Entry) -> Entry:
+    return _with_numbers(entry, read_bytes(path), path)
+
+
+def numbers_or_bytes(path: Path, entry: Entry) -> Entry:
+    """C++ streams print an 8-bit value as a character. A file of single digits may be either."""
+    data = read_bytes(path)
+    body = data.removeprefix(codecs.BOM_UTF8)
+    for lines in (body, body.replace(b"\r\n", b"\n")) if body[1:2] in b"\r" + SEPARATORS else ():
+        if lines and not lines[1::2].strip(SEPARATORS):
+            codes = lines[::2]
+            entry = replace(entry, raw=np.frombuffer(codes, np.uint8), slack=len(codes) - len(codes.rstrip(SEPARATORS)))
+            if not codes.rstrip(SEPARATORS).isdigit():
+                return entry
+            break
+    return _with_numbers(entry, data, path)
+
+
+def _with_numbers(entry: Entry, data: bytes, path: Path) -> Entry:
+    import pandas as pd  # its parser is three times as fast as NumPy's
+
+    words = data.removeprefix(codecs.BOM_UTF8).translate(ONE_A_LINE)
+    try:
+        if words.translate(None, IN_NUMBERS):
+            raise ValueError("other characters")
+        table = pd.read_csv(io.BytesIO(words), names=[0], dtype=np.float64, keep_default_na=False, na_values=NANS)
+    except (ValueError, MemoryError) as error:
+        raise WorkbenchError(f"{path} is {_complaint(data)}.") from error
+    head = words if len(words) < LOOKED_AT else words[:LOOKED_AT].rpartition(b"\n")[0]
+    parts = re.findall(rb"(?<![\d.])(\d+)\.(\d+)([eE]?)", head)
+    digits = max((len((whole + fraction).lstrip(b"0")) for whole, fraction, _ in parts), default=0)
+    places = {0 if exponent else len(fraction) for _, fraction, exponent in parts}
+    return replace(entry, values=table[0].to_numpy(), digits=digits, decimals=places.pop() if len(places) == 1 else 0)
+
+
+def _complaint(data: bytes) -> str:
+    """A cut leaves half a number or half a line's end, and a failed copy leaves bytes that are no text."""
+    damaged = "truncated, damaged or not a list of numbers: {}. Copy it again"
+    other = "not a plain list of numbers: {}. Write only numbers between white space, with no header and no commas"
+    text = data.decode("utf-8-sig", "replace")
+    for word in re.finditer(r"[^ \t\r\n]+", text):
+        if len(word[0]) > 400 or not NUMBER.fullmatch(word[0]):
+            line = text.count("\n", 0, word.start()) + 1
+            cut = (word.end() == len(text) and not word[0].encode().strip(IN_NUMBERS)) or text.endswith("\r")
+            legible = word[0].isprintable() and "\ufffd" not in word[0]
+            return (other if legible and not cut else damaged).format(f"line {line} has {word[0][:20]!r}")
+    return damaged.format("they cannot be parsed")

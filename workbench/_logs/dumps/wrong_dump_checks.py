@@ -1,0 +1,148 @@
+"""Tells a cut file, another model's dump and a quantized model's from a faulty device."""
+
+from collections.abc import Collection, Container, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ..._core.errors import WorkbenchError, listing
+from ..._core.values import Values, is_float
+from ..._model import ops
+from .entry import Entry
+from .match.by_name import SUFFIXED
+from .match.choose_layout import Settled
+from .match.expected import Replay
+from .match.name_conflicts import Claims
+from .match.similarity import CLOSE
+from .match.state import LIKENESS, SIZE, Pair
+from .match.tensor_spec import Slot, is_whole
+
+HEAD_LEAST, HEAD_MOST = 4, 256  # values by which a file is known for the start of a tensor
+UNRELATED = 0.7  # a distance
+
+
+def refuse_cut_files(replay: Replay, claims: Claims, pairs: Mapping[str, Pair], expected: Values) -> None:
+    """An empty file that is no tensor's is left out of the `claims`."""
+    for name, (entry, _) in claims.named.items():
+        if entry.raw is not None:  # half of a float32 file has the size of a float16 one
+            _refuse_cut(entry, [replay.slots[name]], expected)
+    sure = {name: pair.entry for name, pair in pairs.items() if pair.by not in (LIKENESS, SIZE)}
+    whole = set(sure.values())
+    for entry in [entry for entry in claims.choices if entry not in whole]:
+        if not entry.size and not entry.shaped and all(slot.size for slot in replay.slots.values()):
+            if not _is_stray(entry, replay, claims, pairs):
+                raise WorkbenchError(
+                    f"{entry.label} is truncated: it is empty. Copy it again, or map it to None with mapping=."
+                )
+            del claims.choices[entry]
+            claims.left_out[entry] = "it is empty"
+        _refuse_cut(entry, (slot for name, slot in replay.slots.items() if name not in sure), expected)
+
+
+def _is_stray(empty: Entry, replay: Replay, claims: Claims, pairs: Mapping[str, Pair]) -> bool:
+    """A text file such as stderr.txt. It may be a tensor's if one is missing, and other texts bear no tensor's name."""
+    if not pairs or not _is_plain_text(empty):
+        return False
+    loose = (entry for entry, by in pairs.values() if entry in claims.choices or by == SUFFIXED)
+    return pairs.keys() >= replay.position.keys() or not any(map(_is_plain_text, loose))
+
+
+def _is_plain_text(entry: Entry) -> bool:
+    return bool(entry.name) and entry.label.endswith(".txt")
+
+
+def _refuse_cut(entry: Entry, slots: Iterable[Slot], expected: Values) -> None:
+    """Raises if the entry is only the start of one of these tensors."""
+    for slot in slots:
+        for head, size in _heads(entry, slot):
+            if head.size >= HEAD_LEAST and size < slot.size:
+                value = np.asarray(expected[slot.name])
+                start = replace(slot, shape=(head.size,))
+                orders = [value, np.moveaxis(value, 1, -1)] if value.ndim > 2 else [value]
+                heads = (order.flat[: head.size] for order in orders)
+                probe = [Entry(entry.label, values=head)]
+                if any(h.min() < h.max() and start.distances(probe, h)[0] < CLOSE / 4 for h in heads):
+                    raise WorkbenchError(
+                        f"{entry.label} is truncated: it holds the first {size:,} of the {slot.size:,} values of "
+                        f"{slot.name!r}. Copy it again."
+                    )
+
+
+def _heads(entry: Entry, slot: Slot) -> Iterable[tuple[np.ndarray, int]]:
+    """The first values in each type that the entry may have, and how many it then holds."""
+    found = [] if entry.values is None or entry.shaped else [entry.values]
+    if entry.raw is not None:
+        types = {np.dtype("<f4"), slot.dtype} if entry.name else {np.dtype("u1")}
+        found += [entry.raw[: entry.raw.size // t.itemsize * t.itemsize].view(t) for t in types if slot.numeric]
+    return [(values[:-1][:HEAD_MOST], values.size) for values in found if slot.numeric]
+
+
+def lacks_scales(replay: Replay, entries: Collection[Entry]) -> bool:
+    """Whether the model is a float one, and most entries are 8-bit integers where it computes fractions."""
+    if any(slot.grid for slot in replay.slots.values()):
+        return False
+    floats = (slot for slot in replay.slots.values() if slot.numeric and is_float(slot.dtype))
+    sizes = {slot.size for slot in floats if not is_whole(np.ravel(replay.golden[slot.name]))}
+    coded = sum(entry.size in sizes and (entry.values is None or _are_codes(entry.values.ravel())) for entry in entries)
+    wide = sum(entry.values is None and not sizes.isdisjoint({entry.size / 4, entry.size / 2}) for entry in entries)
+    return coded > max(len(entries) / 2, wide)
+
+
+def _are_codes(values: np.ndarray) -> bool:
+    return values.dtype.kind in "iuf" and is_whole(values) and -128 <= int(values.min()) < int(values.max()) <= 255
+
+
+def refuse_other_shapes(replay: Replay, entries: Mapping[str, Entry]) -> None:
+    """A device's wrong shape starts somewhere. Another model's are wrong from the start."""
+    names = [name for name in replay.position if name in entries and replay.slots[name].numeric]
+    wrong = [name for name in names if not replay.slots[name].holds(entries[name])]
+    if len(wrong) > max(2, len(names) / 2) and wrong[0] == names[0]:
+        entry, slot = entries[wrong[0]], replay.slots[wrong[0]]
+        shape = list(np.asarray(entry.values).shape)
+        raise WorkbenchError(
+            f"{entry.label} is from another model or input size: it has shape {shape} where "
+            f"{replay.graph.name} has {list(slot.shape)}, and {len(wrong) - 1} more tensors differ. Pass the model and "
+            "the inputs that the dump was made from."
+        )
+
+
+def telling(replay: Replay, matched: Container[str]) -> list[str]:
+    """The matched tensors that are first after a layer with weights. A Relu fits any model's dump, and these do not."""
+    pending, found = set[str](), []
+    for layer in replay.layers:
+        if layer.op in ops.HEAVY or not pending.isdisjoint(layer.inputs):
+            found += [name for name in layer.outputs if name in matched]
+            pending.update(name for name in layer.outputs if name not in matched)
+    return found
+
+
+def has_other_weights(replay: Replay, settled: Settled) -> bool:
+    """Whether there are several such tensors, and each is unrelated to its replay without being blank."""
+    names = telling(replay, settled.misfits)
+    unrelated = len(names) > 1 and all(settled.misfits[name] > UNRELATED for name in names)
+    return unrelated and all(np.unique(settled.values[name]).size > 1 for name in names)
+
+
+def refuse_other_model(replay: Replay, claims: Claims, entries: Mapping[str, Entry], settled: Settled) -> None:
+    """One that has the same names and shapes cannot be told from a device on which all products are wrong."""
+    matched = set(entries.values())
+    left = [entry for entry in claims.choices if entry not in matched]
+    weighted = any(layer.op in ops.HEAVY for layer in replay.layers)
+    outputs = [name for name in entries if name in replay.position]
+    fits = any(settled.misfits[name] <= CLOSE for name in (telling(replay, entries) if weighted else outputs))
+    strange = len(left) > max(len(outputs) / 2, 1) or (not claims.named and has_other_weights(replay, settled))
+    if not outputs or (strange and not fits and len(claims.named) < len(claims.choices)):
+        labels = listing((entry.label for entry in (*left, *claims.left_out, *entries.values())), 3)
+        raise WorkbenchError(
+            f"The dump is from another model, or holds no tensor that {replay.graph.name} computes: neither the names "
+            f"nor the values of {labels} fit {listing(replay.position, 3)}. Pass the model and the inputs that it was "
+            "made from, or name the tensors with mapping=."
+        )
+    for entry in left:
+        if entry.complete and entry.size and not claims.choices[entry]:
+            long = all(slot.is_exceeded_by(entry) for slot in replay.slots.values())
+            problem = "too long" if long else "truncated"
+            raise WorkbenchError(
+                f"{entry.label} is {problem}, or from another model: it holds {entry.amount}, and no tensor of "
+                f"{replay.graph.name} has as many. Copy it again, or map it to None with mapping=."
+            )

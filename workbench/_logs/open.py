@@ -1,0 +1,30 @@
+"""Opens a log in any form."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .._core.errors import WorkbenchError
+from .._inputs.dataset import Samples
+from .._io.array_files import refuse_archive
+from .._io.container import is_stored
+from .._io.paths import PathLike, as_path
+from .._model.graph import Graph
+from .dumps.read import FileMapping, read_dump
+from .dumps.scan import is_dump
+from .log import Log
+from .read import read
+
+
+def open_log(
+    source: PathLike | Mapping[str, Any], graph: Graph, inputs: Samples | None, mapping: FileMapping | None = None
+) -> Log:
+    if isinstance(source, str | os.PathLike) and is_dump(path := as_path(source)):
+        if inputs is not None:
+            inputs.keep()
+        return read_dump(path, graph, inputs, mapping)
+    if isinstance(source, str | os.PathLike) and not is_stored(path):
+        refuse_archive(path)
+    if mapping is not None:
+        raise WorkbenchError("mapping= is for a dump's path. Leave it out here.")
+    return read(source, graph)

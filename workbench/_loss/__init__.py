@@ -1,1 +1,0 @@
-"""Quantization loss: a quantized model against its float original, both on the CPU."""

@@ -1,0 +1,1 @@
+"""The ONNX graph: loading it, and its layers, regions, taps and subgraphs."""

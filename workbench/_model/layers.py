@@ -1,0 +1,132 @@
+"""Cuts a graph into layers: the units that are tapped and judged."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TypeAlias
+
+from onnx import NodeProto
+
+from .._core.errors import WorkbenchError, choices
+from . import ops
+from .graph import Graph
+
+Selection: TypeAlias = str | Iterable[str | int] | slice | None
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A node or, in a QDQ model, a whole DequantizeLinear → op → QuantizeLinear unit.
+
+    `core` is the op and what is fused to it; `nodes` adds the quantizers. Neither has nodes that compute constants.
+    """
+
+    core: tuple[NodeProto, ...]
+    nodes: tuple[NodeProto, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.core[0].name
+
+    @property
+    def op(self) -> str:
+        return self.core[0].op_type
+
+
+def find_layers(graph: Graph) -> list[Layer]:
+    layers = []
+    absorbed: set[str] = set()
+    for node in graph.nodes:
+        shown = any(name in graph.outputs for name in node.output)
+        hidden = node.op_type == "DequantizeLinear" and bool(graph.consumers[node.output[0]])
+        hidden = hidden or graph.constants.issuperset(filter(None, node.output))
+        if node.name not in absorbed and (shown or not hidden):
+            layers.append(_layer(graph, node))
+            absorbed.update(member.name for member in layers[-1].nodes)
+    return sorted(layers, key=lambda layer: graph.position[layer.core[-1].name])
+
+
+def select(layers: Sequence[Layer], selection: Selection) -> list[Layer]:
+    """The layers chosen by name, by output name or by position."""
+    if selection is None:
+        return list(layers)
+    if isinstance(selection, slice):
+        try:
+            return list(layers[selection])
+        except (TypeError, ValueError) as error:
+            raise WorkbenchError(f"layers={selection} is no range of positions. Pass names as a list.") from error
+    by_name = {name: layer for layer in layers for name in layer.outputs}
+    by_name |= {node.name: layer for layer in layers for node in layer.core}
+    chosen = set()
+    for key in selection if isinstance(selection, Iterable) and not isinstance(selection, str) else [selection]:
+        if isinstance(key, Integral) and not isinstance(key, bool):
+            if not -len(layers) <= int(key) < len(layers):
+                raise WorkbenchError(f"There is no layer {key}. Choose from 0 to {len(layers) - 1}.")
+            chosen.add(layers[int(key)])
+        elif isinstance(key, str) and key in by_name:
+            chosen.add(by_name[key])
+        else:
+            raise WorkbenchError(f"There is no layer {key!r}. {choices(key, (layer.name for layer in layers))}")
+    return [layer for layer in layers if layer in chosen]
+
+
+def outputs_of(layers: Iterable[Layer]) -> list[str]:
+    return [name for layer in layers for name in layer.outputs]
+
+
+def _layer(graph: Graph, main: NodeProto) -> Layer:
+    sources = _dequantizers(graph, main)
+    quantized = main.op_type != "QuantizeLinear" and any(
+        name in graph.producer and graph.producer[name].op_type == "DequantizeLinear"
+        for name in graph.reads[main.name]
+        if name not in graph.constants
+    )
+    core = _with_epilogue(graph, main) if quantized else [main]
+    sinks, outputs = [], []
+    for index, name in enumerate(core[-1].output):
+        if quantized and (quantizers := _quantizers(graph, name)):
+            sinks += quantizers
+            outputs += [node.output[0] for node in quantizers]
+        elif name and (index == 0 or graph.consumers[name] or name in graph.outputs):
+            outputs.append(name)
+    nodes = graph.in_order([*sources, *core, *sinks])
+    inner = {name for node in nodes for name in node.output}
+    read = dict.fromkeys(name for node in nodes for name in graph.reads[node.name])
+    inputs = tuple(name for name in read if name not in inner and name not in graph.constants)
+    return Layer(tuple(core), nodes, inputs, tuple(outputs or filter(None, main.output)))
+
+
+def _dequantizers(graph: Graph, node: NodeProto) -> list[NodeProto]:
+    """The DequantizeLinear nodes before `node` that are no layers of their own."""
+    found = []
+    for name in graph.reads[node.name]:
+        source = graph.producer.get(name)
+        if source and source.op_type == "DequantizeLinear" and name not in graph.constants:
+            found += [] if name in graph.outputs else [source, *_dequantizers(graph, source)]
+    return found
+
+
+def _quantizers(graph: Graph, name: str) -> list[NodeProto]:
+    """The readers of a tensor, if all of them quantize it with constant parameters."""
+    readers = graph.consumers.get(name, [])
+    static = all(n.op_type == "QuantizeLinear" and _only_variable(graph, n, name) for n in readers)
+    return readers if static and name not in graph.outputs else []
+
+
+def _with_epilogue(graph: Graph, main: NodeProto) -> list[NodeProto]:
+    """The op, and the bias and activation between it and its quantizer."""
+    core = [main]
+    while len(core[-1].output) == 1 and (name := core[-1].output[0]) not in graph.outputs:
+        if _quantizers(graph, name):
+            return core
+        readers = graph.consumers[name]
+        if len(readers) != 1 or readers[0].op_type not in ops.EPILOGUES or not _only_variable(graph, readers[0], name):
+            break
+        core += readers
+    return [main]
+
+
+def _only_variable(graph: Graph, node: NodeProto, name: str) -> bool:
+    return all(other == name or other in graph.constants for other in graph.reads[node.name])

@@ -1,0 +1,129 @@
+"""Reads a model in any form that users have, without touching the original."""
+
+import os
+from importlib import resources
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, TensorProto
+
+from .._core import limits
+from .._core.errors import WorkbenchError, listing
+from .._io.paths import as_path
+from . import ops
+from .graph import Graph
+from .program import PROTOBUF_LIMIT, Program
+from .protobuf_scan import read_apart
+from .size_limits import check_sizes, check_structure
+from .toposort import put_in_order
+from .weights import Reader, dense, external_locations, is_weight
+
+Model: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
+
+DEMO_MODELS = ("digits",)
+
+
+def bundled(filename: str) -> Path:
+    return Path(str(resources.files("workbench._data") / filename))
+
+
+def model_path(model: Model) -> Path | None:
+    if not isinstance(model, str | os.PathLike):
+        return None
+    path = as_path(model)
+    return bundled(f"{model}.onnx") if model in DEMO_MODELS and not path.is_file() else path
+
+
+def model_files(model: Model) -> list[Path]:
+    """Its own file, and those of its external data."""
+    proto, _, path = _parse(model)
+    return [path, *(path.parent / location for location in external_locations(proto))] if path else []
+
+
+def load_graph(model: Model) -> Graph:
+    proto, lifted, path = _parse(model)
+    if not proto.graph.output or not proto.opset_import:
+        raise WorkbenchError(
+            f"{path or 'The model'} is not a whole ONNX model: it has no outputs or no opset. Export or copy it again."
+        )
+    check_structure(proto)
+    _check_names(proto.graph)
+    skeleton = ModelProto(**_fields(proto, but="graph"), graph=GraphProto(**_fields(proto.graph, but="initializer")))
+    skeleton.ClearField("training_info")
+    reader, weights = Reader(path), {}
+    reader.embed_all(skeleton)
+    for position, tensor in enumerate(proto.graph.initializer):
+        if is_weight(array := reader.array(tensor, lifted.get(position))):
+            weights[tensor.name] = array
+        else:
+            skeleton.graph.initializer.append(reader.embedded(array, tensor.name))
+    graph = graph_of(Program(skeleton, weights), path.name if path else skeleton.graph.name or "model")
+    made = {name for node in skeleton.graph.node if node.op_type == "Constant" for name in node.output}
+    given = (
+        {v.name for v in skeleton.graph.input}
+        | {t.name for t in proto.graph.initializer}
+        | (graph.initializers.keys() - made)
+    )
+    put_in_order(skeleton.graph, given)
+    check_sizes(skeleton.graph.node, graph.initializers)
+    return graph
+
+
+def graph_of(program: Program, name: str = "model") -> Graph:
+    """The graph of a program whose nodes are, or are about to be, named and sorted."""
+    skeleton, array = program.skeleton.graph, Reader(None).array
+    initializers = {**program.weights, **{tensor.name: array(tensor) for tensor in skeleton.initializer}}
+    initializers |= {sparse.values.name: dense(sparse) for sparse in skeleton.sparse_initializer}
+    for node in skeleton.node:
+        if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
+            initializers[node.output[0]] = array(node.attribute[0].t)
+    return Graph(name, program, initializers)
+
+
+def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None]:
+    if isinstance(model, ModelProto):
+        return model, {}, None
+    if not isinstance(model, str | os.PathLike | bytes):
+        raise WorkbenchError(f"A model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}.")
+    path = model_path(model)
+    try:
+        data, lifted = _read(path) if path else (bytes(model), {})  # type: ignore[arg-type]
+        return ModelProto.FromString(data), lifted, path
+    except OSError as error:
+        raise WorkbenchError(
+            f"Cannot read the model {path}: {error.strerror}. Pass an .onnx file or the demo {listing(DEMO_MODELS)}."
+        ) from error
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            limits.require(limits.NESTING + 1, limits.NESTING, path or "The model", "levels of nesting")
+        raise WorkbenchError(
+            f"{path or 'The model'} is not an ONNX model, or is truncated. Export it to ONNX, or copy it again."
+        ) from error
+
+
+def _read(path: Path) -> tuple[bytes, dict[int, np.ndarray]]:
+    size = path.stat().st_size
+    if not path.is_file():
+        raise WorkbenchError(f"Cannot read the model {path}: it is not a regular file. Pass an .onnx file.")
+    if size > PROTOBUF_LIMIT:
+        raise WorkbenchError(f"{path} has over 2 GiB, which is ONNX's limit. Save the model with external data.")
+    return read_apart(path)
+
+
+def _fields(message: Any, but: str) -> dict[str, Any]:
+    """Protobuf gives text that is not UTF-8 as bytes, and refuses to take it back: such a remark is left out."""
+    return {f.name: value for f, value in message.ListFields() if f.name != but and not isinstance(value, bytes)}
+
+
+def _check_names(graph: GraphProto) -> None:
+    infos = [*graph.input, *graph.output]
+    names = [v.name for v in infos] + [text for n in graph.node for text in (n.name, n.op_type, *n.input, *n.output)]
+    if garbled := [name for name in names if isinstance(name, bytes)]:
+        raise WorkbenchError(f"The model is invalid: the name {garbled[0]!r} is not UTF-8. Export or copy it again.")
+    if odd := [v.name for v in infos if v.type.tensor_type.elem_type not in TensorProto.DataType.values()]:
+        raise WorkbenchError(f"The type of {listing(odd)} is unknown. Upgrade onnx, or copy the model again.")
+    for node in graph.node:
+        for body in ops.subgraphs(node):
+            _check_names(body)

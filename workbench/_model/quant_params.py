@@ -1,0 +1,100 @@
+"""What the integers of a quantized tensor stand for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+
+from .._core.values import Value
+from . import ops
+from .graph import Graph
+
+# Where a quantizing operator has its output's scale; the zero point follows it. Other QLinear operators end with them.
+OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearAdd": 6, "QLinearMul": 6, "QLinearConcat": 0, "QGemm": 7}
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """real = (code - zero) * scale. Both are scalars, or have one value for each index along `axis`."""
+
+    scale: np.ndarray
+    zero: np.ndarray
+    axis: int = 1
+
+    @property
+    def per_tensor(self) -> bool:
+        return self.scale.size == self.zero.size == 1
+
+    def real(self, codes: np.ndarray) -> np.ndarray:
+        scale, zero = self._along(codes.ndim)
+        return np.asarray((codes.astype(np.float32) - zero) * scale)
+
+    def steps(self, real: np.ndarray) -> np.ndarray:
+        """The codes before they are rounded and clamped."""
+        scale, zero = self._along(real.ndim)
+        return np.asarray(real / scale + zero)
+
+    def codes(
+        self, real: np.ndarray, dtype: np.dtype, rounding: Callable[[np.ndarray], np.ndarray] = np.rint
+    ) -> np.ndarray:
+        scale, zero = self._along(real.ndim)
+        return np.asarray(np.clip(rounding(real / scale) + zero, *limits(dtype))).astype(dtype)
+
+    def _along(self, rank: int) -> tuple[np.ndarray, ...]:
+        shape = [] if self.per_tensor else [-1] + [1] * (rank - 1 - self.axis % rank)
+        return tuple(part.astype(np.float32).reshape(shape) for part in (self.scale, self.zero))
+
+
+def limits(dtype: np.dtype) -> tuple[int, int]:
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+class Grids:
+    """Finds the constant scales of a graph's tensors. `constant` gives a constant tensor's value."""
+
+    def __init__(self, graph: Graph, constant: Callable[[str], Value]) -> None:
+        self._graph, self._constant = graph, constant
+
+    def at(self, node: NodeProto, position: int) -> Grid | None:
+        """The grid whose scale is the node's input at `position`; None if it is computed at run time, or blocked."""
+        names = [name for name in node.input[position : position + 2] if name]
+        if not names or not self._graph.constants.issuperset(names) or ops.attribute(node, "block_size"):
+            return None
+        scale, *zero = (np.asarray(self._constant(name)) for name in names)
+        return Grid(scale, zero[0] if zero else np.zeros((), self._code_type(node)), ops.attribute(node, "axis", 1))
+
+    def _code_type(self, node: NodeProto) -> np.dtype:
+        """The type of the codes that a node without a zero point writes or, if it is no quantizer, reads."""
+        graph, name = self._graph, node.input[0]
+        if node.op_type == "QuantizeLinear":
+            return helper.tensor_dtype_to_np_dtype(ops.attribute(node, "output_dtype") or TensorProto.UINT8)
+        while name not in graph.constants and (source := graph.producer.get(name)) and source.op_type in ops.EXACT:
+            name = source.input[0]
+        if name in graph.inputs:
+            return helper.tensor_dtype_to_np_dtype(graph.inputs[name].type.tensor_type.elem_type or TensorProto.UINT8)
+        if grid := self.written(name):
+            return grid.zero.dtype
+        return np.asarray(self._constant(name)).dtype if name in graph.constants else np.dtype(np.uint8)
+
+    def written(self, name: str) -> Grid | None:
+        """The grid that a tensor was quantized to, looking through operators that only move codes."""
+        while (node := self._graph.producer.get(name)) and node.op_type in ops.EXACT - {"Shape", "Size"}:
+            name = node.input[0]
+        if node is None or not ops.quantizes(node) or node.op_type == "DynamicQuantizeLinear":
+            return None
+        return self.at(node, OUTPUT_SCALE.get(node.op_type, len(node.input) - 2))
+
+    def mean_zero(self, name: str) -> float:
+        """The zero point that a tensor was quantized with, averaged over its channels; 0 if it has none."""
+        grid = self.written(name)
+        return float(grid.zero.astype(np.float64).mean()) if grid else 0.0
+
+    def read(self, name: str) -> Grid | None:
+        """The grid that the model reads a tensor with. In a sound model it is the one that wrote it."""
+        for node in self._graph.consumers[name]:
+            if node.op_type == "DequantizeLinear" or (node.op_type.startswith("Q") and ops.quantizes(node)):
+                return self.at(node, list(node.input).index(name) + 1)
+        return self.written(name)

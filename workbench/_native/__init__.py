@@ -1,1 +1,0 @@
-"""Builds C backends, and runs the nodes that they take."""

@@ -1,1 +1,0 @@
-"""The arithmetic and the limits of the simulated NPUs."""

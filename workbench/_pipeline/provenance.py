@@ -1,0 +1,39 @@
+"""What a reader of a report needs to repeat the run."""
+
+import hashlib
+import platform
+from importlib import metadata
+from typing import cast
+
+import numpy as np
+import onnx
+import onnxruntime
+from google.protobuf.message import EncodeError
+
+from .._core.values import Values, joined
+from .._model.load import Model, model_path
+
+
+def model_hash(model: Model) -> str:
+    """The SHA-256 of the model's file, without any external data."""
+    if path := model_path(model):
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    try:
+        content = model if isinstance(model, bytes) else cast(onnx.ModelProto, model).SerializeToString()
+    except (ValueError, EncodeError):  # over 2 GB, so no file could hold it
+        return ""
+    return hashlib.sha256(content).hexdigest()
+
+
+def described(feed: Values) -> tuple[str, ...]:
+    shapes = {name: f"list of {len(v)}" if isinstance(v, list) else list(v.shape) for name, v in feed.items()}
+    return tuple(f"{name}: {joined(value).dtype} {shapes[name]}" for name, value in feed.items())
+
+
+def versions() -> tuple[str, ...]:
+    return (
+        f"workbench {metadata.version('onnx-workbench')}",
+        *(f"{module.__name__} {module.__version__}" for module in (onnxruntime, onnx, np)),
+        f"Python {platform.python_version()} on {platform.system()} {platform.machine()}",
+    )

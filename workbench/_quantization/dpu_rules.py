@@ -1,0 +1,30 @@
+"""The operators and shifts that AMD's DPU has, after the published source of Vitis AI and Quark."""
+
+import math
+
+from onnx import NodeProto
+
+from .._model import ops
+
+AVERAGES = ("AveragePool", "GlobalAveragePool", "ReduceMean")
+MOVES = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "Pad", "Resize", "MaxPool")
+OPS = frozenset(
+    {"Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Sub", "Mul", "Concat", "DepthToSpace", "SpaceToDepth"}
+    | {"Relu", "Clip", "LeakyRelu", "PRelu", "HardSigmoid", *AVERAGES, *MOVES}
+)
+MAX_SHIFT, MAX_BIAS_SHIFT = 16, 15
+
+
+def lowest_bias_shift(shift: int) -> int:
+    return min(0, shift - MAX_SHIFT)
+
+
+def is_sixth(node: NodeProto) -> bool:
+    """Whether the node is relu6(x + 3) / 6."""
+    alpha, beta = ops.attribute(node, "alpha", 0.2), ops.attribute(node, "beta", 0.5)
+    return node.op_type == "HardSigmoid" and math.isclose(alpha, 1 / 6, rel_tol=1e-4) and beta == 0.5
+
+
+def window(node: NodeProto, inputs: int, outputs: int) -> int:
+    """How many values an average is taken over, given the sizes of its tensors."""
+    return math.prod(ops.attribute(node, "kernel_shape", [max(inputs // max(outputs, 1), 1)]))

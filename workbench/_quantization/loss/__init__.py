@@ -1,0 +1,1 @@
+"""Measures quantization loss: a quantized model against its float original, both on the CPU."""

@@ -1,0 +1,198 @@
+"""Measures each layer's quantization loss, sample after sample."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from onnx import TensorProto
+
+from ..._core.attention_masks import measure_unmasked
+from ..._core.errors import WorkbenchError
+from ..._core.metrics import Metrics
+from ..._core.thresholds import RELATED_COSINE, RELATED_SHARE
+from ..._core.values import Value, Values, is_float, joined
+from ..._golden.interpreter import Cpu
+from ..._inputs.feeds import feeds
+from ..._model import ops
+from ..._model.graph import Graph
+from ..._model.layers import Layer, find_layers
+from ..._model.quant_params import limits
+from ..._model.regions import Region, Regions
+from ..._report.schema import Loss, Verdict
+from .channels import Channels, Seams
+from .float_twins import Matcher, match_inputs
+from .notes import remarks
+
+
+@dataclass(frozen=True)
+class LayerLoss:
+    """`rounding` is the error energy of the output's quantizer alone; `low` and `high` are shares of its range."""
+
+    accumulated: Metrics
+    local: Metrics
+    channels: Channels | None
+    rounding: float = math.nan
+    clipped: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+
+    def __add__(self, other: "LayerLoss") -> "LayerLoss":
+        return LayerLoss(
+            self.accumulated + other.accumulated,
+            self.local + other.local,
+            self.channels + other.channels if self.channels and other.channels else self.channels or other.channels,
+            self.rounding + other.rounding,
+            self.clipped + other.clipped,
+            min(self.low, other.low),
+            max(self.high, other.high),
+        )
+
+    @property
+    def unrelated(self) -> bool:
+        return self.local.cosine < RELATED_COSINE and not self.rounding > RELATED_SHARE * self.local.error_energy
+
+
+class LossAnalysis:
+    """A layer's local loss is measured on the float model's inputs to it, rounded to their grids and given to both
+    forms of the layer. So it holds the error of the layer's weights and of its output's quantizer, and no other."""
+
+    def __init__(self, quantized: Cpu, layers: Sequence[Layer], original: Graph) -> None:
+        self._quantized, self._layers, self._original = quantized, layers, Cpu(original)
+        self.twins = match_inputs(quantized, self._original)
+        self.pairs: list[tuple[Region, str, Region]] = []
+        self._axes: dict[str, int | None] = {}
+
+    def measure(self, values: Values) -> dict[str, LayerLoss]:
+        """`values` holds the quantized model's inputs and layer outputs."""
+        floats = self.floats(values)
+        self.pairs = self.pairs or self._pair(values, floats)
+        with np.errstate(all="ignore"):  # float16 may overflow
+            found = {name: self._measure(region, name, other, values, floats) for region, name, other in self.pairs}
+        return {name: tally for name, tally in found.items() if tally}
+
+    def floats(self, values: Values) -> dict[str, Value]:
+        """Every tensor of the float model, on the quantized model's inputs."""
+        graph, own = self._original.graph, self._quantized.graph
+        given = {self.twins[name].name: self._real(name, values[name]) for name in own.inputs}
+        for name, value in given.items():  # a float16 converter changes the inputs' type too
+            wide = graph.inputs[name].type.tensor_type.elem_type == TensorProto.FLOAT
+            given[name] = joined(value).astype(np.float32) if wide and is_float(joined(value).dtype) else value
+        try:
+            (feed,) = feeds(graph, given)
+        except WorkbenchError as error:
+            raise WorkbenchError(f"golden= does not take the model's inputs. {error}") from error
+        variables = [name for name in graph.producer if name not in graph.constants]
+        return {
+            **feed,
+            **self._original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables),
+        }
+
+    def added_to(self, verdict: Verdict, tallies: Mapping[str, LayerLoss]) -> Verdict:
+        measured = [(region, name) for region, name, _ in self.pairs if name in tallies]
+        unrelated = [tallies[name].unrelated for region, name in measured if region.has(ops.HEAVY)]
+        if sum(unrelated) > max(1, len(unrelated) / 2):
+            raise self._wrong_original("have other weights than")
+        losses = tuple(self._loss(region, name, tallies[name]) for region, name in measured)
+        return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, self._original.graph.outputs)))
+
+    def _pair(self, values: Values, floats: Values) -> list[tuple[Region, str, Region]]:
+        """Each region between matched tensors, its output, and the region of the float model that gives that."""
+        self.twins = Matcher(self._quantized, self._original, values, floats).match(self._layers)
+        theirs = Regions(self._original.graph, find_layers(self._original.graph))
+        known = {twin.name for twin in self.twins.values()}
+        pairs = [
+            (region, name, theirs.above([self.twins[name].name], known))
+            for region in Regions(self._quantized.graph, self._layers).between(self.twins)
+            for name in region.outputs
+            if is_float(joined(floats[self.twins[name].name]).dtype)
+        ]
+        products = [layer for layer in self._layers if layer.op in ops.HEAVY] or self._layers
+        matched = {
+            layer for region, _, _ in pairs if sum(x in products for x in region.layers) < 2 for layer in region.layers
+        }
+        if 2 * len(matched.intersection(products)) < len(products):
+            raise self._wrong_original("have no counterpart")
+        return pairs
+
+    def _wrong_original(self, problem: str) -> WorkbenchError:
+        return WorkbenchError(
+            f"Most layers of {self._quantized.graph.name} {problem} in {self._original.graph.name}. "
+            "Pass the float model that it came from as golden=."
+        )
+
+    def _measure(
+        self, region: Region, name: str, counterpart: Region, values: Values, floats: Values
+    ) -> LayerLoss | None:
+        twin, codes = self.twins[name], joined(values[name])
+        true = np.asarray(floats[twin.name], np.float32)
+        clean = {source: self._clean(source, values, floats) for source in region.inputs}
+        shared = {self.twins[source].name: self._real(source, value) for source, value in clean.items()}
+        if twin.name in shared:
+            expected = shared[twin.name]
+        else:
+            given = {n: _like(shared.get(n, floats[n]), floats[n]) for n in counterpart.inputs}
+            expected = self._original.run(counterpart.nodes, given, [twin.name])[twin.name]
+        expected = np.asarray(expected, np.float32)
+        actual = np.asarray(self._real(name, self._quantized.run(region.nodes, clean, [name])[name]), np.float32)
+        if not true.size or len({true.shape, codes.shape, expected.shape, actual.shape}) > 1:
+            return None
+        channels = Channels.of(actual, expected, self._axes.get(name), self._seams(twin.name, floats))
+        self._axes.setdefault(name, channels.axis if channels else None)
+        accumulated = measure_unmasked(np.asarray(twin.real(codes), np.float32), true)
+        tally = LayerLoss(accumulated, measure_unmasked(actual, expected), channels)
+        if twin.grid is None:
+            return tally
+        (low, high), steps = limits(codes.dtype), twin.grid.steps(true)
+        return replace(
+            tally,
+            rounding=measure_unmasked(twin.real(twin.grid.codes(expected, codes.dtype)), expected).error_energy,
+            clipped=int(np.count_nonzero((steps < low - 1) | (steps > high + 1))),
+            low=(max(float(steps.min()), low) - low) / (high - low),
+            high=(min(float(steps.max()), high) - low) / (high - low),
+        )
+
+    def _seams(self, name: str, floats: Values) -> Seams | None:
+        node = self._original.graph.producer.get(name)
+        if node is None or node.op_type != "Concat":
+            return None
+        parts = [joined(floats[part] if part in floats else self._original.constant(part)) for part in node.input]
+        axis = ops.attribute(node, "axis") % parts[0].ndim
+        return axis, np.cumsum([part.shape[axis] for part in parts[:-1]], dtype=int)
+
+    def _clean(self, name: str, values: Values, floats: Values) -> Value:
+        """The float model's value of a tensor, as the quantized model would hold it."""
+        twin = self.twins[name]
+        if twin.grid is None:
+            return _like(floats[twin.name], values[name])
+        return twin.grid.codes(joined(floats[twin.name]), joined(values[name]).dtype)
+
+    def _real(self, name: str, value: Value) -> Value:
+        return value if isinstance(value, list) else self.twins[name].real(value)
+
+    def _loss(self, region: Region, name: str, tally: LayerLoss) -> Loss:
+        main = next((layer for layer in region.layers if layer.op in ops.HEAVY), region.layers[-1])
+        # Behind a ruined input the layer's own signal may vanish, which is no fault of the layer.
+        signal = max(tally.local.expected_energy, tally.accumulated.expected_energy)
+        local, channels = replace(tally.local, expected_energy=signal), tally.channels
+        share = min(tally.rounding / local.error_energy, 1.0) if local.error_energy else math.nan
+        index, worst = channels.worst if channels else (-1, math.nan)
+        return Loss(
+            name=main.name,
+            op=main.op,
+            tensor=self.twins[name].name,
+            sqnr_db=tally.accumulated.sqnr_db,
+            local_sqnr_db=local.sqnr_db,
+            weight_share=1 - share,
+            activation_share=share,
+            clipped=tally.clipped / tally.accumulated.size,
+            range_use=max(tally.high - tally.low, 0.0),
+            channels=channels.signal.size if channels else 0,
+            worst_channel=index,
+            worst_channel_sqnr_db=worst,
+            collapsed_channels=channels.collapsed if channels else 0,
+        )
+
+
+def _like(value: Value, other: Value) -> Value:
+    return value if isinstance(value, list) else value.astype(joined(other).dtype, copy=False)

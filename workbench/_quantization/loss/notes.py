@@ -1,0 +1,34 @@
+"""What the summary says of quantization loss."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+from ..._core.thresholds import COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT
+from ..._report.schema import Loss
+
+CALLED_OUT = 3
+# A class that no sample shows has a probability that rounds to zero, and rightly so.
+PROBABILITIES = ("Softmax", "Sigmoid")
+
+
+def remarks(losses: Sequence[Loss], outputs: Collection[str]) -> Iterator[str]:
+    ends = [loss for loss in losses if loss.tensor in outputs]
+    worst = min(losses, key=lambda loss: loss.local_sqnr_db, default=None)
+    if worst and math.isfinite(worst.local_sqnr_db):
+        text = f"Quantization costs most at {worst.name!r} (local SQNR {worst.local_sqnr_db:.1f} dB)"
+        end = min(ends, key=lambda loss: loss.sqnr_db, default=None)
+        yield text + (f", and leaves output {end.tensor!r} at {end.sqnr_db:.1f} dB." if end else ".")
+    ruined = [loss for loss in losses if _is_ruined(loss, outputs)]
+    for loss in sorted(ruined, key=lambda loss: loss.tensor not in outputs)[:CALLED_OUT]:
+        yield (
+            f"Collapsed channels: in {loss.op} {loss.name!r}, {loss.collapsed_channels} of {loss.channels} channels "
+            "lose all their values, to zero or a constant, because they share one scale with much larger ones. "
+            "Give them a tensor of their own, or keep the layer in float."
+        )
+
+
+def _is_ruined(loss: Loss, outputs: Collection[str]) -> bool:
+    if loss.op.endswith(PROBABILITIES):
+        return loss.collapsed_channels == loss.channels > 0
+    share = 0 if loss.tensor in outputs else COLLAPSED_SHARE_IN_CONCAT if "Concat" in loss.op else COLLAPSED_SHARE
+    return loss.collapsed_channels > share * loss.channels

@@ -1,0 +1,166 @@
+"""The two NPUs' schemes, both per tensor and in QDQ form."""
+
+import logging
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from .._core.errors import WorkbenchError
+from .._core.values import Values
+from .._model import ops
+from .._model.graph import Graph
+from .._model.load import load_graph
+from . import dpu_rewrites, dpu_rules
+from .calibrate import Seen, calibrate
+from .dpu_scales import choose_positions, fused_tensors
+from .fold import folded
+
+# Roots, quotients and exponentials run in float on the shader cores: 8 bits ruin them.
+VSI_OPS = (dpu_rules.OPS - {"PRelu"}) | {"Sigmoid", "Tanh", "HardSwish", "Softmax", "GlobalMaxPool", "Gather"}
+# No 8-bit scale serves both an attention mask and the data, so the nodes that carry one stay in float.
+MASK_CARRIERS = ops.MOVEMENT | {"Add", "Sub", "Mul", "Div", "Cast"}
+# What comes before the Sqrt of a normalization that is spelled out, each the last variable input of the one before.
+VARIANCE = ("Add", "ReduceMean", "Pow", "Sub", "ReduceMean")
+# Half of int32, which leaves the other half to the sum of products.
+BIAS_STEPS = 2**30
+
+
+def asymmetric_uint8(original: Graph, samples: Iterable[Values]) -> ModelProto:
+    """Each tensor's range is that of its smallest and largest value."""
+    graph = load_graph(folded(original))
+    seen = calibrate(graph, samples, histograms=False)
+    nodes = _quantizable(graph, VSI_OPS, seen)
+    overrides = _room_for_biases(graph, nodes, seen)
+    # The quantizer gives an activation's input the range of its output, even where others see that input.
+    for name in seen.keys() & {*graph.outputs, *_captured(graph)}:
+        if any(node.op_type in ("Relu", "Clip") for node in graph.consumers[name]):
+            overrides[name] = _range(seen[name])
+    model = _quantize(graph, nodes, seen, "QUInt8", {"TensorQuantOverrides": overrides})
+    return load_graph(model).program.complete()
+
+
+def power_of_two(original: Graph, samples: Iterable[Values]) -> ModelProto:
+    """Symmetric int8 for activations, weights and biases, with the DPU's approximations written in."""
+    model = folded(original)
+    dpu_rewrites.replace_activations(model.graph)
+    graph = load_graph(model)
+    seen = calibrate(graph, samples, histograms=True)
+    nodes = _quantizable(graph, dpu_rules.OPS, seen)
+    overrides = {
+        name: [{"scale": np.array(2.0**-position, np.float32), "zero_point": np.array(0, np.int8)}]
+        for name, position in choose_positions(graph, nodes, seen).items()
+    }
+    options = {"TensorQuantOverrides": overrides, "ActivationSymmetric": True}
+    model = _quantize(graph, nodes, seen, "QInt8", options)
+    names = {node.name for node in nodes}
+    dpu_rewrites.remove_quantizers(model.graph, {t for t, node in fused_tensors(graph).items() if node.name in names})
+    dpu_rewrites.apply_factors(model.graph, dpu_rewrites.factors(nodes, seen))
+    return load_graph(model).program.complete()
+
+
+def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, Seen]) -> list[NodeProto]:
+    for name in graph.inputs.keys() & seen.keys():
+        if np.isnan(seen[name].high):
+            raise WorkbenchError(f"Input {name!r} holds NaN in a calibration sample. Leave that sample out.")
+    wide = {name for name, found in seen.items() if found.masked}
+    for node in graph.nodes:  # samples without padding leave a mask all zeros
+        if node.op_type in MASK_CARRIERS and not wide.isdisjoint(node.input):
+            wide.update(name for name in node.output if name in seen)
+    wide |= {name for name, found in seen.items() if not math.isfinite(found.high - found.low)}
+    wide.update(_variances(graph))
+    nodes = [
+        node
+        for node in graph.nodes
+        if node.op_type in kinds and node.output[0] in seen and wide.isdisjoint((*node.input, *node.output))
+    ]
+    if not nodes:
+        raise WorkbenchError(
+            f"The NPU can take no layer of {graph.name}: none is an operator that it has in 8 bits, on finite "
+            f"float32 values. Those are {', '.join(sorted(kinds))}. Run it on another device."
+        )
+    return nodes
+
+
+def _variances(graph: Graph) -> Iterator[str]:
+    """The inner tensors of such normalizations. Their squares are too wide for 8 bits."""
+    for root in (node for node in graph.nodes if node.op_type == "Sqrt"):
+        node = root
+        for kind in VARIANCE:
+            sources = [graph.producer.get(name) for name in node.input if name and name not in graph.constants]
+            if not sources or sources[-1] is None or sources[-1].op_type != kind:
+                break
+            node = sources[-1]
+            yield node.output[0]
+
+
+def _room_for_biases(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen]) -> dict[str, Any]:
+    """Wider ranges for the weights whose bias would overflow int32 at input scale * weight scale."""
+    stretch: dict[str, float] = {}
+    for node in nodes:
+        if node.op_type in ops.CONTRACTIONS and len(node.input) == 3 and graph.constants.issuperset(node.input[1:]):
+            x, w, b = (seen[name] for name in node.input)
+            room = BIAS_STEPS * ((x.high - x.low) / 255 or 1) * (w.high - w.low) / 255
+            if 0 < room < (peak := max(-b.low, b.high)):
+                stretch[node.input[1]] = max(peak / room, stretch.get(node.input[1], 1))
+    return {name: _range(seen[name], factor) for name, factor in stretch.items()}
+
+
+def _range(seen: Seen, factor: float = 1) -> list[dict[str, Any]]:
+    return [{"rmin": np.float32(seen.low * factor), "rmax": np.float32(seen.high * factor)}]
+
+
+def _captured(graph: Graph) -> set[str]:
+    """The computed tensors that subgraphs read."""
+    branching = (node for node in graph.nodes if any(ops.subgraphs(node)))
+    return {name for node in branching for name in graph.reads[node.name] if name in graph.producer}
+
+
+def _as_float(name: str) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+
+
+def _quantize(
+    graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen], kind: str, options: dict[str, Any]
+) -> ModelProto:
+    from onnxruntime import quantization as ort
+    from onnxruntime.quantization.calibrate import TensorsData
+
+    model = graph.program.complete()
+    # The quantizer is blind to what subgraphs read, but keeps the names of outputs.
+    lent = sorted(_captured(graph).intersection(seen).difference(graph.outputs))
+    model.graph.output.extend(map(_as_float, lent))
+    # The quantizer looks tensors' types up here, and the calibration knows them even after a contrib operator.
+    declared = {info.name for info in (*model.graph.input, *model.graph.output)} | graph.initializers.keys()
+    model.graph.ClearField("value_info")
+    model.graph.value_info.extend(_as_float(name) for name in seen if name not in declared)
+    helper.set_model_props(model, {p.key: p.value for p in model.metadata_props} | {"onnx.infer": "onnxruntime.quant"})
+    used = {name for node in nodes for name in (*node.input, *node.output)} - graph.initializers.keys()
+    ranges = {name: (np.float32(found.low), np.float32(found.high)) for name, found in seen.items() if name in used}
+    # The quantizer logs to the root logger, which would set itself up to print if it had no handler.
+    logging.root.addHandler(silence := logging.NullHandler())
+    try:
+        quantizer = ort.QDQQuantizer(
+            model,
+            per_channel=False,
+            reduce_range=False,
+            weight_qType=ort.QuantType[kind],
+            activation_qType=ort.QuantType[kind],
+            tensors_range=TensorsData(ort.CalibrationMethod.MinMax, ranges),
+            nodes_to_quantize=[node.name for node in nodes],
+            nodes_to_exclude=[],
+            op_types_to_quantize=list({node.op_type for node in nodes}),
+            extra_options=options | {"ForceQuantizeNoInputCheck": True},
+        )
+        model = quantizer.quantize_model()
+    except Exception as error:  # the quantizer raises built-in errors of every kind
+        raise WorkbenchError(
+            f"ONNX Runtime's quantizer fails on {graph.name}: {error}. Quantize it yourself, and pass it with golden=."
+        ) from error
+    finally:
+        logging.root.removeHandler(silence)
+    del model.graph.output[len(model.graph.output) - len(lent) :]
+    model.graph.ClearField("value_info")
+    return model

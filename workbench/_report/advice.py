@@ -1,0 +1,49 @@
+"""What to do about a finding."""
+
+from .schema import OTHER_INPUT, RAN_ON_CPU, UNTOUCHED, FindingData
+
+BY_CAUSE = {
+    "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
+    "overflow": "Run this layer in a wider type, or scale its inputs down so that its sums stay in range.",
+    "saturation": "Check the range of the kernel's accumulator and output, or narrow the range of its inputs.",
+    "activation": "Check which activation the compiler fused into this layer, and its limits.",
+    "rounding": "ONNX rounds ties to even. Set the device to do so, or accept this if accuracy holds.",
+    "zero-point": "Check the zero point that the device was given, and whether it reads the type as signed.",
+    "scale": "Check the scale or multiplier that reaches this kernel, and whether it is one for each channel.",
+    "layout": "Check for a missing or extra transpose, such as channels-last against channels-first.",
+    "transposed-weights": "Check how the weights are packed, and that transB and the like are honoured.",
+    "missing-bias": "Check that the bias reaches the kernel, or move it into an Add of its own.",
+    "padding": "Check how the kernel reads pads and auto_pad, or move the padding into a Pad of its own.",
+    "tail": "Fix the loop's remainder, or pad this axis to a multiple of the vector width.",
+    "attribute": "Check that the device reads this attribute, and which default it assumes.",
+    "state": "Look for a kernel that writes to its weights, or keeps a buffer from one run to the next.",
+    "fusion": "Turn that fusion off, or make a tensor inside this region an output of the model.",
+    "shape": "Check how the device works out this output's size: ceil_mode, keepdims, padding.",
+    "unknown": "Look at where the wrong values lie. Keep this layer on the CPU, and send it to the device's vendor.",
+}
+DISPUTED = "Check this operator against the ONNX specification: the CPU's kernel may be the wrong one."
+SMALL = "The error is near the rounding noise. Check the model's accuracy on real data before you spend time on it."
+ACCEPTED = "Nothing: it is listed in accept=."
+CHECK_DRIVER = "Check that the device ran and that its outputs were copied back: read its driver's log for an error."
+CHECK_INPUTS = "First check that inputs= is what the device had, prepared in the same way."
+CHECK_HANDOVER = (
+    "Look at the layer before it, and at any quantizers between the two: a device may skip or redo those. "
+    "Try that layer on the CPU too."
+)
+
+
+def advice(finding: FindingData) -> str:
+    if finding.accepted:
+        return ACCEPTED
+    if finding.severity == "disputed":
+        return DISPUTED
+    if (finding.severity, finding.cause) == ("imprecise", "unknown"):
+        return SMALL
+    if RAN_ON_CPU in finding.evidence and finding.cause in ("unknown", "precision"):
+        return CHECK_HANDOVER
+    if finding.cause == "unknown" and UNTOUCHED in finding.evidence:
+        return CHECK_DRIVER
+    usual = BY_CAUSE.get(finding.cause, BY_CAUSE["unknown"])
+    if OTHER_INPUT in finding.evidence:
+        return f"{CHECK_INPUTS} {'If it is, the fault is in this layer.' if finding.cause == 'unknown' else usual}"
+    return usual

@@ -1,0 +1,113 @@
+"""The report and the notebook's displays. They are macros of one autoescaped template."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from .._core.status import RANK
+from .._core.values import Value
+from . import arrays, text
+from .advice import advice
+from .graph_layout import Wiring
+from .layer_tensors import Exhibit
+from .plots import model as model_plots
+from .plots import tensor as tensor_plots
+from .plots.canvas import picture
+from .schema import FindingData, Row, SampleRow, Verdict
+from .top5 import least_alike, top5
+
+
+class Subject:
+    """A result, with the look-ups and pictures that the template asks for."""
+
+    def __init__(self, verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> None:
+        self.verdict, self._exhibits, self.wiring = verdict, exhibits, Wiring(verdict)
+        self.accusing = defaultdict[str, list[int]](list)
+        for number, finding in enumerate(verdict.findings):
+            for name in finding.layers:
+                self.accusing[name].append(number)
+
+    def centre(self, finding: FindingData) -> int | None:
+        return next((self.wiring.position[name] for name in finding.layers if name in self.wiring.position), None)
+
+    def exhibit(self, tensor: str) -> Exhibit | None:
+        return self._exhibits.get(tensor)
+
+    def overview(self) -> str:
+        right = 2.7 if self.verdict.losses else 2.45
+        return picture(lambda figure: model_plots.overview(figure, self.verdict), 10, 4.4, right)
+
+    def picture(self, kind: str, width: float, right: float) -> str:
+        draw = model_plots.KINDS[kind]
+        return picture(lambda figure: draw(figure.add_subplot(), self.verdict, self._exhibits), width, 2.8, right)
+
+    def top5(self) -> list[Any]:
+        table = top5(self.verdict, self._exhibits)
+        return [] if table is None else least_alike(table).to_dict("records")
+
+
+def report(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> str:
+    return _encodable(_macros(verdict, exhibits, page=True).report())
+
+
+def result(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> str:
+    return _encodable(_macros(verdict, exhibits).result_cell())
+
+
+def finding(verdict: Verdict, exhibits: Mapping[str, Exhibit], found: FindingData) -> str:
+    return _encodable(_macros(verdict, exhibits).finding_cell(found))
+
+
+def layer(verdict: Verdict, exhibits: Mapping[str, Exhibit], index: int, tensor: str) -> str:
+    return _encodable(_macros(verdict, exhibits).layer_cell(index, tensor))
+
+
+def log(logged: Mapping[str, Value]) -> str:
+    macros: Any = _template().make_module({"page": False})
+    return _encodable(macros.log_cell(logged))
+
+
+def _encodable(markup: str) -> str:
+    """A file's name need not be UTF-8."""
+    return markup.encode(errors="backslashreplace").decode()
+
+
+def _macros(verdict: Verdict, exhibits: Mapping[str, Exhibit], page: bool = False) -> Any:
+    return _template().make_module({"verdict": verdict, "subject": Subject(verdict, exhibits), "page": page})
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, "short": text.short, "counted": text.count, "worst": _worst}
+    environment.tests["measured"] = lambda x: not math.isnan(x)
+    environment.globals |= {"text": text, "advice": advice, "arrays": arrays, "panels": _panels, "RANK": RANK}
+    return environment.get_template("report.jinja")
+
+
+def _panels(sides: arrays.Sides, limit: int | None) -> dict[str, str]:
+    def panel(kind: str) -> str:
+        right = 0.55 if kind in tensor_plots.MAPS else 0.2
+        return picture(lambda figure: tensor_plots.plot(sides, figure.add_subplot(), kind), *tensor_plots.PANEL, right)
+
+    return {kind: panel(kind) for kind in tensor_plots.kinds_for(sides)[:limit]}
+
+
+def _worst(rows: Sequence[Row | SampleRow], limit: int) -> list[int]:
+    """The positions of the worst rows, in their own order."""
+    badness = [(RANK[row.status], row.local_ratio if row.local_ratio > 0 else 0) for row in rows]
+    return sorted(sorted(range(len(rows)), key=badness.__getitem__, reverse=True)[:limit])
+
+
+def _figure(x: float, spec: str = ".3g", nan: str = "") -> str:
+    return nan if math.isnan(x) else format(x, spec).replace("inf", "∞")

@@ -1,0 +1,77 @@
+"""The arrays behind one row of a result, and their stored form."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._core.values import Value, Values, same_bits
+
+ARRAYS = ("golden", "device", "replayed", "wrong")
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """One tensor on one sample: the worst one if its layer is accused, and else the first.
+
+    `replayed` is what the device should have made of its own inputs, and `wrong` marks the elements that are off their
+    noise floor. Codes of a quantized tensor stand for (code - zero) * scale.
+    """
+
+    sample: int
+    golden: Value
+    device: Value
+    replayed: Value | None = None
+    wrong: np.ndarray | None = None
+    scale: float = 1.0
+    zero: float = 0.0
+
+
+def only(exhibits: Mapping[str, Exhibit], names: Container[str]) -> dict[str, Exhibit]:
+    """The others are never asked for, so a live result does not replay them."""
+    return {name: exhibits[name] for name in exhibits if name in names}
+
+
+def packed(exhibits: Mapping[str, Exhibit]) -> tuple[dict[str, Any], list[Values]]:
+    """Facts, and one table for each tensor. An array that equals an earlier one is stored as that one's name."""
+    facts: dict[str, Any] = {}
+    tables: list[Values] = []
+    for name, exhibit in exhibits.items():
+        table: dict[str, Value] = {}
+        keys = {}
+        for key in ARRAYS:
+            if (value := getattr(exhibit, key)) is not None:
+                twins = (other for other in table if key != "wrong" and same_bits(value, table[other]))
+                keys[key] = next(twins, key)
+                table.setdefault(keys[key], value)
+        facts[name] = {"sample": exhibit.sample, "scale": exhibit.scale, "zero": exhibit.zero, "arrays": keys}
+        tables.append(table)
+    return facts, tables
+
+
+class StoredExhibits(Mapping[str, Exhibit]):
+    """What `packed` made. Arrays are read when they are asked for."""
+
+    def __init__(self, facts: Mapping[str, Any], tables: Sequence[Values]) -> None:
+        self._stored = {
+            name: (int(fact["sample"]), float(fact["scale"]), float(fact["zero"]), dict(fact["arrays"]), table)
+            for (name, fact), table in zip(dict(facts).items(), tables, strict=True)
+        }
+        for *_, keys, table in self._stored.values():
+            if not {"golden", "device"} <= keys.keys() <= set(ARRAYS) or not set(keys.values()) <= set(table):
+                raise ValueError("an array is missing or unknown")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __getitem__(self, name: str) -> Exhibit:
+        sample, scale, zero, keys, table = self._stored[name]
+        arrays: dict[str, Any] = {key: table[stored] for key, stored in keys.items()}
+        return Exhibit(sample, scale=scale, zero=zero, **arrays)

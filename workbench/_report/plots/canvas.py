@@ -1,0 +1,78 @@
+"""What all plots share: colours, figures that a notebook shows, and pictures for a page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..._core.errors import WorkbenchError, choices
+
+T = TypeVar("T")
+
+COLORS = {"ok": "#2f9e74", "imprecise": "#d9930d", "fault": "#e5484d"}
+GOLDEN, DEVICE, LOSS, INK = "#8b94a3", "#3b82d9", "#9470e0", "#7b8493"
+DPI = 150
+
+# One grey that reads on white and on black, so that a picture with no background suits both themes.
+PAGE_STYLE: dict[Any, Any] = {
+    **dict.fromkeys(("text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"), INK),
+    **dict.fromkeys(("figure.facecolor", "axes.facecolor", "savefig.facecolor"), "none"),
+    **dict.fromkeys(("axes.grid", "figure.autolayout", "figure.constrained_layout.use", "text.usetex"), False),
+    "font.size": 9.5,
+    "savefig.bbox": None,
+}
+
+
+class Plot(Figure):
+    """A figure that a notebook shows even before pyplot has set up its display."""
+
+    def _repr_png_(self) -> bytes:
+        return _png(self, 100)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return Plot(figsize=(width, height), layout="constrained")
+
+
+def own_or_new(ax: Axes | None, width: float, height: float) -> Axes:
+    if not isinstance(ax, Axes | None):
+        raise WorkbenchError(
+            f"plot() takes matplotlib axes, not {ax!r}. Choose a plot with kind=, and write a file with "
+            "plot().savefig(path)."
+        )
+    return ax or new_figure(width, height).add_subplot()
+
+
+def chosen(kind: str, kinds: Mapping[str, T]) -> T:
+    if not isinstance(kind, str) or kind not in kinds:
+        raise WorkbenchError(f"There is no plot of kind {kind!r}. {choices(kind, kinds)}")
+    return kinds[kind]
+
+
+def finish(ax: Axes, title: str, **labels: Any) -> None:
+    ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
+    ax.set(**labels)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def picture(draw: Callable[[Figure], object], width: float, height: float, right: float) -> str:
+    """The source of an image in a page. Margins are fixed, in inches: fitting them would double the time."""
+    with matplotlib.rc_context(PAGE_STYLE):
+        figure = Figure((width, height))
+        left = 0.85 if width > 4 else 0.75
+        figure.subplots_adjust(left / width, 0.5 / height, 1 - right / width, 1 - 0.3 / height, hspace=0.1)
+        draw(figure)
+        return "data:image/png;base64," + base64.b64encode(_png(figure, DPI)).decode()
+
+
+def _png(figure: Figure, dpi: int) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # layer names come in any script
+        figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
+    return buffer.getvalue()

@@ -1,0 +1,185 @@
+"""Plots of a whole result."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from ..._core.errors import WorkbenchError
+from ..._core.precision import FLOAT32, PRECISIONS
+from .. import text
+from ..arrays import numbers
+from ..layer_tensors import Exhibit
+from ..schema import Verdict
+from ..top5 import least_alike, top5
+from .canvas import COLORS, DEVICE, GOLDEN, LOSS, chosen, finish, new_figure, own_or_new
+
+NAMED_FAULTS = 3
+NAMED_TICKS = 16
+MANY_LAYERS = 150
+ALONG = "layer, in execution order"
+Exhibits = Mapping[str, Exhibit]
+
+
+def plot(verdict: Verdict, exhibits: Exhibits, ax: Axes | None = None, kind: str | None = None) -> Figure:
+    if ax is None and kind is None:
+        return overview(new_figure(10, 4.4), verdict)
+    ax = own_or_new(ax, *((5.5, 2.8) if kind == "top5" else (10, 3)))
+    chosen(kind or "error", KINDS)(ax, verdict, exhibits)
+    return ax.figure  # type: ignore[return-value]
+
+
+def overview(figure: Figure, verdict: Verdict) -> Figure:
+    """The errors, above their ratio to the noise floor."""
+    upper, lower = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+    _error(upper, verdict, {})
+    _noise(lower, verdict, {})
+    upper.set_xlabel("")
+    lower.set_title("", loc="left")
+    return figure
+
+
+def _error(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
+    """Accumulated error as a line, and local error as dots. Quantization loss stands beside them."""
+    rows = verdict.rows
+    total, local = _relative([row.sqnr_db for row in rows]), _relative([row.local_sqnr_db for row in rows])
+    lost, local_lost = (
+        _relative([getattr(loss, key) for loss in verdict.losses]) for key in ("sqnr_db", "local_sqnr_db")
+    )
+    failed = np.array([row.local_ratio == np.inf for row in rows]) & ~(local > 0)
+    local[failed] = np.inf
+    limits = _log_axis(ax, np.concatenate([total, local, lost, local_lost]))
+    logged = np.flatnonzero(~np.isnan(total))
+    if len(rows) >= MANY_LAYERS:  # exact layers between inexact ones, such as shapes, would make a comb of the line
+        inexact = total[logged] > 0
+        logged = logged[inexact | (inexact.cumsum() == 0) | (inexact[::-1].cumsum()[::-1] == 0)]
+    ax.plot(logged, total[logged].clip(*limits), color=DEVICE, linewidth=1.3, label="device error, accumulated")
+    if verdict.losses:
+        at = _loss_positions(verdict)
+        ax.plot(at, lost.clip(*limits), color=LOSS, linewidth=1.3, label="quantization loss, accumulated")
+        ax.plot(at, local_lost.clip(*limits), "+", color=LOSS, markersize=4, label="quantization loss, local")
+    heights = local.clip(*limits)
+    _dots(ax, verdict, heights, "device error, local: {}")
+    faults = [index for index, row in enumerate(rows) if row.status == "fault" and not np.isnan(heights[index])]
+    _name(ax, verdict, faults, heights)
+    _along(ax, verdict, "relative RMS error")
+
+
+def _noise(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
+    """Each layer's score over the band that honest arithmetic stays in. That is one step for a quantized layer."""
+    ratios = np.array([row.local_ratio for row in verdict.rows])
+    band = PRECISIONS.get(verdict.precision, FLOAT32).band
+    allowed = np.array([band.ok if np.isnan(row.off_by_one) else 1.0 for row in verdict.rows])
+    limits = _log_axis(ax, np.concatenate([ratios, allowed, [0.5]]))
+    edges = np.arange(len(ratios) + 1) - 0.5
+    ax.stairs(allowed, edges, baseline=limits[0] / 2, fill=True, color=COLORS["ok"], alpha=0.16, label="noise band")
+    _dots(ax, verdict, ratios.clip(*limits), "{}")
+    _along(ax, verdict, "local ÷ floor")
+
+
+def _quantization(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
+    if not verdict.losses:
+        raise WorkbenchError("This result has no quantization loss. Pass golden=, or a float model to a simulator.")
+    at = _loss_positions(verdict)
+    for key, style, label in (
+        ("sqnr_db", {"color": LOSS, "linewidth": 1.3}, "accumulated"),
+        ("local_sqnr_db", {"color": LOSS, "linestyle": "", "marker": "o", "markersize": 4}, "local"),
+        ("worst_channel_sqnr_db", {"color": GOLDEN, "linestyle": "", "marker": "_"}, "local, worst channel"),
+    ):
+        decibels = np.ma.masked_invalid([getattr(loss, key) for loss in verdict.losses])
+        ax.plot(at, decibels, label=label, **style)
+    _along(ax, verdict, "quantization SQNR, dB\n(higher is better)")
+
+
+def _top5(ax: Axes, verdict: Verdict, exhibits: Exhibits) -> None:
+    table = top5(verdict, exhibits)
+    if table is None:
+        raise WorkbenchError("No output that this result holds is a classifier's scores, of shape [batch, classes].")
+    table = least_alike(table)
+    ranks = table["rank"].to_numpy()
+    for side, color, shift in ("golden", GOLDEN, -0.2), ("device", DEVICE, 0.2):
+        scores = np.nan_to_num(numbers(table[f"{side}_score"].to_numpy()), posinf=0, neginf=0)
+        bars = ax.bar(ranks + shift, scores, 0.38, color=color, label=side)
+        ax.bar_label(bars, [str(index) for index in table[f"{side}_class"]], fontsize="small")
+    ax.margins(y=0.15)
+    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    title = f"{text.short(text.device_label(verdict), 32)}: cosine {table.cosine.iloc[0]:.6f}"
+    finish(ax, title, xticks=ranks, xlabel="rank, with the class on each bar", ylabel="score")
+
+
+KINDS: dict[str, Callable[[Axes, Verdict, Exhibits], None]] = {
+    "error": _error,
+    "noise": _noise,
+    "quantization": _quantization,
+    "top5": _top5,
+}
+
+
+def _relative(decibels: Sequence[float]) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return 10 ** (-np.array(decibels, float) / 20)
+
+
+def _loss_positions(verdict: Verdict) -> list[int]:
+    position = {row.name: index for index, row in enumerate(verdict.rows)}
+    return [position[loss.name] for loss in verdict.losses]
+
+
+def _log_axis(ax: Axes, values: np.ndarray) -> tuple[float, float]:
+    """A log axis has no zero and no infinity, so they get the two ticks at its ends, whose heights are returned."""
+    powers = np.log10(values[(values > 0) & (values < np.inf)]).clip(-99, 99)
+    low, high = (np.floor(powers.min()), np.ceil(powers.max())) if powers.size else (-7.0, 0.0)
+    stride = max(1, np.ceil((high - low) / 4))
+    high = low + stride * max(1, np.ceil((high - low) / stride))
+    bottom, top = 10 ** (low - stride), 10 ** (high + stride)
+    ticks = {bottom: "0"} | {10**power: f"{10**power:.0e}" for power in np.arange(low, high + 1, stride)}
+    ticks |= {tick: f"{tick:g}" for tick in ticks if tick != bottom and 1e-3 <= tick <= 1e4}
+    if (values == np.inf).any():
+        ticks[top] = "∞"
+    ax.set_yscale("log")
+    ax.yaxis.set_minor_locator(NullLocator())
+    ax.set_yticks(list(ticks), list(ticks.values()))
+    ax.set_ylim(bottom / 10 ** (stride / 3), max(ticks) * 10 ** (stride * 0.7))
+    return bottom, top
+
+
+def _dots(ax: Axes, verdict: Verdict, heights: np.ndarray, label: str) -> None:
+    statuses = np.array([row.status for row in verdict.rows])
+    small = 14 if len(statuses) < MANY_LAYERS else 5
+    for status, color in COLORS.items():
+        if (at := np.flatnonzero((statuses == status) & ~np.isnan(heights))).size:
+            size, marker = (small, "o") if status == "ok" else (42, "X" if status == "fault" else "^")
+            ax.scatter(at, heights[at], size, color, marker=marker, linewidths=0, zorder=3, label=label.format(status))
+
+
+def _name(ax: Axes, verdict: Verdict, indices: Sequence[int], heights: np.ndarray) -> None:
+    """Labels a few layers, passing over those whose labels would collide."""
+    count, named = len(verdict.rows), list[int]()
+    for index in indices:
+        if len(named) < NAMED_FAULTS and (not named or index - named[-1] > count / 3):
+            named.append(index)
+            ax.annotate(
+                text.short(verdict.rows[index].name, 40),
+                (index, heights[index]),
+                (0, 7),
+                textcoords="offset points",
+                ha=("left", "center", "right")[3 * index // count],
+                color=COLORS["fault"],
+                parse_math=False,
+            )
+
+
+def _along(ax: Axes, verdict: Verdict, ylabel: str) -> None:
+    rows = verdict.rows
+    if len(rows) <= NAMED_TICKS and all(len(row.name) <= 100 // len(rows) for row in rows):
+        ax.set_xticks(range(len(rows)))
+        names = [text.printable(row.name).replace("$", r"\$") for row in rows]
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: names[round(x) % len(names)]))
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    margin = max(0.5, len(rows) / 100)
+    title = f"{text.short(verdict.model, 40)} on {text.short(text.device_label(verdict), 50)}"
+    finish(ax, title, xlabel=ALONG, ylabel=ylabel, xlim=(-margin, len(rows) - 1 + margin))
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

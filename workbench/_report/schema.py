@@ -1,0 +1,141 @@
+"""What a comparison found, as plain data: all that the views show, and all that is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._core.status import Severity, Status
+
+CAUSES = (
+    *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
+    *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
+)
+# Words in the evidence of a finding that calls for other advice than its cause.
+UNTOUCHED = "untouched"
+OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
+RAN_ON_CPU = (
+    "This ran on the CPU, so either the device handed it other values than the tapped ones, or the runtime's own CPU "
+    "kernel differs."
+)
+
+
+@dataclass(frozen=True)
+class FindingData:
+    """`layers` are node names, the main op first. `sample` is the index of the input that shows it best, in `tensor`.
+
+    `cost` is the error that this alone leaves in the model's outputs, as a share of all their error. `tap` is
+    the tensor that blocks a bad fusion when it is made an output.
+    """
+
+    layers: tuple[str, ...]
+    severity: Severity
+    cause: str
+    evidence: str
+    sample: int = 0
+    tensor: str = ""
+    cost: float | None = None
+    accepted: bool = False
+    tap: str = ""
+
+    @property
+    def fails(self) -> bool:
+        return self.severity != "imprecise" and not self.accepted
+
+
+@dataclass(frozen=True)
+class SampleRow:
+    """One sample. docs/datasets.md explains the columns."""
+
+    sample: int
+    status: Status
+    layer: str
+    local_ratio: float
+    max_abs: float
+    cosine: float
+    sqnr_db: float
+    top1: float
+    top5: float
+    metrics: Mapping[str, float]
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One layer. docs/api.md explains the columns; a figure that was not measured is NaN."""
+
+    name: str
+    op: str
+    output: str
+    placement: str
+    status: Status
+    max_abs: float = float("nan")
+    mean_abs: float = float("nan")
+    cosine: float = float("nan")
+    sqnr_db: float = float("nan")
+    local_max_abs: float = float("nan")
+    local_sqnr_db: float = float("nan")
+    local_ratio: float = float("nan")
+    off_by_one: float = float("nan")
+    nonfinite: int = 0
+    reason: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What quantization costs in one layer. docs/quantization.md explains the columns."""
+
+    name: str
+    op: str
+    tensor: str
+    sqnr_db: float
+    local_sqnr_db: float
+    weight_share: float
+    activation_share: float
+    clipped: float
+    range_use: float
+    channels: int
+    worst_channel: int
+    worst_channel_sqnr_db: float
+    collapsed_channels: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`partial` says why the data set was not finished. `edges` are pairs of rows' positions: a source, its reader."""
+
+    model: str
+    device: str
+    runtime: str
+    simulator: bool
+    precision: str
+    samples: int
+    rows: tuple[Row, ...]
+    findings: tuple[FindingData, ...]
+    notes: tuple[str, ...]
+    reference: str = "the CPU"
+    losses: tuple[Loss, ...] = ()
+    loss_remarks: tuple[str, ...] = ()
+    sample_rows: tuple[SampleRow, ...] = ()
+    partial: str = ""
+    model_hash: str = ""
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    versions: tuple[str, ...] = ()
+    edges: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return not any(finding.fails for finding in self.findings)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Verdict":
+        fields = _with_tuples(stored)
+        for key, kind in ("rows", Row), ("findings", FindingData), ("losses", Loss), ("sample_rows", SampleRow):
+            fields[key] = tuple(kind(**_with_tuples(item)) for item in stored.get(key, ()))
+        fields["edges"] = tuple((source, reader) for source, reader in stored.get("edges", ()))
+        return cls(**fields)
+
+
+def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}

@@ -1,0 +1,100 @@
+"""The summary: the verdict first, then the findings, then what it covers."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from .._core.errors import listing
+from .advice import advice
+from .schema import FindingData, Row, Verdict
+
+SHOWN_FINDINGS = 5
+
+
+def device_label(verdict: Verdict) -> str:
+    return verdict.device + (" (simulator)" if verdict.simulator else "")
+
+
+def word(verdict: Verdict) -> str:
+    return ("OK" if verdict.ok else verdict.findings[0].severity.upper()) + (" (partial)" if verdict.partial else "")
+
+
+def headline(verdict: Verdict) -> str:
+    run = f"{verdict.model} on {device_label(verdict)}"
+    if verdict.ok:
+        kinds = Counter("accepted" if finding.accepted else "imprecise" for finding in verdict.findings)
+        rest = " and ".join(count(number, f"{kind} finding") for kind, number in kinds.items())
+        new = "new " if kinds["accepted"] else ""
+        return f"{run} has no {new}fault, and {rest}." if verdict.findings else f"{run} matches {verdict.reference}."
+    others = sum(finding.fails for finding in verdict.findings) - 1
+    verb = "is wrong" if verdict.findings[0].severity == "fault" else f"disagrees with {verdict.reference}"
+    return f"{run} {verb} {place(verdict.findings[0])}" + (
+        f", and in {count(others, 'more place')}." if others else "."
+    )
+
+
+def place(finding: FindingData) -> str:
+    if finding.tap:
+        return f"at {listing(finding.layers, 2)}, when fused"
+    if finding.cause in ("fusion", "state") and len(finding.layers) > 1:
+        return "as shipped" if finding.cause == "fusion" else "on its second run"
+    return f"at {listing(finding.layers, 2)}"
+
+
+def coverage(verdict: Verdict) -> str:
+    status = Counter(row.status for row in verdict.rows)
+    checked = len(verdict.rows) - status["unchecked"]
+    counts = ", ".join(f"{status[name]} {name}" for name in ("ok", "imprecise", "fault") if status[name])
+    return (
+        f"{checked} of {count(len(verdict.rows), 'layer')} checked on {count(verdict.samples, 'sample')} "
+        f"at {verdict.precision}: {counts}."
+    )
+
+
+def summary(verdict: Verdict) -> str:
+    lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial])]
+    for finding in verdict.findings[:SHOWN_FINDINGS]:
+        sample = f", sample {finding.sample}" if verdict.samples > 1 else ""
+        severity = ("accepted " if finding.accepted else "") + finding.severity
+        lines += [f"- {severity} {place(finding)} (cause: {finding.cause}{sample})", f"  {finding.evidence}"]
+        if finding.fails and finding is verdict.findings[0]:
+            lines.append(f"  What to do: {advice(finding)}")
+    if len(verdict.findings) > SHOWN_FINDINGS:
+        lines.append(f"- and {len(verdict.findings) - SHOWN_FINDINGS} more findings")
+    return "\n".join(map(printable, [*lines, *verdict.loss_remarks, coverage(verdict), *verdict.notes]))
+
+
+def standing(row: Row, verdict: Verdict) -> str:
+    """What a layer's status means."""
+    if row.status == "unchecked":
+        return f"It was not checked: {row.note}."
+    if row.status != "ok":
+        said = f"On the inputs that the device gave it, it is {'wrong' if row.status == 'fault' else 'imprecise'}."
+    elif row.max_abs > row.local_max_abs:
+        said = f"It is right on the inputs that the device gave it. They already differ from {verdict.reference}'s."
+    else:
+        said = "It is right on the inputs that the device gave it."
+    return said + (f" Note: {row.note}." if row.note else "")
+
+
+def no_arrays(row: Row) -> str:
+    reason = row.note or "they were left out of a saved result, or did not fit in memory"
+    return f"This result holds no arrays of {row.name!r}: {reason}."
+
+
+def names(verdict: Verdict, positions: Iterable[int]) -> list[str]:
+    return [verdict.rows[position].name for position in positions]
+
+
+def short(name: str, length: int) -> str:
+    """The end of a long name says the most."""
+    name = printable(name)
+    return name if len(name) <= length else f"…{name[1 - length :]}"
+
+
+def printable(line: str) -> str:
+    """Names come from the model, and must not steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,51 @@
+"""A classifier's first five classes, on golden and on the device."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._core.values import is_classes
+from .layer_tensors import Exhibit
+from .schema import Verdict
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RANKS = 5
+
+
+def top5(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> "pd.DataFrame | None":
+    """A row for each output, item of its batch and rank."""
+    import pandas as pd
+
+    with np.errstate(all="ignore"):  # a faulty device's scores may be anything
+        tables = [_ranked(name, exhibits[name]) for name in verdict.outputs if name in exhibits]
+    found = [table for table in tables if table is not None]
+    return pd.concat(found, ignore_index=True) if found else None
+
+
+def least_alike(table: "pd.DataFrame") -> "pd.DataFrame":
+    """The rows of the item with the lowest cosine."""
+    worst = table.sort_values("cosine", kind="stable", na_position="first").iloc[0]
+    return table[(table["output"] == worst["output"]) & (table["item"] == worst["item"])]
+
+
+def _ranked(name: str, exhibit: Exhibit) -> "pd.DataFrame | None":
+    import pandas as pd
+
+    golden, device = exhibit.golden, exhibit.device
+    if isinstance(golden, list) or isinstance(device, list) or golden.shape != device.shape:
+        return None
+    quantized = (exhibit.scale, exhibit.zero) != (1, 0)
+    if not is_classes(golden.astype(float) if quantized else golden):
+        return None
+    a, b = ((x.astype(float).reshape(len(x), -1) - exhibit.zero) * exhibit.scale for x in (golden, device))
+    items, ranks = len(a), min(RANKS, a.shape[1])
+    table = pd.DataFrame({"output": name, "sample": exhibit.sample, "item": np.arange(items).repeat(ranks)})
+    table["rank"] = np.tile(np.arange(1, ranks + 1), items)
+    for side, scores in ("golden", a), ("device", b):
+        order = np.argsort(-scores, kind="stable")[:, :ranks]
+        table[f"{side}_class"], table[f"{side}_score"] = order.ravel(), np.take_along_axis(scores, order, 1).ravel()
+    table["cosine"] = ((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).repeat(ranks)
+    return table

@@ -1,1 +1,0 @@
-"""The smallest model that shows a fault, for a bug report."""

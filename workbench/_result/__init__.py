@@ -1,0 +1,1 @@
+"""The result classes that users hold."""

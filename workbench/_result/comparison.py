@@ -1,0 +1,190 @@
+"""The result that users hold."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnx import ModelProto
+
+from .._core.errors import WorkbenchError, listing
+from .._devices.base import Device
+from .._io import container
+from .._io.paths import PathLike, write_file
+from .._report import json_csv, text
+from .._report.layer_tensors import Exhibit, StoredExhibits, only, packed
+from .._report.schema import Verdict
+from .._report.top5 import top5
+from .finding import Export, Finding, gone
+from .layer_result import LayerResult, keys, locate
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A way out, and the `comparison` that confirms it.
+
+    `layers` are kept on the CPU or in float. `nodes` adds what is fused to them: it is the list for ONNX Runtime's
+    `nodes_to_exclude` and `node_block_list`. `taps` are outputs that were added to `model`, to block a bad fusion.
+    `device` runs `model` as the comparison did.
+    """
+
+    layers: tuple[str, ...]
+    model: ModelProto = field(repr=False)
+    comparison: "Comparison"
+    device: Device
+    nodes: list[str]
+    taps: tuple[str, ...] = ()
+    sqnr_db: float | None = None
+
+    def __repr__(self) -> str:
+        place = "on the CPU" if self.sqnr_db is None else f"in float, for an output SQNR of {self.sqnr_db:.1f} dB"
+        steps = [f"Keep {listing(self.layers)} {place}."] if self.layers else []
+        outputs = "a graph output" if len(self.taps) == 1 else "graph outputs"
+        steps += [f"Make {listing(self.taps)} {outputs}, which blocks the fusion."] if self.taps else []
+        return f"{' '.join(steps) or 'Nothing needs to change.'}\nChecked: {self.comparison!r}"
+
+
+class Comparison:
+    """What `compare` found. Print it for a summary, or leave it bare in a notebook cell."""
+
+    def __init__(
+        self,
+        verdict: Verdict,
+        exhibits: Mapping[str, Exhibit],
+        quantized_model: ModelProto | None = None,
+        export: Export = gone,
+        remedy: Callable[["Comparison", float | None], Remedy] = gone,
+    ) -> None:
+        self._verdict, self._exhibits, self._export, self._remedy = verdict, exhibits, export, remedy
+        self.quantized_model = quantized_model
+        """What a simulator made of a float model, for `onnx.save`. It is not stored with the result."""
+
+    @property
+    def ok(self) -> bool:
+        """True unless a finding is a fault or disputed, and not accepted."""
+        return self._verdict.ok
+
+    @property
+    def partial(self) -> bool:
+        """Whether the data set was left unfinished. The summary says why."""
+        return bool(self._verdict.partial)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Worst first."""
+        return [Finding(data, self._verdict, self._exhibits, self._export) for data in self._verdict.findings]
+
+    @cached_property
+    def layers(self) -> "pd.DataFrame":
+        """A row for each layer, in execution order."""
+        import pandas as pd
+
+        return pd.DataFrame(vars(row) for row in self._verdict.rows)
+
+    @cached_property
+    def samples(self) -> "pd.DataFrame":
+        """A row for each sample, with a column for each result of `metric=`."""
+        import pandas as pd
+
+        rows = ({"sample": row.sample, "label": row.label} | vars(row) for row in self._verdict.sample_rows)
+        return pd.DataFrame(_flat(row) for row in rows)
+
+    @cached_property
+    def quantization(self) -> "pd.DataFrame | None":
+        """With a float original, each layer's quantization loss, in execution order."""
+        import pandas as pd
+
+        return pd.DataFrame(vars(loss) for loss in self._verdict.losses) if self._verdict.losses else None
+
+    @cached_property
+    def top5(self) -> "pd.DataFrame | None":
+        """For a classifier, golden's first five classes beside the device's, with their cosine similarity."""
+        return top5(self._verdict, self._exhibits)
+
+    def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
+        """Accumulated and local error by layer, or one `kind` of "error", "noise", "quantization" and "top5"."""
+        from .._report.plots.model import plot
+
+        return plot(self._verdict, self._exhibits, ax, kind)
+
+    def remedy(self, sqnr_db: float | None = None) -> Remedy:
+        """A way out that a new comparison confirms.
+
+        For faults: the layers to keep on the CPU, and the taps that block bad fusions. With `sqnr_db`: layers of a
+        quantized or float16 model to keep in float, so that its outputs reach that SQNR against the float original.
+        """
+        return self._remedy(self, sqnr_db)
+
+    def to_html(self, path: PathLike) -> Path:
+        """Write the report: one file that needs no network."""
+        from .._report import html
+
+        return write_file(path, [html.report(self._verdict, self._exhibits).encode()])
+
+    def to_csv(self, path: PathLike) -> Path:
+        """Write the table of layers, safe to open in a spreadsheet."""
+        return write_file(path, [json_csv.as_csv(self._verdict).encode(errors="backslashreplace")])
+
+    def to_json(self, path: PathLike) -> Path:
+        """Write the verdict, the findings and the layers for other programs."""
+        return write_file(path, [json_csv.as_json(self._verdict).encode()])
+
+    def save(self, path: PathLike, *, arrays: bool = True) -> Path:
+        """Write a file that `workbench.load` opens. Without `arrays`, it holds those of findings and outputs alone."""
+        needed = {finding.tensor for finding in self._verdict.findings} | set(self._verdict.outputs)
+        facts, tables = packed(self._exhibits if arrays else only(self._exhibits, needed))
+        return container.save(path, "result", VERSION, asdict(self._verdict) | {"exhibits": facts}, tables)
+
+    def __getitem__(self, layer: str | int) -> LayerResult:
+        """A layer's arrays and plots, by its name, its output's name or its position."""
+        return LayerResult(self._verdict, self._exhibits, *locate(self._verdict, layer))
+
+    def __contains__(self, layer: object) -> bool:
+        """Whether `result[layer]` exists."""
+        try:
+            locate(self._verdict, layer)
+        except WorkbenchError:
+            return False
+        return True
+
+    __iter__ = None  # or Python would iterate through __getitem__
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(keys(self._verdict))
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """It leaves a process as a loaded result: without its sessions and its device."""
+        return Comparison, (self._verdict, dict(self._exhibits), self.quantized_model)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return text.summary(self._verdict)
+
+    def _repr_html_(self) -> str:
+        from .._report import html
+
+        return html.result(self._verdict, self._exhibits)
+
+
+def load(path: PathLike) -> Comparison:
+    """The result that `Comparison.save` wrote."""
+    content, tables = container.load(path, "result", VERSION)
+    with container.reading(path):
+        content = dict(content)
+        exhibits = StoredExhibits(content.pop("exhibits", {}), tables)
+        return Comparison(container.typed(Verdict.from_dict(content)), exhibits)
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    own = row.pop("metrics")
+    return row | {f"metric_{name}" if name in row else name: value for name, value in own.items()}

@@ -1,0 +1,39 @@
+"""A finding as users hold it."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NoReturn, TypeAlias
+
+from .._core.errors import WorkbenchError
+from .._io.paths import PathLike
+from .._report.layer_tensors import Exhibit, only
+from .._report.schema import FindingData, Verdict
+
+Export: TypeAlias = Callable[[FindingData, PathLike], Path]
+
+
+def gone(*_: object) -> NoReturn:
+    raise WorkbenchError("A loaded result has neither its model nor its device. Run compare() again for this.")
+
+
+class Finding(FindingData):
+    """One thing that is wrong: its `layers`, `severity`, `cause` and `evidence`."""
+
+    def __init__(
+        self, data: FindingData, verdict: Verdict, exhibits: Mapping[str, Exhibit], export: Export = gone
+    ) -> None:
+        super().__init__(**vars(data))
+        self._data, self._verdict, self._exhibits, self._export = data, verdict, exhibits, export
+
+    def export(self, folder: PathLike) -> Path:
+        """Write the smallest model that still shows this on the device, with its data and a script for a bug report."""
+        return self._export(self._data, folder)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """It leaves a process as one of a loaded result, with its own arrays alone."""
+        return Finding, (self._data, self._verdict, only(self._exhibits, {self.tensor}))
+
+    def _repr_html_(self) -> str:
+        from .._report import html
+
+        return html.finding(self._verdict, self._exhibits, self)
