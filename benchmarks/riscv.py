@@ -14,7 +14,7 @@ from workbench._devices.c_backends.base import Recipe
 from workbench._devices.c_backends.build import source
 from workbench._devices.c_backends.offload import Offload
 from workbench._devices.c_backends.riscv import ShlDevice
-from workbench._golden.interpreter import Cpu
+from workbench._golden.interpreter import Interpreter
 from workbench._model.load import load_graph
 
 FEATURES, CLASSES = 512, 1000
@@ -52,7 +52,7 @@ def seconds(batch: int) -> dict[str, float]:
     """The best of several rounds, in which the executors take turns."""
     rng = np.random.default_rng(0)
     x, weights, bias = (rng.standard_normal(s, np.float32) for s in ((batch, FEATURES), (CLASSES, FEATURES), CLASSES))
-    cpu, best = Cpu(load_graph(classifier(weights, bias))), {device.name: np.inf for device in DEVICES}
+    cpu, best = Interpreter(load_graph(classifier(weights, bias))), {device.name: np.inf for device in DEVICES}
     with ExitStack() as stack:
         offloads = {device.name: Offload(stack.enter_context(device.connect())[0], cpu) for device in DEVICES}
         for _ in range(ROUNDS[batch]):

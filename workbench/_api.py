@@ -7,17 +7,17 @@ from typing import Any
 
 from onnx import ModelProto
 
-from ._capture.compile_cache import Runner
-from ._capture.options import Metric, Settings
-from ._capture.request import prepare
+from ._capture.compile_cache import CompileCache
+from ._capture.options import CompareOptions, Metric
+from ._capture.request import resolve_request
 from ._capture.tap_fallback import check_shipped, fewer_taps
 from ._core.errors import WorkbenchError
 from ._core.memory_budget import budget_bytes
 from ._core.values import Values
 from ._devices import registry
 from ._diagnose.known_faults import Known, known_faults
-from ._golden.interpreter import Cpu
-from ._inputs.dataset import Samples
+from ._golden.interpreter import Interpreter
+from ._inputs.dataset import Dataset
 from ._inputs.images import Preprocess
 from ._inputs.random_inputs import seeded_feed
 from ._io.paths import PathLike
@@ -30,7 +30,7 @@ from ._model.load import Model, load_graph
 from ._model.program import Program
 from ._model.taps import tapped
 from ._model.types import inferred_types, type_of
-from ._pipeline.compare import comparison
+from ._pipeline.compare import run_comparison
 from ._pipeline.dataset_loop import expected_samples
 from ._pipeline.progress import progress
 from ._pipeline.provenance import model_hash
@@ -85,13 +85,13 @@ def compare(
     if precision is not None and "precision" in registry.options_of(device):
         options["precision"], precision = precision, None  # a request: the device says what it made of it
     layers = list(layers) if isinstance(layers, Iterator) else layers
-    settings = Settings(layers, precision, strict, metric, max_probes, budget_bytes(memory))
+    compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory))
     check_executor(executor)
-    job = prepare(model, device, inputs, options, calibration, preprocess, golden, reference, mapping)
-    known = known_faults(accept, job.graph)
+    request = resolve_request(model, device, inputs, options, calibration, preprocess, golden, reference, mapping)
+    known = known_faults(accept, request.graph)
     with ThreadPoolExecutor(1) as background:
         digest = background.submit(model_hash, model)
-        return comparison(job, settings, executor, known, digest.result)
+        return run_comparison(request, compare_options, executor, known, digest.result)
 
 
 def assert_matches(model: Model, device: Any, inputs: Any = None, **options: Any) -> Comparison:
@@ -114,25 +114,25 @@ def record(
     **options: Any,
 ) -> Log:
     """Run `model` on a live device, and log its layers' outputs in order. The arguments are those of `compare`."""
-    job = prepare(model, device, inputs, options, calibration, preprocess)
-    graph, every = job.graph, find_layers(job.graph)
+    request = resolve_request(model, device, inputs, options, calibration, preprocess)
+    graph, every = request.graph, find_layers(request.graph)
     chosen = select(every, layers)
-    if isinstance(live := job.device, Log):
+    if isinstance(live := request.device, Log):
         raise WorkbenchError("record() needs a live device, and this is a log. Open it with read_log().")
     order = dict.fromkeys([name for layer in every for name in layer.outputs] + graph.outputs)
     program, notes, samples = None, list[str](), list[Sample]()
-    with progress("Recording", expected_samples(job)) as advance, live.open() as compile:
-        runner = Runner(live, compile, every)
-        for feed in job.samples or [seeded_feed(graph)]:
+    with progress("Recording", expected_samples(request)) as advance, live.open() as compile:
+        cache = CompileCache(live, compile, every)
+        for feed in request.samples or [seeded_feed(graph)]:
             program = program or _with_taps(graph, outputs_of(chosen), feed)
             try:
-                tensors, origin = runner.run(program, feed)
+                tensors, origin = cache.run(program, feed)
             except WorkbenchError as refusal:
                 if samples or program is graph.program:
                     raise
-                check_shipped(graph, runner, feed, refusal)
-                program, notes = _with_fewer_taps(graph, chosen, runner, feed)
-                tensors, origin = runner.run(program, feed)
+                check_shipped(graph, cache, feed, refusal)
+                program, notes = _with_fewer_taps(graph, chosen, cache, feed)
+                tensors, origin = cache.run(program, feed)
             samples.append(Sample(feed, {name: tensors[name] for name in order if name in tensors}))
             advance()
     return Log(samples, replace(origin, notes=(*origin.notes, *notes)))
@@ -140,16 +140,16 @@ def record(
 
 def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess | None = None) -> ModelProto:
     """The float `model` in the scheme of the simulator `device`, calibrated on `inputs`: what `compare` would run."""
-    job = prepare(model, device, inputs, {}, preprocess=preprocess)
-    if job.quantized is None:
+    request = resolve_request(model, device, inputs, {}, preprocess=preprocess)
+    if request.quantized is None:
         raise WorkbenchError("quantize() takes a model that is not quantized yet, and 'vsi-sim' or 'dpu-sim'.")
-    return job.quantized
+    return request.quantized
 
 
 def read_log(path: PathLike, model: Model, inputs: Any = None, mapping: FileMapping | None = None) -> Log:
     """Open what `Log.save` wrote, or a vendor's dump. Its `inputs` help to match a dump's files, as in `compare`."""
     graph = load_graph(model)
-    return open_log(path, graph, None if inputs is None else Samples(graph, inputs, None), mapping)
+    return open_log(path, graph, None if inputs is None else Dataset(graph, inputs, None), mapping)
 
 
 def tap(model: Model, layers: Selection = None) -> ModelProto:
@@ -158,8 +158,10 @@ def tap(model: Model, layers: Selection = None) -> ModelProto:
     return _with_taps(graph, outputs_of(select(find_layers(graph), layers)), None).complete()
 
 
-def _with_fewer_taps(graph: Graph, layers: Sequence[Layer], runner: Runner, feed: Values) -> tuple[Program, list[str]]:
-    taken, notes = fewer_taps(graph, layers, lambda taps: runner.run(_with_taps(graph, taps, feed), feed))
+def _with_fewer_taps(
+    graph: Graph, layers: Sequence[Layer], cache: CompileCache, feed: Values
+) -> tuple[Program, list[str]]:
+    taken, notes = fewer_taps(graph, layers, lambda taps: cache.run(_with_taps(graph, taps, feed), feed))
     return _with_taps(graph, outputs_of(taken), feed), notes
 
 
@@ -167,6 +169,6 @@ def _with_taps(graph: Graph, names: Sequence[str], feed: Values | None) -> Progr
     """Taps need a type and a rank. A run on the CPU finds those that ONNX cannot infer."""
     types = inferred_types(graph.program)
     if unknown := [name for name in names if name not in types and name not in graph.outputs]:
-        values = Cpu(graph).run(graph.nodes, seeded_feed(graph) if feed is None else feed, unknown)
+        values = Interpreter(graph).run(graph.nodes, seeded_feed(graph) if feed is None else feed, unknown)
         types |= {name: type_of(value) for name, value in values.items()}
     return tapped(graph, names, types)

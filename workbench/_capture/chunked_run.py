@@ -3,60 +3,62 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from .._core.memory_budget import Budget, size_of
+from .._core.memory_budget import MemoryBudget, size_of
 from .._core.values import Value, Values
-from .._logs.log import Origin
-from .._logs.read import conformed
+from .._logs.log import DeviceInfo
+from .._logs.read import cast_to_model_types
 from .._model.graph import Graph
 from .._model.layers import Layer
 from .._model.regions import Regions
 from .._model.subgraph import part
 from .._model.taps import can_tap
 from .._model.types import type_of
-from .compile_cache import Runner
+from .compile_cache import CompileCache
 
 
-class Windows:
+class ChunkedRun:
     """Each window is a part of the model, fed with the device's own outputs of those before it. It replaces the last
     one on the device, so that the device too holds one window's tensors."""
 
-    def __init__(self, graph: Graph, layers: Sequence[Layer], runner: Runner, budget: Budget) -> None:
-        self._graph, self._layers, self._runner, self._budget = graph, layers, runner, budget
+    def __init__(self, graph: Graph, layers: Sequence[Layer], cache: CompileCache, budget: MemoryBudget) -> None:
+        self._graph, self._layers, self._cache, self._budget = graph, layers, cache, budget
         self._regions = Regions(graph, layers)
 
     def needed(self, taps: Sequence[str], golden: Values) -> bool:
         return sum(size_of(golden[name]) for name in taps if name not in self._graph.outputs) > self._budget.share
 
-    def run(self, taps: Sequence[str], feed: Values, golden: Values, runs: int = 1) -> tuple[dict[str, Value], Origin]:
+    def run(
+        self, taps: Sequence[str], feed: Values, golden: Values, runs: int = 1
+    ) -> tuple[dict[str, Value], DeviceInfo]:
         """The log of each window's last run."""
         graph, disk = self._graph, self._budget.disk()
         wanted = {name for name in taps if can_tap(graph, name, type_of(golden[name]))} | set(graph.outputs)
         log: dict[str, Value] = {}
         origins = []
-        for window in self._split(wanted, golden):
-            given = {**feed, **{name: log[name] for name in self._regions.above(window, log).inputs if name in log}}
-            program = part(graph, given, {name: golden[name] for name in window}, "with taps", sized=False)
+        for chunk in self._split(wanted, golden):
+            given = {**feed, **{name: log[name] for name in self._regions.above(chunk, log).inputs if name in log}}
+            program = part(graph, given, {name: golden[name] for name in chunk}, "with taps", sized=False)
             for _ in range(runs):
-                tensors, origin = self._runner.run(program, given)
-            log |= {name: disk(value) for name, value in conformed(graph, tensors, golden).items()}
+                tensors, origin = self._cache.run(program, given)
+            log |= {name: disk(value) for name, value in cast_to_model_types(graph, tensors, golden).items()}
             origins.append(origin)
             del tensors
         return log, _merged(origins)
 
     def _split(self, wanted: set[str], golden: Values) -> Iterator[list[str]]:
-        window, size = list[str](), 0
+        chunk, size = list[str](), 0
         for layer in self._layers:
             names = [name for name in layer.outputs if name in wanted]
             own = sum(size_of(golden[name]) for name in names)
-            if window and size + own > self._budget.share:
-                yield window
-                window, size = [], 0
-            window, size = window + names, size + own
-        if window:
-            yield window
+            if chunk and size + own > self._budget.share:
+                yield chunk
+                chunk, size = [], 0
+            chunk, size = chunk + names, size + own
+        if chunk:
+            yield chunk
 
 
-def _merged(origins: Sequence[Origin]) -> Origin:
+def _merged(origins: Sequence[DeviceInfo]) -> DeviceInfo:
     known = {name: at for origin in origins for name, at in origin.placement.items() if at != "unknown"}
     reasons = {name: reason for origin in origins for name, reason in origin.reasons.items()}
     return replace(origins[0], placement={**origins[0].placement, **known}, reasons=reasons)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from .._core.errors import WorkbenchError
 from .._core.values import Value, Values, shape_of
 from .._devices.base import Compile, Device, Run
-from .._logs.log import Origin
+from .._logs.log import DeviceInfo
 from .._model import ops
 from .._model.layers import Layer
 from .._model.program import Program
@@ -23,7 +23,7 @@ class _Compiled:
     run: Run
 
 
-class Runner:
+class CompileCache:
     """Compiles a program again only when the device needs other static shapes. Placement comes back by layer."""
 
     def __init__(self, device: Device, compile: Compile, layers: Sequence[Layer]) -> None:
@@ -34,7 +34,7 @@ class Runner:
         """Frees the program, unless it would be costly to compile again."""
         return self._device.compiles_cheaply and self._compiled.pop(program.label, None) is not None
 
-    def run(self, program: Program, feed: Values) -> tuple[dict[str, Value], Origin]:
+    def run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None
         if not self._holds(program, shapes):
             self._compiled.pop(program.label, None)  # frees the old program before the new one is built

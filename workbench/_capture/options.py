@@ -13,7 +13,7 @@ Metric: TypeAlias = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompareOptions:
     layers: Selection = None
     precision: str | None = None
     strict: bool = False

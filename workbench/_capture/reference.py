@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 from .._core.errors import WorkbenchError, listing
 from .._core.values import Values, same_bits
-from .._logs.log import Log, Origin
-from .._logs.read import conformed
+from .._logs.log import DeviceInfo, Log
+from .._logs.read import cast_to_model_types
 from .._model.graph import Graph
 from .._model.layers import Layer
 from .._model.program import Program
 from .._model.taps import GIVEN, cut, tapped
 from .._model.types import type_of
-from .compile_cache import Runner
-from .request import Job
+from .compile_cache import CompileCache
+from .request import Request
 from .tap_fallback import TAPS_ARE_THE_CAUSE, check_shipped, with_advice
 
 
 @dataclass(frozen=True)
-class Standard:
+class ReferenceOutputs:
     """For one sample: the reference's own log, its untapped outputs, and its replay of each region on the device's
     inputs. A reference that is only a log has no replay."""
 
@@ -31,60 +31,62 @@ class Standard:
 
 
 @contextmanager
-def consulting(job: Job, layers: Sequence[Layer]) -> Iterator["LiveReference | LogReference | None"]:
-    if job.reference is None or isinstance(job.reference, Log):
-        yield None if job.reference is None else LogReference(job.graph, job.reference)
+def open_reference(request: Request, layers: Sequence[Layer]) -> Iterator["LiveReference | LogReference | None"]:
+    if request.reference is None or isinstance(request.reference, Log):
+        yield None if request.reference is None else LogReference(request.graph, request.reference)
         return
-    with job.reference.open() as compile:
-        yield LiveReference(job.graph, Runner(job.reference, compile, layers))
+    with request.reference.open() as compile:
+        yield LiveReference(request.graph, CompileCache(request.reference, compile, layers))
 
 
 class LiveReference:
     """It is tapped where the device is."""
 
-    def __init__(self, graph: Graph, runner: Runner) -> None:
-        self._graph, self._runner = graph, runner
+    def __init__(self, graph: Graph, cache: CompileCache) -> None:
+        self._graph, self._cache = graph, cache
         self._programs: dict[tuple[str, ...], tuple[Program, Program]] = {}
 
-    def consult(self, index: int, feed: Values, golden: Values, log: Values) -> Standard:
-        graph, seen = self._graph, conformed(self._graph, log, golden)
-        if tuple(seen) not in self._programs:
-            types = {name: type_of(golden[name]) for name in seen}
-            self._programs[tuple(seen)] = tapped(graph, seen, types), cut(graph, types)
-        with_taps, in_pieces = self._programs[tuple(seen)]
+    def outputs_for(self, index: int, feed: Values, golden: Values, log: Values) -> ReferenceOutputs:
+        graph, logged = self._graph, cast_to_model_types(self._graph, log, golden)
+        if tuple(logged) not in self._programs:
+            types = {name: type_of(golden[name]) for name in logged}
+            self._programs[tuple(logged)] = tapped(graph, logged, types), cut(graph, types)
+        with_taps, in_pieces = self._programs[tuple(logged)]
         try:
-            own, origin = self._runner.run(with_taps, feed)
+            own, origin = self._cache.run(with_taps, feed)
         except WorkbenchError as refusal:
             if with_taps is graph.program:
                 raise
-            check_shipped(graph, self._runner, feed, refusal)
+            check_shipped(graph, self._cache, feed, refusal)
             raise with_advice(refusal, TAPS_ARE_THE_CAUSE) from refusal
-        shipped = own if with_taps is graph.program else self._runner.run(graph.program, feed)[0]
-        own, replayed = conformed(graph, own, golden), {}
-        if not all(same_bits(seen[name], value) for name, value in own.items() if name in seen):
-            given = {**feed, **{name + GIVEN: value for name, value in seen.items() if graph.consumers[name]}}
+        shipped = own if with_taps is graph.program else self._cache.run(graph.program, feed)[0]
+        own, replayed = cast_to_model_types(graph, own, golden), {}
+        if not all(same_bits(logged[name], value) for name, value in own.items() if name in logged):
+            given = {**feed, **{name + GIVEN: value for name, value in logged.items() if graph.consumers[name]}}
             with suppress(WorkbenchError):  # after a wrong shape; the reference then serves as a log would
-                replayed = conformed(graph, self._runner.run(in_pieces, given)[0], golden)
-        return Standard(_name(origin), origin.precision, {**feed, **own}, conformed(graph, shipped, golden), replayed)
+                replayed = cast_to_model_types(graph, self._cache.run(in_pieces, given)[0], golden)
+        return ReferenceOutputs(
+            _name(origin), origin.precision, {**feed, **own}, cast_to_model_types(graph, shipped, golden), replayed
+        )
 
 
 class LogReference:
     def __init__(self, graph: Graph, log: Log) -> None:
         self._graph, self._log = graph, log
 
-    def consult(self, index: int, feed: Values, golden: Values, log: Values) -> Standard:
+    def outputs_for(self, index: int, feed: Values, golden: Values, log: Values) -> ReferenceOutputs:
         if index >= len(self._log.samples):
             raise WorkbenchError(f"reference= holds only {len(self._log.samples)} sample(s). Record it on them all.")
         sample = self._log.samples[index]
         if other := [name for name in feed if name in sample.inputs and not same_bits(feed[name], sample.inputs[name])]:
             raise WorkbenchError(f"reference= was made from another {listing(other)}. Pass its inputs as inputs=.")
-        own, origin = conformed(self._graph, sample.tensors, golden), self._log.origin
+        own, origin = cast_to_model_types(self._graph, sample.tensors, golden), self._log.origin
         if own.keys().isdisjoint(log):
             raise WorkbenchError(
                 f"reference= has no tensor that the device gave, such as {listing(log, 3)}. Log those."
             )
-        return Standard(_name(origin), origin.precision, {**feed, **own}, {}, {})
+        return ReferenceOutputs(_name(origin), origin.precision, {**feed, **own}, {}, {})
 
 
-def _name(origin: Origin) -> str:
+def _name(origin: DeviceInfo) -> str:
     return f"the reference {origin.device}" + (" (simulator)" if origin.simulator else "")

@@ -12,7 +12,7 @@ from .._devices import registry
 from .._devices.base import Device
 from .._devices.function import FunctionDevice
 from .._devices.simulators.devices import Simulator
-from .._inputs.dataset import Samples
+from .._inputs.dataset import Dataset
 from .._inputs.images import Preprocess
 from .._io.paths import as_path
 from .._logs.dumps.read import FileMapping
@@ -29,16 +29,16 @@ NO_CALIBRATION = (
 
 
 @dataclass(frozen=True)
-class Job:
+class Request:
     """`original` is the float model that `graph` came from. `quantized` is set if that was done here."""
 
     graph: Graph
     device: Device | Log
-    samples: Samples | None
+    samples: Dataset | None
     reference: Device | Log | None = None
     original: Graph | None = None
     quantized: ModelProto | None = None
-    calibration: Samples | None = None
+    calibration: Dataset | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -46,7 +46,7 @@ class Job:
         return list(dict.fromkeys(assumed))
 
 
-def prepare(
+def resolve_request(
     model: Model,
     device: Any,
     inputs: Any,
@@ -56,30 +56,32 @@ def prepare(
     golden: Model | None = None,
     reference: Any = None,
     mapping: FileMapping | None = None,
-) -> Job:
+) -> Request:
     graph = load_graph(model)
-    given = None if inputs is None else Samples(graph, inputs, preprocess)
-    job = Job(graph, resolve(graph, device, options, given, mapping), given)
+    given = None if inputs is None else Dataset(graph, inputs, preprocess)
+    request = Request(graph, resolve(graph, device, options, given, mapping), given)
     if reference is not None:
-        job = replace(job, reference=resolve(graph, reference, {}, given))
+        request = replace(request, reference=resolve(graph, reference, {}, given))
     if golden is not None:
-        job = replace(job, original=load_graph(golden))
-    simulator = next((found for found in (job.device, job.reference) if isinstance(found, Simulator)), None)
-    if simulator is None or is_quantized(graph) or isinstance(job.device, Log):
+        request = replace(request, original=load_graph(golden))
+    simulator = next((found for found in (request.device, request.reference) if isinstance(found, Simulator)), None)
+    if simulator is None or is_quantized(graph) or isinstance(request.device, Log):
         if calibration is not None:
             raise WorkbenchError("calibration= is for a float model on vsi-sim or dpu-sim. Leave it out here.")
-        return job
-    samples = job.samples if calibration is None or calibration is inputs else Samples(graph, calibration, preprocess)
+        return request
+    samples = (
+        request.samples if calibration is None or calibration is inputs else Dataset(graph, calibration, preprocess)
+    )
     if samples is None:
         raise WorkbenchError(f"{graph.name} {NO_CALIBRATION}")
-    if job.samples in (None, samples):  # one set serves twice
+    if request.samples in (None, samples):  # one set serves twice
         samples.keep()
     quantized = simulator.quantize(graph, samples)
     return replace(
-        job,
+        request,
         graph=replace(load_graph(quantized), name=graph.name),
-        samples=job.samples or samples,
-        original=job.original or graph,
+        samples=request.samples or samples,
+        original=request.original or graph,
         quantized=quantized,
         calibration=samples,
     )
@@ -92,7 +94,7 @@ def is_quantized(graph: Graph) -> bool:
 
 
 def resolve(
-    graph: Graph, device: Any, options: Mapping[str, Any], inputs: Samples | None, mapping: FileMapping | None = None
+    graph: Graph, device: Any, options: Mapping[str, Any], inputs: Dataset | None, mapping: FileMapping | None = None
 ) -> Device | Log:
     """The device or log that a `device` argument stands for."""
     if mapping is not None and not (isinstance(device, str | os.PathLike) and os.path.exists(as_path(device))):

@@ -5,99 +5,101 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from .._core.errors import WorkbenchError, listing
-from .._core.memory_budget import Budget
+from .._core.memory_budget import MemoryBudget
 from .._core.values import Value, Values, same_bits
-from .._inputs.dataset import Item, Samples
+from .._inputs.dataset import Dataset, InputSample
 from .._inputs.random_inputs import seeded_feed
-from .._logs.log import Log, Origin
+from .._logs.log import DeviceInfo, Log
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
 from .._model.program import Program
 from .._model.taps import tapped_like
-from .chunked_run import Windows
-from .compile_cache import Runner
-from .request import Job
+from .chunked_run import ChunkedRun
+from .compile_cache import CompileCache
+from .request import Request
 from .tap_fallback import check_shipped, fewer_taps
 
 SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
-WINDOWED = (
+IN_CHUNKS = (
     "The taps did not fit in memory=, so the tapped model ran in parts, each on the device's outputs of the last."
 )
 
 
 @dataclass(frozen=True)
-class Observation:
+class DeviceRun:
     """What a device gave for one sample. A live one adds two untapped runs, and can repeat the tapped run."""
 
     tensors: Values
-    origin: Origin
+    origin: DeviceInfo
     shipped: tuple[Values, ...] = ()
     again: Callable[[], Values] | None = None
 
 
 @contextmanager
-def observing(
-    job: Job, layers: Sequence[Layer], chosen: Sequence[Layer], budget: Budget
+def open_source(
+    request: Request, layers: Sequence[Layer], chosen: Sequence[Layer], budget: MemoryBudget
 ) -> Iterator["LiveSource | LogSource"]:
-    if isinstance(job.device, Log):
-        yield LogSource(job.graph, layers, outputs_of(chosen), job.device, job.samples, budget)
+    if isinstance(request.device, Log):
+        yield LogSource(request.graph, layers, outputs_of(chosen), request.device, request.samples, budget)
         return
-    with job.device.open() as compile:
-        runner = Runner(job.device, compile, layers)
-        yield LiveSource(job.graph, chosen, runner, job.samples, Windows(job.graph, layers, runner, budget))
+    with request.device.open() as compile:
+        cache = CompileCache(request.device, compile, layers)
+        yield LiveSource(
+            request.graph, chosen, cache, request.samples, ChunkedRun(request.graph, layers, cache, budget)
+        )
 
 
 class LiveSource:
     def __init__(
-        self, graph: Graph, chosen: Sequence[Layer], runner: Runner, inputs: Samples | None, windows: Windows
+        self, graph: Graph, chosen: Sequence[Layer], cache: CompileCache, inputs: Dataset | None, chunked: ChunkedRun
     ) -> None:
-        self._graph, self._chosen, self._runner, self._windows = graph, chosen, runner, windows
+        self._graph, self._chosen, self._cache, self._chunked = graph, chosen, cache, chunked
         self._taps = outputs_of(chosen)
         self._program: Program | None = None
         self._alone = False  # whether no sample follows the first
         self._inputs, self.taps, self.notes = inputs, frozenset(self._taps), list[str]()
 
-    def items(self) -> Iterator[Item]:
+    def items(self) -> Iterator[InputSample]:
         self._alone = self._inputs is None or self._inputs.total == 1
         if self._inputs is not None:
             return self._inputs.items()
         self._note(SEEDED)
-        return iter([Item(0, seeded_feed(self._graph))])
+        return iter([InputSample(0, seeded_feed(self._graph))])
 
-    def observe(self, index: int, feed: Values, golden: Values) -> Observation:
+    def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
         """The first sample runs twice as shipped. Later ones show any spoiled state as it is."""
         if self._program is None:
             self._program, (tensors, origin) = self._settle_taps(feed, golden)
         else:
             tensors, origin = self._run(self._program, feed, golden)
         program = self._program
-        if windowed := self._is_windowed(program, golden):
-            self._note(WINDOWED)
-        released = (self._alone or windowed) and program is not self._graph.program and self._runner.release(program)
+        if in_chunks := self._runs_in_chunks(program, golden):
+            self._note(IN_CHUNKS)
+        released = (self._alone or in_chunks) and program is not self._graph.program and self._cache.release(program)
 
         def again() -> Values:
-            if windowed:
-                return self._windows.run(self._taps, feed, golden, runs=2)[0]
+            if in_chunks:
+                return self._chunked.run(self._taps, feed, golden, runs=2)[0]
             return self._last_of(2 if released else 1, program, feed)
 
         if program is self._graph.program:
-            return Observation(tensors, origin, (tensors,) if index else (tensors, again()))
-        first, untapped = self._runner.run(self._graph.program, feed)
-        shipped = (first,) if index else (first, self._runner.run(self._graph.program, feed)[0])
+            return DeviceRun(tensors, origin, (tensors,) if index else (tensors, again()))
+        first, untapped = self._cache.run(self._graph.program, feed)
+        shipped = (first,) if index else (first, self._cache.run(self._graph.program, feed)[0])
         moved = [name for name, at in origin.placement.items() if (at, untapped.placement[name]) == ("cpu", "device")]
         if moved:
             self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
-        return Observation(tensors, origin, shipped, again)
+        return DeviceRun(tensors, origin, shipped, again)
 
     def probe(self, feed: Values, golden: Values, untapped: Container[str], runs: int) -> Values:
         """The log of the last of so many runs of a new compile, which lacks some of the taps."""
         taps = [name for name in self._taps if name not in untapped]
-        if self._windows.needed(taps, golden):
-            return self._windows.run(taps, feed, golden, runs)[0]
+        if self._chunked.needed(taps, golden):
+            return self._chunked.run(taps, feed, golden, runs)[0]
         program = replace(tapped_like(self._graph, taps, golden), label="with some taps")
         return self._last_of(runs, program, feed)
 
-    def _settle_taps(self, feed: Values, golden: Values) -> tuple[Program, tuple[dict[str, Value], Origin]]:
+    def _settle_taps(self, feed: Values, golden: Values) -> tuple[Program, tuple[dict[str, Value], DeviceInfo]]:
         """The program with those taps that the device takes, and its first run."""
         program = tapped_like(self._graph, self._taps, golden)
         try:
@@ -105,7 +107,7 @@ class LiveSource:
         except WorkbenchError as refusal:
             if program is self._graph.program:
                 raise
-            check_shipped(self._graph, self._runner, feed, refusal)
+            check_shipped(self._graph, self._cache, feed, refusal)
         every = frozenset(self._taps)
         taken, notes = fewer_taps(self._graph, self._chosen, lambda taps: self.probe(feed, golden, every - {*taps}, 1))
         self._taps = outputs_of(taken)
@@ -113,16 +115,16 @@ class LiveSource:
         program = tapped_like(self._graph, self._taps, golden)
         return program, self._run(program, feed, golden)
 
-    def _is_windowed(self, program: Program, golden: Values) -> bool:
-        return program is not self._graph.program and self._windows.needed(self._taps, golden)
+    def _runs_in_chunks(self, program: Program, golden: Values) -> bool:
+        return program is not self._graph.program and self._chunked.needed(self._taps, golden)
 
-    def _run(self, program: Program, feed: Values, golden: Values) -> tuple[dict[str, Value], Origin]:
-        if self._is_windowed(program, golden):
-            return self._windows.run(self._taps, feed, golden)
-        return self._runner.run(program, feed)
+    def _run(self, program: Program, feed: Values, golden: Values) -> tuple[dict[str, Value], DeviceInfo]:
+        if self._runs_in_chunks(program, golden):
+            return self._chunked.run(self._taps, feed, golden)
+        return self._cache.run(program, feed)
 
     def _last_of(self, runs: int, program: Program, feed: Values) -> Values:
-        return [self._runner.run(program, feed)[0] for _ in range(runs)][-1]
+        return [self._cache.run(program, feed)[0] for _ in range(runs)][-1]
 
     def _note(self, text: str) -> None:
         if text not in self.notes:
@@ -136,8 +138,8 @@ class LogSource:
         layers: Sequence[Layer],
         taps: Sequence[str],
         log: Log,
-        inputs: Samples | None,
-        budget: Budget,
+        inputs: Dataset | None,
+        budget: MemoryBudget,
     ) -> None:
         self._budget, self.taps = budget, frozenset(taps)
         self._graph, self._log, self._inputs, self._kept = graph, log, inputs, {*taps, *graph.outputs}
@@ -150,19 +152,19 @@ class LogSource:
         if inner := [name for name in log if name in graph.producer and name not in outputs]:
             self.notes.append(f"{listing(inner, 3)} are inside layers, not their outputs, so they were left out.")
 
-    def observe(self, index: int, feed: Values, golden: Values) -> Observation:
+    def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
         tensors = self._log.samples[index].tensors
         if isinstance(tensors, dict):  # its owner holds it in memory anyway
-            return Observation({name: tensors[name] for name in tensors if name in self._kept}, self._log.origin)
-        shelf = self._budget.shelf()
-        return Observation({name: shelf(tensors[name]) for name in tensors if name in self._kept}, self._log.origin)
+            return DeviceRun({name: tensors[name] for name in tensors if name in self._kept}, self._log.origin)
+        spill = self._budget.spill()
+        return DeviceRun({name: spill(tensors[name]) for name in tensors if name in self._kept}, self._log.origin)
 
-    def items(self) -> Iterator[Item]:
+    def items(self) -> Iterator[InputSample]:
         held, graph = [sample.inputs for sample in self._log.samples], self._graph
         if self._inputs is None and (missing := [name for name in graph.inputs if name not in held[0]]):
             raise WorkbenchError(f"The log does not hold {listing(missing)}. Pass the inputs that it was made from.")
         if self._inputs is None:
-            return Samples(graph, held, None).items()
+            return Dataset(graph, held, None).items()
         given = list(self._inputs.items())
         if len(given) != len(held):
             raise WorkbenchError(f"The log has {len(held)} sample(s), and inputs= has {len(given)}. Pass as many.")

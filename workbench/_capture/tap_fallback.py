@@ -9,16 +9,16 @@ from .._core.thresholds import TAP_TRIALS
 from .._core.values import Values
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
-from .compile_cache import Runner
+from .compile_cache import CompileCache
 
 TAPS_ARE_THE_CAUSE = "It runs the model without taps, so tap fewer layers with layers=."
 
 
-def check_shipped(graph: Graph, runner: Runner, feed: Values, refusal: WorkbenchError) -> None:
+def check_shipped(graph: Graph, cache: CompileCache, feed: Values, refusal: WorkbenchError) -> None:
     """Returns only if the taps are the cause of the refusal."""
     if isinstance(refusal, DeviceLost):
         raise with_advice(refusal, "To see whether the taps are the cause, pass layers=[].") from refusal
-    runner.run(replace(graph.program), feed)  # a copy, so that the run that is judged is its program's first
+    cache.run(replace(graph.program), feed)  # a copy, so that the run that is judged is its program's first
 
 
 def with_advice(error: WorkbenchError, advice: str) -> WorkbenchError:

@@ -9,7 +9,7 @@ from .._api import compare
 from .._core.values import Value, Values
 from .._devices.base import Compile, Device
 from .._devices.cpu import CpuDevice
-from .._logs.log import Origin
+from .._logs.log import DeviceInfo
 from .._model.load import bundled
 from .._model.program import Program
 from .._result.comparison import Comparison
@@ -28,7 +28,7 @@ class BuggyDevice(Device):
         with CpuDevice(self.name).open() as compile:
             yield lambda program: partial(self._run, compile, program)
 
-    def _run(self, compile: Compile, program: Program, feed: Values) -> tuple[dict[str, Value], Origin]:
+    def _run(self, compile: Compile, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         model = program.copy_skeleton()
         node = next(node for node in model.graph.node if node.name == BUGGY_LAYER)
         next(attribute for attribute in node.attribute if attribute.name == "pads").ints[:] = [2, 2, 0, 0]

@@ -12,7 +12,7 @@ from .._core.errors import WorkbenchError
 from .._devices.discover import devices
 from .._devices.registry import is_device_name
 from .._fix.repro import export
-from .._inputs.dataset import Samples
+from .._inputs.dataset import Dataset
 from .._inputs.random_inputs import seeded_feed
 from .._io.paths import PathLike, as_path, write_file
 from .._logs.dumps.runner_files import replaced_by_kit, write_kit
@@ -80,7 +80,7 @@ def _tap(arguments: argparse.Namespace) -> int:
     model = tap(arguments.model, arguments.layers)
     if path.suffix != ".onnx":
         graph = load_graph(model)
-        write_kit(path, model, Samples(graph, arguments.inputs, None) if arguments.inputs else [seeded_feed(graph)])
+        write_kit(path, model, Dataset(graph, arguments.inputs, None) if arguments.inputs else [seeded_feed(graph)])
     elif arguments.inputs:
         raise WorkbenchError(f"Inputs are written beside the model. Pass a folder as --output, not {path}.")
     else:

@@ -7,14 +7,14 @@ import numpy as np
 
 from .metrics import Metrics, measure
 from .thresholds import MASK, MASK_GAP, MASK_LEVEL_FACTOR, MASK_LEVELS
-from .values import is_float, sample
+from .values import is_float, subsample
 
 
 def mask_level(x: np.ndarray) -> float:
     """Values below this are masks: they are very negative, at a few levels, and far from all the other values."""
     if not is_float(x.dtype) or (x.itemsize > 2 and x.min(initial=0) >= MASK) or not (below := x < MASK).any():
         return -math.inf
-    some = sample(x)
+    some = subsample(x)
     levels = np.floor(np.log(-some[some < MASK]) / math.log(MASK_LEVEL_FACTOR))
     if np.unique(levels).size > MASK_LEVELS:
         return -math.inf

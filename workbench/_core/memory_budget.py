@@ -14,7 +14,7 @@ import numpy as np
 from .errors import WorkbenchError
 from .values import Value
 
-Item = TypeVar("Item")
+Element = TypeVar("Element")
 
 # Four logs are alive at once: the golden one and the device's, of the first sample and of the current one.
 LOGS = 4
@@ -45,7 +45,7 @@ def size_of(value: Value) -> int:
     return sum(item.nbytes for item in value) if isinstance(value, list) else value.nbytes
 
 
-class Budget:
+class MemoryBudget:
     """A spilled tensor is a plain array over a mapped file, so no reader needs to know. Reading makes its pages
     resident, and `trim` gives them back."""
 
@@ -53,12 +53,12 @@ class Budget:
         self.share = total / LOGS
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
-    def shelf(self) -> "Shelf":
+    def spill(self) -> "SpillStore":
         """For one log."""
-        return Shelf(self, self.share)
+        return SpillStore(self, self.share)
 
-    def disk(self) -> "Shelf":
-        return Shelf(self, 0)
+    def disk(self) -> "SpillStore":
+        return SpillStore(self, 0)
 
     @property
     def exceeded(self) -> bool:
@@ -77,20 +77,20 @@ class Budget:
         for mapped in list(self._maps) if self._maps and hasattr(mmap, "MADV_DONTNEED") else ():
             mapped.madvise(mmap.MADV_DONTNEED)
 
-    def trimming(self, items: Iterable[Item]) -> Iterator[Item]:
+    def trimming(self, items: Iterable[Element]) -> Iterator[Element]:
         """The items, with a trim after each."""
         for item in items:
             yield item
             self.trim()
 
 
-class Shelf:
+class SpillStore:
     """Hands values back as they are until `room` bytes are taken, and as copies on disk from then on.
 
     Its files have no name. Each goes with the last array in it, also if the process is killed.
     """
 
-    def __init__(self, budget: Budget, room: float) -> None:
+    def __init__(self, budget: MemoryBudget, room: float) -> None:
         self._budget, self._room = budget, room
         self._file: IO[bytes]
         self._map: mmap.mmap | bytes = b""

@@ -20,15 +20,15 @@ SWALLOWING_MASK = -(2.0**23)
 # One noisy replay clears most layers. The others get more, since a single draw can be low by chance, or miss a step.
 DRAWS = (1, 4, 16)
 # No further draw can clear a smooth layer that is this many times beyond the boundary of a fault.
-HOPELESS = 4
+EARLY_STOP_RATIO = 4
 
 # Noise makes an element jump if it moves it by this share of the tensor's RMS, as at a tie of a nearest-neighbour
 # GridSample. That floor would cover any error. So this many times as many others may jump on the device, and no more.
-JUMP, JUMPS = 0.1, 4
+JUMP_RMS_SHARE, MAX_EXTRA_JUMPS = 0.1, 4
 
 # Where a narrow format's floor is as large as the data, it would cover any error. So an error of this share of a
 # tensor's RMS is reported even within the floor.
-LOST = 0.05
+MAX_RELATIVE_RMS = 0.05
 # Inside a merged layer, a device's rounding may lift values over a Relu's threshold from this many ulps below it.
 KINK_ULPS = 16
 
@@ -56,14 +56,14 @@ REQUANTIZED_BAND = 2, 3
 REQUANTIZED_PEAK = 8
 
 # The untapped model is blamed only if it scores this many times worse than the tapped one.
-WORSE = 2
+UNTAPPED_ERROR_RATIO = 2
 # The parts of a small loss can be found one by one if it has this many times the energy of the tapped run's error. One
 # that no stretch of this many layers shows is spread over the model.
-DISTINCT, LONGEST_FUSION = 64, 64
+BISECT_ENERGY_RATIO, LONGEST_FUSION = 64, 64
 # Outputs this many times beyond `ok`, with no layer accused, mean that later layers amplify a small error.
 AMPLIFIED = 4
 # In a model of this many layers, an output is first held to the floor of this share of them, the last ones.
-DEEP, TAIL_SHARE = 48, 1 / 16
+DEEP_MODEL_LAYERS, TAIL_SHARE = 48, 1 / 16
 
 # A Sigmoid's input below this gives values in which the CPU's absolute error of 1e-7 is a visible share.
 SIGMOID_TAIL = -8
@@ -82,7 +82,7 @@ NARROW_SQNR_DB = 15
 # The share of non-zero values that must fit a format for a tensor to count as stored in it.
 STORED_SHARE = 0.98
 # How many contractions, and how many other layers, vote on a device's precision.
-PROBES = 6
+PRECISION_VOTERS = 6
 
 # An exact factor this far from 1 is no approximation of a reciprocal or a root: those are good to 2^-12.
 SCALE_ERROR = 5e-4
@@ -91,13 +91,13 @@ SCALE_ERROR = 5e-4
 PROOF_RESIDUE, NOISY_PROOF_RESIDUE = 0.1, 1e-3
 # With fewer wrong values than this, many faults come near a quantized output by chance. Then only the second share
 # proves one, and each merged node that it might lie in counts as a fitted number.
-TELLING_CODES = 64
+MIN_WRONG_VALUES = 64
 # A fitted number proves nothing unless it sets this many wrong values right. A fit goes on while it gains this much.
 VALUES_PER_PARAMETER, FIT_GAIN = 4, 0.9
 # This many values at one bound are no coincidence.
 CLAMPED_COUNT = 3
 # The search for causes ends after this many faults, or this many imprecise layers, in which it found none.
-VAIN_SEARCHES = {"fault": 12, "imprecise": 3}
+MAX_FAILED_SEARCHES = {"fault": 12, "imprecise": 3}
 # Costs are measured for this many findings: each takes a run of what lies below it.
 COSTED_FINDINGS = 12
 # A reference's own flaw changes with its inputs: by up to this many times their relative change.

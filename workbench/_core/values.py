@@ -59,7 +59,7 @@ def joined(value: Value) -> np.ndarray:
     return value
 
 
-def sample(x: np.ndarray) -> np.ndarray:
+def subsample(x: np.ndarray) -> np.ndarray:
     """Some thousands of a real tensor's values, from all over it, as float64."""
     return x.flat[:: x.size // SAMPLED | 1].astype(np.float64)
 

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from .._core.values import Value, Values
-from .._logs.log import Origin
+from .._logs.log import DeviceInfo
 from .._model.program import Program
 
 # A run gives the graph's outputs, and their origin with a placement for each node that the device can tell.
-Run: TypeAlias = Callable[[Values], tuple[dict[str, Value], Origin]]
+Run: TypeAlias = Callable[[Values], tuple[dict[str, Value], DeviceInfo]]
 Compile: TypeAlias = Callable[[Program], Run]
 
 

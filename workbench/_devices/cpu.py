@@ -8,8 +8,8 @@ import onnxruntime as ort
 
 from .._core.errors import WorkbenchError
 from .._core.values import Value, Values
-from .._logs.log import Origin
-from .._model.dtype_bridge import Carrier
+from .._logs.log import DeviceInfo
+from .._model.dtype_bridge import DtypeBridge
 from .._model.program import Program
 from .base import Compile, Device
 from .process.agent import lend_weights
@@ -36,17 +36,17 @@ class _Session:
         options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         self._weights = lend_weights(ort, options, dict(program.weights), program.is_big)
         model = program.with_placeholders()
-        self._label, self._carrier = program.label, Carrier(model.graph)
+        self._label, self._bridge = program.label, DtypeBridge(model.graph)
         placement = {node.name: "device" for node in model.graph.node}
-        self._origin = Origin(device, f"onnxruntime {ort.__version__}", False, "float32", placement)
+        self._origin = DeviceInfo(device, f"onnxruntime {ort.__version__}", False, "float32", placement)
         with self._failing("compile"):
             self._session = ort.InferenceSession(
                 model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
             )
 
-    def run(self, feed: Values) -> tuple[dict[str, Value], Origin]:
+    def run(self, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         with self._failing("run"):
-            return self._carrier.results(self._session.run(None, self._carrier.feed(feed))), self._origin
+            return self._bridge.results(self._session.run(None, self._bridge.feed(feed))), self._origin
 
     @contextmanager
     def _failing(self, verb: str) -> Iterator[None]:

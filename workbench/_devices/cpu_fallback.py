@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from .._core.values import Value, Values
-from .._golden.interpreter import Cpu
-from .._logs.log import Origin
-from .._logs.read import conformed
+from .._golden.interpreter import Interpreter
+from .._logs.log import DeviceInfo
+from .._logs.read import cast_to_model_types
 from .._model.layers import find_layers
 from .._model.load import graph_of
 from .._model.program import Program
@@ -37,14 +37,14 @@ class SplitDevice(Device):
 class _Stages:
     def __init__(self, device: SplitDevice, compile: Compile, program: Program) -> None:
         self._device, self._compile, self._label = device, compile, program.label
-        self._cpu = Cpu(graph_of(program))
+        self._cpu = Interpreter(graph_of(program))
         by_place = groupby(find_layers(self._cpu.graph), lambda layer: layer.name in device.kept)
         self._stages = [(kept, list(layers)) for kept, layers in by_place]
         self._runs: dict[int, tuple[Run, dict[str, Value]]] = {}
 
-    def run(self, feed: Values) -> tuple[dict[str, Value], Origin]:
+    def run(self, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         graph, values = self._cpu.graph, dict(feed)
-        origin, placement, reasons = Origin(self._device.name), dict[str, str](), dict[str, str]()
+        origin, placement, reasons = DeviceInfo(self._device.name), dict[str, str](), dict[str, str]()
         for index, (kept, layers) in enumerate(self._stages):
             made = [name for layer in layers for name in layer.outputs]
             later = {name for _, rest in self._stages[index + 1 :] for layer in rest for name in layer.inputs}
@@ -61,7 +61,7 @@ class _Stages:
                 self._runs[index] = self._compile(part(graph, given, like, label, self._device.static_shapes)), like
             run, like = self._runs[index]
             outputs, origin = run(given)
-            values |= conformed(graph, outputs, like)
+            values |= cast_to_model_types(graph, outputs, like)
             placement |= origin.placement
             reasons |= origin.reasons
         outputs = {name: values[name] for name in graph.outputs if name in values}

@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 from .._core.errors import WorkbenchError, listing
 from .._core.values import Value, Values, checked_value
-from .._logs.log import Origin
+from .._logs.log import DeviceInfo
 from .._model.program import Program
 from .base import Compile, Device
 
@@ -24,7 +24,7 @@ class FunctionDevice(Device):
     def open(self) -> AbstractContextManager[Compile]:
         return nullcontext(lambda program: partial(self._run, program))
 
-    def _run(self, program: Program, feed: Values) -> tuple[dict[str, Value], Origin]:
+    def _run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         # All is copied, both ways: the function may edit what it gets, and reuse what it returns.
         model = program.complete()
         try:
@@ -38,4 +38,4 @@ class FunctionDevice(Device):
                 f"{self.name!r} returned {got}. Return a dict of the graph's outputs by name: {listing(names, 3)}."
             )
         values = {name: checked_value(name, outputs[name]) for name in names if name in outputs}
-        return copy.deepcopy(values), Origin(self.name)
+        return copy.deepcopy(values), DeviceInfo(self.name)

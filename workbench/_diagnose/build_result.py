@@ -8,39 +8,39 @@ from dataclasses import replace
 from .._core.errors import WorkbenchError, listing
 from .._core.precision import FLOAT32
 from .._core.status import Status
-from .._core.thresholds import LEAST_VALUES, LOST
+from .._core.thresholds import LEAST_VALUES, MAX_RELATIVE_RMS
 from .._core.values import Values
-from .._judge.checks import Check
+from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
-from .._judge.run_stats import Tally
+from .._judge.run_stats import RunStats
 from .._model import ops
 from .._model.layers import Layer
-from .._report.schema import RAN_ON_CPU, FindingData, Row, SampleRow, Verdict
+from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
 from .findings import findings, is_about_whole_run
 
 NOT_LOGGED = "no tensor after it is logged"
 
 
-def explain(judge: Judge, tally: Tally, feeds: Mapping[int, Values]) -> Verdict:
+def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> ResultData:
     """`feeds` holds the samples that findings rest on."""
-    origin = tally.origin
-    found = [_placed(finding, origin.placement) for finding in findings(judge, tally, feeds)]
-    rows = tuple(_rows(judge, tally, found))
+    origin = stats.origin
+    found = [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
+    rows = tuple(_rows(judge, stats, found))
     if all(row.status == "unchecked" for row in rows):
         reasons = "; ".join(sorted({row.note for row in rows})) or "the model computes nothing"
         raise WorkbenchError(f"No layer could be checked ({reasons}). Log the outputs of other layers too.")
-    return Verdict(
+    return ResultData(
         model=judge.cpu.graph.name,
         device=origin.device,
         runtime=origin.runtime,
         simulator=origin.simulator,
         precision=judge.precision.name,
-        samples=len(tally.samples),
+        samples=len(stats.samples),
         rows=rows,
         findings=tuple(found),
-        notes=(*tally.notes, *_notes(judge, tally, rows)),
+        notes=(*stats.notes, *_notes(judge, stats, rows)),
         reference=judge.reference or "the CPU",
-        sample_rows=tuple(tally.samples),
+        sample_rows=tuple(stats.samples),
         outputs=tuple(judge.cpu.graph.outputs),
         edges=_edges(judge.layers),
     )
@@ -58,26 +58,26 @@ def _edges(layers: Sequence[Layer]) -> tuple[tuple[int, int], ...]:
     return tuple(dict.fromkeys(pairs))
 
 
-def _rows(judge: Judge, tally: Tally, found: Sequence[FindingData]) -> Iterator[Row]:
-    accused: Mapping[str, Status] = {
+def _rows(judge: Judge, stats: RunStats, found: Sequence[FindingData]) -> Iterator[LayerRow]:
+    failed: Mapping[str, Status] = {
         name: "imprecise" if finding.severity == "imprecise" else "fault"
         for finding in reversed(found)
         for name in finding.layers
         if not is_about_whole_run(finding)
     }
-    origin, covering = tally.origin, defaultdict[str, list[Check]](list)
-    for check in tally.checks.values():
+    origin, covering = stats.origin, defaultdict[str, list[TensorCheck]](list)
+    for check in stats.checks.values():
         for layer in check.region.layers:
             covering[layer.name].append(check)
     for layer in judge.layers:
         placement, reason = origin.placement.get(layer.name, "unknown"), origin.reasons.get(layer.name, "")
-        row = Row(layer.name, layer.op, layer.outputs[0], placement, "unchecked", reason=reason)
+        row = LayerRow(layer.name, layer.op, layer.outputs[0], placement, "unchecked", reason=reason)
         own = [check for check in covering[layer.name] if check.name in layer.outputs]
         if not covering[layer.name]:
             yield replace(row, note=NOT_LOGGED)
             continue
         check = max(own or covering[layer.name], key=lambda check: check.score.order)
-        row = replace(row, status=accused.get(layer.name, check.score.status), note=check.note)
+        row = replace(row, status=failed.get(layer.name, check.score.status), note=check.note)
         yield (
             _measured(row, check)
             if own
@@ -85,7 +85,7 @@ def _rows(judge: Judge, tally: Tally, found: Sequence[FindingData]) -> Iterator[
         )
 
 
-def _measured(row: Row, check: Check) -> Row:
+def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
     total, local = check.accumulated, check.local
     row = replace(row, output=check.name, local_ratio=check.score.ratio, nonfinite=total.actual_nan + total.actual_inf)
     if total.size:
@@ -97,7 +97,7 @@ def _measured(row: Row, check: Check) -> Row:
     return row
 
 
-def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
+def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[str]:
     if judge.narrowing and judge.narrowing.stored:
         yield f"The logged values are {judge.precision.name}, so they are judged at that precision."
     if judge.strict:
@@ -107,19 +107,19 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
         yield f"{len(on_cpu)} {layers} ran on the CPU, and {say} nothing of the device: {listing(on_cpu, 3)}."
     for reason, count in Counter(row.note for row in rows if row.status == "unchecked").items():
         yield f"Unchecked, because {reason}: {count} of the layers."
-    regions = [check.region for check in tally.checks.values() if len(check.region.layers) > 1]
+    regions = [check.region for check in stats.checks.values() if len(check.region.layers) > 1]
     if regions:
         merged = len({layer.name for region in regions for layer in region.layers})
         largest = max(len(region.layers) for region in regions)
         text = f"{merged} layers were judged in merged groups of up to {largest}, where small faults can hide."
         quantized = any(ops.quantizes(node) for region in regions for node in region.nodes)
         yield text + (" In a quantized model, a pass over a large group is weak evidence." if quantized else "")
-    if birth := _first_nonfinite(judge, tally):
+    if birth := _first_nonfinite(judge, stats):
         yield f"On the CPU too, NaN or Inf is born at {birth!r}: it comes from the model or its inputs."
-    if judge.precision.name != FLOAT32.name and not any(check.accused for check in tally.checks.values()):
-        yield from _of_lost_outputs(judge, tally)
-    if len(tally.samples) > 1:
-        yield from _of_samples(tally.samples)
+    if judge.precision.name != FLOAT32.name and not any(check.failed for check in stats.checks.values()):
+        yield from _of_lost_outputs(judge, stats)
+    if len(stats.samples) > 1:
+        yield from _of_samples(stats.samples)
     if judge.unspecified_outputs:
         names = listing(judge.unspecified_outputs, 3)
         yield f"The untapped model was not checked at {names}, on which right devices may differ."
@@ -130,17 +130,17 @@ def _notes(judge: Judge, tally: Tally, rows: Sequence[Row]) -> Iterator[str]:
         yield f"Up to {max(steps):.2%} of a quantized layer's values are off by one step, which counts as rounding."
 
 
-def _of_lost_outputs(judge: Judge, tally: Tally) -> Iterator[str]:
+def _of_lost_outputs(judge: Judge, stats: RunStats) -> Iterator[str]:
     """Layers that are each right can still add up to an output that is of no use."""
-    totals = {name: tally.checks[name].accumulated for name in judge.cpu.graph.outputs if name in tally.checks}
+    totals = {name: stats.checks[name].accumulated for name in judge.cpu.graph.outputs if name in stats.checks}
     shares = {name: total.error_share for name, total in totals.items() if total.size >= LEAST_VALUES}
-    if shares and shares[worst := max(shares, key=shares.__getitem__)] > LOST:
+    if shares and shares[worst := max(shares, key=shares.__getitem__)] > MAX_RELATIVE_RMS:
         yield f"No layer is wrong, but their rounding leaves output {worst!r} off by {shares[worst]:.0%}."
 
 
-def _first_nonfinite(judge: Judge, tally: Tally) -> str | None:
+def _first_nonfinite(judge: Judge, stats: RunStats) -> str | None:
     """The layer from which the CPU's own NaN or Inf spreads to an output."""
-    spoiled = {n: c for n, c in tally.checks.items() if c.accumulated.expected_nan + c.accumulated.expected_inf}
+    spoiled = {n: c for n, c in stats.checks.items() if c.accumulated.expected_nan + c.accumulated.expected_inf}
     check = next((spoiled[name] for name in judge.cpu.graph.outputs if name in spoiled), None)
     while check and (source := next((spoiled[name] for name in check.region.inputs if name in spoiled), None)):
         check = source

@@ -7,22 +7,22 @@ from onnx import NodeProto
 
 from .._core.errors import WorkbenchError
 from .._core.values import Value, Values, is_float, joined, shape_of
-from .._judge.checks import Suspect
+from .._judge.checks import Mismatch
 from .._judge.judge import Judge
 from .._judge.output_metrics import weakest_output
-from .._model.quant_params import limits
+from .._model.quant_params import integer_range
 
 
-def cost(judge: Judge, suspect: Suspect, golden: Values, sqnr_db: float) -> float:
+def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> float:
     """Puts the suspect's local error into the golden run. `sqnr_db` is what all the device's errors leave."""
-    graph, spoiled = judge.cpu.graph, {suspect.name}
+    graph, spoiled = judge.cpu.graph, {mismatch.name}
     below: list[NodeProto] = []
     for layer in judge.layers:
         if not spoiled.isdisjoint(layer.inputs):
             below += layer.nodes
             spoiled.update(layer.outputs)
     given = {name: value for name, value in golden.items() if name not in spoiled}
-    given[suspect.name] = _with_error(golden[suspect.name], suspect)
+    given[mismatch.name] = _with_error(golden[mismatch.name], mismatch)
     try:
         outputs = given | judge.cpu.run(graph.in_order(below), given, graph.outputs)
     except WorkbenchError:  # the model cannot go on from there
@@ -39,15 +39,15 @@ def cost(judge: Judge, suspect: Suspect, golden: Values, sqnr_db: float) -> floa
     return 10 ** (min(sqnr_db - own.sqnr_db, 0) / 10) if math.isfinite(sqnr_db) else float(own.sqnr_db <= sqnr_db)
 
 
-def _with_error(golden: Value, suspect: Suspect) -> Value:
-    actual, expected = joined(suspect.actual), joined(suspect.expected)
+def _with_error(golden: Value, mismatch: Mismatch) -> Value:
+    actual, expected = joined(mismatch.actual), joined(mismatch.expected)
     if isinstance(golden, list) or not actual.shape == expected.shape == golden.shape:
-        return suspect.actual
+        return mismatch.actual
     with np.errstate(all="ignore"):
         if is_float(golden.dtype):
             moved = np.where(np.isfinite(expected), golden + (actual - expected), actual)
-        elif suspect.trial.in_steps(suspect.name):
-            moved = np.clip(golden.astype(np.int32) + actual - expected.astype(np.int32), *limits(golden.dtype))
+        elif mismatch.floor.in_steps(mismatch.name):
+            moved = np.clip(golden.astype(np.int32) + actual - expected.astype(np.int32), *integer_range(golden.dtype))
         else:
             moved = actual
         return np.asarray(np.where(actual == expected, golden, moved)).astype(golden.dtype)

@@ -5,7 +5,7 @@ import numpy as np
 SHOWN = 4
 
 
-def whereabouts(wrong: np.ndarray) -> str:
+def describe_error_pattern(wrong: np.ndarray) -> str:
     """A phrase to follow "N values are wrong", or nothing where there is no pattern to tell."""
     count = np.count_nonzero(wrong)
     if count < 2 or count == wrong.size:

@@ -7,33 +7,33 @@ import numpy as np
 
 from .._core.attention_masks import measure_unmasked
 from .._core.values import is_blank, joined, same_bits
-from .._judge.checks import Check, Suspect
-from .._judge.end_to_end import Symptom
+from .._judge.checks import Mismatch, TensorCheck
+from .._judge.end_to_end import OutputMismatch
 from .._report.schema import UNTOUCHED
-from .error_pattern import whereabouts
+from .error_pattern import describe_error_pattern
 
 
-def subject(check: Check) -> str:
+def subject(check: TensorCheck) -> str:
     layers = check.region.layers
     if len(layers) == 1:
         return f"The output of {layers[0].op} {layers[0].name!r}"
     return f"The output of the {len(layers)} merged layers from {layers[0].name!r} to {layers[-1].name!r}"
 
 
-def difference(suspect: Suspect, ratio: float) -> str:
+def difference(mismatch: Mismatch, ratio: float) -> str:
     """How and where an output of the right shape differs from its replay."""
-    trial, name = suspect.trial, suspect.name
-    actual, expected = joined(suspect.actual), joined(trial.expected[name])
+    floor, name = mismatch.floor, mismatch.name
+    actual, expected = joined(mismatch.actual), joined(floor.expected[name])
     is_real = actual.dtype.kind not in "OcUS"
     if actual.dtype != bool and is_blank(actual) and not is_blank(expected):
         value = actual.flat[0]
         if is_real and value != 0 and (expected >= value if value > 0 else expected <= value).all():  # as a clamp does
             return f"all {actual.size:,} values are {value!s}, for {expected.min()!s} to {expected.max()!s}"
         return f"all {actual.size:,} values are {value!s}, as if the buffer had been left {UNTOUCHED}"
-    wrong = trial.wrong(name, suspect.actual)
+    wrong = floor.wrong(name, mismatch.actual)
     metrics = measure_unmasked(actual, expected)
     if not wrong.any():
-        if metrics.max_abs == 1 and trial.in_steps(name):
+        if metrics.max_abs == 1 and floor.in_steps(name):
             return f"{metrics.one_above:,} of {actual.size:,} values are one step high and {metrics.one_below:,} low"
         bits = not metrics.differing and not same_bits(actual, expected)
         return "the bits of some values differ" if bits else f"values differ by up to {metrics.max_abs:.3g}"
@@ -42,52 +42,52 @@ def difference(suspect: Suspect, ratio: float) -> str:
         with np.errstate(all="ignore"):
             error = abs(actual.astype(np.float64) - expected.astype(np.float64)) if is_real else wrong
         at = np.unravel_index(np.where(wrong, error, -1).argmax(), actual.shape)  # a NaN counts as the largest
-    text = f"{np.count_nonzero(wrong):,} of {actual.size:,} values are wrong{whereabouts(wrong)}"
-    if trial.in_steps(name):
+    text = f"{np.count_nonzero(wrong):,} of {actual.size:,} values are wrong{describe_error_pattern(wrong)}"
+    if floor.in_steps(name):
         text += f", by up to {metrics.max_abs:g} steps"
     elif math.isfinite(ratio):
-        text += f", at {ratio:,.0f} times the {trial.precision.name} noise floor"
+        text += f", at {ratio:,.0f} times the {floor.precision.name} noise floor"
     return f"{text}; at {[int(i) for i in at]} it is {actual[at]!s} for {expected[at]!s}"
 
 
-def of_amplified(symptom: Symptom, check: Check, golden_is_off: bool) -> str:
+def of_amplified(mismatch: OutputMismatch, check: TensorCheck, golden_is_off: bool) -> str:
     how = f"is off by only {check.local.max_abs:.3g}" if check.local.max_abs else "differs only in its masks"
     if check.accumulated.nonfinite_mismatch and check.accumulated.expected_inf > check.accumulated.actual_inf:
         return (
             f"{subject(check)} is finite where the model's own types overflow: the device keeps a wider one, which "
-            f"another device may not. Against the run that overflows, {_output_error(symptom)}."
+            f"another device may not. Against the run that overflows, {_output_error(mismatch)}."
         )
     text = f"{subject(check)} {how}, but later layers amplify that until "
     opinion = "; onnx.reference is nearer to the device, so the CPU's value is the inexact one"
-    return f"{text}{_output_error(symptom)}{opinion if golden_is_off else ''}."
+    return f"{text}{_output_error(mismatch)}{opinion if golden_is_off else ''}."
 
 
-def of_untapped(symptom: Symptom) -> str:
-    error = _output_error(symptom)
-    where = f"somewhere in {len(symptom.region.layers)} layers (a higher max_probes= may narrow that down)"
-    if symptom.spread:
-        when = "On the second run" if symptom.kind == "state" else "Without taps"
-        return f"{when}, {error}. No few layers do that alone: small losses add up over {len(symptom.region.layers)}."
-    if symptom.kind == "state":
+def of_untapped(mismatch: OutputMismatch) -> str:
+    error = _output_error(mismatch)
+    where = f"somewhere in {len(mismatch.region.layers)} layers (a higher max_probes= may narrow that down)"
+    if mismatch.is_diffuse:
+        when = "On the second run" if mismatch.kind == "state" else "Without taps"
+        return f"{when}, {error}. No few layers do that alone: small losses add up over {len(mismatch.region.layers)}."
+    if mismatch.kind == "state":
         return f"On the second run with the same inputs, {error}: the first run changed some state {where}."
     return f"Without taps, {error}; with taps it is not, so the device fuses or rewrites something wrongly {where}."
 
 
-def of_region(symptom: Symptom, clauses: Sequence[str]) -> str:
-    layers = symptom.region.layers
+def of_region(mismatch: OutputMismatch, clauses: Sequence[str]) -> str:
+    layers = mismatch.region.layers
     ops = " → ".join(layer.op for layer in layers) if len(layers) <= 6 else f"{len(layers)} layers"
-    when = "on their second run" if symptom.kind == "state" else "when they run together"
+    when = "on their second run" if mismatch.kind == "state" else "when they run together"
     return (
-        f"From {layers[0].name!r} to {layers[-1].name!r}, {ops} are wrong {when}, and right when {symptom.tap!r} is "
-        f"tapped: {'; '.join(clauses)}; so {_output_error(symptom)}."
+        f"From {layers[0].name!r} to {layers[-1].name!r}, {ops} are wrong {when}, and right when {mismatch.tap!r} is "
+        f"tapped: {'; '.join(clauses)}; so {_output_error(mismatch)}."
     )
 
 
-def _output_error(symptom: Symptom) -> str:
-    metrics, ratio = symptom.metrics, symptom.score.ratio
+def _output_error(mismatch: OutputMismatch) -> str:
+    metrics, ratio = mismatch.metrics, mismatch.score.ratio
     if not metrics.size:
-        return f"output {symptom.output!r} has a wrong shape"
+        return f"output {mismatch.output!r} has a wrong shape"
     if metrics.nonfinite_mismatch:
-        return f"output {symptom.output!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
-    error = f"output {symptom.output!r} is off by up to {metrics.max_abs:.3g}"
+        return f"output {mismatch.output!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
+    error = f"output {mismatch.output!r} is off by up to {metrics.max_abs:.3g}"
     return error + (f", {ratio:,.0f} times the whole run's noise floor" if 2 < ratio < math.inf else "")

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from .._core.errors import WorkbenchError, choices
 from .._model.graph import Graph
-from .._report.schema import CAUSES, Verdict
+from .._report.schema import CAUSES, ResultData
 
 Known: TypeAlias = tuple[str, str]
 
@@ -24,7 +24,7 @@ def known_faults(accept: Iterable[Known] | None, graph: Graph) -> list[Known]:
     return [(layer, cause) for layer, cause in pairs]
 
 
-def accepting(verdict: Verdict, known: Sequence[Known]) -> Verdict:
+def mark_accepted(verdict: ResultData, known: Sequence[Known]) -> ResultData:
     found = [{(layer, finding.cause) for layer in finding.layers} for finding in verdict.findings]
     findings = [
         replace(f, accepted=not pairs.isdisjoint(known)) for f, pairs in zip(verdict.findings, found, strict=True)

@@ -8,29 +8,29 @@ from onnx import ModelProto
 from .._core.attention_masks import measure_unmasked
 from .._core.thresholds import PROOF_RESIDUE
 from .._core.values import Value, as_value, joined, shape_of
-from .._judge.checks import Suspect
-from .._judge.replay import Trial
+from .._judge.checks import Mismatch
+from .._judge.replay import NoiseFloor
 from .._model import ops
 
 # The reference loops in Python over the elements of other operators, at up to 0.2 ms each.
-VECTORIZED = (ops.ELEMENTWISE | ops.STEPS) - {"MaxPool", "GatherND", "NonMaxSuppression"}
+VECTORIZED = (ops.NO_ACCUMULATION | ops.DISCONTINUOUS) - {"MaxPool", "GatherND", "NonMaxSuppression"}
 VECTORIZED |= {"Conv", "MatMul", "Gemm", "Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "QuantizeLinear"}
 LOOPED_ELEMENTS = 20_000
 MOST_NODES = 32
 
 
-def reference_agrees_with_device(suspect: Suspect) -> bool | None:
+def reference_agrees_with_device(mismatch: Mismatch) -> bool | None:
     """None if the reference cannot say, or would take too long."""
-    if (reference := _opinion(suspect)) is None:
+    if (reference := _reference_value(mismatch)) is None:
         return None
-    if shape_of(reference) != shape_of(suspect.actual) or joined(reference).dtype != joined(suspect.actual).dtype:
+    if shape_of(reference) != shape_of(mismatch.actual) or joined(reference).dtype != joined(mismatch.actual).dtype:
         return False
-    return suspect.trial.around({suspect.name: reference}).score(suspect.name, suspect.actual).status == "ok"
+    return mismatch.floor.with_expected({mismatch.name: reference}).score(mismatch.name, mismatch.actual).status == "ok"
 
 
-def reference_is_nearer_to_device(suspect: Suspect) -> bool:
+def reference_is_nearer_to_device(mismatch: Mismatch) -> bool:
     """For an error within the floor, where the reference agrees with both sides."""
-    reference, sides = _opinion(suspect), (joined(suspect.actual), joined(suspect.expected))
+    reference, sides = _reference_value(mismatch), (joined(mismatch.actual), joined(mismatch.expected))
     if not isinstance(reference, np.ndarray) or any(
         (x.shape, x.dtype) != (reference.shape, reference.dtype) for x in sides
     ):
@@ -39,25 +39,25 @@ def reference_is_nearer_to_device(suspect: Suspect) -> bool:
     return device < PROOF_RESIDUE * cpu
 
 
-def _opinion(suspect: Suspect) -> Value | None:
-    nodes = suspect.trial.region.nodes
+def _reference_value(mismatch: Mismatch) -> Value | None:
+    nodes = mismatch.floor.region.nodes
     looped = any(node.op_type not in VECTORIZED for node in nodes)
-    if len(nodes) > MOST_NODES or (looped and joined(suspect.actual).size > LOOPED_ELEMENTS):
+    if len(nodes) > MOST_NODES or (looped and joined(mismatch.actual).size > LOOPED_ELEMENTS):
         return None
     try:
-        return _evaluate(suspect.trial, suspect.name)
+        return _evaluate(mismatch.floor, mismatch.name)
     except Exception:  # it lacks contrib operators, and raises anything on what it has not foreseen
         return None
 
 
-def _evaluate(trial: Trial, name: str) -> Value:
+def _evaluate(floor: NoiseFloor, name: str) -> Value:
     from onnx.reference import ReferenceEvaluator
 
-    graph, source = trial.cpu.graph, trial.cpu.graph.program.skeleton
-    read = (tensor for node in trial.region.nodes for tensor in graph.reads[node.name])
-    feed = {tensor: trial.cpu.constant(tensor) for tensor in read if tensor in graph.constants} | dict(trial.inputs)
+    graph, source = floor.cpu.graph, floor.cpu.graph.program.skeleton
+    read = (tensor for node in floor.region.nodes for tensor in graph.reads[node.name])
+    feed = {tensor: floor.cpu.constant(tensor) for tensor in read if tensor in graph.constants} | dict(floor.inputs)
     model = ModelProto(opset_import=source.opset_import, functions=source.functions)
-    model.graph.node.extend(trial.region.nodes)
+    model.graph.node.extend(floor.region.nodes)
     for tensor in feed:
         model.graph.input.add(name=tensor)
     model.graph.output.add(name=name)

@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .._judge.run_stats import Tally
+from .._judge.run_stats import RunStats
 from .._report.schema import OTHER_INPUT, FindingData
 
 
-def blaming_inputs(found: list[FindingData], tally: Tally, inputs: Iterable[str]) -> list[FindingData]:
+def merge_input_findings(found: list[FindingData], stats: RunStats, inputs: Iterable[str]) -> list[FindingData]:
     """Where all that reads an input's values is wrong for one reason, that is one finding, which says so."""
     first: set[str] = set()
     for name in inputs:
-        readers = [check for check in tally.checks.values() if name in check.region.inputs]
-        readers = [check for check in readers if not check.region.has({"Shape", "Size"}) or check.accused]
-        first.update([check.name for check in readers] if all(check.accused for check in readers) else ())
-    order = list(tally.checks)
+        readers = [check for check in stats.checks.values() if name in check.region.inputs]
+        readers = [check for check in readers if not check.region.has({"Shape", "Size"}) or check.failed]
+        first.update([check.name for check in readers] if all(check.failed for check in readers) else ())
+    order = list(stats.checks)
     group = [finding for finding in found if finding.tensor in first and finding.severity != "imprecise"]
     if not group:
         return found

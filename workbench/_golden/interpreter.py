@@ -9,31 +9,31 @@ import onnxruntime as ort
 from onnx import NodeProto, TensorProto, helper
 
 from .._core.errors import WorkbenchError
-from .._core.memory_budget import Budget
+from .._core.memory_budget import MemoryBudget
 from .._core.values import Value, Values, joined
 from .._model import ops
 from .._model.graph import Graph
-from .._model.quant_params import Grids
+from .._model.quant_params import QuantParamsLookup
 from .._model.size_limits import check_sizes
 from .crash_guards import check_operands
 from .ort_kernels import Kernels, widen
 
-Step: TypeAlias = Callable[[NodeProto, Values], dict[str, Value]]
+NodeHook: TypeAlias = Callable[[NodeProto, Values], dict[str, Value]]
 
 # Larger computed constants, such as dequantized weights, are made again at each use rather than kept.
 KEPT_CONSTANT_BYTES = 1 << 20
 
 
-class Cpu:
-    def __init__(self, graph: Graph, prepack: bool = False, budget: Budget | None = None) -> None:
-        self.graph, self.budget = graph, budget or Budget()
+class Interpreter:
+    def __init__(self, graph: Graph, prepack: bool = False, budget: MemoryBudget | None = None) -> None:
+        self.graph, self.budget = graph, budget or MemoryBudget()
         self._kernels = Kernels(graph, prepack)
         self._constants: dict[str, Value] = dict(graph.initializers)
-        self.grids = Grids(graph, self.constant)
+        self.quant_params = QuantParamsLookup(graph, self.constant)
 
-    def on(self, graph: Graph) -> "Cpu":
+    def on(self, graph: Graph) -> "Interpreter":
         """For another graph of the same opsets, with the sessions that this one has built."""
-        other = Cpu(graph, budget=self.budget)
+        other = Interpreter(graph, budget=self.budget)
         other._kernels = self._kernels
         return other
 
@@ -42,30 +42,30 @@ class Cpu:
         nodes: Sequence[NodeProto],
         given: Values,
         wanted: Collection[str],
-        step: Step | None = None,
+        hook: NodeHook | None = None,
         log: bool = False,
     ) -> dict[str, Value]:
-        """Compute `wanted` from `given` and the constants. `step` stands in for `Cpu.step`, and may call it.
+        """Compute `wanted` from `given` and the constants. `hook` runs each node in place of `run_node`.
 
         A given tensor is read as it is, even where one of the nodes makes it. A `log` is held to the budget.
         """
         last_reader = {name: node.name for node in nodes for name in self.graph.reads[node.name]}
-        live, results, shelf = dict(given), dict.fromkeys(wanted), self.budget.shelf() if log else None
+        live, results, spill = dict(given), dict.fromkeys(wanted), self.budget.spill() if log else None
         with np.errstate(all="ignore"):
             for node in nodes:
                 names = self.graph.reads[node.name]
                 arguments = {name: live[name] if name in live else self.constant(name) for name in names}
-                for name, value in (step or self.step)(node, arguments).items():
+                for name, value in (hook or self.run_node)(node, arguments).items():
                     if name in last_reader:
                         live.setdefault(name, value)
                     if name in results:
-                        results[name] = shelf(value) if shelf else value
+                        results[name] = spill(value) if spill else value
                 for name in names:
                     if last_reader[name] == node.name:
                         live.pop(name, None)
         return {name: value for name, value in results.items() if value is not None}
 
-    def step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+    def run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         check_sizes([node], arguments)
         try:
             check_operands(node, arguments)
@@ -79,23 +79,23 @@ class Cpu:
         if name in self._constants:
             return self._constants[name]
         node = self.graph.producer[name]
-        value = self.step(node, {source: self.constant(source) for source in self.graph.reads[node.name]})[name]
+        value = self.run_node(node, {source: self.constant(source) for source in self.graph.reads[node.name]})[name]
         if joined(value).nbytes <= KEPT_CONSTANT_BYTES:
             self._constants[name] = value
         return value
 
 
-class WideCpu(Cpu):
+class Float32Interpreter(Interpreter):
     """Passes float32 from node to node where the model says float16, as runtimes without such kernels do."""
 
-    def __init__(self, cpu: Cpu) -> None:
+    def __init__(self, cpu: Interpreter) -> None:
         super().__init__(cpu.graph, budget=cpu.budget)
         self._kernels = cpu._kernels
 
-    def step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+    def run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if node.op_type == "Cast" and ops.attribute(node, "to") == TensorProto.FLOAT16:
             node = helper.make_node("Cast", node.input, node.output, node.name, to=TensorProto.FLOAT)
-        return super().step(node, widen(arguments))
+        return super().run_node(node, widen(arguments))
 
 
 def _complaint(node: NodeProto, error: Exception) -> str:

@@ -15,7 +15,7 @@ from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper, shape_i
 
 from .._core.values import Value, Values, shape_of
 from .._model import ops
-from .._model.dtype_bridge import Carrier
+from .._model.dtype_bridge import DtypeBridge
 from .._model.graph import Graph
 from .._model.taps import tapped_like
 from .._model.types import type_of
@@ -82,10 +82,10 @@ class Kernels:
         # Not every 16-bit float kernel exists on every CPU, and those that do may sum in 16 bits.
         half = next((v.dtype for v in feed.values() if isinstance(v, np.ndarray) and v.dtype in HALVES), None)
         if half is None or containers or len(list(self._graph.unfold(node))) > 1:
-            return _session(model, node.op_type in ops.HEAVY)
+            return _session(model, node.op_type in ops.COMPUTE_BOUND)
         kinds = {v.name: v.type.tensor_type.elem_type for v in model.graph.output}
         types = {name: type_of(value, self._is_sized(node)) for name, value in widen(feed).items()}
-        wide = _session(_model(self._graph, node, types, widen(constants)), node.op_type in ops.HEAVY)
+        wide = _session(_model(self._graph, node, types, widen(constants)), node.op_type in ops.COMPUTE_BOUND)
 
         def narrow(name: str, value: Value) -> Value:
             if isinstance(value, list):
@@ -159,6 +159,6 @@ def _session(model: ModelProto, parallel: bool) -> Kernel:
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.intra_op_num_threads = 0 if parallel else 1
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    carrier = Carrier(model.graph)
+    bridge = DtypeBridge(model.graph)
     session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
-    return lambda feed: carrier.results(session.run(None, carrier.feed(feed)))
+    return lambda feed: bridge.results(session.run(None, bridge.feed(feed)))

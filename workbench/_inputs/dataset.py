@@ -21,7 +21,7 @@ UNPREPARED = (
 
 
 @dataclass(frozen=True)
-class Item:
+class InputSample:
     """`label` is the name of the sample's file, if it has one."""
 
     index: int
@@ -33,7 +33,7 @@ class Item:
         return f"Sample {self.index}" + (f" ({self.label})" if self.label else "")
 
 
-class Samples:
+class Dataset:
     """It can be gone through as often as what it was given can. `notes` says what was assumed on the way."""
 
     def __init__(self, graph: Graph, inputs: Any, preprocess: Preprocess | None) -> None:
@@ -50,16 +50,18 @@ class Samples:
     def __iter__(self) -> Iterator[dict[str, Value]]:
         return (item.feed for item in self.items())
 
-    def items(self) -> Iterator[Item]:
+    def items(self) -> Iterator[InputSample]:
         index, label = 0, ""
         try:
             for given, label in self._expanded():
                 for feed in self._feeds(given):
-                    yield Item(index, feed, label)
+                    yield InputSample(index, feed, label)
                     index += 1
                 label = ""
         except WorkbenchError as error:
-            raise WorkbenchError(str(error) if self._single else f"{Item(index, {}, label).name}: {error}") from error
+            raise WorkbenchError(
+                str(error) if self._single else f"{InputSample(index, {}, label).name}: {error}"
+            ) from error
         if not index:
             raise WorkbenchError("The inputs hold no sample. Pass at least one.")
 

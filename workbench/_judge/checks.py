@@ -5,26 +5,26 @@ from dataclasses import dataclass, replace
 from .._core.metrics import Metrics
 from .._core.values import Value
 from .._model.regions import Region
-from .replay import Trial
+from .replay import NoiseFloor
 from .score import Score
 
 
 @dataclass(frozen=True)
-class Suspect:
+class Mismatch:
     """An output that is off its floor, with all that it takes to explain why."""
 
-    trial: Trial
+    floor: NoiseFloor
     name: str
     actual: Value
     golden: Value
 
     @property
     def expected(self) -> Value:
-        return self.trial.expected[self.name]
+        return self.floor.expected[self.name]
 
 
 @dataclass(frozen=True)
-class Check:
+class TensorCheck:
     """Metrics are summed over samples; the rest is that of the worst one. Only a suspect keeps tensors."""
 
     region: Region
@@ -34,17 +34,17 @@ class Check:
     accumulated: Metrics
     local: Metrics
     in_steps: bool = False
-    suspect: Suspect | None = None
+    mismatch: Mismatch | None = None
     note: str = ""
     blank: bool = False  # one value throughout, and not the right one
     within_a_step: bool = False  # a float output that other codes, one step away, could give
     later: bool = False  # wrong only after a first run that was right
 
     @property
-    def accused(self) -> bool:
+    def failed(self) -> bool:
         return self.score.status in ("imprecise", "fault")
 
-    def __add__(self, other: "Check") -> "Check":
+    def __add__(self, other: "TensorCheck") -> "TensorCheck":
         worst = other if other.score.order > self.score.order else self
         accumulated, local = self.accumulated + other.accumulated, self.local + other.local
         return replace(worst, accumulated=accumulated, local=local, later=self.later or other.later)

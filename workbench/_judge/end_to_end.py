@@ -9,25 +9,36 @@ from typing import Literal, TypeAlias
 from .._core.attention_masks import measure_unmasked
 from .._core.metrics import Metrics
 from .._core.precision import FLOAT32, Precision
-from .._core.thresholds import AMPLIFIED, DEEP, DISTINCT, DRIFT, FEW_QUANTIZERS, SIGMOID_TAIL, TAIL_SHARE, WORSE
+from .._core.thresholds import (
+    AMPLIFIED,
+    BISECT_ENERGY_RATIO,
+    DEEP_MODEL_LAYERS,
+    DRIFT,
+    FEW_QUANTIZERS,
+    SIGMOID_TAIL,
+    TAIL_SHARE,
+    UNTAPPED_ERROR_RATIO,
+)
 from .._core.values import Value, Values, joined, same_bits, shape_of
 from .._model import ops
 from .._model.regions import Region, Regions
-from .checks import Suspect
-from .per_layer import SampleJudge, unspecified
-from .replay import Trial
+from .checks import Mismatch
+from .per_layer import LayerChecker, unspecified
+from .replay import NoiseFloor
 from .score import Score
 
 Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift"]
 
 
 @dataclass(frozen=True)
-class Symptom:
-    """An output that is wrong in a way that no accused layer explains, and the region that it points to.
+class OutputMismatch:
+    """A wrong output of the model that no failed layer explains, and the region that it points to.
 
-    A drift is within the floor, and counts only if a region is found for it. `shown_by` tells whether another value of
-    the output has the symptom. `tap` is set once the region is the smallest that has it, and `spread` once no short
-    one proves to.
+    Kinds: `fusion` shows only without taps. `state` shows only on a second run. `amplified` is a small error that later
+    layers make large. `drift` is within the noise floor, and counts only if bisection finds a region for it.
+
+    `reproduces` tells whether another value of the output has the same error. Bisection sets `tap` when it has found
+    the smallest region, and `is_diffuse` when no short region shows the error.
     """
 
     kind: Kind
@@ -36,128 +47,137 @@ class Symptom:
     sample: int
     score: Score
     metrics: Metrics
-    suspect: Suspect | None
-    shown_by: Callable[[Value], object] = bool
+    mismatch: Mismatch | None
+    reproduces: Callable[[Value], object] = bool
     tap: str = ""
-    spread: bool = False
+    is_diffuse: bool = False
 
     @property
     def key(self) -> str:
         """Of the symptoms that share it, the worst is kept. Each output may have a bad fusion of its own."""
         return f"fusion at {self.output}" if self.kind == "fusion" else self.kind
 
-    def __add__(self, other: "Symptom") -> "Symptom":
+    def __add__(self, other: "OutputMismatch") -> "OutputMismatch":
         return other if other.score.order > self.score.order else self
 
 
-class WholeRun:
-    def __init__(self, judge: SampleJudge, regions: Regions, precision: Precision) -> None:
+class EndToEndChecker:
+    def __init__(self, judge: LayerChecker, regions: Regions, precision: Precision) -> None:
         self._judge, self._regions = judge, regions
         above = {name: regions.above([name]) for name in judge.cpu.graph.outputs if name in judge.logged}
         self._above = {name: r for name, r in above.items() if r.layers and not unspecified(judge.cpu, r)}
         self.skipped = [name for name, region in above.items() if region.layers and name not in self._above]
         self._precision = precision
-        self._trial = self._on_golden(regions.above(self._above))
+        self._floor = self._on_golden(regions.above(self._above))
 
-    def shipped(self, first: Values, second: Values | None = None) -> Iterator[Symptom]:
+    def shipped(self, first: Values, second: Values | None = None) -> Iterator[OutputMismatch]:
         """Faults of the untapped model: those that taps hide, and those that only its second run has."""
         for name in (name for name in self._above if name in first):
-            tapped, expected = self._judge.logged[name], self._trial.expected[name]
+            tapped, expected = self._judge.logged[name], self._floor.expected[name]
             strict = self._judge.strict
-            worse = partial(_worse, self._trial, name, tapped, strict and same_bits(tapped, self._judge.right[name]))
+            worse = partial(_worse, self._floor, name, tapped, strict and same_bits(tapped, self._judge.right[name]))
             drifted = partial(_drifted, expected, tapped)
             if not self._near(name, first[name], tapped) and (score := worse(first[name])):
                 if strict or not self._is_unrounded(name, first[name]):
-                    shown_by = worse if score.status == "fault" else _most_of(worse, expected, tapped, first[name])
-                    yield self._symptom("fusion", name, score, first[name], shown_by)
+                    reproduces = worse if score.status == "fault" else _most_of(worse, expected, tapped, first[name])
+                    yield self._output_mismatch("fusion", name, score, first[name], reproduces)
             elif 0 < sum(map(ops.quantizes, self._above[name].nodes)) <= FEW_QUANTIZERS and drifted(first[name]):
-                yield self._symptom("drift", name, Score("ok", 0.0), first[name], drifted)
+                yield self._output_mismatch("drift", name, Score("ok", 0.0), first[name], drifted)
             if second is None or name not in second:
                 continue
-            worse = partial(_worse, self._trial, name, first[name], strict and same_bits(first[name], expected))
+            worse = partial(_worse, self._floor, name, first[name], strict and same_bits(first[name], expected))
             if score := worse(second[name]):
-                yield self._symptom("state", name, score, second[name], worse)
+                yield self._output_mismatch("state", name, score, second[name], worse)
 
-    def amplified(self, logged: Sequence[Region], accused: Collection[Region]) -> Iterator[Symptom]:
+    def amplified(self, logged: Sequence[Region], failed: Collection[Region]) -> Iterator[OutputMismatch]:
         """Outputs far off their floor although every layer above them is on its own."""
         for name, above in self._above.items():
             members, actual = set(above.layers), self._judge.logged[name]
             path = [region for region in logged if region.layers[-1] in members]
-            if any(region in accused for region in path) or self._near(name, actual, leeway=AMPLIFIED):
+            if any(region in failed for region in path) or self._near(name, actual, leeway=AMPLIFIED):
                 continue
             if self._far(name, actual, patient=False) and (score := self._far(name, actual, patient=True)):
                 first = self._first_to_matter(name, path, score)
                 if any(node.op_type not in ops.EXACT for later in path[first + 1 :] for node in later.nodes):
-                    trial, own = self._judge.trial(path[first], self._trial.precision), path[first].outputs[0]
-                    suspect = Suspect(trial, own, self._judge.logged[own], self._judge.golden[own])
-                    yield replace(self._symptom("amplified", name, score, actual), region=path[first], suspect=suspect)
+                    floor, own = self._judge.floor(path[first], self._floor.precision), path[first].outputs[0]
+                    mismatch = Mismatch(floor, own, self._judge.logged[own], self._judge.golden[own])
+                    yield replace(
+                        self._output_mismatch("amplified", name, score, actual), region=path[first], mismatch=mismatch
+                    )
 
-    def _on_golden(self, region: Region) -> Trial:
+    def _on_golden(self, region: Region) -> NoiseFloor:
         judge = self._judge
         inputs = {name: judge.golden[name] for name in region.inputs}
-        trial = Trial(judge.cpu, region, inputs, judge.golden, self._precision, judge.golden, whole_run=True)
-        return trial.around({**judge.standard.logged, **judge.standard.shipped}) if judge.standard else trial
+        floor = NoiseFloor(judge.cpu, region, inputs, judge.golden, self._precision, judge.golden, whole_run=True)
+        return floor.with_expected({**judge.reference.logged, **judge.reference.shipped}) if judge.reference else floor
 
     def _near(self, name: str, actual: Value, cleared: Value | None = None, leeway: float = 1) -> bool:
         """Whether the noise of the last layers alone accounts for the output, which spares a noisy run of them all."""
-        if same_bits(actual, self._trial.expected[name]) or (cleared is not None and same_bits(actual, cleared)):
+        if same_bits(actual, self._floor.expected[name]) or (cleared is not None and same_bits(actual, cleared)):
             return True
         return not self._judge.strict and self._tail is not None and self._tail.clears(name, actual, leeway)
 
     def _is_unrounded(self, name: str, actual: Value) -> bool:
-        trial = None if self._judge.standard else self._trial.unrounded()
-        return trial is not None and trial.judged(name, actual, patient=False).status == "ok"
+        floor = None if self._judge.reference else self._floor.with_float32_intermediates()
+        return floor is not None and floor.score_capped(name, actual, patient=False).status == "ok"
 
     @cached_property
-    def _tail(self) -> Trial | None:
-        whole = self._trial.region
-        if len(whole.layers) < DEEP or any(map(ops.quantizes, whole.nodes)):
+    def _tail(self) -> NoiseFloor | None:
+        whole = self._floor.region
+        if len(whole.layers) < DEEP_MODEL_LAYERS or any(map(ops.quantizes, whole.nodes)):
             return None
         early = whole.layers[: -int(TAIL_SHARE * len(whole.layers))]
         known = {name for layer in early for name in layer.outputs}
         return self._smoothed(self._on_golden(self._regions.above(whole.outputs, known)))
 
     @cached_property
-    def _smooth(self) -> Trial:
-        return self._smoothed(self._trial)
+    def _smooth(self) -> NoiseFloor:
+        return self._smoothed(self._floor)
 
-    def _smoothed(self, trial: Trial) -> Trial:
+    def _smoothed(self, floor: NoiseFloor) -> NoiseFloor:
         """In the tail of a Sigmoid the CPU's own error jumps about, and would pass for the effect of the noise."""
-        golden, sigmoids = self._judge.golden, (n for n in trial.region.nodes if n.op_type == "Sigmoid")
+        golden, sigmoids = self._judge.golden, (n for n in floor.region.nodes if n.op_type == "Sigmoid")
         known = [n for n in sigmoids if n.input[0] in golden and n.output[0] in golden]
         tails = [n for n in known if (joined(golden[n.input[0]]) < SIGMOID_TAIL).any()]
-        return trial.anchored({n.name: (golden[n.input[0]], golden[n.output[0]]) for n in tails})
+        return floor.with_smooth_sigmoids({n.name: (golden[n.input[0]], golden[n.output[0]]) for n in tails})
 
     def _far(self, name: str, actual: Value, patient: bool) -> Score | None:
         score = self._smooth.score(name, actual, patient)
-        return score if score.status != "ok" and score.ratio > AMPLIFIED * self._trial.precision.band.ok else None
+        return score if score.status != "ok" and score.ratio > AMPLIFIED * self._floor.precision.band.ok else None
 
     def _first_to_matter(self, name: str, path: Sequence[Region], final: Score) -> int:
         """Bisects for the point from which the CPU, taking over from the device, no longer gets the output right."""
 
         def spoiled(count: int) -> bool:
             known = {tensor for region in path[: count + 1] for tensor in region.outputs} - {name}
-            rest = self._judge.trial(self._regions.above([name], known), self._trial.precision)
-            return self._smooth.score(name, rest.expected[name], patient=False).ratio >= final.ratio / WORSE
+            rest = self._judge.floor(self._regions.above([name], known), self._floor.precision)
+            return (
+                self._smooth.score(name, rest.expected[name], patient=False).ratio >= final.ratio / UNTAPPED_ERROR_RATIO
+            )
 
         return bisect_left(range(len(path)), True, key=spoiled)
 
-    def _symptom(self, kind: Kind, name: str, score: Score, value: Value, shown_by: Callable = bool) -> Symptom:
-        golden = self._trial.expected[name]
+    def _output_mismatch(
+        self, kind: Kind, name: str, score: Score, value: Value, reproduces: Callable = bool
+    ) -> OutputMismatch:
+        golden = self._floor.expected[name]
         metrics = _measured(value, golden) or Metrics()
-        suspect = Suspect(self._trial, name, value, golden)
-        return Symptom(kind, self._above[name], name, self._judge.index, score, metrics, suspect, shown_by)
+        mismatch = Mismatch(self._floor, name, value, golden)
+        return OutputMismatch(kind, self._above[name], name, self._judge.index, score, metrics, mismatch, reproduces)
 
 
-def _worse(trial: Trial, name: str, before: Value, exact: bool, value: Value) -> Score | None:
+def _worse(floor: NoiseFloor, name: str, before: Value, exact: bool, value: Value) -> Score | None:
     """The score of an output that is clearly worse than it was before. With `exact`, any other bit is."""
-    if same_bits(value, before) or same_bits(value, trial.expected[name]):
+    if same_bits(value, before) or same_bits(value, floor.expected[name]):
         return None
     if exact:
-        return Score("fault", trial.score(name, value, patient=False).ratio)
+        return Score("fault", floor.score(name, value, patient=False).ratio)
     for patient in (False, True):
-        score = trial.judged(name, value, patient)
-        if score.status in ("ok", "unchecked") or score.ratio <= WORSE * trial.score(name, before, patient=False).ratio:
+        score = floor.score_capped(name, value, patient)
+        if (
+            score.status in ("ok", "unchecked")
+            or score.ratio <= UNTAPPED_ERROR_RATIO * floor.score(name, before, patient=False).ratio
+        ):
             return None
     return score
 
@@ -165,7 +185,7 @@ def _worse(trial: Trial, name: str, before: Value, exact: bool, value: Value) ->
 def _most_of(worse: Callable[[Value], object], expected: Value, tapped: Value, shipped: Value) -> Callable:
     """Where a loss barely stands out of the tapped run's error, only a part that has most of it can be told."""
     then, whole = _measured(tapped, expected), _measured(shipped, expected)
-    if not (then and whole) or whole.error_energy > DISTINCT * then.error_energy:
+    if not (then and whole) or whole.error_energy > BISECT_ENERGY_RATIO * then.error_energy:
         return worse
 
     def has_most(value: Value) -> bool:

@@ -15,48 +15,53 @@ from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
 from .._core.values import Value, Values, joined, shape_of
 from .._model import ops
 from .._model.regions import Region
-from .replay import Trial
+from .replay import NoiseFloor
 
 
 @dataclass(frozen=True)
-class Narrowing:
+class InferredPrecision:
     """`stored`: the values themselves fit the format. Otherwise they are float32, and products' operands do."""
 
     precision: Precision
     stored: bool
 
 
-def prove_narrowing(trial: Trial, name: str, value: Value) -> Narrowing | None:
+def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredPrecision | None:
     """The format that explains an output which is off its float32 floor."""
-    actual, expected = joined(value), joined(trial.expected[name])
-    if expected.dtype != np.float32 or shape_of(value) != shape_of(trial.expected[name]):
+    actual, expected = joined(value), joined(floor.expected[name])
+    if expected.dtype != np.float32 or shape_of(value) != shape_of(floor.expected[name]):
         return None
     for precision in (BFLOAT16, FLOAT16):
         stored = _fits(actual, precision) and not _fits(expected, precision)
-        if stored and trial.at(precision).score(name, value).status != "fault":
-            return Narrowing(precision, stored=True)
-    gross = len(trial.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
-    for precision in (TF32, BFLOAT16) if trial.region.has(ops.CONTRACTIONS) and not gross else ():
-        if trial.at(precision).score(name, value).status == "ok":
+        if stored and floor.with_precision(precision).score(name, value).status != "fault":
+            return InferredPrecision(precision, stored=True)
+    gross = len(floor.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
+    for precision in (TF32, BFLOAT16) if floor.region.has(ops.CONTRACTIONS) and not gross else ():
+        if floor.with_precision(precision).score(name, value).status == "ok":
             # Deep in a model the data's rounding is unlike the device's, and only blurs that of the weights.
             for nearest, first in ((True, 0), (False, 0), (True, 1)):
-                rounded = trial.replay(partial(_rounding_step, trial, precision.bits, nearest, first))[name]
-                if _correlated(actual, joined(rounded), expected) or _reproduces(trial, name, value, rounded):
-                    return Narrowing(precision, stored=False)
+                rounded = floor.replay(partial(_rounding_step, floor, precision.bits, nearest, first))[name]
+                if _correlated(actual, joined(rounded), expected) or _reproduces(floor, name, value, rounded):
+                    return InferredPrecision(precision, stored=False)
     return None
 
 
-def excusing_format(trial: Trial, name: str, value: Value) -> Precision | None:
+def excusing_format(floor: NoiseFloor, name: str, value: Value) -> Precision | None:
     """The narrow format whose noise would cover a merged layer's error. Through many layers, none can be proved."""
-    actual, expected = joined(value), joined(trial.expected[name])
-    if trial.precision is not FLOAT32 or len(trial.region.layers) == 1 or expected.dtype != np.float32:
+    actual, expected = joined(value), joined(floor.expected[name])
+    if floor.precision is not FLOAT32 or len(floor.region.layers) == 1 or expected.dtype != np.float32:
         return None
     if actual.shape != expected.shape or measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB:
         return None
-    return next((p for p in (FLOAT16, BFLOAT16) if trial.at(p).score(name, value, patient=False).status == "ok"), None)
+    return next(
+        (p for p in (FLOAT16, BFLOAT16) if floor.with_precision(p).score(name, value, patient=False).status == "ok"),
+        None,
+    )
 
 
-def infer_narrowing(regions: Sequence[Region], logged: Values, trial_of: Callable[[Region], Trial]) -> Narrowing | None:
+def infer_precision(
+    regions: Sequence[Region], logged: Values, floor_of: Callable[[Region], NoiseFloor]
+) -> InferredPrecision | None:
     """The format that a device uses throughout: the one proved on most of a sample of its layers, else float32.
 
     None if no layer tells, as on a blank input.
@@ -68,29 +73,29 @@ def infer_narrowing(regions: Sequence[Region], logged: Values, trial_of: Callabl
         and any(node.op_type not in ops.EXACT | {"DequantizeLinear"} for node in region.nodes)
     ]
     voters = _spaced([region for region in computing if region.has(ops.CONTRACTIONS)])
-    if len(voters) < t.PROBES // 2:
+    if len(voters) < t.PRECISION_VOTERS // 2:
         voters += _spaced([region for region in computing if not region.has(ops.CONTRACTIONS)])
     votes = []
     for region in voters:
         name = region.outputs[0]
         try:
-            trial = trial_of(region)
-            if trial.score(name, logged[name], patient=False).status == "ok":
+            floor = floor_of(region)
+            if floor.score(name, logged[name], patient=False).status == "ok":
                 if not _fits(joined(logged[name]), FLOAT16):  # whole numbers are right in any format
-                    votes.append(Narrowing(FLOAT32, stored=True))
-            elif found := prove_narrowing(trial, name, logged[name]):  # a faulty layer has no vote
+                    votes.append(InferredPrecision(FLOAT32, stored=True))
+            elif found := prove_narrow_format(floor, name, logged[name]):  # a faulty layer has no vote
                 votes.append(found)
         except WorkbenchError:
             continue
     counts = Counter(vote.precision for vote in votes if vote.precision is not FLOAT32)
     for precision, count in counts.most_common(1):
         if 2 * count > len(votes):
-            return Narrowing(precision, stored=Narrowing(precision, True) in votes)
-    return Narrowing(FLOAT32, stored=True) if votes else None
+            return InferredPrecision(precision, stored=InferredPrecision(precision, True) in votes)
+    return InferredPrecision(FLOAT32, stored=True) if votes else None
 
 
 def _spaced(regions: list[Region]) -> list[Region]:
-    return regions[:: max(len(regions) // t.PROBES, 1)][: t.PROBES]
+    return regions[:: max(len(regions) // t.PRECISION_VOTERS, 1)][: t.PRECISION_VOTERS]
 
 
 def _fits(x: np.ndarray, precision: Precision) -> bool:
@@ -99,19 +104,19 @@ def _fits(x: np.ndarray, precision: Precision) -> bool:
     return np.count_nonzero(bits & ((1 << FLOAT32.bits - precision.bits) - 2) == 0) >= t.STORED_SHARE * bits.size
 
 
-def _rounding_step(trial: Trial, bits: int, nearest: bool, first: int, node: NodeProto, given: Values) -> dict:
+def _rounding_step(floor: NoiseFloor, bits: int, nearest: bool, first: int, node: NodeProto, given: Values) -> dict:
     """Products get their operands, from the `first` on, with so many bits of fraction."""
     dropped = 1 << FLOAT32.bits - bits
     rounded = dict(given)
     for name in node.input[first:2] if node.op_type in ops.CONTRACTIONS else ():
         if (x := joined(given[name])).dtype == np.float32:
             rounded[name] = ((x.view(np.uint32) + nearest * dropped // 2) & np.uint32(2**32 - dropped)).view(x.dtype)
-    return trial.cpu.step(node, rounded)
+    return floor.cpu.run_node(node, rounded)
 
 
-def _reproduces(trial: Trial, name: str, actual: Value, rounded: Value) -> bool:
+def _reproduces(floor: NoiseFloor, name: str, actual: Value, rounded: Value) -> bool:
     """The proof for a tensor too small for statistics."""
-    return trial.around({name: rounded}).score(name, actual).status == "ok"
+    return floor.with_expected({name: rounded}).score(name, actual).status == "ok"
 
 
 def _correlated(actual: np.ndarray, rounded: np.ndarray, expected: np.ndarray) -> bool:

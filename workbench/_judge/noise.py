@@ -12,10 +12,10 @@ from onnx import NodeProto, helper
 from .._core.attention_masks import mask_level
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, PRECISIONS, TF32, Precision
 from .._core.thresholds import DITHER, DITHER_FLIPS, KINK_ULPS, MASK, SWALLOWING_MASK, TIE_WIDTH
-from .._core.values import Value, Values, is_float, sample
+from .._core.values import Value, Values, is_float, subsample
 from .._ext import loops
 from .._golden.casts import cast
-from .._golden.interpreter import Cpu
+from .._golden.interpreter import Interpreter
 from .._model import ops
 from .._model.regions import Region
 
@@ -44,7 +44,7 @@ def is_rounded(region: Region, name: str, dtype: np.dtype) -> bool:
 def is_step(node: NodeProto) -> bool:
     if node.op_type == "Cast":
         return not is_float(helper.tensor_dtype_to_np_dtype(ops.attribute(node, "to")))
-    return node.op_type in ops.STEPS or node.op_type in ops.TREES
+    return node.op_type in ops.DISCONTINUOUS or node.op_type in ops.TREES
 
 
 def inner_quantizers(region: Region) -> set[str]:
@@ -63,20 +63,20 @@ def as_real(x: np.ndarray) -> np.ndarray:
 
 def scale_of(x: np.ndarray) -> float:
     """About the RMS of the values that are finite, and no masks."""
-    some = sample(x.real)
+    some = subsample(x.real)
     some = some[np.isfinite(some) & (some > mask_level(some))]
     return math.hypot(*some) / math.sqrt(some.size or 1)
 
 
 @dataclass
 class Noise:
-    """A step for `Cpu.run` that nudges the float data going into each computing node by about one ulp.
+    """A step for `Interpreter.run` that nudges the float data going into each computing node by about one ulp.
 
     With `approximate`, functions that are accurate in absolute terms only get that error too. With `flush`, float16
     subnormals become zero, and no float16 value stays as it was.
     """
 
-    cpu: Cpu
+    cpu: Interpreter
     region: Region
     device: Precision
     rng: np.random.Generator
@@ -95,11 +95,13 @@ class Noise:
 
     def _step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if node.op_type in ops.EXACT:
-            return self.cpu.step(node, arguments)
+            return self.cpu.run_node(node, arguments)
         if ops.quantizes_within(node):
-            return self.cpu.step(node, {**arguments, node.input[0]: self._unrounded(node, arguments[node.input[0]])})
+            return self.cpu.run_node(
+                node, {**arguments, node.input[0]: self._unrounded(node, arguments[node.input[0]])}
+            )
         if node.name in self._inner and node.op_type not in ops.QUANTIZERS:
-            return {name: self._flip(value) for name, value in self.cpu.step(node, arguments).items()}
+            return {name: self._flip(value) for name, value in self.cpu.run_node(node, arguments).items()}
         parameters = node.input[ops.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
         floats = {
             name: value
@@ -112,7 +114,7 @@ class Noise:
         data = [name for name in floats if name not in self.cpu.graph.constants] or list(floats)
         changed = {**arguments, **{name: self._data(node, name, arguments, precision) for name in data}}
         # The device rounds its copy of a constant. In a product, the data's noise stands for that, unless it recurs.
-        if device is not FLOAT32 and node.op_type not in ops.HEAVY - ops.RECURRENT:
+        if device is not FLOAT32 and node.op_type not in ops.COMPUTE_BOUND - ops.RECURRENT:
             inexact = (name for name, x in floats.items() if name not in data and not _whole(x, precision))
             changed |= {name: self._nudge(floats[name], precision.ulp / 2) for name in inexact}
         if self.flush and precision is FLOAT16:
@@ -120,8 +122,8 @@ class Noise:
         if node.name in self.anchors:
             x, y = map(np.asarray, self.anchors[node.name])
             return {node.output[0]: np.asarray(y + (_sigmoid(changed[node.input[0]]) - _sigmoid(x))).astype(y.dtype)}
-        outputs = self.cpu.step(node, changed)
-        if self.approximate and node.op_type in ops.APPROXIMATED:
+        outputs = self.cpu.run_node(node, changed)
+        if self.approximate and node.op_type in ops.ABSOLUTE_ERROR:
             return {name: self._nudge(np.asarray(y), 0, UNIT_RMS * precision.ulp / 2) for name, y in outputs.items()}
         return outputs
 
@@ -135,7 +137,7 @@ class Noise:
             # In a row that is all masked, the result hangs on how the scores were rounded beside the mask.
             return self._nudge(x, precision.ulp, lowest=SWALLOWING_MASK)
         printed = precision.name == FLOAT32.name and precision is not FLOAT32
-        tied = printed and node.op_type in ops.STEPS | ops.TREES  # printing makes ties, whole ones too
+        tied = printed and node.op_type in ops.DISCONTINUOUS | ops.TREES  # printing makes ties, whole ones too
         if tied or node.op_type in ops.INEXACT:
             return self._nudge(x, precision.ulp, precision.absolute)
         exact = _whole(x, precision) or (precision is FLOAT32 and logged and is_step(node))
@@ -147,7 +149,7 @@ class Noise:
         if not is_float(x.dtype) or (precision := coarsest(self.device, [x.dtype])) is FLOAT32:
             return y
         reach = np.float32(KINK_ULPS * precision.ulp * scale_of(x))
-        (lifted,) = self.cpu.step(node, {**arguments, node.input[0]: np.asarray(x + reach, x.dtype)}).values()
+        (lifted,) = self.cpu.run_node(node, {**arguments, node.input[0]: np.asarray(x + reach, x.dtype)}).values()
         return np.where(y == 0, np.asarray(lifted) / KINK_ULPS, y).astype(y.dtype)
 
     def _unrounded(self, node: NodeProto, value: Value) -> np.ndarray:

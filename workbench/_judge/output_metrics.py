@@ -6,35 +6,38 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from .._capture.options import Metric
-from .._capture.sources import Observation
+from .._capture.sources import DeviceRun
 from .._core.attention_masks import measure_unmasked
 from .._core.errors import WorkbenchError
 from .._core.metrics import Metrics
 from .._core.values import Value, Values, is_classes, joined, shape_of
-from .._golden.interpreter import Cpu
-from .._logs.read import conformed
+from .._golden.interpreter import Interpreter
+from .._logs.read import cast_to_model_types
 from .._report.schema import SampleRow
-from .checks import Check
-from .end_to_end import Symptom
-from .per_layer import SampleJudge
+from .checks import TensorCheck
+from .end_to_end import OutputMismatch
+from .per_layer import LayerChecker
 from .score import UNCHECKED
 
 
 def sample_row(
-    sample: SampleJudge,
-    seen: Observation,
-    checks: Collection[Check],
-    symptoms: Collection[Symptom],
+    sample: LayerChecker,
+    device_run: DeviceRun,
+    checks: Collection[TensorCheck],
+    output_mismatches: Collection[OutputMismatch],
     metric: Metric | None,
 ) -> SampleRow:
     """A live device's outputs are taken as shipped."""
     cpu = sample.cpu
-    outputs = {**sample.logged, **(conformed(cpu.graph, seen.shipped[0], sample.golden) if seen.shipped else {})}
+    outputs = {
+        **sample.logged,
+        **(cast_to_model_types(cpu.graph, device_run.shipped[0], sample.golden) if device_run.shipped else {}),
+    }
     names = [name for name in cpu.graph.outputs if name in outputs and name in sample.right]
     expected, actual = ({name: values[name] for name in names} for values in (sample.right, outputs))
     pairs = _pairs(cpu, actual, expected)
     weakest = _weakest(pairs)
-    judged: list[Check | Symptom] = [*checks, *symptoms]
+    judged: list[TensorCheck | OutputMismatch] = [*checks, *output_mismatches]
     worst = max(judged, key=lambda found: found.score.order, default=None)
     score = worst.score if worst else UNCHECKED
     classes = next((pair for pair in pairs if is_classes(pair[1])), None)
@@ -42,7 +45,7 @@ def sample_row(
     return SampleRow(
         sample=sample.index,
         status=score.status,
-        layer=worst.region.names[0] if isinstance(worst, Check) and worst.accused else "",
+        layer=worst.region.names[0] if isinstance(worst, TensorCheck) and worst.failed else "",
         local_ratio=score.ratio,
         max_abs=weakest.max_abs if weakest else np.nan,
         cosine=weakest.cosine if weakest else np.nan,
@@ -53,7 +56,7 @@ def sample_row(
     )
 
 
-def weakest_output(cpu: Cpu, actual: Values, expected: Values) -> Metrics | None:
+def weakest_output(cpu: Interpreter, actual: Values, expected: Values) -> Metrics | None:
     """The metrics of the output with the lowest SQNR, among those of the right shape."""
     return _weakest(_pairs(cpu, actual, expected))
 
@@ -63,7 +66,7 @@ def _weakest(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Metrics | None:
     return min(measured, key=lambda metrics: (not metrics.nonfinite_mismatch, metrics.sqnr_db), default=None)
 
 
-def _pairs(cpu: Cpu, actual: Values, expected: Values) -> list[tuple[np.ndarray, np.ndarray]]:
+def _pairs(cpu: Interpreter, actual: Values, expected: Values) -> list[tuple[np.ndarray, np.ndarray]]:
     names = [name for name in cpu.graph.outputs if name in actual and name in expected]
     same = [name for name in names if shape_of(actual[name]) == shape_of(expected[name])]
     return [(_real(cpu, name, actual[name]), _real(cpu, name, expected[name])) for name in same]
@@ -77,10 +80,10 @@ def _agreement(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
     return float(found[:, 0].mean()), float(found.any(axis=1).mean())
 
 
-def _real(cpu: Cpu, name: str, value: Value) -> np.ndarray:
+def _real(cpu: Interpreter, name: str, value: Value) -> np.ndarray:
     codes = joined(value)
-    grid = cpu.grids.written(name) if codes.dtype.kind in "iu" and codes.shape == shape_of(value) else None
-    return grid.real(codes) if grid and grid.per_tensor else codes
+    grid = cpu.quant_params.written(name) if codes.dtype.kind in "iu" and codes.shape == shape_of(value) else None
+    return grid.dequantize(codes) if grid and grid.per_tensor else codes
 
 
 def _user_measure(metric: Metric, expected: Values, actual: Values, index: int) -> dict[str, float]:

@@ -6,79 +6,79 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from .._capture.reference import Standard
+from .._capture.reference import ReferenceOutputs
 from .._core.attention_masks import measure_unmasked
 from .._core.errors import WorkbenchError
-from .._core.memory_budget import Shelf
+from .._core.memory_budget import SpillStore
 from .._core.metrics import Metrics
 from .._core.precision import Precision
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
-from .._golden.interpreter import Cpu
+from .._golden.interpreter import Interpreter
 from .._golden.ort_kernels import in_one_session
 from .._model import ops
 from .._model.regions import Region
-from .alternative_inputs import Unread
-from .checks import Check, Suspect
+from .alternative_inputs import AlternativeInputs
+from .checks import Mismatch, TensorCheck
 from .reference_outputs import expecting_reference, reference_had_same_inputs, reference_might_agree
-from .replay import Trial
+from .replay import NoiseFloor
 from .score import EQUAL, UNCHECKED, Score
 
 
 @dataclass
-class SampleJudge:
+class LayerChecker:
     """`golden` holds the inputs and every layer's output; `logged` the inputs and what the device gave."""
 
-    cpu: Cpu
+    cpu: Interpreter
     index: int
     golden: Values
     logged: Values
     strict: bool
-    standard: Standard | None = None
+    reference: ReferenceOutputs | None = None
     _drifted: set[str] = field(default_factory=set)  # logged tensors that differ from golden
     _broken: set[str] = field(default_factory=set)  # those with another shape, or with NaN or Inf of their own
 
     def __post_init__(self) -> None:
-        self._unread = Unread(self.cpu, self.logged)
+        self._alternatives = AlternativeInputs(self.cpu, self.logged)
 
-    def trial(self, region: Region, precision: Precision, expected: Values | None = None) -> Trial:
+    def floor(self, region: Region, precision: Precision, expected: Values | None = None) -> NoiseFloor:
         inputs = {name: self.logged[name] for name in region.inputs}
-        return Trial(self.cpu, region, inputs, self.golden, precision, expected)
+        return NoiseFloor(self.cpu, region, inputs, self.golden, precision, expected)
 
-    def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[Check]:
+    def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[TensorCheck]:
         for region in self.cpu.budget.trimming(regions):
             accumulated = {name: self._accumulated(name) for name in region.outputs}
             note = unspecified(self.cpu, region)
             try:
-                trial = None if note else self.standard_trial(region, precision)
+                floor = None if note else self.judged_floor(region, precision)
             except WorkbenchError:
-                trial, note = None, "it cannot be replayed on the device's inputs"
+                floor, note = None, "it cannot be replayed on the device's inputs"
             for name, metrics in accumulated.items():
-                if trial:
-                    yield self._check(trial, name, metrics, precision)
+                if floor:
+                    yield self._check(floor, name, metrics, precision)
                 else:
-                    yield Check(region, name, self.index, UNCHECKED, metrics, Metrics(), note=note)
+                    yield TensorCheck(region, name, self.index, UNCHECKED, metrics, Metrics(), note=note)
 
     @property
     def right(self) -> Values:
         """What the device's log should be."""
-        return self.standard.logged if self.standard else self.golden
+        return self.reference.logged if self.reference else self.golden
 
-    def standard_trial(self, region: Region, precision: Precision) -> Trial:
-        if self.standard:
-            return expecting_reference(self.standard, self.trial(region, precision))
-        return self.trial(region, precision, self.golden if self._drifted.isdisjoint(region.inputs) else None)
+    def judged_floor(self, region: Region, precision: Precision) -> NoiseFloor:
+        if self.reference:
+            return expecting_reference(self.reference, self.floor(region, precision))
+        return self.floor(region, precision, self.golden if self._drifted.isdisjoint(region.inputs) else None)
 
-    def _check(self, trial: Trial, name: str, accumulated: Metrics, precision: Precision) -> Check:
-        region, actual = trial.region, self.logged[name]
-        trial = self._with_own_zero_point(trial, name)
-        score = self._score(trial, name)
-        retrials = self._unread.retrials(trial, partial(self.trial, precision=precision), self.strict)
-        for retrial in retrials if score.status != "ok" and not self.standard else ():
-            if (second := self._score(retrial, name)).status == "ok":
-                trial, score = retrial, second
+    def _check(self, floor: NoiseFloor, name: str, accumulated: Metrics, precision: Precision) -> TensorCheck:
+        region, actual = floor.region, self.logged[name]
+        floor = self._with_own_zero_point(floor, name)
+        score = self._score(floor, name)
+        alternatives = self._alternatives.alternatives(floor, partial(self.floor, precision=precision), self.strict)
+        for alternative in alternatives if score.status != "ok" and not self.reference else ():
+            if (second := self._score(alternative, name)).status == "ok":
+                floor, score = alternative, second
                 break
-        self._unread.sources[name] = region
-        expected = trial.expected[name]
+        self._alternatives.sources[name] = region
+        expected = floor.expected[name]
         if expected is self.right[name]:
             local = accumulated
         elif score is EQUAL and accumulated.size and not accumulated.left_out:
@@ -86,57 +86,57 @@ class SampleJudge:
         else:
             local = self._measure(name, expected)
         blank = name in self._drifted and is_blank(actual)
-        check = Check(region, name, self.index, score, accumulated, local, trial.in_steps(name), blank=blank)
+        check = TensorCheck(region, name, self.index, score, accumulated, local, floor.in_steps(name), blank=blank)
         if score.status == "ok":
             return check
         if score.status == "unchecked":
             return replace(check, note="rounding noise changes its shape")
         if shape_of(expected) == shape_of(self.golden[name]):
-            self._unread.suspects.add(name)
+            self._alternatives.mismatched.add(name)
         if not self._broken.isdisjoint(region.inputs):  # devices differ in what they make of those
             return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")
-        if self.standard and reference_might_agree(self.standard, trial, name, actual):
+        if self.reference and reference_might_agree(self.reference, floor, name, actual):
             return replace(check, score=UNCHECKED, note="the reference departs from the CPU, and had other inputs")
-        if score.status == "fault" and not self.strict and self._unread.is_within_a_step(trial, name):
+        if score.status == "fault" and not self.strict and self._alternatives.is_within_a_step(floor, name):
             check = replace(check, score=Score("imprecise", score.ratio), within_a_step=True)
         if self.cpu.budget.exceeded:
-            trial.move_to(self._disk)
-        return replace(check, suspect=Suspect(trial, name, actual, self.right[name]))
+            floor.move_to(self._disk)
+        return replace(check, mismatch=Mismatch(floor, name, actual, self.right[name]))
 
-    def _with_own_zero_point(self, trial: Trial, name: str) -> Trial:
+    def _with_own_zero_point(self, floor: NoiseFloor, name: str) -> NoiseFloor:
         """On symmetric data, a dynamic quantizer's zero point is a tie. Its codes follow the device's choice."""
         node = self.cpu.graph.producer[name]
         if node.op_type != "DynamicQuantizeLinear" or name != node.output[0] or self.strict:
-            return trial
-        telling = node.output[2] if node.output[2] in trial.expected else name
-        ours, theirs = joined(trial.expected[telling]), joined(self.logged[telling])
+            return floor
+        deciding = node.output[2] if node.output[2] in floor.expected else name
+        ours, theirs = joined(floor.expected[deciding]), joined(self.logged[deciding])
         shift = np.median(theirs.astype(np.int16) - ours) if ours.size and ours.shape == theirs.shape else 0
         if abs(shift) != 1:
-            return trial
-        return trial.around({name: np.asarray(np.clip(joined(trial.expected[name]) + shift, 0, 255), np.uint8)})
+            return floor
+        return floor.with_expected({name: np.asarray(np.clip(joined(floor.expected[name]) + shift, 0, 255), np.uint8)})
 
-    def _score(self, trial: Trial, name: str) -> Score:
-        strict = self.strict and (self.standard is None or reference_had_same_inputs(self.standard, trial))
-        score = trial.judged(name, self.logged[name], patient=not strict)
-        if not strict or same_bits(self.logged[name], trial.expected[name]):
+    def _score(self, floor: NoiseFloor, name: str) -> Score:
+        strict = self.strict and (self.reference is None or reference_had_same_inputs(self.reference, floor))
+        score = floor.score_capped(name, self.logged[name], patient=not strict)
+        if not strict or same_bits(self.logged[name], floor.expected[name]):
             return score
-        others = trial.replay(self._unpacked.step) if self._unpacked else self._plain_session
+        others = floor.replay(self._unpacked.run_node) if self._unpacked else self._plain_session
         plain = name in others and same_bits(self.logged[name], others[name])
         return Score("ok" if plain else "fault", score.ratio)
 
     @cached_property
-    def _disk(self) -> Shelf:
+    def _disk(self) -> SpillStore:
         return self.cpu.budget.disk()
 
     @cached_property
-    def _unpacked(self) -> Cpu | None:
+    def _unpacked(self) -> Interpreter | None:
         """ONNX Runtime is not asked to pack a big model's weights, and that gives a second set of right bits."""
-        return Cpu(self.cpu.graph) if self.cpu.graph.program.is_big and not self.standard else None
+        return Interpreter(self.cpu.graph) if self.cpu.graph.program.is_big and not self.reference else None
 
     @cached_property
     def _plain_session(self) -> Values:
         """A float16 model has a second set of right bits."""
-        half = not self.standard and any(joined(value).dtype == np.float16 for value in self.golden.values())
+        half = not self.reference and any(joined(value).dtype == np.float16 for value in self.golden.values())
         return in_one_session(self.cpu.graph, {name: self.golden[name] for name in self.logged}) if half else {}
 
     def _accumulated(self, name: str) -> Metrics:
@@ -158,10 +158,10 @@ class SampleJudge:
         node = self.cpu.graph.producer[name]
         if node.op_type == "DynamicQuantizeLinear" and name == node.output[0]:
             return float(np.mean(self.golden.get(node.output[2], 0)))
-        return 0.0 if is_float(joined(self.golden[name]).dtype) else self.cpu.grids.mean_zero(name)
+        return 0.0 if is_float(joined(self.golden[name]).dtype) else self.cpu.quant_params.mean_zero(name)
 
 
-def unspecified(cpu: Cpu, region: Region) -> str:
+def unspecified(cpu: Interpreter, region: Region) -> str:
     """Why two right devices may differ on the region, if they may."""
     for node in region.nodes:
         if cpu.graph.is_random(node):

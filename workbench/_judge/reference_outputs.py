@@ -2,38 +2,40 @@
 
 import numpy as np
 
-from .._capture.reference import Standard
+from .._capture.reference import ReferenceOutputs
 from .._core.thresholds import FLAW_DRIFT
 from .._core.values import Value, is_float, joined, same_bits, shape_of
-from .replay import Trial
+from .replay import NoiseFloor
 
 
-def reference_had_same_inputs(reference: Standard, trial: Trial) -> bool:
+def reference_had_same_inputs(reference: ReferenceOutputs, floor: NoiseFloor) -> bool:
     """Whether the reference has computed the region on the very inputs that the device had."""
-    if all(name in reference.replayed for name in trial.region.outputs):
+    if all(name in reference.replayed for name in floor.region.outputs):
         return True
-    return all(same_bits(value, reference.logged[name]) for name, value in trial.inputs.items())
+    return all(same_bits(value, reference.logged[name]) for name, value in floor.inputs.items())
 
 
-def expecting_reference(reference: Standard, trial: Trial) -> Trial:
+def expecting_reference(reference: ReferenceOutputs, floor: NoiseFloor) -> NoiseFloor:
     """The trial with the reference's result as the expected one. The floor stays the CPU's."""
-    outputs = trial.region.outputs
-    if reference_had_same_inputs(reference, trial):
-        return trial.around({name: reference.replayed.get(name, reference.logged[name]) for name in outputs})
-    own = trial.cpu.run(trial.region.nodes, {name: reference.logged[name] for name in trial.inputs}, outputs)
-    return trial.around({name: _shifted(trial.expected[name], own[name], reference.logged[name]) for name in outputs})
+    outputs = floor.region.outputs
+    if reference_had_same_inputs(reference, floor):
+        return floor.with_expected({name: reference.replayed.get(name, reference.logged[name]) for name in outputs})
+    own = floor.cpu.run(floor.region.nodes, {name: reference.logged[name] for name in floor.inputs}, outputs)
+    return floor.with_expected(
+        {name: _shifted(floor.expected[name], own[name], reference.logged[name]) for name in outputs}
+    )
 
 
-def reference_might_agree(reference: Standard, trial: Trial, name: str, actual: Value) -> bool:
+def reference_might_agree(reference: ReferenceOutputs, floor: NoiseFloor, name: str, actual: Value) -> bool:
     """Whether a flaw of the reference, known only on other inputs, could account for `actual` on these."""
-    if reference_had_same_inputs(reference, trial) or not shape_of(actual) == shape_of(
-        trial.expected[name]
+    if reference_had_same_inputs(reference, floor) or not shape_of(actual) == shape_of(
+        floor.expected[name]
     ) == shape_of(reference.logged[name]):
         return False
-    flaw = _distance(trial.expected[name], trial.replay()[name])
-    pairs = ((value, reference.logged[source]) for source, value in trial.inputs.items())
+    flaw = _distance(floor.expected[name], floor.replay()[name])
+    pairs = ((value, reference.logged[source]) for source, value in floor.inputs.items())
     drift = max(_distance(ours, theirs) / (_distance(theirs, None) or 1) for ours, theirs in pairs)
-    return _distance(actual, trial.expected[name]) < FLAW_DRIFT * flaw * min(drift, 1)
+    return _distance(actual, floor.expected[name]) < FLAW_DRIFT * flaw * min(drift, 1)
 
 
 def _distance(value: Value, other: Value | None) -> float:

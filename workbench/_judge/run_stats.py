@@ -4,50 +4,56 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from .._logs.log import Origin
+from .._logs.log import DeviceInfo
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
-from .checks import Check, Suspect
-from .end_to_end import Symptom
-from .per_layer import SampleJudge
+from .checks import Mismatch, TensorCheck
+from .end_to_end import OutputMismatch
+from .per_layer import LayerChecker
 
-Mergeable = TypeVar("Mergeable", Check, Symptom, LayerLoss)
+Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
 
 
 @dataclass
-class Tally:
+class RunStats:
     """Its size does not grow with the samples, but for their rows. `first` holds the tensors of sample 0."""
 
-    origin: Origin
+    origin: DeviceInfo
     samples: list[SampleRow]
-    checks: dict[str, Check]
-    symptoms: dict[str, Symptom]
+    checks: dict[str, TensorCheck]
+    output_mismatches: dict[str, OutputMismatch]
     losses: dict[str, LayerLoss]
     notes: list[str]
-    first: SampleJudge | None = None
+    first: LayerChecker | None = None
 
-    def absorb(self, later: "Tally") -> None:
+    def merge(self, later: "RunStats") -> None:
         self.samples += later.samples
         _merge(self.checks, later.checks)
-        _merge(self.symptoms, later.symptoms)
+        _merge(self.output_mismatches, later.output_mismatches)
         _merge(self.losses, later.losses)
         self.notes += [note for note in later.notes if note not in self.notes]
 
     @property
-    def telling(self) -> set[int]:
+    def worst_samples(self) -> set[int]:
         """The samples on which something was at its worst."""
-        return {c.sample for c in self.checks.values() if c.accused} | {s.sample for s in self.symptoms.values()}
+        return {c.sample for c in self.checks.values() if c.failed} | {
+            s.sample for s in self.output_mismatches.values()
+        }
 
-    def without_tensors(self) -> "Tally":
-        checks = {name: replace(check, suspect=None) for name, check in self.checks.items()}
-        symptoms = {kind: replace(found, suspect=None, shown_by=bool) for kind, found in self.symptoms.items()}
-        return replace(self, checks=checks, symptoms=symptoms, first=None)
+    def without_tensors(self) -> "RunStats":
+        checks = {name: replace(check, mismatch=None) for name, check in self.checks.items()}
+        output_mismatches = {
+            kind: replace(found, mismatch=None, reproduces=bool) for kind, found in self.output_mismatches.items()
+        }
+        return replace(self, checks=checks, output_mismatches=output_mismatches, first=None)
 
-    def suspect_of(self, finding: FindingData) -> Suspect | None:
-        for symptom in self.symptoms.values():
-            if symptom.region.names == finding.layers and (symptom.kind == finding.cause or finding.cause == "unknown"):
-                return symptom.suspect
-        return self.checks[finding.tensor].suspect if finding.tensor in self.checks else None
+    def mismatch_of(self, finding: FindingData) -> Mismatch | None:
+        for output_mismatch in self.output_mismatches.values():
+            if output_mismatch.region.names == finding.layers and (
+                output_mismatch.kind == finding.cause or finding.cause == "unknown"
+            ):
+                return output_mismatch.mismatch
+        return self.checks[finding.tensor].mismatch if finding.tensor in self.checks else None
 
 
 def _merge(known: dict[str, Mergeable], later: Mapping[str, Mergeable]) -> None:

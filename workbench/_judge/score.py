@@ -28,7 +28,7 @@ class Score:
 EQUAL, UNEQUAL, UNCHECKED = Score("ok", 0.0), Score("fault", math.inf), Score("unchecked", math.nan)
 
 
-class Spread:
+class NoiseStats:
     """How far noisy replays have moved each element of a tensor: `typical` is the RMS, `extreme` the maximum."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class Spread:
 def floats(
     actual: np.ndarray,
     expected: np.ndarray,
-    spread: np.ndarray,
+    noise: np.ndarray,
     precision: Precision,
     axes: Sequence[int | None] = (),
     by_element: bool = False,
@@ -64,9 +64,9 @@ def floats(
     A ratio is that of the RMS values, or half that of the largest ones. With `negligible`, channels and elements whose
     error is mere float32 rounding at the scale of the whole tensor are passed over.
     """
-    error, floor = error_and_floor(actual, expected, spread, precision)
+    error, floor = error_and_floor(actual, expected, noise, precision)
     scale, band = scale_of(expected), precision.band
-    if precision is not FLOAT32 and floor.max(initial=0) > t.JUMP * scale:
+    if precision is not FLOAT32 and floor.max(initial=0) > t.JUMP_RMS_SHARE * scale:
         error = _beside_poles(error, floor, abs(as_real(expected)))
     shape = expected.shape if error.size == expected.size else (*expected.shape, 2)
     sums = [(_channels(error, shape, axis), _channels(floor, shape, axis)) for axis in axes or [None]]
@@ -82,29 +82,33 @@ def floats(
             ratio = max(ratio, _ratio(error[seen], floor[seen]) / 2)
     if precision.absolute:
         band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
-    if ratio <= band.fault and floor_peak.max() > t.JUMP * scale > 0:
-        ratio = max(ratio, _beside_jumps(error, floor, t.JUMP * scale, band.fault))
+    if ratio <= band.fault and floor_peak.max() > t.JUMP_RMS_SHARE * scale > 0:
+        ratio = max(ratio, _beside_jumps(error, floor, t.JUMP_RMS_SHARE * scale, band.fault))
     return Score(band.status(ratio), ratio)
 
 
 def _beside_poles(error: np.ndarray, floor: np.ndarray, size: np.ndarray) -> np.ndarray:
     """A large value that noise moves by much of itself, as 1/x near 0, may come out as anything finite."""
-    wild = (size > np.mean(size, where=floor > 0, dtype=np.float64)) & (floor > t.JUMP * size) & np.isfinite(error)
+    wild = (
+        (size > np.mean(size, where=floor > 0, dtype=np.float64))
+        & (floor > t.JUMP_RMS_SHARE * size)
+        & np.isfinite(error)
+    )
     return np.where(wild, np.minimum(error, floor), error)
 
 
 def _beside_jumps(error: np.ndarray, floor: np.ndarray, jump: float, fault: float) -> float:
     """The ratio of the elements that jump on the device and not under noise, if they are too many for chance."""
     far = (error > jump) & (error / fault > floor)
-    if far.mean() <= min(t.JUMPS * float(np.mean(floor > jump)), 0.5):
+    if far.mean() <= min(t.MAX_EXTRA_JUMPS * float(np.mean(floor > jump)), 0.5):
         return 0.0
     return _ratio(np.median(error[far]), np.median(floor[far]))
 
 
-def steps(actual: np.ndarray, expected: np.ndarray, spread: Spread | None, zero: float) -> Score:
+def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats | None, zero: float) -> Score:
     """A quantizer's output. Off by one is rounding, unless it is widely so, and up, down or toward the zero point."""
     error = actual.astype(np.int32).ravel() - expected.astype(np.int32).ravel()
-    size, allowed = np.abs(error), max(1.0, 1.5 * float(spread.extreme.max()) if spread else 0)
+    size, allowed = np.abs(error), max(1.0, 1.5 * float(noise.extreme.max()) if noise else 0)
     unit = t.STEPS_AT_16_BITS if expected.itemsize == 2 else 1
     coarse, ratio = max(allowed + 0.5, unit), float(size.max() // 1 / allowed)
     if np.count_nonzero(size > coarse) > t.RARE_SHARE * size.size + t.RARE_COUNT or size.max() > t.RARE_STEPS * coarse:
@@ -117,32 +121,34 @@ def steps(actual: np.ndarray, expected: np.ndarray, spread: Spread | None, zero:
     return Score("imprecise" if ratio > 1 or biased else "ok", ratio)
 
 
-def requantized(actual: np.ndarray, expected: np.ndarray, spread: Spread, precision: Precision, step: float) -> Score:
+def requantized(
+    actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, precision: Precision, step: float
+) -> Score:
     """The output of a region with quantizers inside, where values differ by a step here and there at best."""
-    error, floor = error_and_floor(actual, expected, spread.typical + step / 2, precision)
+    error, floor = error_and_floor(actual, expected, noise.typical + step / 2, precision)
     (error_energy, error_peak), (floor_energy, floor_peak) = (_channels(x, x.shape, None) for x in (error, floor))
     ratio = max(_ratio(error_energy, floor_energy) ** 0.5, _ratio(error_peak, t.REQUANTIZED_PEAK * floor_peak))
     band = Band(*t.REQUANTIZED_BAND) if precision.name == FLOAT32.name or step else precision.band
     return Score(band.status(ratio), ratio)
 
 
-def exact(actual: np.ndarray, expected: np.ndarray, spread: Spread) -> Score:
+def exact(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats) -> Score:
     """Indices, counts, flags and text. Where noise flips some, as many others may flip."""
-    unstable = spread.extreme > 0
+    unstable = noise.extreme > 0
     wrong = np.count_nonzero((actual != expected).ravel() & ~unstable)
     ratio = _ratio(wrong, np.count_nonzero(unstable))
     return Score("ok" if ratio <= 1 else "fault", ratio)
 
 
 def error_and_floor(
-    actual: np.ndarray, expected: np.ndarray, spread: np.ndarray, precision: Precision
+    actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, precision: Precision
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each element, flat: its error, and the spread plus one rounding."""
     a, b = as_real(actual), as_real(expected)
     error, floor = np.empty_like(b), np.empty_like(b)
-    spread = spread + precision.absolute if precision.absolute else spread
-    spread = np.require(np.broadcast_to(spread, b.shape), b.dtype, "C")
-    loops.error_and_floor(a, b, spread, precision.ulp / 2, precision.tiny, mask_level(b), error, floor)
+    noise = noise + precision.absolute if precision.absolute else noise
+    noise = np.require(np.broadcast_to(noise, b.shape), b.dtype, "C")
+    loops.error_and_floor(a, b, noise, precision.ulp / 2, precision.tiny, mask_level(b), error, floor)
     return error, floor
 
 

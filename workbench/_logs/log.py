@@ -16,7 +16,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Origin:
+class DeviceInfo:
     """What made a log. `precision` is None unless the device states it; `placement` is by layer name, as are the
     `reasons` for leaving layers on the CPU. `printed` is the error of values in a text dump: relative, and absolute."""
 
@@ -51,7 +51,7 @@ class Sample:
 class Log(Mapping[str, Value]):
     """Tensor name → array, in execution order, for the first of its `samples`."""
 
-    def __init__(self, samples: Sequence[Sample], origin: Origin, matches: Sequence[Match] = ()) -> None:
+    def __init__(self, samples: Sequence[Sample], origin: DeviceInfo, matches: Sequence[Match] = ()) -> None:
         self.samples, self.origin, self._matches = tuple(samples), origin, tuple(matches)
 
     @property
@@ -103,4 +103,4 @@ def load_log(path: PathLike) -> Log:
         if not samples:
             raise ValueError("it has no sample")
         lists = {key: tuple(value) for key, value in content.items() if isinstance(value, list)}
-        return Log(samples, container.typed(Origin(**content | lists)), matches)
+        return Log(samples, container.typed(DeviceInfo(**content | lists)), matches)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core.errors import WorkbenchError
-from .._inputs.dataset import Samples
+from .._inputs.dataset import Dataset
 from .._io.array_files import refuse_archive
 from .._io.container import is_stored
 from .._io.paths import PathLike, as_path
@@ -17,7 +17,7 @@ from .read import read
 
 
 def open_log(
-    source: PathLike | Mapping[str, Any], graph: Graph, inputs: Samples | None, mapping: FileMapping | None = None
+    source: PathLike | Mapping[str, Any], graph: Graph, inputs: Dataset | None, mapping: FileMapping | None = None
 ) -> Log:
     if isinstance(source, str | os.PathLike) and is_dump(path := as_path(source)):
         if inputs is not None:

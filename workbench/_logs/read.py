@@ -9,7 +9,7 @@ from .._core.errors import WorkbenchError, listing
 from .._core.values import Value, Values, checked_value, is_float
 from .._io.paths import PathLike
 from .._model.graph import Graph
-from .log import Log, Origin, Sample, load_log
+from .log import DeviceInfo, Log, Sample, load_log
 
 
 def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
@@ -33,16 +33,20 @@ def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
     return log
 
 
-def conformed(graph: Graph, log: Values, golden: Values) -> dict[str, Value]:
+def cast_to_model_types(graph: Graph, log: Values, golden: Values) -> dict[str, Value]:
     """The layer outputs that a log holds, in execution order."""
-    return {name: _conform(name, log[name], golden[name]) for name in golden if name in log and name in graph.producer}
+    return {
+        name: _cast_to_model_type(name, log[name], golden[name])
+        for name in golden
+        if name in log and name in graph.producer
+    }
 
 
-def _conform(name: str, logged: Value, golden: Value) -> Value:
+def _cast_to_model_type(name: str, logged: Value, golden: Value) -> Value:
     """A logged value in the model's own type, where a runtime or a dump has stored it in another."""
     if isinstance(logged, list) and isinstance(golden, list):
         like = np.empty(0, golden[0].dtype) if golden else None
-        return logged if like is None else [np.asarray(_conform(name, item, like)) for item in logged]
+        return logged if like is None else [np.asarray(_cast_to_model_type(name, item, like)) for item in logged]
     if isinstance(golden, list):
         raise WorkbenchError(f"The log holds a tensor for the sequence {name!r}. Pass a list of arrays.")
     try:
@@ -66,4 +70,4 @@ def _from_arrays(arrays: Mapping[str, Any], graph: Graph) -> Log:
     keys = sorted(arrays, key=lambda key: order.get(key, len(order)))
     values = {key: checked_value(key, value) for key in keys if (value := arrays[key]) is not None}
     inputs = {key: values.pop(key) for key in graph.inputs if key in values}
-    return Log([Sample(inputs, values)], Origin("log"))
+    return Log([Sample(inputs, values)], DeviceInfo("log"))

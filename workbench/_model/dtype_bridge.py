@@ -11,7 +11,7 @@ from .._core.values import Value, Values, as_value, is_exotic
 SUFFIX = "/as_float32"
 
 
-class Carrier:
+class DtypeBridge:
     """Adds the casts to a graph, in place, and converts feeds and results to match."""
 
     def __init__(self, graph: GraphProto) -> None:

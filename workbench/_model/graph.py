@@ -71,7 +71,7 @@ class Graph:
     def containers(self) -> dict[str, TypeProto]:
         """The types of sequences and optionals. Their values do not tell: one may be empty, and a filled optional
         arrives as its tensor."""
-        made = (inner.op_type in ops.UNTELLING for node in self.nodes for inner in self.unfold(node))
+        made = (inner.op_type in ops.MAYBE_EMPTY for node in self.nodes for inner in self.unfold(node))
         if not any(made) and not any(is_container(info.type) for info in self.inputs.values()):
             return {}
         return {name: kind for name, kind in inferred_types(self.program).items() if is_container(kind)}

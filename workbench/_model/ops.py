@@ -18,15 +18,17 @@ MOVEMENT = named(
 )
 # No rounding happens in these.
 EXACT = MOVEMENT | named("Relu Clip Abs Neg Max Min MaxPool GlobalMaxPool ReduceMax ReduceMin")
-ELEMENTWISE = EXACT | named(
+NO_ACCUMULATION = EXACT | named(
     "Add Sub Mul Div Pow Sum Mean Sqrt Reciprocal Exp Log Sin Cos Erf Tanh Sigmoid HardSigmoid HardSwish Softplus "
     "Softsign LeakyRelu PRelu Elu Selu Celu Gelu Mish Cast CastLike DequantizeLinear"
 )
 # Sums of products: where the time goes, and where hardware narrows its operands.
 CONTRACTIONS = named("Conv ConvTranspose MatMul Gemm Einsum FusedConv FusedGemm FusedMatMul")
 RECURRENT = named("LSTM GRU RNN")
-HEAVY = CONTRACTIONS | RECURRENT
-HEAVY |= named("ConvInteger MatMulInteger QLinearConv QLinearMatMul QGemm MatMulNBits Attention MultiHeadAttention")
+COMPUTE_BOUND = CONTRACTIONS | RECURRENT
+COMPUTE_BOUND |= named(
+    "ConvInteger MatMulInteger QLinearConv QLinearMatMul QGemm MatMulNBits Attention MultiHeadAttention"
+)
 # These round even when they are given whole numbers, such as pixels.
 INEXACT = CONTRACTIONS | RECURRENT
 INEXACT |= named(
@@ -34,13 +36,13 @@ INEXACT |= named(
     "MeanVarianceNormalization LRN Softmax LogSoftmax AveragePool"
 )
 # A tiny change of the input can make the output jump.
-STEPS = named(
+DISCONTINUOUS = named(
     "Round Floor Ceil Sign Mod ArgMax ArgMin Hardmax TopK Equal Less Greater LessOrEqual GreaterOrEqual NonZero "
     "NonMaxSuppression Unique OneHot ThresholdedRelu Shrink BitCast Binarizer"
 )
 TREES = named("TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor")
 # Implementations are accurate in absolute terms only: their tails have no correct digits.
-APPROXIMATED = named(
+ABSOLUTE_ERROR = named(
     "Sigmoid Softplus Erf Tanh Elu Selu Celu Gelu FastGelu BiasGelu QuickGelu Mish Swish HardSigmoid HardSwish Sin "
     "Cos Log Asinh Atanh LogSoftmax SoftmaxCrossEntropyLoss ReduceLogSum ReduceLogSumExp LSTM GRU RNN"
 )
@@ -49,7 +51,7 @@ CLIPPING = named("Relu Clip Max HardSigmoid HardSwish")
 QUANTIZERS = named("QuantizeLinear DynamicQuantizeLinear DequantizeLinear")
 CONTROL = named("If Loop Scan")
 # They give an optional, or a sequence that may be empty.
-UNTELLING = named("Optional SequenceEmpty SequenceErase SplitToSequence")
+MAYBE_EMPTY = named("Optional SequenceEmpty SequenceErase SplitToSequence")
 SIZED_BY_DATA = named("NonZero NonMaxSuppression Unique Compress")
 RANDOM = named("RandomUniform RandomNormal RandomUniformLike RandomNormalLike Bernoulli Multinomial")
 # What quantizers leave between an operator and its QuantizeLinear, for the hardware to fuse.

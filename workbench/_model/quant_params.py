@@ -16,7 +16,7 @@ OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearAdd": 6, "QLinear
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class QuantParams:
     """real = (code - zero) * scale. Both are scalars, or have one value for each index along `axis`."""
 
     scale: np.ndarray
@@ -27,7 +27,7 @@ class Grid:
     def per_tensor(self) -> bool:
         return self.scale.size == self.zero.size == 1
 
-    def real(self, codes: np.ndarray) -> np.ndarray:
+    def dequantize(self, codes: np.ndarray) -> np.ndarray:
         scale, zero = self._along(codes.ndim)
         return np.asarray((codes.astype(np.float32) - zero) * scale)
 
@@ -36,35 +36,37 @@ class Grid:
         scale, zero = self._along(real.ndim)
         return np.asarray(real / scale + zero)
 
-    def codes(
+    def quantize(
         self, real: np.ndarray, dtype: np.dtype, rounding: Callable[[np.ndarray], np.ndarray] = np.rint
     ) -> np.ndarray:
         scale, zero = self._along(real.ndim)
-        return np.asarray(np.clip(rounding(real / scale) + zero, *limits(dtype))).astype(dtype)
+        return np.asarray(np.clip(rounding(real / scale) + zero, *integer_range(dtype))).astype(dtype)
 
     def _along(self, rank: int) -> tuple[np.ndarray, ...]:
         shape = [] if self.per_tensor else [-1] + [1] * (rank - 1 - self.axis % rank)
         return tuple(part.astype(np.float32).reshape(shape) for part in (self.scale, self.zero))
 
 
-def limits(dtype: np.dtype) -> tuple[int, int]:
+def integer_range(dtype: np.dtype) -> tuple[int, int]:
     info = ml_dtypes.iinfo(dtype)
     return int(info.min), int(info.max)
 
 
-class Grids:
+class QuantParamsLookup:
     """Finds the constant scales of a graph's tensors. `constant` gives a constant tensor's value."""
 
     def __init__(self, graph: Graph, constant: Callable[[str], Value]) -> None:
         self._graph, self._constant = graph, constant
 
-    def at(self, node: NodeProto, position: int) -> Grid | None:
+    def at(self, node: NodeProto, position: int) -> QuantParams | None:
         """The grid whose scale is the node's input at `position`; None if it is computed at run time, or blocked."""
         names = [name for name in node.input[position : position + 2] if name]
         if not names or not self._graph.constants.issuperset(names) or ops.attribute(node, "block_size"):
             return None
         scale, *zero = (np.asarray(self._constant(name)) for name in names)
-        return Grid(scale, zero[0] if zero else np.zeros((), self._code_type(node)), ops.attribute(node, "axis", 1))
+        return QuantParams(
+            scale, zero[0] if zero else np.zeros((), self._code_type(node)), ops.attribute(node, "axis", 1)
+        )
 
     def _code_type(self, node: NodeProto) -> np.dtype:
         """The type of the codes that a node without a zero point writes or, if it is no quantizer, reads."""
@@ -79,7 +81,7 @@ class Grids:
             return grid.zero.dtype
         return np.asarray(self._constant(name)).dtype if name in graph.constants else np.dtype(np.uint8)
 
-    def written(self, name: str) -> Grid | None:
+    def written(self, name: str) -> QuantParams | None:
         """The grid that a tensor was quantized to, looking through operators that only move codes."""
         while (node := self._graph.producer.get(name)) and node.op_type in ops.EXACT - {"Shape", "Size"}:
             name = node.input[0]
@@ -92,7 +94,7 @@ class Grids:
         grid = self.written(name)
         return float(grid.zero.astype(np.float64).mean()) if grid else 0.0
 
-    def read(self, name: str) -> Grid | None:
+    def read(self, name: str) -> QuantParams | None:
         """The grid that the model reads a tensor with. In a sound model it is the one that wrote it."""
         for node in self._graph.consumers[name]:
             if node.op_type == "DequantizeLinear" or (node.op_type.startswith("Q") and ops.quantizes(node)):

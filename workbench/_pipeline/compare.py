@@ -5,41 +5,41 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from .._capture.options import Settings
-from .._capture.request import Job
+from .._capture.options import CompareOptions
+from .._capture.request import Request
 from .._core.errors import WorkbenchError
-from .._diagnose.build_result import explain
-from .._diagnose.known_faults import Known, accepting
-from .._diagnose.live_tensors import Exhibits
+from .._diagnose.build_result import build_result
+from .._diagnose.known_faults import Known, mark_accepted
+from .._diagnose.live_tensors import LiveTensors
 from .._result.comparison import Comparison
-from .dataset_loop import expected_samples, stream
+from .dataset_loop import expected_samples, run_dataset
 from .progress import progress
 from .provenance import described, versions
-from .rerun import Followup
-from .sample_runner import examining
+from .rerun import Rerunner
+from .sample_runner import open_runner
 
 
-def comparison(
-    job: Job, settings: Settings, executor: Any, known: Sequence[Known], digest: Callable[[], str]
+def run_comparison(
+    request: Request, options: CompareOptions, executor: Any, known: Sequence[Known], digest: Callable[[], str]
 ) -> Comparison:
-    with progress("Comparing", expected_samples(job)) as advance, examining(job, settings) as examiner:
-        outcome = stream(examiner, examiner.source.items(), executor, advance)
-        examiner.locate(outcome.tally, outcome.feeds, 0 if outcome.stop else settings.max_probes)
-    judge, tally, stop = examiner.judge, outcome.tally, outcome.stop
-    verdict = accepting(explain(judge, tally, outcome.feeds), known)
-    if examiner.loss:
-        verdict = examiner.loss.added_to(verdict, tally.losses)
+    with progress("Comparing", expected_samples(request)) as advance, open_runner(request, options) as runner:
+        dataset_run = run_dataset(runner, runner.source.items(), executor, advance)
+        runner.bisect(dataset_run.stats, dataset_run.feeds, 0 if dataset_run.stop else options.max_probes)
+    judge, stats, stop = runner.judge, dataset_run.stats, dataset_run.stop
+    verdict = mark_accepted(build_result(judge, stats, dataset_run.feeds), known)
+    if runner.loss:
+        verdict = runner.loss.added_to(verdict, stats.losses)
     verdict = replace(
         verdict,
-        notes=(*job.notes, *verdict.notes),
+        notes=(*request.notes, *verdict.notes),
         partial=f"Stopped after {verdict.samples} sample(s). {str(stop) or 'It was interrupted.'}" if stop else "",
         model_hash=digest(),
-        inputs=described(outcome.feeds[0]),
+        inputs=described(dataset_run.feeds[0]),
         versions=versions(),
     )
-    again = partial(comparison, executor=None, known=known, digest=str)
-    later = Followup(job, settings, judge, outcome, examiner.source.taps, again)
-    result = Comparison(verdict, Exhibits(judge.cpu, tally), job.quantized, later.export, later.remedy)
+    again = partial(run_comparison, executor=None, known=known, digest=str)
+    later = Rerunner(request, options, judge, dataset_run, runner.source.taps, again)
+    result = Comparison(verdict, LiveTensors(judge.cpu, stats), request.quantized, later.export, later.remedy)
     if isinstance(stop, WorkbenchError):
         error = WorkbenchError(f"{stop}\nThe {verdict.samples} sample(s) before it are kept in this error's .partial.")
         error.partial = result

@@ -6,78 +6,92 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._capture.request import Job
+from .._capture.request import Request
 from .._core.errors import WorkbenchError
 from .._core.values import Values
-from .._inputs.dataset import Item
-from .._judge.run_stats import Tally
+from .._inputs.dataset import InputSample
+from .._judge.run_stats import RunStats
 from .._logs.log import Log
-from .sample_runner import Examiner
-from .workers import spread
+from .sample_runner import SampleRunner
+from .workers import distribute
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DatasetRun:
     """`feeds` are those of the samples that findings rest on. `stop` is what ended the work early, if anything."""
 
-    tally: Tally
+    stats: RunStats
     feeds: dict[int, Values]
     stop: WorkbenchError | KeyboardInterrupt | None
 
 
-def expected_samples(job: Job) -> int | None:
-    if isinstance(job.device, Log):
-        return len(job.device.samples)
-    return job.samples.total if job.samples else 1
+def expected_samples(request: Request) -> int | None:
+    if isinstance(request.device, Log):
+        return len(request.device.samples)
+    return request.samples.total if request.samples else 1
 
 
-def stream(examiner: Examiner, items: Iterable[Item], executor: Any, advance: Callable[[], None]) -> Outcome:
+def run_dataset(
+    runner: SampleRunner, items: Iterable[InputSample], executor: Any, advance: Callable[[], None]
+) -> DatasetRun:
     items = iter(items)
     first = next(items)
-    tally = _labelled(first, partial(examiner.examine, 0, first.feed))
+    stats = _labelled(first, partial(runner.run_sample, 0, first.feed))
     feeds: dict[int, Values] = {0: first.feed}
     advance()
-    local = executor is None or isinstance(examiner.job.device, Log)  # a log is in this process already
-    jobs = _in_turn(examiner, items) if local else spread(executor, examiner, first, items)
+    local = executor is None or isinstance(runner.request.device, Log)  # a log is in this process already
+    tasks = _in_turn(runner, items) if local else distribute(executor, runner, first, items)
     stop = None
     try:
-        with closing(jobs):  # type: ignore[type-var]
-            for item, examined in jobs:
-                later = _labelled(item, examined)
+        with closing(tasks):  # type: ignore[type-var]
+            for item, get_stats in tasks:
+                later = _labelled(item, get_stats)
                 feeds[item.index] = item.feed
-                tally.absorb(later)
-                feeds = {index: feeds[index] for index in tally.telling | {0}}
+                stats.merge(later)
+                feeds = {index: feeds[index] for index in stats.worst_samples | {0}}
                 advance()
     except (WorkbenchError, KeyboardInterrupt) as error:
         stop = error
-    _fetch_suspects(examiner, tally, feeds)
-    return Outcome(tally, feeds, stop)
+    _fetch_mismatches(runner, stats, feeds)
+    return DatasetRun(stats, feeds, stop)
 
 
-def _in_turn(examiner: Examiner, items: Iterator[Item]) -> Iterator[tuple[Item, Callable[[], Tally]]]:
-    return ((item, partial(examiner.examine, item.index, item.feed)) for item in items)
+def _in_turn(
+    runner: SampleRunner, items: Iterator[InputSample]
+) -> Iterator[tuple[InputSample, Callable[[], RunStats]]]:
+    return ((item, partial(runner.run_sample, item.index, item.feed)) for item in items)
 
 
-def _labelled(item: Item, examined: Callable[[], Tally]) -> Tally:
+def _labelled(item: InputSample, get_stats: Callable[[], RunStats]) -> RunStats:
     try:
-        tally = examined()
+        stats = get_stats()
     except WorkbenchError as error:
         if item.index or item.label:
             raise WorkbenchError(f"{item.name}: {error}") from error
         raise
-    return replace(tally, samples=[replace(row, label=item.label) for row in tally.samples])
+    return replace(stats, samples=[replace(row, label=item.label) for row in stats.samples])
 
 
-def _fetch_suspects(examiner: Examiner, tally: Tally, feeds: dict[int, Values]) -> None:
+def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:
     """Workers send no tensors, so the samples on which they accused a layer are run again here."""
-    checks = {name: check for name, check in tally.checks.items() if check.accused and not check.suspect}
-    symptoms = {kind: symptom for kind, symptom in tally.symptoms.items() if not symptom.suspect}
-    for index in sorted({check.sample for check in checks.values()} | {found.sample for found in symptoms.values()}):
+    checks = {name: check for name, check in stats.checks.items() if check.failed and not check.mismatch}
+    output_mismatches = {
+        kind: output_mismatch
+        for kind, output_mismatch in stats.output_mismatches.items()
+        if not output_mismatch.mismatch
+    }
+    for index in sorted(
+        {check.sample for check in checks.values()} | {found.sample for found in output_mismatches.values()}
+    ):
         try:
-            again = examiner.examine(index, feeds[index])
+            again = runner.run_sample(index, feeds[index])
         except WorkbenchError:
             return  # the accusations stand, without a cause
         for name, check in again.checks.items():
             if name in checks and checks[name].sample == index:
-                tally.checks[name] = replace(checks[name], suspect=check.suspect)
-        tally.symptoms |= {k: s for k, s in again.symptoms.items() if k in symptoms and symptoms[k].sample == index}
+                stats.checks[name] = replace(checks[name], mismatch=check.mismatch)
+        stats.output_mismatches |= {
+            k: s
+            for k, s in again.output_mismatches.items()
+            if k in output_mismatches and output_mismatches[k].sample == index
+        }

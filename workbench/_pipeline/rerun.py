@@ -4,80 +4,82 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .._capture.options import Settings
-from .._capture.request import Job
+from .._capture.options import CompareOptions
+from .._capture.request import Request
 from .._core.errors import WorkbenchError
 from .._core.precision import FLOAT32
 from .._fix.remedy.remedy import for_faults, for_sqnr
 from .._fix.repro import export
 from .._fix.repro.reduce import Reducer
-from .._inputs.dataset import Samples
+from .._inputs.dataset import Dataset
 from .._io.paths import PathLike
-from .._judge.checks import Suspect
+from .._judge.checks import Mismatch
 from .._judge.judge import Judge
 from .._logs.log import Log
 from .._report.schema import FindingData
 from .._result.comparison import Comparison, Remedy
 from .._result.finding import Finding
-from .dataset_loop import Outcome
+from .dataset_loop import DatasetRun
 
 
 @dataclass(frozen=True)
-class Followup:
-    job: Job
-    settings: Settings
+class Rerunner:
+    request: Request
+    options: CompareOptions
     judge: Judge
-    outcome: Outcome
+    dataset_run: DatasetRun
     taps: frozenset[str]
-    compare: Callable[[Job, Settings], Comparison]
+    compare: Callable[[Request, CompareOptions], Comparison]
 
     def export(self, finding: FindingData, folder: PathLike) -> Path:
-        path, tally, device = export.writable(folder), self.outcome.tally, self.job.device
-        suspect = tally.suspect_of(finding)
-        if suspect is None:
-            suspect, finding = self._first_of_habit(finding), replace(finding, sample=0)
-        elif narrower := self._pinned(finding, suspect):
+        path, stats, device = export.writable(folder), self.dataset_run.stats, self.request.device
+        mismatch = stats.mismatch_of(finding)
+        if mismatch is None:
+            mismatch, finding = self._first_of_shared_cause(finding), replace(finding, sample=0)
+        elif narrower := self._pinned(finding, mismatch):
             return narrower.export(path)
-        first = None if finding.sample else tally.first
-        golden = first.golden if first else self.judge.golden(self.outcome.feeds[finding.sample])
-        reducer = Reducer(self.judge, suspect, golden, self.taps, runs=2 if finding.cause == "state" else 1)
+        first = None if finding.sample else stats.first
+        golden = first.golden if first else self.judge.golden(self.dataset_run.feeds[finding.sample])
+        reducer = Reducer(self.judge, mismatch, golden, self.taps, runs=2 if finding.cause == "state" else 1)
         if isinstance(device, Log):
-            return export.write(path, reducer.as_logged(), finding, device, tally.origin)
+            return export.write(path, reducer.as_logged(), finding, device, stats.origin)
         with device.open() as compile:
-            return export.write(path, reducer.smallest(compile), finding, device, tally.origin)
+            return export.write(path, reducer.smallest(compile), finding, device, stats.origin)
 
     def remedy(self, result: Comparison, sqnr_db: float | None) -> Remedy:
         """It is checked on the whole data set or, if that was an iterator, on the samples that findings rest on."""
-        samples = self.job.samples
+        samples = self.request.samples
         if samples is None or not samples.repeatable or result.partial:
-            samples = Samples(self.job.graph, [feed for _, feed in sorted(self.outcome.feeds.items())], None)
-        job = replace(self.job, samples=samples)
+            samples = Dataset(self.request.graph, [feed for _, feed in sorted(self.dataset_run.feeds.items())], None)
+        request = replace(self.request, samples=samples)
 
-        def compare(changed: Job) -> Comparison:
-            return self.compare(changed, replace(self.settings, layers=None))
+        def compare(changed: Request) -> Comparison:
+            return self.compare(changed, replace(self.options, layers=None))
 
         if sqnr_db is not None:
-            return for_sqnr(job, self.judge, samples, sqnr_db, compare)
-        pinned = result if self.settings.layers is None or isinstance(job.device, Log) else compare(job)
-        return for_faults(job, self.judge, self.outcome.feeds[0], pinned, compare)
+            return for_sqnr(request, self.judge, samples, sqnr_db, compare)
+        pinned = result if self.options.layers is None or isinstance(request.device, Log) else compare(request)
+        return for_faults(request, self.judge, self.dataset_run.feeds[0], pinned, compare)
 
-    def _first_of_habit(self, finding: FindingData) -> Suspect:
+    def _first_of_shared_cause(self, finding: FindingData) -> Mismatch:
         """Layers that are judged at the device's own precision keep no tensors, but for those of the first sample."""
-        first, check = self.outcome.tally.first, self.outcome.tally.checks.get(finding.tensor)
+        first, check = self.dataset_run.stats.first, self.dataset_run.stats.checks.get(finding.tensor)
         if first is None or check is None or check.name not in first.logged:
             raise WorkbenchError("This finding has no tensors to export. Run compare() on its sample alone.")
-        trial = first.standard_trial(check.region, FLOAT32)
-        return Suspect(trial, check.name, first.logged[check.name], first.right[check.name])
+        floor = first.judged_floor(check.region, FLOAT32)
+        return Mismatch(floor, check.name, first.logged[check.name], first.right[check.name])
 
-    def _pinned(self, finding: FindingData, suspect: Suspect) -> Finding | None:
+    def _pinned(self, finding: FindingData, mismatch: Mismatch) -> Finding | None:
         """Where layers= merged the fault's layer with others, a run with all taps tells which one it is."""
-        if self.settings.layers is None or len(suspect.trial.region.layers) == 1:
+        if self.options.layers is None or len(mismatch.floor.region.layers) == 1:
             return None
-        if isinstance(self.job.device, Log) or isinstance(self.job.reference, Log):
+        if isinstance(self.request.device, Log) or isinstance(self.request.reference, Log):
             return None
-        job = replace(self.job, samples=Samples(self.job.graph, [self.outcome.feeds[finding.sample]], None))
+        request = replace(
+            self.request, samples=Dataset(self.request.graph, [self.dataset_run.feeds[finding.sample]], None)
+        )
         try:
-            found = self.compare(job, replace(self.settings, layers=None)).findings
+            found = self.compare(request, replace(self.options, layers=None)).findings
         except WorkbenchError:  # the taps crash the device, so the merged layers are exported
             return None
         return next((f for f in found if f.severity == finding.severity and set(f.layers) < set(finding.layers)), None)

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._capture.options import Settings
-from .._capture.request import Job
+from .._capture.options import CompareOptions
+from .._capture.request import Request
 from .._core.errors import WorkbenchError
 from .._core.values import Values
-from .._inputs.dataset import Item
-from .._judge.run_stats import Tally
-from .sample_runner import Examiner, examining
+from .._inputs.dataset import InputSample
+from .._judge.run_stats import RunStats
+from .sample_runner import SampleRunner, open_runner
 
 # Enough samples are under way to keep each worker busy, and no more are read.
 QUEUED_PER_WORKER = 2
@@ -28,11 +28,11 @@ IDLE_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Brief:
+class WorkerSetup:
     """All that a worker needs before its first sample. It is sent only to workers that ask for it."""
 
-    job: Job
-    settings: Settings
+    request: Request
+    options: CompareOptions
     first: Values
 
 
@@ -43,60 +43,60 @@ def check_executor(executor: Any) -> None:
         )
 
 
-def spread(
-    executor: Any, examiner: Examiner, first: Item, items: Iterator[Item]
-) -> Iterator[tuple[Item, Callable[[], Tally]]]:
+def distribute(
+    executor: Any, runner: SampleRunner, first: InputSample, items: Iterator[InputSample]
+) -> Iterator[tuple[InputSample, Callable[[], RunStats]]]:
     """Each item in order, with a function that waits for its tally."""
     gc.collect()  # a forked worker would hang on freeing a session whose threads it does not have
-    crew = _Crew(executor, examiner, first)
-    queued: deque[tuple[Item, Callable[[], Tally]]] = deque()
+    pool = _Pool(executor, runner, first)
+    queued: deque[tuple[InputSample, Callable[[], RunStats]]] = deque()
     try:
         try:
             for item in items:
-                queued.append((item, partial(crew.collect, item, crew.send(item))))
-                if len(queued) >= QUEUED_PER_WORKER * crew.size:
+                queued.append((item, partial(pool.collect, item, pool.send(item))))
+                if len(queued) >= QUEUED_PER_WORKER * pool.size:
                     yield queued.popleft()
         except WorkbenchError:
             yield from queued  # the samples before a bad one count
             raise
         yield from queued
     finally:
-        crew.dismiss()
+        pool.close()
 
 
-class _Crew:
+class _Pool:
     """The coordinator's side. What a worker fails at is done here, where a real error shows again."""
 
-    def __init__(self, executor: Any, examiner: Examiner, first: Item) -> None:
+    def __init__(self, executor: Any, runner: SampleRunner, first: InputSample) -> None:
         if isinstance(executor, Executor):
             self._executor, self.size = executor, getattr(executor, "_max_workers", os.cpu_count() or 1)
         else:
             self._executor, self.size = executor.get_executor(pure=False), sum(executor.nthreads().values()) or 1
-        self._examiner, self._token = examiner, uuid.uuid4().hex
-        self._brief = Brief(
-            replace(examiner.job, samples=None, calibration=None, quantized=None), examiner.settings, first.feed
+        self._runner, self._token = runner, uuid.uuid4().hex
+        self._setup = WorkerSetup(
+            replace(runner.request, samples=None, calibration=None, quantized=None), runner.options, first.feed
         )
         self._sent, self._warned = 0, False
         self._pending: set[Future] = set()
 
-    def send(self, item: Item, briefed: bool = False) -> Future:
+    def send(self, item: InputSample, with_setup: bool = False) -> Future:
         self._sent += 1
-        brief = self._brief if briefed or self._sent <= self.size else None
-        return self._submit(_examine, self._token, brief, item.index, item.feed)
+        setup = self._setup if with_setup or self._sent <= self.size else None
+        return self._submit(_run_sample, self._token, setup, item.index, item.feed)
 
-    def collect(self, item: Item, future: Future) -> Tally:
+    def collect(self, item: InputSample, future: Future) -> RunStats:
         self._pending = {other for other in self._pending if not other.done()}
         try:
-            return future.result() or self.send(item, briefed=True).result()
+            return future.result() or self.send(item, with_setup=True).result()
         except WorkbenchError:
             pass
         except (Exception, CancelledError) as error:
             if not self._warned:
                 self._warned = True
                 warnings.warn(f"executor= failed with {error!r}, so this process takes over its samples.", stacklevel=1)
-        return self._examiner.examine(item.index, item.feed)
+        return self._runner.run_sample(item.index, item.feed)
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         wait([future for future in self._pending if not future.cancel()], timeout=1)
         _release(self._token)
         for _ in range(QUEUED_PER_WORKER * self.size if self._sent else 0):  # no executor can address each worker
@@ -113,27 +113,27 @@ class _Crew:
 
 
 # The worker's side. An executor keeps nothing between tasks, so open devices wait here, by comparison.
-_idle: dict[str, list[tuple[Examiner, ExitStack, threading.Timer]]] = {}
+_idle: dict[str, list[tuple[SampleRunner, ExitStack, threading.Timer]]] = {}
 
 
-def _examine(token: str, brief: Brief | None, index: int, feed: Values) -> Tally | None:
+def _run_sample(token: str, setup: WorkerSetup | None, index: int, feed: Values) -> RunStats | None:
     """None asks for the brief."""
     with ExitStack() as stack:
         try:
-            examiner, devices, timer = _idle.get(token, []).pop()
+            runner, devices, timer = _idle.get(token, []).pop()
             timer.cancel()
             stack.push(devices)
         except IndexError:
-            if brief is None:
+            if setup is None:
                 return None
-            examiner = stack.enter_context(examining(brief.job, brief.settings))
-            examiner.examine(0, brief.first)
-        tally = examiner.examine(index, feed).without_tensors()
+            runner = stack.enter_context(open_runner(setup.request, setup.options))
+            runner.run_sample(0, setup.first)
+        stats = runner.run_sample(index, feed).without_tensors()
         timer = threading.Timer(IDLE_SECONDS, _release, [token])
         timer.daemon = True
         timer.start()
-        _idle.setdefault(token, []).append((examiner, stack.pop_all(), timer))
-    return tally
+        _idle.setdefault(token, []).append((runner, stack.pop_all(), timer))
+    return stats
 
 
 def _release(token: str) -> None:

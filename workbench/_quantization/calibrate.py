@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from .._core.attention_masks import mask_level
 from .._core.values import Value, Values
-from .._golden.interpreter import Cpu
+from .._golden.interpreter import Interpreter
 from .._model.graph import Graph
 
 # A magnitude's bucket is its float32 exponent and the first 5 bits of its fraction.
@@ -42,7 +42,7 @@ class Seen:
 
 def calibrate(graph: Graph, samples: Iterable[Values], histograms: bool) -> dict[str, Seen]:
     """Every float32 tensor of the graph, weights too. No tensor is kept."""
-    cpu = Cpu(graph)
+    cpu = Interpreter(graph)
     seen: dict[str, Seen] = {}
 
     def note(values: Values) -> None:
@@ -52,7 +52,7 @@ def calibrate(graph: Graph, samples: Iterable[Values], histograms: bool) -> dict
                 seen[name] = seen[name] + new if name in seen else new
 
     def step(node: NodeProto, arguments: Values) -> dict[str, Value]:
-        note(outputs := cpu.step(node, arguments))
+        note(outputs := cpu.run_node(node, arguments))
         return outputs
 
     note(graph.initializers)

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper, version_converter
 
 from .._core.errors import WorkbenchError
-from .._golden.interpreter import Cpu
+from .._golden.interpreter import Interpreter
 from .._model import ops
 from .._model.graph import Graph
 from .._model.load import load_graph
@@ -15,7 +15,7 @@ OLDEST_OPSET, UPGRADED_OPSET = 11, 13
 def folded(graph: Graph) -> ModelProto:
     """A new model in which constants are initializers, batch normalization is part of its convolution, and float16
     is float32."""
-    cpu, model = Cpu(graph), graph.program.copy_skeleton()
+    cpu, model = Interpreter(graph), graph.program.copy_skeleton()
     weights: dict[str, np.ndarray] = {}
     nodes: dict[str, NodeProto] = {}
     for node in graph.nodes:
@@ -72,7 +72,7 @@ def _widen(graph: GraphProto) -> None:
         graph.node.append(helper.make_node("Cast", [source], [target], f"{name}/Cast", to=kind))
 
 
-def _is_weight(cpu: Cpu, name: str) -> bool:
+def _is_weight(cpu: Interpreter, name: str) -> bool:
     return name in cpu.graph.constants and isinstance(cpu.constant(name), np.ndarray)
 
 
@@ -89,7 +89,7 @@ def _is_foldable(graph: Graph, node: NodeProto) -> bool:
     )
 
 
-def _fold(cpu: Cpu, conv: NodeProto, norm: NodeProto) -> dict[str, np.ndarray]:
+def _fold(cpu: Interpreter, conv: NodeProto, norm: NodeProto) -> dict[str, np.ndarray]:
     """Rewires `conv` to write the normalized tensor, and returns its new weights."""
     kernel, *bias = (np.asarray(cpu.constant(name)) for name in conv.input[1:] if name)
     gain, offset, mean, variance = (np.asarray(cpu.constant(name), np.float64) for name in norm.input[1:])

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.attention_masks import mask_level
 from .._core.values import Value, is_float, joined, shape_of
-from .layer_tensors import Exhibit
+from .layer_tensors import LayerTensors
 
 LARGEST = 1e150  # so that differences and squares stay finite
 
@@ -51,17 +51,19 @@ class Sides:
     That is the replay, unless the device equals it: then all that is left to see is the accumulated error.
     """
 
-    def __init__(self, exhibit: Exhibit) -> None:
-        given = {"golden": exhibit.golden, "replayed": exhibit.replayed, "device": exhibit.device}
+    def __init__(self, layer_tensors: LayerTensors) -> None:
+        given = {"golden": layer_tensors.golden, "replayed": layer_tensors.replayed, "device": layer_tensors.device}
         self.values = {name: value for name, value in given.items() if value is not None}
         self.arrays = {name: numbers(value) for name, value in self.values.items()}
         self.device = self.arrays["device"]
-        self.whole = not is_float(joined(exhibit.device).dtype) and joined(exhibit.device).dtype.kind != "c"
+        self.whole = not is_float(joined(layer_tensors.device).dtype) and joined(layer_tensors.device).dtype.kind != "c"
         self.mask = mask_level(self.arrays["golden"]) if not self.whole else -np.inf
         self.paired = [
             name
             for name in ("replayed", "golden")
-            if name in self.values and shape_of(self.values[name]) == shape_of(exhibit.device) and self.device.size
+            if name in self.values
+            and shape_of(self.values[name]) == shape_of(layer_tensors.device)
+            and self.device.size
         ]
         differing = [name for name in self.paired if not np.array_equal(self.arrays[name], self.device, equal_nan=True)]
         self.against = next(iter(differing or self.paired), "")

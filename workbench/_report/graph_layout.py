@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from .schema import Verdict
+from .schema import ResultData
 
 REACH, ABREAST = 2, 2
 WIDTH, HEIGHT, GAP, BOW = 150, 32, 14, 26
@@ -24,7 +24,7 @@ class Sketch:
 class Wiring:
     """Layers go by their positions among the rows."""
 
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: ResultData) -> None:
         self.position = {row.name: index for index, row in enumerate(verdict.rows)}
         self.sources, self.readers = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         for source, reader in verdict.edges:

@@ -13,19 +13,19 @@ from .._core.values import Value
 from . import arrays, text
 from .advice import advice
 from .graph_layout import Wiring
-from .layer_tensors import Exhibit
+from .layer_tensors import LayerTensors
 from .plots import model as model_plots
 from .plots import tensor as tensor_plots
 from .plots.canvas import picture
-from .schema import FindingData, Row, SampleRow, Verdict
+from .schema import FindingData, LayerRow, ResultData, SampleRow
 from .top5 import least_alike, top5
 
 
 class Subject:
     """A result, with the look-ups and pictures that the template asks for."""
 
-    def __init__(self, verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> None:
-        self.verdict, self._exhibits, self.wiring = verdict, exhibits, Wiring(verdict)
+    def __init__(self, verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> None:
+        self.verdict, self._tensors, self.wiring = verdict, tensors, Wiring(verdict)
         self.accusing = defaultdict[str, list[int]](list)
         for number, finding in enumerate(verdict.findings):
             for name in finding.layers:
@@ -34,8 +34,8 @@ class Subject:
     def centre(self, finding: FindingData) -> int | None:
         return next((self.wiring.position[name] for name in finding.layers if name in self.wiring.position), None)
 
-    def exhibit(self, tensor: str) -> Exhibit | None:
-        return self._exhibits.get(tensor)
+    def layer_tensors(self, tensor: str) -> LayerTensors | None:
+        return self._tensors.get(tensor)
 
     def overview(self) -> str:
         right = 2.7 if self.verdict.losses else 2.45
@@ -43,27 +43,27 @@ class Subject:
 
     def picture(self, kind: str, width: float, right: float) -> str:
         draw = model_plots.KINDS[kind]
-        return picture(lambda figure: draw(figure.add_subplot(), self.verdict, self._exhibits), width, 2.8, right)
+        return picture(lambda figure: draw(figure.add_subplot(), self.verdict, self._tensors), width, 2.8, right)
 
     def top5(self) -> list[Any]:
-        table = top5(self.verdict, self._exhibits)
+        table = top5(self.verdict, self._tensors)
         return [] if table is None else least_alike(table).to_dict("records")
 
 
-def report(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> str:
-    return _encodable(_macros(verdict, exhibits, page=True).report())
+def report(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> str:
+    return _encodable(_macros(verdict, tensors, page=True).report())
 
 
-def result(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> str:
-    return _encodable(_macros(verdict, exhibits).result_cell())
+def result(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> str:
+    return _encodable(_macros(verdict, tensors).result_cell())
 
 
-def finding(verdict: Verdict, exhibits: Mapping[str, Exhibit], found: FindingData) -> str:
-    return _encodable(_macros(verdict, exhibits).finding_cell(found))
+def finding(verdict: ResultData, tensors: Mapping[str, LayerTensors], found: FindingData) -> str:
+    return _encodable(_macros(verdict, tensors).finding_cell(found))
 
 
-def layer(verdict: Verdict, exhibits: Mapping[str, Exhibit], index: int, tensor: str) -> str:
-    return _encodable(_macros(verdict, exhibits).layer_cell(index, tensor))
+def layer(verdict: ResultData, tensors: Mapping[str, LayerTensors], index: int, tensor: str) -> str:
+    return _encodable(_macros(verdict, tensors).layer_cell(index, tensor))
 
 
 def log(logged: Mapping[str, Value]) -> str:
@@ -76,8 +76,8 @@ def _encodable(markup: str) -> str:
     return markup.encode(errors="backslashreplace").decode()
 
 
-def _macros(verdict: Verdict, exhibits: Mapping[str, Exhibit], page: bool = False) -> Any:
-    return _template().make_module({"verdict": verdict, "subject": Subject(verdict, exhibits), "page": page})
+def _macros(verdict: ResultData, tensors: Mapping[str, LayerTensors], page: bool = False) -> Any:
+    return _template().make_module({"verdict": verdict, "subject": Subject(verdict, tensors), "page": page})
 
 
 @cache
@@ -103,7 +103,7 @@ def _panels(sides: arrays.Sides, limit: int | None) -> dict[str, str]:
     return {kind: panel(kind) for kind in tensor_plots.kinds_for(sides)[:limit]}
 
 
-def _worst(rows: Sequence[Row | SampleRow], limit: int) -> list[int]:
+def _worst(rows: Sequence[LayerRow | SampleRow], limit: int) -> list[int]:
     """The positions of the worst rows, in their own order."""
     badness = [(RANK[row.status], row.local_ratio if row.local_ratio > 0 else 0) for row in rows]
     return sorted(sorted(range(len(rows)), key=badness.__getitem__, reverse=True)[:limit])

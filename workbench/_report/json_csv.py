@@ -6,12 +6,12 @@ import json
 import math
 from dataclasses import asdict, fields
 
-from .schema import Row, Verdict
+from .schema import LayerRow, ResultData
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def as_json(verdict: Verdict) -> str:
+def as_json(verdict: ResultData) -> str:
     """Standard JSON has no NaN or infinity: the first becomes null, the others "inf" and "-inf"."""
     content = {"ok": verdict.ok, **asdict(verdict)}
     content["layers"], content["quantization"] = content.pop("rows"), content.pop("losses")
@@ -19,11 +19,11 @@ def as_json(verdict: Verdict) -> str:
     return json.dumps(_standard(content), indent=1, allow_nan=False) + "\n"
 
 
-def as_csv(verdict: Verdict) -> str:
+def as_csv(verdict: ResultData) -> str:
     """The table of layers."""
     file = io.StringIO()
     writer = csv.writer(file)
-    writer.writerow(field.name for field in fields(Row))
+    writer.writerow(field.name for field in fields(LayerRow))
     writer.writerows(map(_cell, vars(row).values()) for row in verdict.rows)
     return file.getvalue()
 

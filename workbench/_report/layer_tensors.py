@@ -12,7 +12,7 @@ ARRAYS = ("golden", "device", "replayed", "wrong")
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class LayerTensors:
     """One tensor on one sample: the worst one if its layer is accused, and else the first.
 
     `replayed` is what the device should have made of its own inputs, and `wrong` marks the elements that are off their
@@ -28,29 +28,34 @@ class Exhibit:
     zero: float = 0.0
 
 
-def only(exhibits: Mapping[str, Exhibit], names: Container[str]) -> dict[str, Exhibit]:
+def only(tensors: Mapping[str, LayerTensors], names: Container[str]) -> dict[str, LayerTensors]:
     """The others are never asked for, so a live result does not replay them."""
-    return {name: exhibits[name] for name in exhibits if name in names}
+    return {name: tensors[name] for name in tensors if name in names}
 
 
-def packed(exhibits: Mapping[str, Exhibit]) -> tuple[dict[str, Any], list[Values]]:
+def packed(tensors: Mapping[str, LayerTensors]) -> tuple[dict[str, Any], list[Values]]:
     """Facts, and one table for each tensor. An array that equals an earlier one is stored as that one's name."""
     facts: dict[str, Any] = {}
     tables: list[Values] = []
-    for name, exhibit in exhibits.items():
+    for name, layer_tensors in tensors.items():
         table: dict[str, Value] = {}
         keys = {}
         for key in ARRAYS:
-            if (value := getattr(exhibit, key)) is not None:
+            if (value := getattr(layer_tensors, key)) is not None:
                 twins = (other for other in table if key != "wrong" and same_bits(value, table[other]))
                 keys[key] = next(twins, key)
                 table.setdefault(keys[key], value)
-        facts[name] = {"sample": exhibit.sample, "scale": exhibit.scale, "zero": exhibit.zero, "arrays": keys}
+        facts[name] = {
+            "sample": layer_tensors.sample,
+            "scale": layer_tensors.scale,
+            "zero": layer_tensors.zero,
+            "arrays": keys,
+        }
         tables.append(table)
     return facts, tables
 
 
-class StoredExhibits(Mapping[str, Exhibit]):
+class StoredTensors(Mapping[str, LayerTensors]):
     """What `packed` made. Arrays are read when they are asked for."""
 
     def __init__(self, facts: Mapping[str, Any], tables: Sequence[Values]) -> None:
@@ -71,7 +76,7 @@ class StoredExhibits(Mapping[str, Exhibit]):
     def __contains__(self, name: object) -> bool:
         return name in self._stored
 
-    def __getitem__(self, name: str) -> Exhibit:
+    def __getitem__(self, name: str) -> LayerTensors:
         sample, scale, zero, keys, table = self._stored[name]
         arrays: dict[str, Any] = {key: table[stored] for key, stored in keys.items()}
-        return Exhibit(sample, scale=scale, zero=zero, **arrays)
+        return LayerTensors(sample, scale=scale, zero=zero, **arrays)

@@ -60,7 +60,7 @@ class SampleRow:
 
 
 @dataclass(frozen=True)
-class Row:
+class LayerRow:
     """One layer. docs/api.md explains the columns; a figure that was not measured is NaN."""
 
     name: str
@@ -82,7 +82,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Loss:
+class QuantizationRow:
     """What quantization costs in one layer. docs/quantization.md explains the columns."""
 
     name: str
@@ -101,7 +101,7 @@ class Loss:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ResultData:
     """`partial` says why the data set was not finished. `edges` are pairs of rows' positions: a source, its reader."""
 
     model: str
@@ -110,11 +110,11 @@ class Verdict:
     simulator: bool
     precision: str
     samples: int
-    rows: tuple[Row, ...]
+    rows: tuple[LayerRow, ...]
     findings: tuple[FindingData, ...]
     notes: tuple[str, ...]
     reference: str = "the CPU"
-    losses: tuple[Loss, ...] = ()
+    losses: tuple[QuantizationRow, ...] = ()
     loss_remarks: tuple[str, ...] = ()
     sample_rows: tuple[SampleRow, ...] = ()
     partial: str = ""
@@ -129,9 +129,14 @@ class Verdict:
         return not any(finding.fails for finding in self.findings)
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Verdict":
+    def from_dict(cls, stored: Mapping[str, Any]) -> "ResultData":
         fields = _with_tuples(stored)
-        for key, kind in ("rows", Row), ("findings", FindingData), ("losses", Loss), ("sample_rows", SampleRow):
+        for key, kind in (
+            ("rows", LayerRow),
+            ("findings", FindingData),
+            ("losses", QuantizationRow),
+            ("sample_rows", SampleRow),
+        ):
             fields[key] = tuple(kind(**_with_tuples(item)) for item in stored.get(key, ()))
         fields["edges"] = tuple((source, reader) for source, reader in stored.get("edges", ()))
         return cls(**fields)

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 
 from .._core.errors import listing
 from .advice import advice
-from .schema import FindingData, Row, Verdict
+from .schema import FindingData, LayerRow, ResultData
 
 SHOWN_FINDINGS = 5
 
 
-def device_label(verdict: Verdict) -> str:
+def device_label(verdict: ResultData) -> str:
     return verdict.device + (" (simulator)" if verdict.simulator else "")
 
 
-def word(verdict: Verdict) -> str:
+def word(verdict: ResultData) -> str:
     return ("OK" if verdict.ok else verdict.findings[0].severity.upper()) + (" (partial)" if verdict.partial else "")
 
 
-def headline(verdict: Verdict) -> str:
+def headline(verdict: ResultData) -> str:
     run = f"{verdict.model} on {device_label(verdict)}"
     if verdict.ok:
         kinds = Counter("accepted" if finding.accepted else "imprecise" for finding in verdict.findings)
@@ -40,7 +40,7 @@ def place(finding: FindingData) -> str:
     return f"at {listing(finding.layers, 2)}"
 
 
-def coverage(verdict: Verdict) -> str:
+def coverage(verdict: ResultData) -> str:
     status = Counter(row.status for row in verdict.rows)
     checked = len(verdict.rows) - status["unchecked"]
     counts = ", ".join(f"{status[name]} {name}" for name in ("ok", "imprecise", "fault") if status[name])
@@ -50,7 +50,7 @@ def coverage(verdict: Verdict) -> str:
     )
 
 
-def summary(verdict: Verdict) -> str:
+def summary(verdict: ResultData) -> str:
     lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial])]
     for finding in verdict.findings[:SHOWN_FINDINGS]:
         sample = f", sample {finding.sample}" if verdict.samples > 1 else ""
@@ -63,7 +63,7 @@ def summary(verdict: Verdict) -> str:
     return "\n".join(map(printable, [*lines, *verdict.loss_remarks, coverage(verdict), *verdict.notes]))
 
 
-def standing(row: Row, verdict: Verdict) -> str:
+def standing(row: LayerRow, verdict: ResultData) -> str:
     """What a layer's status means."""
     if row.status == "unchecked":
         return f"It was not checked: {row.note}."
@@ -76,12 +76,12 @@ def standing(row: Row, verdict: Verdict) -> str:
     return said + (f" Note: {row.note}." if row.note else "")
 
 
-def no_arrays(row: Row) -> str:
+def no_arrays(row: LayerRow) -> str:
     reason = row.note or "they were left out of a saved result, or did not fit in memory"
     return f"This result holds no arrays of {row.name!r}: {reason}."
 
 
-def names(verdict: Verdict, positions: Iterable[int]) -> list[str]:
+def names(verdict: ResultData, positions: Iterable[int]) -> list[str]:
     return [verdict.rows[position].name for position in positions]
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._core.values import is_classes
-from .layer_tensors import Exhibit
-from .schema import Verdict
+from .layer_tensors import LayerTensors
+from .schema import ResultData
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 RANKS = 5
 
 
-def top5(verdict: Verdict, exhibits: Mapping[str, Exhibit]) -> "pd.DataFrame | None":
+def top5(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> "pd.DataFrame | None":
     """A row for each output, item of its batch and rank."""
     import pandas as pd
 
     with np.errstate(all="ignore"):  # a faulty device's scores may be anything
-        tables = [_ranked(name, exhibits[name]) for name in verdict.outputs if name in exhibits]
+        tables = [_ranked(name, tensors[name]) for name in verdict.outputs if name in tensors]
     found = [table for table in tables if table is not None]
     return pd.concat(found, ignore_index=True) if found else None
 
@@ -31,18 +31,18 @@ def least_alike(table: "pd.DataFrame") -> "pd.DataFrame":
     return table[(table["output"] == worst["output"]) & (table["item"] == worst["item"])]
 
 
-def _ranked(name: str, exhibit: Exhibit) -> "pd.DataFrame | None":
+def _ranked(name: str, layer_tensors: LayerTensors) -> "pd.DataFrame | None":
     import pandas as pd
 
-    golden, device = exhibit.golden, exhibit.device
+    golden, device = layer_tensors.golden, layer_tensors.device
     if isinstance(golden, list) or isinstance(device, list) or golden.shape != device.shape:
         return None
-    quantized = (exhibit.scale, exhibit.zero) != (1, 0)
+    quantized = (layer_tensors.scale, layer_tensors.zero) != (1, 0)
     if not is_classes(golden.astype(float) if quantized else golden):
         return None
-    a, b = ((x.astype(float).reshape(len(x), -1) - exhibit.zero) * exhibit.scale for x in (golden, device))
+    a, b = ((x.astype(float).reshape(len(x), -1) - layer_tensors.zero) * layer_tensors.scale for x in (golden, device))
     items, ranks = len(a), min(RANKS, a.shape[1])
-    table = pd.DataFrame({"output": name, "sample": exhibit.sample, "item": np.arange(items).repeat(ranks)})
+    table = pd.DataFrame({"output": name, "sample": layer_tensors.sample, "item": np.arange(items).repeat(ranks)})
     table["rank"] = np.tile(np.arange(1, ranks + 1), items)
     for side, scores in ("golden", a), ("device", b):
         order = np.argsort(-scores, kind="stable")[:, :ranks]

@@ -13,10 +13,10 @@ from .._devices.base import Device
 from .._io import container
 from .._io.paths import PathLike, write_file
 from .._report import json_csv, text
-from .._report.layer_tensors import Exhibit, StoredExhibits, only, packed
-from .._report.schema import Verdict
+from .._report.layer_tensors import LayerTensors, StoredTensors, only, packed
+from .._report.schema import ResultData
 from .._report.top5 import top5
-from .finding import Export, Finding, gone
+from .finding import Export, Finding, raise_no_device
 from .layer_result import LayerResult, keys, locate
 
 if TYPE_CHECKING:
@@ -57,13 +57,13 @@ class Comparison:
 
     def __init__(
         self,
-        verdict: Verdict,
-        exhibits: Mapping[str, Exhibit],
+        verdict: ResultData,
+        tensors: Mapping[str, LayerTensors],
         quantized_model: ModelProto | None = None,
-        export: Export = gone,
-        remedy: Callable[["Comparison", float | None], Remedy] = gone,
+        export: Export = raise_no_device,
+        remedy: Callable[["Comparison", float | None], Remedy] = raise_no_device,
     ) -> None:
-        self._verdict, self._exhibits, self._export, self._remedy = verdict, exhibits, export, remedy
+        self._verdict, self._tensors, self._export, self._remedy = verdict, tensors, export, remedy
         self.quantized_model = quantized_model
         """What a simulator made of a float model, for `onnx.save`. It is not stored with the result."""
 
@@ -80,7 +80,7 @@ class Comparison:
     @property
     def findings(self) -> list[Finding]:
         """Worst first."""
-        return [Finding(data, self._verdict, self._exhibits, self._export) for data in self._verdict.findings]
+        return [Finding(data, self._verdict, self._tensors, self._export) for data in self._verdict.findings]
 
     @cached_property
     def layers(self) -> "pd.DataFrame":
@@ -107,13 +107,13 @@ class Comparison:
     @cached_property
     def top5(self) -> "pd.DataFrame | None":
         """For a classifier, golden's first five classes beside the device's, with their cosine similarity."""
-        return top5(self._verdict, self._exhibits)
+        return top5(self._verdict, self._tensors)
 
     def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
         """Accumulated and local error by layer, or one `kind` of "error", "noise", "quantization" and "top5"."""
         from .._report.plots.model import plot
 
-        return plot(self._verdict, self._exhibits, ax, kind)
+        return plot(self._verdict, self._tensors, ax, kind)
 
     def remedy(self, sqnr_db: float | None = None) -> Remedy:
         """A way out that a new comparison confirms.
@@ -127,7 +127,7 @@ class Comparison:
         """Write the report: one file that needs no network."""
         from .._report import html
 
-        return write_file(path, [html.report(self._verdict, self._exhibits).encode()])
+        return write_file(path, [html.report(self._verdict, self._tensors).encode()])
 
     def to_csv(self, path: PathLike) -> Path:
         """Write the table of layers, safe to open in a spreadsheet."""
@@ -140,12 +140,12 @@ class Comparison:
     def save(self, path: PathLike, *, arrays: bool = True) -> Path:
         """Write a file that `workbench.load` opens. Without `arrays`, it holds those of findings and outputs alone."""
         needed = {finding.tensor for finding in self._verdict.findings} | set(self._verdict.outputs)
-        facts, tables = packed(self._exhibits if arrays else only(self._exhibits, needed))
+        facts, tables = packed(self._tensors if arrays else only(self._tensors, needed))
         return container.save(path, "result", VERSION, asdict(self._verdict) | {"exhibits": facts}, tables)
 
     def __getitem__(self, layer: str | int) -> LayerResult:
         """A layer's arrays and plots, by its name, its output's name or its position."""
-        return LayerResult(self._verdict, self._exhibits, *locate(self._verdict, layer))
+        return LayerResult(self._verdict, self._tensors, *locate(self._verdict, layer))
 
     def __contains__(self, layer: object) -> bool:
         """Whether `result[layer]` exists."""
@@ -162,7 +162,7 @@ class Comparison:
 
     def __reduce__(self) -> tuple[type, tuple]:
         """It leaves a process as a loaded result: without its sessions and its device."""
-        return Comparison, (self._verdict, dict(self._exhibits), self.quantized_model)
+        return Comparison, (self._verdict, dict(self._tensors), self.quantized_model)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -173,7 +173,7 @@ class Comparison:
     def _repr_html_(self) -> str:
         from .._report import html
 
-        return html.result(self._verdict, self._exhibits)
+        return html.result(self._verdict, self._tensors)
 
 
 def load(path: PathLike) -> Comparison:
@@ -181,8 +181,8 @@ def load(path: PathLike) -> Comparison:
     content, tables = container.load(path, "result", VERSION)
     with container.reading(path):
         content = dict(content)
-        exhibits = StoredExhibits(content.pop("exhibits", {}), tables)
-        return Comparison(container.typed(Verdict.from_dict(content)), exhibits)
+        tensors = StoredTensors(content.pop("exhibits", {}), tables)
+        return Comparison(container.typed(ResultData.from_dict(content)), tensors)
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:

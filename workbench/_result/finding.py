@@ -6,13 +6,13 @@ from typing import NoReturn, TypeAlias
 
 from .._core.errors import WorkbenchError
 from .._io.paths import PathLike
-from .._report.layer_tensors import Exhibit, only
-from .._report.schema import FindingData, Verdict
+from .._report.layer_tensors import LayerTensors, only
+from .._report.schema import FindingData, ResultData
 
 Export: TypeAlias = Callable[[FindingData, PathLike], Path]
 
 
-def gone(*_: object) -> NoReturn:
+def raise_no_device(*_: object) -> NoReturn:
     raise WorkbenchError("A loaded result has neither its model nor its device. Run compare() again for this.")
 
 
@@ -20,10 +20,14 @@ class Finding(FindingData):
     """One thing that is wrong: its `layers`, `severity`, `cause` and `evidence`."""
 
     def __init__(
-        self, data: FindingData, verdict: Verdict, exhibits: Mapping[str, Exhibit], export: Export = gone
+        self,
+        data: FindingData,
+        verdict: ResultData,
+        tensors: Mapping[str, LayerTensors],
+        export: Export = raise_no_device,
     ) -> None:
         super().__init__(**vars(data))
-        self._data, self._verdict, self._exhibits, self._export = data, verdict, exhibits, export
+        self._data, self._verdict, self._tensors, self._export = data, verdict, tensors, export
 
     def export(self, folder: PathLike) -> Path:
         """Write the smallest model that still shows this on the device, with its data and a script for a bug report."""
@@ -31,9 +35,9 @@ class Finding(FindingData):
 
     def __reduce__(self) -> tuple[type, tuple]:
         """It leaves a process as one of a loaded result, with its own arrays alone."""
-        return Finding, (self._data, self._verdict, only(self._exhibits, {self.tensor}))
+        return Finding, (self._data, self._verdict, only(self._tensors, {self.tensor}))
 
     def _repr_html_(self) -> str:
         from .._report import html
 
-        return html.finding(self._verdict, self._exhibits, self)
+        return html.finding(self._verdict, self._tensors, self)

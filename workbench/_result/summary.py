@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.errors import WorkbenchError, choices
 from .._report import text
-from .._report.schema import Verdict
+from .._report.schema import ResultData
 from .comparison import Comparison
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def _labelled(results: Any) -> dict[Any, Comparison]:
     return labelled
 
 
-def _row(verdict: Verdict) -> dict[str, Any]:
+def _row(verdict: ResultData) -> dict[str, Any]:
     import pandas as pd
 
     worst = verdict.findings[0] if verdict.findings else None

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..._core.errors import Unavailable, WorkbenchError, listing
 from ..._core.values import Value, Values
-from ..._golden.interpreter import Cpu
-from ..._logs.log import Origin
+from ..._golden.interpreter import Interpreter
+from ..._logs.log import DeviceInfo
 from ..._model.load import graph_of
 from ..base import Compile
 from ..process import remote_shell
@@ -59,10 +59,10 @@ class BackendDevice(ChildDevice):
     @contextmanager
     def open(self) -> Iterator[Compile]:
         with self.connect() as (backend, origin):
-            yield lambda program: partial(_run, Offload(backend, Cpu(graph_of(program))), origin)
+            yield lambda program: partial(_run, Offload(backend, Interpreter(graph_of(program))), origin)
 
     @contextmanager
-    def connect(self) -> Iterator[tuple[Backend, Origin]]:
+    def connect(self) -> Iterator[tuple[Backend, DeviceInfo]]:
         host = toolchains.machine_name(self.far_machine(self.via)) if self.via else toolchains.this_machine()
         recipe = self.recipe(host)
         emulator = list(recipe.emulator) if recipe.machine != host else []
@@ -89,11 +89,11 @@ class BackendDevice(ChildDevice):
             child.relay_output()
             name, _ = child.request("loading the backend", "open", "", opening)
             where = f"{recipe.machine} under {Path(emulator[0]).name}{recipe.detail}" if emulator else recipe.machine
-            origin = Origin(self.name, f"backend {name!r} on {where}", simulator=bool(emulator))
+            origin = DeviceInfo(self.name, f"backend {name!r} on {where}", simulator=bool(emulator))
             yield Backend(lambda doing, verb, values: child.request(doing, verb, "", values)), origin
 
 
-def _run(offload: Offload, origin: Origin, feed: Values) -> tuple[dict[str, Value], Origin]:
+def _run(offload: Offload, origin: DeviceInfo, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
     outputs = offload.run(feed)
     return outputs, replace(origin, placement=offload.placement, reasons=dict(offload.reasons))
 

@@ -9,7 +9,7 @@ from onnx import AttributeProto, NodeProto, helper
 
 from ..._core.errors import WorkbenchError
 from ..._core.values import Value, Values, is_exotic
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._model import ops
 
 # What is being done, the verb and its values; then the reply's text and values.
@@ -52,7 +52,7 @@ class _Kernel:
 class Offload:
     """One program's kernels. `reasons` says why nodes are on the CPU; `seconds` how long each kernel last took."""
 
-    def __init__(self, backend: Backend, cpu: Cpu) -> None:
+    def __init__(self, backend: Backend, cpu: Interpreter) -> None:
         self._backend, self._cpu = backend, cpu
         self._kernels: dict[str, _Kernel] = {}
         self.reasons: dict[str, str] = {}
@@ -72,14 +72,14 @@ class Offload:
     def _step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         signature = tuple(_signature(value) for value in arguments.values())
         if node.name not in self._kernels or self._kernels[node.name].signature != signature:
-            outputs = self._cpu.step(node, arguments)  # for the shapes that the kernel is compiled for
+            outputs = self._cpu.run_node(node, arguments)  # for the shapes that the kernel is compiled for
             kernel = self._compile(node, {**arguments, **outputs}, signature)
             self._release(node.name)  # only now, so that a backend can keep its packed weights
             self._kernels[node.name] = kernel
             if kernel.slot is None:
                 return outputs
         if (kernel := self._kernels[node.name]).slot is None:
-            return self._cpu.step(node, arguments)
+            return self._cpu.run_node(node, arguments)
         given = {f"<{i}": arguments[n] for i, n in enumerate(node.input) if n and n not in self._cpu.graph.constants}
         elapsed, results = self._backend.request(f"running {_label(node)}", "run", {"kernel": kernel.slot, **given})
         outputs = dict(zip(kernel.shapes, results.values(), strict=False))

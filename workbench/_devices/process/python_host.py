@@ -16,8 +16,8 @@ from onnx import ModelProto
 
 from ..._core.errors import Unavailable, WorkbenchError
 from ..._core.values import Value, Values
-from ..._logs.log import Origin
-from ..._model.dtype_bridge import Carrier
+from ..._logs.log import DeviceInfo
+from ..._model.dtype_bridge import DtypeBridge
 from ..._model.program import Program
 from ..base import Compile, Run
 from . import agent, remote_shell
@@ -45,7 +45,7 @@ class HostedDevice(ChildDevice):
         """The runtime for the agent to open, and its arguments."""
 
     @abstractmethod
-    def origin(self, program: Program, facts: dict[str, Any]) -> Origin:
+    def origin(self, program: Program, facts: dict[str, Any]) -> DeviceInfo:
         """What the agent's facts about the runtime and the compiled program mean."""
 
     @property
@@ -61,7 +61,7 @@ class HostedDevice(ChildDevice):
         """The form in which the runtime takes a model that is too large for one file, with its weights beside it."""
         return program.with_placeholders()
 
-    def portable_options(self, origin: Origin) -> dict[str, str]:
+    def portable_options(self, origin: DeviceInfo) -> dict[str, str]:
         """The options with which a script of the user's own gets the same device."""
         return self.settings().get("options", {})
 
@@ -113,19 +113,19 @@ class Connection:
     def compile(self, program: Program) -> Run:
         """The work is done at the first run: older runtimes need a feed to tell where their nodes are."""
         model = self._device.without_weights(program) if program.is_big else program.copy_skeleton()
-        carrier, origin = Carrier(model.graph), None
+        bridge, origin = DtypeBridge(model.graph), None
 
-        def run(feed: Values) -> tuple[dict[str, Value], Origin]:
+        def run(feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
             nonlocal origin
-            feed = carrier.feed(feed)
+            feed = bridge.feed(feed)
             origin = origin or self._compile(program, model, feed)
             _, results = self._request(f"running the model {program.label}", "run", {"label": program.label}, feed)
             self._device.check_output(self._child.printed())
-            return carrier.results(results.values()), origin
+            return bridge.results(results.values()), origin
 
         return run
 
-    def _compile(self, program: Program, model: ModelProto, feed: Values) -> Origin:
+    def _compile(self, program: Program, model: ModelProto, feed: Values) -> DeviceInfo:
         doing = f"compiling the model {program.label}"
         options = self._device.program_options(program, self.facts)
         self._request(doing, "store", {}, {"skeleton": _serialized(model)})

@@ -6,7 +6,7 @@ from typing import Any
 from onnx import ModelProto
 
 from ..._core.errors import WorkbenchError, choices
-from ..._logs.log import Origin
+from ..._logs.log import DeviceInfo
 from ..._model.program import Program
 from ..process.python_host import HostedDevice
 
@@ -40,9 +40,11 @@ class OpenVinoDevice(HostedDevice):
     def without_weights(self, program: Program) -> ModelProto:
         return program.with_weights_as_inputs()
 
-    def origin(self, program: Program, facts: dict[str, Any]) -> Origin:
+    def origin(self, program: Program, facts: dict[str, Any]) -> DeviceInfo:
         on_cpu = {"CPU" in name and self.target != "CPU" for name in facts["hardware"]}
         place = "unknown" if len(on_cpu) != 1 else "cpu" if True in on_cpu else "device"
         precision = next((name for name, hint in HINTS.items() if hint == facts["precision"]), None)
         placement = {node.name: place for node in program.skeleton.graph.node}
-        return Origin(self.name, f"{facts['runtime']} on {', '.join(facts['hardware'])}", False, precision, placement)
+        return DeviceInfo(
+            self.name, f"{facts['runtime']} on {', '.join(facts['hardware'])}", False, precision, placement
+        )

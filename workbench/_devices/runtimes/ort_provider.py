@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..._core.errors import WorkbenchError
-from ..._logs.log import Origin
+from ..._logs.log import DeviceInfo
 from ..._model.program import Program
 from ..process.agent import CPU
 from ..process.python_host import HostedDevice
@@ -57,14 +57,14 @@ class ProviderDevice(HostedDevice):
             "library": self.library and os.fspath(self.library),
         }
 
-    def origin(self, program: Program, facts: dict[str, Any]) -> Origin:
+    def origin(self, program: Program, facts: dict[str, Any]) -> DeviceInfo:
         names = {node.name for node in program.skeleton.graph.node}
         where = {name: "device" if self.provider == CPU or ep != CPU else "cpu" for name, ep in facts["nodes"].items()}
         placement = {_original(name, names): place for name, place in where.items() if name not in names}
         placement |= {name: place for name, place in where.items() if name in names}
         if len(places := set(where.values()) or {"device" if self.provider == CPU else "cpu"}) == 1:
             placement = dict.fromkeys(names, places.pop())  # nodes that were fused away ran there too
-        return Origin(self.name, facts["runtime"], False, "float32" if self.provider == CPU else None, placement)
+        return DeviceInfo(self.name, facts["runtime"], False, "float32" if self.provider == CPU else None, placement)
 
 
 def _original(name: str, names: Collection[str]) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._logs.log import Origin
+from ..._logs.log import DeviceInfo
 from ..._model.program import Program
 from .ort_provider import ProviderDevice
 
@@ -26,10 +26,10 @@ class QnnDevice(ProviderDevice):
         simulated = facts["system"] == SIMULATOR_HOST and "soc_model" not in self.options
         return {"soc_model": SIMULATED_SOC} if simulated else {}
 
-    def portable_options(self, origin: Origin) -> dict[str, str]:
+    def portable_options(self, origin: DeviceInfo) -> dict[str, str]:
         return ({"soc_model": SIMULATED_SOC} if origin.simulator else {}) | self.settings()["options"]
 
-    def origin(self, program: Program, facts: dict[str, Any]) -> Origin:
+    def origin(self, program: Program, facts: dict[str, Any]) -> DeviceInfo:
         origin = super().origin(program, facts)
         if "htp" not in str(self.options.get("backend_path") or self.options.get("backend_type", "htp")).lower():
             return origin

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.errors import WorkbenchError
-from ..._logs.log import Origin
+from ..._logs.log import DeviceInfo
 from ..._model.program import Program
 from .ort_provider import ProviderDevice
 
@@ -55,7 +55,7 @@ class VitisAiDevice(ProviderDevice):
         options["cache_key"] = f"{prefix}-{digest.hexdigest()[:32]}"
         return options | {old: options[new] for new, old in SPELLINGS.items() if new in options}
 
-    def portable_options(self, origin: Origin) -> dict[str, str]:
+    def portable_options(self, origin: DeviceInfo) -> dict[str, str]:
         return {key: value for key, value in self._options().items() if key not in SPELLINGS}
 
     def _options(self) -> dict[str, str]:

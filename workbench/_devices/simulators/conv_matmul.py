@@ -7,10 +7,10 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core.values import Values, shape_of
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._model import ops
 from ..._model.layers import Layer
-from ..._model.quant_params import Grid
+from ..._model.quant_params import QuantParams
 from . import kernels
 from .requantize import Requantizer
 
@@ -23,7 +23,7 @@ class Codes:
     """An integer tensor by name, with its grid."""
 
     name: str
-    grid: Grid
+    grid: QuantParams
 
     @property
     def zero(self) -> int:
@@ -67,14 +67,14 @@ class Product:
         )
 
 
-def as_product(cpu: Cpu, layer: Layer, given: Values) -> Product | None:
+def as_product(cpu: Interpreter, layer: Layer, given: Values) -> Product | None:
     """None if the layer is anything else, or a form that the kernels do not take. `given` holds the layer's inputs."""
     node = layer.core[0]
     op = QOPERATORS.get(node.op_type, node.op_type)
     if op not in ("Conv", "Gemm", "MatMul") or len(layer.outputs) != 1 or len(layer.core) > 2:
         return None
     x, w = (_operand(cpu, node, index) for index in (0, 1))
-    grid = cpu.grids.written(layer.outputs[0])
+    grid = cpu.quant_params.written(layer.outputs[0])
     if not x or not w or not grid or not (x.grid.per_tensor and grid.per_tensor) or x.name not in given:
         return None
     weights = np.asarray(cpu.constant(w.name)) if w.name in cpu.graph.constants else None
@@ -102,18 +102,18 @@ def as_product(cpu: Cpu, layer: Layer, given: Values) -> Product | None:
     return Product(op, node, x, w, y, grid.zero.dtype, weights, bias, bias_scale, activation, bounds)
 
 
-def _operand(cpu: Cpu, node: NodeProto, index: int) -> Codes | None:
+def _operand(cpu: Interpreter, node: NodeProto, index: int) -> Codes | None:
     if node.op_type in QOPERATORS:
         source, position = node, 3 * index
     elif (found := cpu.graph.producer.get(node.input[index])) and found.op_type == "DequantizeLinear":
         source, position = found, 0
     else:
         return None
-    grid = cpu.grids.at(source, position + 1)
+    grid = cpu.quant_params.at(source, position + 1)
     return Codes(source.input[position], grid) if grid else None
 
 
-def _bias(cpu: Cpu, name: str, node: NodeProto, step: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+def _bias(cpu: Interpreter, name: str, node: NodeProto, step: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """In float64, which holds any int32 times a float32 step closely enough to give the integer back."""
     if node.op_type in QOPERATORS:
         return np.asarray(cpu.constant(name), np.float64) * step, step
@@ -124,14 +124,14 @@ def _bias(cpu: Cpu, name: str, node: NodeProto, step: np.ndarray) -> tuple[np.nd
     return np.asarray(cpu.constant(name), np.float64), None
 
 
-def _bounds(cpu: Cpu, activation: NodeProto | None, grid: Grid) -> tuple[float, float]:
+def _bounds(cpu: Interpreter, activation: NodeProto | None, grid: QuantParams) -> tuple[float, float]:
     """The lowest and highest codes that a fused Relu or Clip lets through."""
     if activation is None or activation.op_type == "LeakyRelu":
         return -np.inf, np.inf
     ends = {activation.input[0]: np.array([-3e38, 3e38], grid.scale.dtype)}
     (real,) = cpu.run([activation], ends, activation.output).values()
     with np.errstate(over="ignore"):
-        low, high = grid.codes(np.asarray(real), grid.zero.dtype)
+        low, high = grid.quantize(np.asarray(real), grid.zero.dtype)
     return float(low), float(high)
 
 

@@ -9,8 +9,8 @@ from onnx import ModelProto
 
 from ..._core.errors import WorkbenchError, listing
 from ..._core.values import Value, Values
-from ..._golden.interpreter import Cpu
-from ..._logs.log import Origin
+from ..._golden.interpreter import Interpreter
+from ..._logs.log import DeviceInfo
 from ..._model.graph import Graph
 from ..._model.load import graph_of
 from ..._model.program import Program
@@ -31,7 +31,7 @@ class Simulator(Device):
         return self.name
 
     @abstractmethod
-    def npu(self, cpu: Cpu) -> Npu: ...
+    def npu(self, cpu: Interpreter) -> Npu: ...
 
     @abstractmethod
     def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
@@ -41,14 +41,14 @@ class Simulator(Device):
         return nullcontext(self._compile)
 
     def _compile(self, program: Program) -> Run:
-        cpu = Cpu(graph_of(program))
+        cpu = Interpreter(graph_of(program))
         simulation = Simulation(self.npu(cpu), cpu)
 
-        def run(feed: Values) -> tuple[dict[str, Value], Origin]:
+        def run(feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
             outputs = simulation.run(feed, cpu.graph.outputs)
             reasons = {name: plan.refusal for name, plan in simulation.plans.items() if plan.refusal}
             placement = {name: "cpu" if name in reasons else "device" for name in simulation.plans}
-            return outputs, Origin(self.label, "", True, "float32", placement, reasons)
+            return outputs, DeviceInfo(self.label, "", True, "float32", placement, reasons)
 
         return run
 
@@ -66,7 +66,7 @@ class VsiSimulator(Simulator):
     def label(self) -> str:
         return f"{self.name} {self.chip}"
 
-    def npu(self, cpu: Cpu) -> Npu:
+    def npu(self, cpu: Interpreter) -> Npu:
         return VeriSilicon(cpu, self.chip)
 
     def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
@@ -77,7 +77,7 @@ class VsiSimulator(Simulator):
 class DpuSimulator(Simulator):
     name: str
 
-    def npu(self, cpu: Cpu) -> Npu:
+    def npu(self, cpu: Interpreter) -> Npu:
         return Dpu(cpu)
 
     def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:

@@ -7,10 +7,10 @@ from onnx import NodeProto
 
 from ..._core.errors import WorkbenchError
 from ..._core.values import Value, Values, joined
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._model import ops
 from ..._model.layers import Layer
-from ..._model.quant_params import Grid, limits
+from ..._model.quant_params import QuantParams, integer_range
 from ..._quantization.dpu_rules import AVERAGES, MAX_BIAS_SHIFT, MAX_SHIFT, OPS, is_sixth, lowest_bias_shift, window
 from . import requantize
 from .conv_matmul import BYTES, QOPERATORS, Product, as_product
@@ -24,7 +24,7 @@ WAY_OUT = "Pass the float model, to have it quantized for the DPU, or quantize i
 
 
 class Dpu:
-    def __init__(self, cpu: Cpu) -> None:
+    def __init__(self, cpu: Interpreter) -> None:
         self._cpu = cpu
 
     def plan(self, layer: Layer, given: Values) -> Plan:
@@ -42,20 +42,20 @@ class Dpu:
         if layer.op == "DequantizeLinear":
             ends = [joined(value).dtype for value in given.values()]
         else:
-            grids = [self._cpu.grids.written(name) for name in layer.outputs]
-            ends = [grid.zero.dtype if grid else np.dtype(np.float32) for grid in grids]
+            quant_params = [self._cpu.quant_params.written(name) for name in layer.outputs]
+            ends = [grid.zero.dtype if grid else np.dtype(np.float32) for grid in quant_params]
         if not ends or any(dtype not in BYTES for dtype in ends):
             return f"The DPU computes in 8 bits, and this {layer.op} is not quantized to them."
         return None
 
-    def _grids(self, layer: Layer) -> list[tuple[str, Grid | None]]:
+    def _grids(self, layer: Layer) -> list[tuple[str, QuantParams | None]]:
         """Of the layer's operands and outputs."""
-        graph, grids = self._cpu.graph, self._cpu.grids
+        graph, quant_params = self._cpu.graph, self._cpu.quant_params
         if layer.op in QOPERATORS:
-            return [(layer.core[0].input[at], grids.at(layer.core[0], at)) for at in (1, 4, 6)]
+            return [(layer.core[0].input[at], quant_params.at(layer.core[0], at)) for at in (1, 4, 6)]
         sources = (graph.producer.get(name) for node in layer.core for name in node.input)
         nodes = (node for node in (*sources, *layer.nodes) if node and node.op_type in ops.QUANTIZERS)
-        return [(node.input[min(1, len(node.input) - 1)], grids.at(node, 1)) for node in nodes]
+        return [(node.input[min(1, len(node.input) - 1)], quant_params.at(node, 1)) for node in nodes]
 
     def _integer(self, layer: Layer, product: Product) -> Kernel | None:
         x, w, y = (_position(layer, codes.name, codes.grid) for codes in (product.x, product.w, product.y))
@@ -82,15 +82,15 @@ class Dpu:
     def _step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         """Float arithmetic on power-of-two grids is exact, but for the sixths and averages that are redone here."""
         x = np.asarray(arguments[node.input[0]])
-        if node.op_type == "QuantizeLinear" and (grid := self._cpu.grids.at(node, 1)):
+        if node.op_type == "QuantizeLinear" and (grid := self._cpu.quant_params.at(node, 1)):
             steps = np.floor(grid.steps(x.astype(np.float64)) + (0.5 + TIE_SLACK))
-            return {node.output[0]: np.asarray(np.clip(steps, *limits(grid.zero.dtype))).astype(grid.zero.dtype)}
+            return {node.output[0]: np.asarray(np.clip(steps, *integer_range(grid.zero.dtype))).astype(grid.zero.dtype)}
         if node.op_type == "Mul":
             return {node.output[0]: np.asarray(x * np.asarray(arguments[node.input[1]], x.dtype))}
         if is_sixth(node):
             return {node.output[0]: np.asarray(np.clip(x.astype(np.float64) + 3, 0, 6) / 6)}
         narrow = {n: np.asarray(v, np.float32) if joined(v).dtype == np.float64 else v for n, v in arguments.items()}
-        outputs = self._cpu.step(node, narrow)
+        outputs = self._cpu.run_node(node, narrow)
         source = self._cpu.graph.producer.get(node.input[0])
         if node.op_type in AVERAGES and source and source.op_type == "DequantizeLinear":
             mean = np.asarray(outputs[node.output[0]], np.float64)
@@ -101,7 +101,7 @@ class Dpu:
         return outputs
 
 
-def _position(layer: Layer, name: str, grid: Grid | None) -> int:
+def _position(layer: Layer, name: str, grid: QuantParams | None) -> int:
     """The p of a scale of 2^-p."""
     if grid is None or np.unique(grid.scale).size != 1:
         problem = "is not one constant for the whole tensor"

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ..._core.errors import WorkbenchError
 from ..._core.values import Value, Values
-from ..._golden.interpreter import Cpu, Step
+from ..._golden.interpreter import Interpreter, NodeHook
 from ..._model.layers import Layer, find_layers
 
 Kernel = Callable[[Values], dict[str, Value]]
@@ -26,14 +26,14 @@ class Npu(Protocol):
         """`given` holds the layer's inputs on the first run, for their types and shapes."""
 
 
-def in_float(cpu: Cpu, layer: Layer, step: Step | None = None) -> Kernel:
-    return partial(cpu.run, layer.nodes, wanted=layer.outputs, step=step)
+def in_float(cpu: Interpreter, layer: Layer, hook: NodeHook | None = None) -> Kernel:
+    return partial(cpu.run, layer.nodes, wanted=layer.outputs, hook=hook)
 
 
 class Simulation:
     """Each layer is planned, and its weights packed, once."""
 
-    def __init__(self, npu: Npu, cpu: Cpu) -> None:
+    def __init__(self, npu: Npu, cpu: Interpreter) -> None:
         self._npu, self._cpu, self._layers = npu, cpu, find_layers(cpu.graph)
         self._last_reader = {name: layer for layer in self._layers for name in layer.inputs}
         self.plans: dict[str, Plan] = {}

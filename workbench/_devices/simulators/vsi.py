@@ -1,7 +1,7 @@
 """VeriSilicon's NPU behind the VSINPU provider."""
 
 from ..._core.values import Values
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._model.layers import Layer
 from . import requantize
 from .conv_matmul import Product, as_product
@@ -13,7 +13,7 @@ CHIPS = {"a311d": 15, "imx8mp": 23}
 
 
 class VeriSilicon:
-    def __init__(self, cpu: Cpu, chip: str) -> None:
+    def __init__(self, cpu: Interpreter, chip: str) -> None:
         self._cpu, self._bits, self._partition = cpu, CHIPS[chip], Partition(cpu)
 
     def plan(self, layer: Layer, given: Values) -> Plan:

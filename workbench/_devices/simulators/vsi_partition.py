@@ -6,14 +6,14 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core.values import Values, joined
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._model import ops
 from ..._model.layers import Layer
 from .vsi_support import Operand, refusal
 
 
 class Partition:
-    def __init__(self, cpu: Cpu) -> None:
+    def __init__(self, cpu: Interpreter) -> None:
         self._cpu, graph = cpu, cpu.graph
         self._folded = set(graph.constants)  # constant once the inputs' shapes are fixed
         self._unsized: set[str] = set()  # of a shape that depends on data even then
@@ -54,7 +54,7 @@ class Partition:
         if neighbour is None or neighbour.op_type not in ("QuantizeLinear", "DequantizeLinear"):
             return self._plain(values, name)
         codes = self._plain(values, neighbour.output[0] if neighbour.input[0] == name else neighbour.input[0])
-        grid = self._cpu.grids.at(neighbour, 1)
+        grid = self._cpu.quant_params.at(neighbour, 1)
         return replace(codes, scale=grid.scale, zero_point=grid.zero) if grid else replace(codes, constant_scale=False)
 
     def _plain(self, values: Values, name: str) -> Operand:

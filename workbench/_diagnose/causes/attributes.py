@@ -8,7 +8,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from ..._model import ops
-from .fault_injector import Guess, Lab
+from .fault_injector import Candidate, FaultInjector
 
 # A schema lists a text attribute's values in prose alone. A value that an operator lacks just fails to run.
 TEXTS = {
@@ -33,39 +33,41 @@ FIXED = ops.named(
 )
 
 
-def attribute(lab: Lab) -> Iterator[Guess]:
+def attribute(injector: FaultInjector) -> Iterator[Candidate]:
     for node in [
-        *lab.nodes(),
-        *(n for n in lab.nodes("QuantizeLinear", "DequantizeLinear") if lab.input(n, 1).size > 1),
+        *injector.nodes(),
+        *(n for n in injector.nodes("QuantizeLinear", "DequantizeLinear") if injector.input(n, 1).size > 1),
     ]:
-        for name, (now, default) in _attributes(lab, node).items():
-            others = [value for value in _plausible(lab, node, name, now) if value not in (now, default)]
+        for name, (now, default) in _attributes(injector, node).items():
+            others = [value for value in _plausible(injector, node, name, now) if value not in (now, default)]
             if now != default:
-                words = f"it behaves as if {name}={_shown(now)} were ignored{lab.of(node)}"
-                yield words, lab.running(node, {}, **{name: None})
+                words = f"it behaves as if {name}={_shown(now)} were ignored{injector.location_text(node)}"
+                yield words, injector.with_node(node, {}, **{name: None})
                 if name == "dilations" and (pads := ops.attribute(node, "pads")):  # and pads to keep the shape
                     yield (
                         words,
-                        lab.running(node, dilations=None, pads=[p // d for p, d in zip(pads, now * 2, strict=False)]),
+                        injector.with_node(
+                            node, dilations=None, pads=[p // d for p, d in zip(pads, now * 2, strict=False)]
+                        ),
                     )
             for value in others:
-                yield _words(lab, node, name, value, now), lab.running(node, {}, **{name: value})
+                yield _words(injector, node, name, value, now), injector.with_node(node, {}, **{name: value})
 
 
-def fitted_attribute(lab: Lab) -> Iterator[Guess]:
-    for node in lab.nodes():
-        for name, (now, _) in _attributes(lab, node).items():
+def fitted_attribute(injector: FaultInjector) -> Iterator[Candidate]:
+    for node in injector.nodes():
+        for name, (now, _) in _attributes(injector, node).items():
             if isinstance(now, float):
-                replay = partial(_with, lab, node, name, FIT_REACH * max(abs(now), 1))
+                replay = partial(_with, injector, node, name, FIT_REACH * max(abs(now), 1))
                 for step in (1e-3, 0.1) if name == "epsilon" else (abs(now) / 4 or 0.1,):
-                    for value in lab.fit(replay, now, step):
-                        yield _words(lab, node, name, float(value), now), replay(value)
+                    for value in injector.fit(replay, now, step):
+                        yield _words(injector, node, name, float(value), now), replay(value)
 
 
-def _attributes(lab: Lab, node: NodeProto) -> dict[str, tuple[Any, Any]]:
+def _attributes(injector: FaultInjector, node: NodeProto) -> dict[str, tuple[Any, Any]]:
     """Each one's value and its default. None is a default that depends on the inputs."""
     own = {found.name: _value(found) for found in node.attribute}
-    version = next((o.version for o in lab.cpu.graph.program.skeleton.opset_import if o.domain == node.domain), 1)
+    version = next((o.version for o in injector.cpu.graph.program.skeleton.opset_import if o.domain == node.domain), 1)
     try:
         schema = defs.get_schema(node.op_type, version, node.domain).attributes
     except defs.SchemaError:  # a contrib operator or a function
@@ -82,9 +84,9 @@ def _value(found: AttributeProto) -> Any:
     return helper.get_attribute_value(found) if found.type in plain else None
 
 
-def _plausible(lab: Lab, node: NodeProto, name: str, now: Any) -> list[Any]:
+def _plausible(injector: FaultInjector, node: NodeProto, name: str, now: Any) -> list[Any]:
     if name in ("axis", "axes"):
-        return [axis if name == "axis" else [axis] for axis in range(np.ndim(lab.input(node, 0)))]
+        return [axis if name == "axis" else [axis] for axis in range(np.ndim(injector.input(node, 0)))]
     if isinstance(now, str):
         return TEXTS.get(name, "").split()
     if isinstance(now, list):
@@ -93,12 +95,12 @@ def _plausible(lab: Lab, node: NodeProto, name: str, now: Any) -> list[Any]:
     return [type(now)(value) for value in NUMBERS.get(name, flags)]
 
 
-def _with(lab: Lab, node: NodeProto, name: str, reach: float, value: np.ndarray) -> np.ndarray | None:
-    return lab.running(node, {}, **{name: float(value)}) if abs(value) <= reach else None
+def _with(injector: FaultInjector, node: NodeProto, name: str, reach: float, value: np.ndarray) -> np.ndarray | None:
+    return injector.with_node(node, {}, **{name: float(value)}) if abs(value) <= reach else None
 
 
-def _words(lab: Lab, node: NodeProto, name: str, value: Any, now: Any) -> str:
-    return f"it behaves as with {name}={_shown(value)}, not {_shown(now)}{lab.of(node)}"
+def _words(injector: FaultInjector, node: NodeProto, name: str, value: Any, now: Any) -> str:
+    return f"it behaves as with {name}={_shown(value)}, not {_shown(now)}{injector.location_text(node)}"
 
 
 def _shown(value: Any) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.values import is_float
 from ..._model import ops
-from .fault_injector import Guess, Lab
+from .fault_injector import Candidate, FaultInjector
 
 BIAS = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "FusedConv", "FusedGemm"), 2),
@@ -36,58 +36,69 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 MOST_AXES = 5
 
 
-def missing_bias(lab: Lab) -> Iterator[Guess]:
-    for node in lab.nodes():
-        added = [at for at, name in enumerate(node.input) if name not in lab.variables and node.op_type == "Add"]
+def missing_bias(injector: FaultInjector) -> Iterator[Candidate]:
+    for node in injector.nodes():
+        added = [at for at, name in enumerate(node.input) if name not in injector.variables and node.op_type == "Add"]
         for position in [BIAS[node.op_type]] if node.op_type in BIAS else added:
-            if (bias := lab.input(node, position)) is not None:
-                yield f"the bias is left out{lab.of(node)}", lab.running(node, {position: np.zeros_like(bias)})
+            if (bias := injector.input(node, position)) is not None:
+                yield (
+                    f"the bias is left out{injector.location_text(node)}",
+                    injector.with_node(node, {position: np.zeros_like(bias)}),
+                )
 
 
-def activation(lab: Lab) -> Iterator[Guess]:
-    for node in () if lab.is_scant else lab.nodes():
-        name, where = node.output[0], lab.of(node)
-        if not is_float(lab.output(node).dtype) and lab.output(node).dtype.kind != "i":
+def activation(injector: FaultInjector) -> Iterator[Candidate]:
+    for node in () if injector.has_too_few_values else injector.nodes():
+        name, where = node.output[0], injector.location_text(node)
+        if not is_float(injector.output(node).dtype) and injector.output(node).dtype.kind != "i":
             continue
         if node.op_type in ACTIVATING:
-            yield f"the {node.op_type} is left out{where}", lab.setting(name, lab.input(node, 0))
+            yield f"the {node.op_type} is left out{where}", injector.with_tensor(name, injector.input(node, 0))
         for words, function in ACTIVATIONS.items():
             if node.op_type in words.split():  # that is another attribute
                 continue
             if node.op_type in ACTIVATING:
-                swapped = function(lab.input(node, 0).astype(np.float32))
-                yield f"{words} stands in for the {node.op_type}{where}", lab.setting(name, swapped)
-            yield f"{words} is added{where}", lab.setting(name, function(lab.output(node).astype(np.float32)))
+                swapped = function(injector.input(node, 0).astype(np.float32))
+                yield f"{words} stands in for the {node.op_type}{where}", injector.with_tensor(name, swapped)
+            yield (
+                f"{words} is added{where}",
+                injector.with_tensor(name, function(injector.output(node).astype(np.float32))),
+            )
 
 
-def transposed_weights(lab: Lab) -> Iterator[Guess]:
-    for node in lab.nodes("MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulInteger", "ConvInteger"):
-        position = 0 if node.input[1] in lab.variables and node.input[0] not in lab.variables else 1
-        weights, where = lab.input(node, position), lab.of(node)
+def transposed_weights(injector: FaultInjector) -> Iterator[Candidate]:
+    for node in injector.nodes("MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulInteger", "ConvInteger"):
+        position = 0 if node.input[1] in injector.variables and node.input[0] not in injector.variables else 1
+        weights, where = injector.input(node, position), injector.location_text(node)
         for words, reordered in _reorderings(weights):
-            yield f"the weights are read {words}{where}", lab.running(node, {position: reordered})
-        source = lab.producer.get(node.input[position])
-        if source and source.op_type == "DequantizeLinear" and lab.input(source, 1).size > 1:  # the scales stay put
-            for words, reordered in _reorderings(lab.input(source, 0)):
-                yield f"the weights are read {words}{where}", lab.running(source, {0: reordered})
+            yield f"the weights are read {words}{where}", injector.with_node(node, {position: reordered})
+        source = injector.producer.get(node.input[position])
+        if (
+            source and source.op_type == "DequantizeLinear" and injector.input(source, 1).size > 1
+        ):  # the scales stay put
+            for words, reordered in _reorderings(injector.input(source, 0)):
+                yield f"the weights are read {words}{where}", injector.with_node(source, {0: reordered})
         if "Conv" in node.op_type:
             flipped = np.flip(weights, tuple(range(2, weights.ndim)))
-            yield f"the kernel is read back to front{where}", lab.running(node, {position: flipped})
+            yield f"the kernel is read back to front{where}", injector.with_node(node, {position: flipped})
 
 
-def layout(lab: Lab) -> Iterator[Guess]:
-    expected, shape = lab.expected, lab.actual.shape
+def layout(injector: FaultInjector) -> Iterator[Candidate]:
+    expected, shape = injector.expected, injector.actual.shape
     for order in _orders(expected.shape) if shape != expected.shape else ():
         if (transposed := expected.transpose(order)).shape == shape:
             yield f"it holds the right values, with the axes in the order {list(order)}", transposed.copy()
     for words, reordered in _reorderings(expected):
         yield f"it holds the right values, {words}", reordered
-    for node in lab.nodes():
-        for words, reordered in _reorderings(lab.output(node)) if node is not lab.nodes()[-1] else ():
-            yield f"the result is written {words}{lab.of(node)}", lab.setting(node.output[0], reordered)
-    for name, value in lab.suspect.trial.inputs.items():
+    for node in injector.nodes():
+        for words, reordered in _reorderings(injector.output(node)) if node is not injector.nodes()[-1] else ():
+            yield (
+                f"the result is written {words}{injector.location_text(node)}",
+                injector.with_tensor(node.output[0], reordered),
+            )
+    for name, value in injector.mismatch.floor.inputs.items():
         for words, reordered in _reorderings(value) if isinstance(value, np.ndarray) else ():
-            yield f"its input {name!r} is read {words}", lab.setting(name, reordered)
+            yield f"its input {name!r} is read {words}", injector.with_tensor(name, reordered)
 
 
 def _orders(shape: tuple[int, ...]) -> list[tuple[int, ...]]:

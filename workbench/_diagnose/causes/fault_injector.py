@@ -12,13 +12,13 @@ from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level, measure_unmasked
 from ..._core.errors import WorkbenchError
 from ..._core.values import Value, is_float, joined
-from ..._judge.checks import Suspect
+from ..._judge.checks import Mismatch
 from ..._model import ops
-from ..._model.quant_params import limits
+from ..._model.quant_params import integer_range
 from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
 
 # What the device does, in words, and the output that this would give. None stands for a replay that failed.
-Guess: TypeAlias = tuple[str, np.ndarray | None]
+Candidate: TypeAlias = tuple[str, np.ndarray | None]
 
 FIT_ROUNDS = 8
 SCANT_FLAGS = 32
@@ -29,24 +29,24 @@ MOST_WORK, FEWEST_LAYERS = 25_000_000, 4
 CALL_WORK, PRODUCTS_PER_VALUE = 40_000, 32
 
 
-class Lab:
+class FaultInjector:
     """`values` holds every tensor of the right replay, weights included."""
 
-    def __init__(self, suspect: Suspect) -> None:
-        self.suspect, self.cpu = suspect, suspect.trial.cpu
-        self.actual, self.expected = joined(suspect.actual), joined(suspect.expected)
-        self.in_steps = suspect.trial.in_steps(suspect.name)
-        graph, region = self.cpu.graph, suspect.trial.region
+    def __init__(self, mismatch: Mismatch) -> None:
+        self.mismatch, self.cpu = mismatch, mismatch.floor.cpu
+        self.actual, self.expected = joined(mismatch.actual), joined(mismatch.expected)
+        self.in_steps = mismatch.floor.in_steps(mismatch.name)
+        graph, region = self.cpu.graph, mismatch.floor.region
         weights = (graph.producer.get(n) for node in region.nodes for n in node.input if n in graph.constants)
         dequantizers = graph.in_order(node for node in weights if node and node.op_type == "DequantizeLinear")
         self._nodes = [part for node in (*dequantizers, *region.nodes) for part in lowered(node)]
         self.producer = {name: node for node in self._nodes for name in node.output}
-        self.values: dict[str, Any] = dict(suspect.trial.inputs)
+        self.values: dict[str, Any] = dict(mismatch.floor.inputs)
         self.variables = set(self.values)
         for node in self._nodes:
             reads = ops.reads(node)
             self.values |= {name: self.cpu.constant(name) for name in reads if name not in self.values}
-            self.values |= self.cpu.step(node, {name: self.values[name] for name in reads})
+            self.values |= self.cpu.run_node(node, {name: self.values[name] for name in reads})
             self.variables.update(() if self.variables.isdisjoint(reads) else node.output)
 
     def nodes(self, *kinds: str) -> list[NodeProto]:
@@ -62,21 +62,21 @@ class Lab:
     def output(self, node: NodeProto) -> np.ndarray:
         return self.values[node.output[0]]
 
-    def of(self, node: NodeProto) -> str:
+    def location_text(self, node: NodeProto) -> str:
         """Words that point to a node, where the region has several."""
-        several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.suspect.trial.region.layers) > 1)
+        several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.mismatch.floor.region.layers) > 1)
         return f" in {node.op_type} {node.name!r}" if several else ""
 
-    def setting(self, name: str, value: np.ndarray) -> np.ndarray | None:
+    def with_tensor(self, name: str, value: np.ndarray) -> np.ndarray | None:
         """The region's output when a tensor has another value."""
         return self._after({name: _like(value, self.values[name].dtype)})
 
-    def running(self, node: NodeProto, inputs: Mapping[int, np.ndarray] = {}, **attributes: Any) -> np.ndarray | None:
+    def with_node(self, node: NodeProto, inputs: Mapping[int, np.ndarray] = {}, **attributes: Any) -> np.ndarray | None:
         """The region's output when a node has other inputs or attributes. An attribute that is None is left out."""
-        outputs = self.step(node, inputs, **attributes)
+        outputs = self.changed_outputs(node, inputs, **attributes)
         return self._after(outputs) if outputs else None
 
-    def step(self, node: NodeProto, inputs: Mapping[int, np.ndarray], **attributes: Any) -> dict[str, Value]:
+    def changed_outputs(self, node: NodeProto, inputs: Mapping[int, np.ndarray], **attributes: Any) -> dict[str, Value]:
         """The changed node's own outputs; nothing if it cannot run."""
         changed = NodeProto(name=node.name, op_type=node.op_type, domain=node.domain, output=node.output)
         changed.attribute.extend(found for found in node.attribute if found.name not in attributes)
@@ -85,7 +85,7 @@ class Lab:
         changed.input.extend(names.get(position, "") for position in range(max(names) + 1))
         known = self.values | {names[position]: np.asarray(value, order="C") for position, value in inputs.items()}
         try:
-            return self.cpu.step(changed, {name: known[name] for name in ops.reads(changed)})
+            return self.cpu.run_node(changed, {name: known[name] for name in ops.reads(changed)})
         except WorkbenchError:
             return {}
 
@@ -95,8 +95,8 @@ class Lab:
             return None
         if residue > t.PROOF_RESIDUE * self._variation:
             return None
-        suspect = self.suspect
-        status = suspect.trial.around({suspect.name: candidate}).score(suspect.name, suspect.actual).status
+        mismatch = self.mismatch
+        status = mismatch.floor.with_expected({mismatch.name: candidate}).score(mismatch.name, mismatch.actual).status
         if status == "ok":
             return "exact"
         return "near" if status == "imprecise" and residue < t.NOISY_PROOF_RESIDUE * self._error else None
@@ -128,11 +128,11 @@ class Lab:
                 return
             slope, miss = (self._finite(x.astype(np.float64) - now) for x in (moved, self.actual))
             sums = [(slope * x).sum(axis=others, keepdims=axis is not None) for x in (miss, slope)]
-            trial = best + free * step * np.nan_to_num(sums[0] / sums[1], posinf=0, neginf=0)
-            if not self.distance(nearer := replay(trial)) < t.FIT_GAIN * self.distance(now):
-                best = trial if self.distance(nearer) < self.distance(now) else best
+            attempt = best + free * step * np.nan_to_num(sums[0] / sums[1], posinf=0, neginf=0)
+            if not self.distance(nearer := replay(attempt)) < t.FIT_GAIN * self.distance(now):
+                best = attempt if self.distance(nearer) < self.distance(now) else best
                 break
-            best, now = trial, nearer
+            best, now = attempt, nearer
         yield best
 
     @cached_property
@@ -142,17 +142,17 @@ class Lab:
             return np.zeros(self.actual.shape, bool)
         if self.in_steps:
             return np.asarray(self.actual != self.expected)
-        return self.suspect.trial.wrong(self.suspect.name, self.suspect.actual)
+        return self.mismatch.floor.wrong(self.mismatch.name, self.mismatch.actual)
 
     @property
-    def is_scant(self) -> bool:
+    def has_too_few_values(self) -> bool:
         """Whether the output says so little that chance puts a 0 or a 1 where a guess does."""
         return self.actual.size < (SCANT_FLAGS if self.actual.dtype == bool else t.VALUES_PER_PARAMETER)
 
     @cached_property
     def _tried(self) -> list[NodeProto]:
         """The nodes near enough to the end, with the dequantizers of their weights."""
-        last = self.suspect.trial.region.layers[-FEWEST_LAYERS:]
+        last = self.mismatch.floor.region.layers[-FEWEST_LAYERS:]
         always = {node.output[0] for layer in last for node in layer.nodes}
         tried, replay, total = list[NodeProto](), 0, 0
         for node in reversed(self._nodes):
@@ -171,7 +171,7 @@ class Lab:
     def _work(self, node: NodeProto) -> int:
         result = joined(self.output(node))
         depth = 0
-        if node.op_type in ops.HEAVY and len(node.input) > 1 and result.ndim > 1:
+        if node.op_type in ops.COMPUTE_BOUND and len(node.input) > 1 and result.ndim > 1:
             depth = np.size(self.input(node, 1)) // max(result.shape[1 if "Conv" in node.op_type else -1], 1)
         return CALL_WORK + result.size * (1 + depth // PRODUCTS_PER_VALUE)
 
@@ -191,23 +191,27 @@ class Lab:
     @cached_property
     def _allowed(self) -> float:
         """The energy that a proof may leave unexplained."""
-        region, wrong = self.suspect.trial.region, np.count_nonzero(self.wrong)
+        region, wrong = self.mismatch.floor.region, np.count_nonzero(self.wrong)
         reshaped = self.actual.shape != self.expected.shape
         if self._is_lost:  # any candidate is within such a floor, and any small change may flip the same steps
-            return 0 if self.suspect.name in self.suspect.trial.jumpy else t.NOISY_PROOF_RESIDUE * self._error
-        if reshaped or wrong >= t.TELLING_CODES or not any(map(ops.quantizes, region.nodes)):
+            return (
+                0
+                if self.mismatch.name in self.mismatch.floor.discontinuous_outputs
+                else t.NOISY_PROOF_RESIDUE * self._error
+            )
+        if reshaped or wrong >= t.MIN_WRONG_VALUES or not any(map(ops.quantizes, region.nodes)):
             return t.PROOF_RESIDUE * self._error
         telling = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
         return t.NOISY_PROOF_RESIDUE * self._error if telling else 0
 
     @cached_property
     def _is_lost(self) -> bool:
-        return self.suspect.trial.is_lost(self.suspect.name, self.suspect.actual)
+        return self.mismatch.floor.is_below_format_resolution(self.mismatch.name, self.mismatch.actual)
 
     @cached_property
     def _error(self) -> float:
         """A reference may be the one that is off: then no change at all explains the device, and is no cause."""
-        return min(self.distance(self.expected), self.distance(joined(self.values[self.suspect.name])))
+        return min(self.distance(self.expected), self.distance(joined(self.values[self.mismatch.name])))
 
     @cached_property
     def _variation(self) -> float:
@@ -225,10 +229,10 @@ class Lab:
         try:
             for node in self._nodes:
                 if not changed.keys().isdisjoint(reads := ops.reads(node)) and changes.keys().isdisjoint(node.output):
-                    changed |= self.cpu.step(node, {name: changed.get(name, self.values[name]) for name in reads})
+                    changed |= self.cpu.run_node(node, {name: changed.get(name, self.values[name]) for name in reads})
         except WorkbenchError:
             return None
-        return joined(changed[self.suspect.name]) if self.suspect.name in changed else None
+        return joined(changed[self.mismatch.name]) if self.mismatch.name in changed else None
 
 
 def _is_real(value: Value) -> bool:
@@ -237,5 +241,5 @@ def _is_real(value: Value) -> bool:
 
 def _like(value: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if is_float(value.dtype) and "int" in dtype.name:
-        value = np.clip(np.rint(value), *limits(dtype))
+        value = np.clip(np.rint(value), *integer_range(dtype))
     return np.asarray(value).astype(dtype, order="C")

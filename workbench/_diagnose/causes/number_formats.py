@@ -10,8 +10,8 @@ from onnx import NodeProto
 from ..._core.thresholds import BIASED_COUNT, CLAMPED_COUNT
 from ..._core.values import is_float
 from ..._model import ops
-from ..._model.quant_params import Grid, limits
-from .fault_injector import Guess, Lab
+from ..._model.quant_params import QuantParams, integer_range
+from .fault_injector import Candidate, FaultInjector
 
 Rounding = Callable[[np.ndarray], np.ndarray]
 
@@ -27,159 +27,185 @@ BLOCKS = (32, 16, 64, 128, 256)
 FORMAT_LIMITS = (65504, 131008, 32767, 32768)
 
 
-def narrow_integers(lab: Lab) -> Iterator[Guess]:
-    for node, operands in _on_integers(lab):
-        name, result, where = node.output[0], lab.output(node), lab.of(node)
+def narrow_integers(injector: FaultInjector) -> Iterator[Candidate]:
+    for node, operands in _on_integers(injector):
+        name, result, where = node.output[0], injector.output(node), injector.location_text(node)
         for words, dtype in (("float32", np.float32), ("32 bits", np.int32)) if result.itemsize > 2 else ():
             words = f"its {result.dtype} values go through {words}{where}"
-            outputs = lab.step(node, {at: x.astype(dtype) for at, x in operands.items()})
+            outputs = injector.changed_outputs(node, {at: x.astype(dtype) for at, x in operands.items()})
             narrow = [outputs[name]] if outputs else []
             for value in (result, *narrow):
-                yield words, lab.setting(name, np.asarray(value).astype(dtype).astype(result.dtype))
-            yield words, lab.running(node, {at: x.astype(dtype).astype(x.dtype) for at, x in operands.items()})
+                yield words, injector.with_tensor(name, np.asarray(value).astype(dtype).astype(result.dtype))
+            yield words, injector.with_node(node, {at: x.astype(dtype).astype(x.dtype) for at, x in operands.items()})
             for value in narrow if node.op_type == "Div" and dtype is np.float32 else ():
                 by_reciprocal = operands[0].astype(dtype) * (1 / operands[1].astype(dtype))
                 yield from (
-                    (words, lab.setting(name, f(x))) for x in (value, by_reciprocal) for f in (np.trunc, np.floor)
+                    (words, injector.with_tensor(name, f(x)))
+                    for x in (value, by_reciprocal)
+                    for f in (np.trunc, np.floor)
                 )
         if result.dtype == np.int64:
             yield (
                 f"its int64 values are clamped to 32 bits{where}",
-                lab.setting(name, result.clip(*limits(np.dtype("i4")))),
+                injector.with_tensor(name, result.clip(*integer_range(np.dtype("i4")))),
             )
-    for node in lab.nodes("QuantizeLinear"):
-        codes = lab.output(node).astype(np.int32)
-        for lost in range(1, 4 * lab.output(node).itemsize + 1) if lab.output(node).dtype.kind in "iu" else ():
-            words = f"it keeps {8 * lab.output(node).itemsize - lost} bits of its codes"
+    for node in injector.nodes("QuantizeLinear"):
+        codes = injector.output(node).astype(np.int32)
+        for lost in (
+            range(1, 4 * injector.output(node).itemsize + 1) if injector.output(node).dtype.kind in "iu" else ()
+        ):
+            words = f"it keeps {8 * injector.output(node).itemsize - lost} bits of its codes"
             for rounding in (np.floor, np.rint, TIES["ties toward +∞"]):
-                yield words, lab.setting(node.output[0], rounding(codes / 2**lost) * 2**lost)
+                yield words, injector.with_tensor(node.output[0], rounding(codes / 2**lost) * 2**lost)
 
 
-def narrow_floats(lab: Lab) -> Iterator[Guess]:
-    for node in lab.nodes():
-        if not is_float((result := lab.output(node)).dtype):
+def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
+    for node in injector.nodes():
+        if not is_float((result := injector.output(node)).dtype):
             continue
-        operands = {at: lab.values[name] for at, name in enumerate(node.input[:2]) if name}
+        operands = {at: injector.values[name] for at, name in enumerate(node.input[:2]) if name}
         floats = {at: x for at, x in operands.items() if is_float(x.dtype)}
         for dtype in (np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn):
-            words = f"it works in {np.dtype(dtype).name} precision{lab.of(node)}"
+            words = f"it works in {np.dtype(dtype).name} precision{injector.location_text(node)}"
             rounded = {at: x.astype(dtype).astype(x.dtype) for at, x in floats.items()}
-            inexact = lab.step(node, rounded).get(node.output[0], result)
+            inexact = injector.changed_outputs(node, rounded).get(node.output[0], result)
             for value in (result.astype(dtype), inexact, np.asarray(inexact).astype(dtype)):
-                yield words, lab.setting(node.output[0], np.asarray(value))
-    for node in lab.nodes("MatMul", "Gemm", "MatMulNBits"):
-        x = lab.input(node, 0)
+                yield words, injector.with_tensor(node.output[0], np.asarray(value))
+    for node in injector.nodes("MatMul", "Gemm", "MatMulNBits"):
+        x = injector.input(node, 0)
         for block in dict.fromkeys((*BLOCKS, *x.shape[-1:])) if is_float(x.dtype) and x.size else ():
-            words = f"it rounds its input to int8, with a scale for each {block} values{lab.of(node)}"
-            yield words, lab.running(node, {0: _through_int8(x, block)})
-    for node in lab.nodes(*ops.CONTRACTIONS):
-        if node.input[1:] and node.input[1] not in lab.variables and (weights := lab.input(node, 1)).size:
-            words, spread = f"it rounds its weights to 8 bits{lab.of(node)}", np.ptp(np.append(weights, 0))
-            for step in (spread / 255, abs(weights).max() / 127, abs(weights).max() / 127.5):
-                yield words, lab.running(node, {1: (np.rint(weights / step) * step).astype(weights.dtype)})
+            words = f"it rounds its input to int8, with a scale for each {block} values{injector.location_text(node)}"
+            yield words, injector.with_node(node, {0: _through_int8(x, block)})
+    for node in injector.nodes(*ops.CONTRACTIONS):
+        if node.input[1:] and node.input[1] not in injector.variables and (weights := injector.input(node, 1)).size:
+            words, span = (
+                f"it rounds its weights to 8 bits{injector.location_text(node)}",
+                np.ptp(np.append(weights, 0)),
+            )
+            for step in (span / 255, abs(weights).max() / 127, abs(weights).max() / 127.5):
+                yield words, injector.with_node(node, {1: (np.rint(weights / step) * step).astype(weights.dtype)})
 
 
-def tie_rounding(lab: Lab) -> Iterator[Guess]:
-    for words, result in _quantizing(lab, TIES):
+def tie_rounding(injector: FaultInjector) -> Iterator[Candidate]:
+    for words, result in _quantizing(injector, TIES):
         yield f"the device rounds {words}, where ONNX rounds ties to even", result
 
 
-def rounding(lab: Lab) -> Iterator[Guess]:
-    for words, result in _quantizing(lab, DIRECTED):
+def rounding(injector: FaultInjector) -> Iterator[Candidate]:
+    for words, result in _quantizing(injector, DIRECTED):
         yield f"its quantizer rounds {words}, not to the nearest", result
-    for node in lab.nodes("Round", "Cast", "Div"):
-        if node.op_type == "Round" or lab.output(node).dtype.kind in "iu":
-            exact = lab.input(node, 0).astype(np.float64) / (lab.input(node, 1) if node.op_type == "Div" else 1)
+    for node in injector.nodes("Round", "Cast", "Div"):
+        if node.op_type == "Round" or injector.output(node).dtype.kind in "iu":
+            exact = injector.input(node, 0).astype(np.float64) / (
+                injector.input(node, 1) if node.op_type == "Div" else 1
+            )
             for words, function in ({"to the nearest": np.rint} | TIES | DIRECTED).items():
-                yield f"it rounds {words}{lab.of(node)}", lab.setting(node.output[0], function(exact))
+                yield (
+                    f"it rounds {words}{injector.location_text(node)}",
+                    injector.with_tensor(node.output[0], function(exact)),
+                )
 
 
-def wrapping(lab: Lab) -> Iterator[Guess]:
-    for node in lab.nodes("QuantizeLinear"):
-        if grid := _grid(lab, node):
-            codes = np.rint(grid.steps(lab.input(node, 0).astype(np.float32))).astype(np.int64)
-            yield "its quantizer wraps around where it should saturate", lab.setting(node.output[0], codes)
-    for node, _ in _on_integers(lab):
+def wrapping(injector: FaultInjector) -> Iterator[Candidate]:
+    for node in injector.nodes("QuantizeLinear"):
+        if grid := _grid(injector, node):
+            codes = np.rint(grid.steps(injector.input(node, 0).astype(np.float32))).astype(np.int64)
+            yield "its quantizer wraps around where it should saturate", injector.with_tensor(node.output[0], codes)
+    for node, _ in _on_integers(injector):
         for dtype in (np.int16, np.int8, np.uint16, np.uint8):
-            words = f"its values wrap around as {np.dtype(dtype)}{lab.of(node)}"
-            yield words, lab.setting(node.output[0], lab.output(node).astype(dtype))
+            words = f"its values wrap around as {np.dtype(dtype)}{injector.location_text(node)}"
+            yield words, injector.with_tensor(node.output[0], injector.output(node).astype(dtype))
 
 
-def saturation(lab: Lab) -> Iterator[Guess]:
-    actual, expected = lab.actual, lab.expected
+def saturation(injector: FaultInjector) -> Iterator[Candidate]:
+    actual, expected = injector.actual, injector.expected
     if actual.shape == expected.shape and actual.size:
         low, high = actual.min(), actual.max()
         sides = ("below", low, expected < low), ("above", high, expected > high)
-        ends = [(words, end, past) for words, end, past in sides if (past & lab.wrong).any()]
+        ends = [(words, end, past) for words, end, past in sides if (past & injector.wrong).any()]
         clamped = sum(np.count_nonzero(past & (actual == end)) for _, end, past in ends)
         if clamped >= CLAMPED_COUNT or any(_is_format_limit(end) for _, end, _ in ends):
             yield (
                 f"it is clamped {' and '.join(f'{words} at {end!s}' for words, end, _ in ends)}",
                 expected.clip(low, high),
             )
-    for node, operands in _on_integers(lab):
-        wide = lab.step(node, {at: x.astype(np.float64) for at, x in operands.items()}).get(node.output[0])
-        exact = lab.input(node, 0).astype(np.float64) if node.op_type == "Cast" else wide
+    for node, operands in _on_integers(injector):
+        wide = injector.changed_outputs(node, {at: x.astype(np.float64) for at, x in operands.items()}).get(
+            node.output[0]
+        )
+        exact = injector.input(node, 0).astype(np.float64) if node.op_type == "Cast" else wide
         if exact is not None:
-            words = f"it saturates at the limits of {lab.output(node).dtype}, where ONNX Runtime wraps{lab.of(node)}"
-            yield words, lab.setting(node.output[0], np.trunc(exact))
+            dtype, where = injector.output(node).dtype, injector.location_text(node)
+            words = f"it saturates at the limits of {dtype}, where ONNX Runtime wraps{where}"
+            yield words, injector.with_tensor(node.output[0], np.trunc(exact))
 
 
-def format_limit(lab: Lab) -> Iterator[Guess]:
+def format_limit(injector: FaultInjector) -> Iterator[Candidate]:
     """Such a bound tells even where every value lies beyond it."""
-    if _is_format_limit(end := lab.actual.flat[0]) and not lab.in_steps:
+    if _is_format_limit(end := injector.actual.flat[0]) and not injector.in_steps:
         words, clamp = ("above", np.minimum) if end > 0 else ("below", np.maximum)
-        yield f"it is clamped {words} at {end!s}", clamp(lab.expected, end)
+        yield f"it is clamped {words} at {end!s}", clamp(injector.expected, end)
 
 
 def _is_format_limit(value: float) -> bool:
     return bool(np.isclose(abs(float(value)), FORMAT_LIMITS, rtol=1e-6).any())
 
 
-def inner_saturation(lab: Lab) -> Iterator[Guess]:
+def inner_saturation(injector: FaultInjector) -> Iterator[Candidate]:
     """In merged layers the bound does not show in the output, and is fitted."""
-    for node in lab.nodes()[:-1]:
-        if is_float((result := lab.output(node)).dtype) and result.size and np.isfinite(result).all():
+    for node in injector.nodes()[:-1]:
+        if is_float((result := injector.output(node)).dtype) and result.size and np.isfinite(result).all():
             low, high = float(result.min()), float(result.max())
             for words, clamp, end in (("above", np.minimum, high), ("below", np.maximum, low)):
-                replay = partial(_clamped, lab, node, clamp)
-                for bound in lab.fit(replay, (low + high + 2 * end) / 4, (high - low) / 32):
+                replay = partial(_clamped, injector, node, clamp)
+                for bound in injector.fit(replay, (low + high + 2 * end) / 4, (high - low) / 32):
                     clamped = np.count_nonzero(clamp(result, bound) != result)
                     if CLAMPED_COUNT <= clamped < result.size / 2:
-                        yield f"it is clamped {words} at {bound:.4g}{lab.of(node)}", replay(bound)
+                        yield f"it is clamped {words} at {bound:.4g}{injector.location_text(node)}", replay(bound)
 
 
-def _clamped(lab: Lab, node: NodeProto, clamp: np.ufunc, bound: np.ndarray) -> np.ndarray | None:
-    return lab.setting(node.output[0], clamp(lab.output(node), bound))
+def _clamped(injector: FaultInjector, node: NodeProto, clamp: np.ufunc, bound: np.ndarray) -> np.ndarray | None:
+    return injector.with_tensor(node.output[0], clamp(injector.output(node), bound))
 
 
-def _on_integers(lab: Lab) -> Iterator[tuple[NodeProto, dict[int, np.ndarray]]]:
+def _on_integers(injector: FaultInjector) -> Iterator[tuple[NodeProto, dict[int, np.ndarray]]]:
     """The nodes that give plain integers, with their operands of that type."""
-    for node in lab.nodes():
-        if (dtype := lab.output(node).dtype).kind in "iu" and not ops.quantizes(node):
-            data = node.input[: 2 if node.op_type in ops.ELEMENTWISE - ops.MOVEMENT or node.op_type == "Mod" else 1]
+    for node in injector.nodes():
+        if (dtype := injector.output(node).dtype).kind in "iu" and not ops.quantizes(node):
+            data = node.input[: 2 if node.op_type in ops.NO_ACCUMULATION - ops.MOVEMENT or node.op_type == "Mod" else 1]
             yield (
                 node,
-                {at: lab.values[name] for at, name in enumerate(data) if name and lab.values[name].dtype == dtype},
+                {
+                    at: injector.values[name]
+                    for at, name in enumerate(data)
+                    if name and injector.values[name].dtype == dtype
+                },
             )
 
 
-def _grid(lab: Lab, quantizer: NodeProto) -> Grid | None:
-    if ops.attribute(quantizer, "block_size") or "int" not in lab.output(quantizer).dtype.name:
+def _grid(injector: FaultInjector, quantizer: NodeProto) -> QuantParams | None:
+    if ops.attribute(quantizer, "block_size") or "int" not in injector.output(quantizer).dtype.name:
         return None
-    zero = lab.input(quantizer, 2)
-    return Grid(lab.input(quantizer, 1), np.zeros(()) if zero is None else zero, ops.attribute(quantizer, "axis", 1))
+    zero = injector.input(quantizer, 2)
+    return QuantParams(
+        injector.input(quantizer, 1), np.zeros(()) if zero is None else zero, ops.attribute(quantizer, "axis", 1)
+    )
 
 
-def _quantizing(lab: Lab, roundings: dict[str, Rounding]) -> Iterator[Guess]:
-    for node in lab.nodes("QuantizeLinear") if np.count_nonzero(lab.wrong) >= BIASED_COUNT else ():
-        if (grid := _grid(lab, node)) is None:
+def _quantizing(injector: FaultInjector, roundings: dict[str, Rounding]) -> Iterator[Candidate]:
+    for node in injector.nodes("QuantizeLinear") if np.count_nonzero(injector.wrong) >= BIASED_COUNT else ():
+        if (grid := _grid(injector, node)) is None:
             continue
         for words, function in roundings.items():
-            codes = grid.codes(lab.input(node, 0).astype(np.float32), lab.output(node).dtype, function)
-            yield words, lab.setting(node.output[0], codes)
+            codes = grid.quantize(injector.input(node, 0).astype(np.float32), injector.output(node).dtype, function)
+            yield words, injector.with_tensor(node.output[0], codes)
             if function is np.trunc:  # a cast, after the zero point is added
-                yield words, lab.setting(node.output[0], np.trunc(grid.steps(lab.input(node, 0).astype(np.float32))))
+                yield (
+                    words,
+                    injector.with_tensor(
+                        node.output[0], np.trunc(grid.steps(injector.input(node, 0).astype(np.float32)))
+                    ),
+                )
 
 
 def _through_int8(x: np.ndarray, block: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from onnx import NodeProto
 
 from ..._core.values import is_float
 from ..._model import ops
-from .fault_injector import Guess, Lab
+from .fault_injector import Candidate, FaultInjector
 
 WINDOWED = ("Conv", "ConvInteger", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 FILLS = {"edge": "copies of the edge", "reflect": "a reflection", "symmetric": "a mirror image", "wrap": "the far side"}
@@ -20,64 +20,70 @@ MOST_SHIFTS = 64
 SUMS = ("ReduceSum", "ReduceMean", "ReduceL2", "ReduceSumSquare", "GlobalAveragePool", "MatMulInteger", "ConvInteger")
 
 
-def padding(lab: Lab) -> Iterator[Guess]:
-    for node in lab.nodes(*WINDOWED):
-        before, after = _pads(lab, node)
-        where = lab.of(node)
+def padding(injector: FaultInjector) -> Iterator[Candidate]:
+    for node in injector.nodes(*WINDOWED):
+        before, after = _pads(injector, node)
+        where = injector.location_text(node)
         for pads in _shifted(before, after):
             words = f"it is padded by {pads}, not {before + after}{where}"
-            yield words, lab.running(node, pads=pads, auto_pad=None)
+            yield words, injector.with_node(node, pads=pads, auto_pad=None)
         if node.op_type == "ConvTranspose" or not any(before + after):
             continue
-        padded = partial(_padded, lab, node, [(0, 0), (0, 0), *zip(before, after, strict=True)])
+        padded = partial(_padded, injector, node, [(0, 0), (0, 0), *zip(before, after, strict=True)])
         for mode, words in FILLS.items():
             yield f"the border is padded with {words}{where}", padded(mode=mode)
         if node.op_type == "MaxPool":
             yield f"the border is padded with 0, not -∞{where}", padded()
         if node.op_type == "ConvInteger":
             yield f"the border is padded with code 0, not the zero point{where}", padded()
-        if not is_float(lab.input(node, 0).dtype):
+        if not is_float(injector.input(node, 0).dtype):
             continue
-        step = float(np.abs(lab.input(node, 0).astype(np.float32)).max(initial=0)) / 4 or 1.0
-        for fill in lab.fit(lambda fill, padded=padded: padded(constant_values=fill), 0, step):  # type: ignore[misc]
+        step = float(np.abs(injector.input(node, 0).astype(np.float32)).max(initial=0)) / 4 or 1.0
+        for fill in injector.fit(lambda fill, padded=padded: padded(constant_values=fill), 0, step):  # type: ignore[misc]
             if node.op_type == "Conv" or abs(fill) > step / 100:  # zeros in an average are count_include_pad's
                 yield f"the border is padded with {fill:.4g}{where}", padded(constant_values=fill)
-    for node in lab.nodes("Pad"):
+    for node in injector.nodes("Pad"):
         for mode in ("constant", "edge", "reflect", "wrap"):
-            yield f"it pads as with mode={mode!r}{lab.of(node)}", lab.running(node, mode=mode)
-        if (pads := lab.input(node, 1)) is not None:
-            filled = partial(_filled, lab, node)
+            yield f"it pads as with mode={mode!r}{injector.location_text(node)}", injector.with_node(node, mode=mode)
+        if (pads := injector.input(node, 1)) is not None:
+            filled = partial(_filled, injector, node)
             yield (
-                f"the pads before and after are swapped{lab.of(node)}",
-                lab.running(node, {1: np.roll(pads, len(pads) // 2)}),
+                f"the pads before and after are swapped{injector.location_text(node)}",
+                injector.with_node(node, {1: np.roll(pads, len(pads) // 2)}),
             )
-            yield from ((f"it pads with {fill:.4g}{lab.of(node)}", filled(fill)) for fill in lab.fit(filled, 0, 1))
+            yield from (
+                (f"it pads with {fill:.4g}{injector.location_text(node)}", filled(fill))
+                for fill in injector.fit(filled, 0, 1)
+            )
 
 
-def tail(lab: Lab) -> Iterator[Guess]:
-    if lab.is_scant:
+def tail(injector: FaultInjector) -> Iterator[Candidate]:
+    if injector.has_too_few_values:
         return
-    for node in lab.nodes():
-        name, result, where = node.output[0], lab.output(node), lab.of(node)
+    for node in injector.nodes():
+        name, result, where = node.output[0], injector.output(node), injector.location_text(node)
         for what, keep in _tails(result.shape):
-            yield f"{what} are left at zero{where}", lab.setting(name, result * keep)
-            if node.op_type in ops.ELEMENTWISE and lab.input(node, 0).shape == result.shape:
+            yield f"{what} are left at zero{where}", injector.with_tensor(name, result * keep)
+            if node.op_type in ops.NO_ACCUMULATION and injector.input(node, 0).shape == result.shape:
                 yield (
                     f"{what} pass through unchanged{where}",
-                    lab.setting(name, np.where(keep, result, lab.input(node, 0))),
+                    injector.with_tensor(name, np.where(keep, result, injector.input(node, 0))),
                 )
         for position in range(len(node.input[:2])) if node.op_type in ops.CONTRACTIONS or node.op_type in SUMS else ():
-            operand = lab.input(node, position)
-            for what, keep in _tails(operand.shape) if position == 0 or node.op_type in ops.HEAVY else ():
-                which = "the input" if node.input[position] in lab.variables else "the weights"
-                yield f"the sums leave out {what} of {which}{where}", lab.running(node, {position: operand * keep})
+            operand = injector.input(node, position)
+            for what, keep in _tails(operand.shape) if position == 0 or node.op_type in ops.COMPUTE_BOUND else ():
+                which = "the input" if node.input[position] in injector.variables else "the weights"
+                yield (
+                    f"the sums leave out {what} of {which}{where}",
+                    injector.with_node(node, {position: operand * keep}),
+                )
         for what, keep in _tails(result.shape) if node.op_type == "Softmax" else ():
             kept = (result * keep).sum(ops.attribute(node, "axis", -1), keepdims=True)
-            yield f"the sum leaves out {what}{where}", lab.setting(name, result / kept)
-    for what, keep in _tails(lab.expected.shape) if lab.actual.shape == lab.expected.shape else ():
-        if np.count_nonzero(~np.broadcast_to(keep, lab.actual.shape)) > 1:
-            left = lab.actual.flat[-1]
-            yield f"{what} are left at {left!s}", np.where(keep, lab.expected, left)
+            yield f"the sum leaves out {what}{where}", injector.with_tensor(name, result / kept)
+    for what, keep in _tails(injector.expected.shape) if injector.actual.shape == injector.expected.shape else ():
+        if np.count_nonzero(~np.broadcast_to(keep, injector.actual.shape)) > 1:
+            left = injector.actual.flat[-1]
+            yield f"{what} are left at {left!s}", np.where(keep, injector.expected, left)
 
 
 def _tails(shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
@@ -94,13 +100,13 @@ def _tails(shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
                 yield f"the last {size - kept} of {size} elements along {along} (past a multiple of {width})", keep
 
 
-def _pads(lab: Lab, node: NodeProto) -> tuple[list[int], list[int]]:
-    sizes = lab.input(node, 0).shape[2:]
+def _pads(injector: FaultInjector, node: NodeProto) -> tuple[list[int], list[int]]:
+    sizes = injector.input(node, 0).shape[2:]
     rank, auto = len(sizes), ops.attribute(node, "auto_pad", b"NOTSET")
     if not auto.startswith(b"SAME") or node.op_type == "ConvTranspose":
         pads = ops.attribute(node, "pads") or [0] * 2 * rank
         return pads[:rank], pads[rank:]
-    kernel = ops.attribute(node, "kernel_shape") or lab.input(node, 1).shape[2:]
+    kernel = ops.attribute(node, "kernel_shape") or injector.input(node, 1).shape[2:]
     strides, dilations = (ops.attribute(node, name) or [1] * rank for name in ("strides", "dilations"))
     axes = zip(sizes, kernel, strides, dilations, strict=True)
     totals = [max((size - 1) // s * s + (k - 1) * d + 1 - size, 0) for size, k, s, d in axes]
@@ -116,9 +122,9 @@ def _shifted(before: list[int], after: list[int]) -> Iterator[list[int]]:
         yield [*starts, *(total - start for total, start in zip(totals, starts, strict=True))]
 
 
-def _padded(lab: Lab, node: NodeProto, widths: list[tuple[int, int]], **how: Any) -> np.ndarray | None:
-    return lab.running(node, {0: np.pad(lab.input(node, 0), widths, **how)}, pads=None, auto_pad=None)
+def _padded(injector: FaultInjector, node: NodeProto, widths: list[tuple[int, int]], **how: Any) -> np.ndarray | None:
+    return injector.with_node(node, {0: np.pad(injector.input(node, 0), widths, **how)}, pads=None, auto_pad=None)
 
 
-def _filled(lab: Lab, node: NodeProto, fill: np.ndarray) -> np.ndarray | None:
-    return lab.running(node, {2: fill.astype(lab.output(node).dtype)}, mode=None)
+def _filled(injector: FaultInjector, node: NodeProto, fill: np.ndarray) -> np.ndarray | None:
+    return injector.with_node(node, {2: fill.astype(injector.output(node).dtype)}, mode=None)

@@ -10,14 +10,14 @@ from ..._core.errors import WorkbenchError
 from ..._core.precision import FLOAT32
 from ..._core.status import Severity
 from ..._core.values import is_blank, is_float, joined, shape_of
-from ..._judge.checks import Suspect
-from ..._judge.infer_precision import Narrowing, prove_narrowing
+from ..._judge.checks import Mismatch
+from ..._judge.infer_precision import InferredPrecision, prove_narrow_format
 from . import accumulators, attributes, bias_activation_layout, number_formats, padding_and_tail, scale_and_zero_point
-from .fault_injector import Guess, Lab
+from .fault_injector import Candidate, FaultInjector
 
 
 @dataclass(frozen=True)
-class Proof:
+class Diagnosis:
     cause: str
     severity: Severity
     clause: str
@@ -25,109 +25,122 @@ class Proof:
 
 
 @dataclass(frozen=True)
-class Fault:
-    """`habit` marks a way of computing that is a choice of design, and no fault."""
+class Hypothesis:
+    """`by_design` marks a way of computing that is a choice of design, and no fault."""
 
     cause: str
-    guesses: Callable[[Lab], Iterator[Guess]]
-    habit: bool = False
+    candidates: Callable[[FaultInjector], Iterator[Candidate]]
+    by_design: bool = False
 
 
-TIES = Fault("rounding", number_formats.tie_rounding, habit=True)
+TIES = Hypothesis("rounding", number_formats.tie_rounding, by_design=True)
 # An NPU's rounded multiplier moves many values by one step, and is no wrong scale.
-SINGLE_STEPS = (TIES, Fault("rounding", number_formats.rounding), Fault("zero-point", scale_and_zero_point.zero_point))
-RESHAPING = (Fault("layout", bias_activation_layout.layout), Fault("attribute", attributes.attribute))
-FLATTENING = (Fault("saturation", number_formats.format_limit),)
-FAULTS = (
+SINGLE_STEPS = (
     TIES,
-    Fault("rounding", number_formats.rounding),
-    Fault("precision", number_formats.narrow_integers),
-    Fault("overflow", number_formats.wrapping),
-    Fault("missing-bias", bias_activation_layout.missing_bias),
-    Fault("transposed-weights", bias_activation_layout.transposed_weights),
-    Fault("layout", bias_activation_layout.layout),
-    Fault("zero-point", scale_and_zero_point.zero_point),
-    Fault("padding", padding_and_tail.padding),
-    Fault("attribute", attributes.attribute),
-    Fault("scale", scale_and_zero_point.scale),
-    Fault("activation", bias_activation_layout.activation),  # on small values, some are a mere factor
-    Fault("saturation", number_formats.saturation),
-    Fault("tail", padding_and_tail.tail),
-    Fault("saturation", accumulators.saturating_sums),
-    Fault("overflow", accumulators.wrapping_sums),
-    Fault("precision", number_formats.narrow_floats, habit=True),
-    Fault("attribute", attributes.fitted_attribute),
-    Fault("scale", scale_and_zero_point.scale_by_channel),
-    Fault("saturation", number_formats.inner_saturation),
+    Hypothesis("rounding", number_formats.rounding),
+    Hypothesis("zero-point", scale_and_zero_point.zero_point),
+)
+RESHAPING = (Hypothesis("layout", bias_activation_layout.layout), Hypothesis("attribute", attributes.attribute))
+FLATTENING = (Hypothesis("saturation", number_formats.format_limit),)
+HYPOTHESES = (
+    TIES,
+    Hypothesis("rounding", number_formats.rounding),
+    Hypothesis("precision", number_formats.narrow_integers),
+    Hypothesis("overflow", number_formats.wrapping),
+    Hypothesis("missing-bias", bias_activation_layout.missing_bias),
+    Hypothesis("transposed-weights", bias_activation_layout.transposed_weights),
+    Hypothesis("layout", bias_activation_layout.layout),
+    Hypothesis("zero-point", scale_and_zero_point.zero_point),
+    Hypothesis("padding", padding_and_tail.padding),
+    Hypothesis("attribute", attributes.attribute),
+    Hypothesis("scale", scale_and_zero_point.scale),
+    Hypothesis("activation", bias_activation_layout.activation),  # on small values, some are a mere factor
+    Hypothesis("saturation", number_formats.saturation),
+    Hypothesis("tail", padding_and_tail.tail),
+    Hypothesis("saturation", accumulators.saturating_sums),
+    Hypothesis("overflow", accumulators.wrapping_sums),
+    Hypothesis("precision", number_formats.narrow_floats, by_design=True),
+    Hypothesis("attribute", attributes.fitted_attribute),
+    Hypothesis("scale", scale_and_zero_point.scale_by_channel),
+    Hypothesis("saturation", number_formats.inner_saturation),
 )
 
 
-def prove(suspect: Suspect, thorough: bool) -> Proof | None:
+def find_cause(mismatch: Mismatch, thorough: bool) -> Diagnosis | None:
     """Without `thorough`, only what takes no search is tried."""
-    actual, expected = shape_of(suspect.actual), shape_of(suspect.expected)
+    actual, expected = shape_of(mismatch.actual), shape_of(mismatch.expected)
     if actual != expected:
-        found = _search(suspect, RESHAPING) if thorough else None
+        found = _search(mismatch, RESHAPING) if thorough else None
         clause = f"its shape is {list(actual)}, not {list(expected)}" + (f"; {found.clause}" if found else "")
-        return Proof(found.cause if found else "shape", "fault", clause)
-    if suspect.trial.in_steps(suspect.name) and not suspect.trial.wrong(suspect.name, suspect.actual).any():
-        return _search(suspect, SINGLE_STEPS if thorough else (TIES,))
-    return _born(suspect) or _narrow(suspect) or _search(suspect, FAULTS if thorough else (TIES,)) or _lost(suspect)
+        return Diagnosis(found.cause if found else "shape", "fault", clause)
+    if mismatch.floor.in_steps(mismatch.name) and not mismatch.floor.wrong(mismatch.name, mismatch.actual).any():
+        return _search(mismatch, SINGLE_STEPS if thorough else (TIES,))
+    return (
+        _first_nonfinite(mismatch)
+        or _narrow(mismatch)
+        or _search(mismatch, HYPOTHESES if thorough else (TIES,))
+        or _lost(mismatch)
+    )
 
 
-def narrowed(narrowing: Narrowing) -> Proof:
+def narrowed(narrowing: InferredPrecision) -> Diagnosis:
     name = narrowing.precision.name.replace("tf32", "TF32")
     how = "stores values" if narrowing.stored else "rounds the operands of its products"
-    return Proof(
+    return Diagnosis(
         "precision", "imprecise", f"the tensors are float32, but the device {how} in {name} precision", shared=True
     )
 
 
-def _born(suspect: Suspect) -> Proof | None:
-    actual, expected = joined(suspect.actual), joined(suspect.expected)
+def _first_nonfinite(mismatch: Mismatch) -> Diagnosis | None:
+    actual, expected = joined(mismatch.actual), joined(mismatch.expected)
     if not is_float(actual.dtype):
         return None
     masked = (actual == -np.inf) & (expected < mask_level(expected))
     born = np.count_nonzero(~np.isfinite(actual) & np.isfinite(expected) & ~masked)
-    return Proof("overflow", "fault", f"{born:,} NaN or Inf values are born here") if born else None
+    return Diagnosis("overflow", "fault", f"{born:,} NaN or Inf values are born here") if born else None
 
 
-def _narrow(suspect: Suspect) -> Proof | None:
-    if suspect.trial.precision is not FLOAT32:
+def _narrow(mismatch: Mismatch) -> Diagnosis | None:
+    if mismatch.floor.precision is not FLOAT32:
         return None
-    narrowing = prove_narrowing(suspect.trial, suspect.name, suspect.actual)
+    narrowing = prove_narrow_format(mismatch.floor, mismatch.name, mismatch.actual)
     return narrowed(narrowing) if narrowing else None
 
 
-def _lost(suspect: Suspect) -> Proof | None:
-    trial, name, actual = suspect.trial, suspect.name, suspect.actual
-    if not trial.is_lost(name, actual) or trial.judged(name, actual).status == "fault":
+def _lost(mismatch: Mismatch) -> Diagnosis | None:
+    floor, name, actual = mismatch.floor, mismatch.name, mismatch.actual
+    if not floor.is_below_format_resolution(name, actual) or floor.score_capped(name, actual).status == "fault":
         return None
-    share, precision = trial.loss(name, actual), trial.precision.name
-    return Proof("precision", "imprecise", f"it is off by {share:.0%}, and rounding to {precision} alone does as much")
+    share, precision = floor.relative_rms_error(name, actual), floor.precision.name
+    return Diagnosis(
+        "precision", "imprecise", f"it is off by {share:.0%}, and rounding to {precision} alone does as much"
+    )
 
 
-def _search(suspect: Suspect, faults: tuple[Fault, ...]) -> Proof | None:
+def _search(mismatch: Mismatch, hypotheses: tuple[Hypothesis, ...]) -> Diagnosis | None:
     """A replay that only comes near the device's output is named if no later one gives it exactly."""
-    actual = suspect.actual
+    actual = mismatch.actual
     if not isinstance(actual, np.ndarray) or actual.dtype.kind in "Oc" or not actual.any():
         return None
     if is_blank(actual):  # many faults would give it
-        if faults is not FAULTS:
+        if hypotheses is not HYPOTHESES:
             return None
-        faults = FLATTENING
-    if faults == (TIES,) and not suspect.trial.in_steps(suspect.name):
+        hypotheses = FLATTENING
+    if hypotheses == (TIES,) and not mismatch.floor.in_steps(mismatch.name):
         return None
     with np.errstate(all="ignore"):
         try:
-            lab = Lab(suspect)
+            injector = FaultInjector(mismatch)
         except WorkbenchError:  # the model's opset lacks the float form of a quantized operator
             return None
         near = None
-        for fault in faults:
-            for clause, candidate in fault.guesses(lab):
-                match = lab.match(candidate)
-                if match == "exact" or (match and fault.habit and not near):
-                    return Proof(fault.cause, "imprecise" if fault.habit else "fault", clause, fault is TIES)
+        for hypothesis in hypotheses:
+            for clause, candidate in hypothesis.candidates(injector):
+                match = injector.match(candidate)
+                if match == "exact" or (match and hypothesis.by_design and not near):
+                    return Diagnosis(
+                        hypothesis.cause, "imprecise" if hypothesis.by_design else "fault", clause, hypothesis is TIES
+                    )
                 if match and not near:
-                    near = Proof(fault.cause, "fault", f"{clause}, or nearly so")
+                    near = Diagnosis(hypothesis.cause, "fault", f"{clause}, or nearly so")
     return near

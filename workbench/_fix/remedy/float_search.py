@@ -45,7 +45,7 @@ class FloatSearch:
         self._ranked = sorted(
             lossy, key=lambda unit: self.sqnr_db(set(self.mixer.units) - {unit}, samples=RANKING_SAMPLES)
         )
-        products = [unit for unit in self._ranked if unit.narrow.has(ops.HEAVY)]
+        products = [unit for unit in self._ranked if unit.narrow.has(ops.COMPUTE_BOUND)]
         if self._ranked:  # all in float is no remedy
             self._ranked.remove(products[-1] if len(products) > 1 else self._ranked[-1])
 
@@ -76,7 +76,7 @@ class FloatSearch:
             outputs = cpu.run(cpu.graph.nodes, feed, totals)
             for name, twin in self._outputs.items():
                 totals[name] += measure_unmasked(
-                    twin.real(joined(outputs[name])).astype(right[name].dtype), right[name]
+                    twin.dequantize(joined(outputs[name])).astype(right[name].dtype), right[name]
                 )
         return min(-math.inf if total.nonfinite_mismatch else total.sqnr_db for total in totals.values())
 

@@ -7,12 +7,12 @@ from itertools import islice
 from numbers import Real
 from typing import Any, TypeAlias
 
-from ..._capture.request import Job
+from ..._capture.request import Request
 from ..._core.errors import WorkbenchError, listing
 from ..._core.values import Values
 from ..._devices.cpu import CpuDevice
 from ..._devices.cpu_fallback import SplitDevice
-from ..._inputs.dataset import Samples
+from ..._inputs.dataset import Dataset
 from ..._judge.judge import Judge
 from ..._logs.log import Log
 from ..._model import ops
@@ -22,7 +22,7 @@ from ..._model.taps import tapped_like
 from ..._result.comparison import Comparison, Remedy
 from .float_search import FloatSearch
 
-Compare: TypeAlias = Callable[[Job], Comparison]
+Compare: TypeAlias = Callable[[Request], Comparison]
 
 # One fault can hide another, so a remedy is extended until the comparison passes, this many times at most.
 ROUNDS = 6
@@ -30,12 +30,12 @@ ROUNDS = 6
 SEARCHED_SAMPLES, MARGIN_DB = 8, 0.3
 
 
-def for_faults(job: Job, judge: Judge, feed: Values, first: Comparison, compare: Compare) -> Remedy:
-    if isinstance(job.device, Log):
+def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, compare: Compare) -> Remedy:
+    if isinstance(request.device, Log):
         raise WorkbenchError("A log cannot be run again, so no remedy can be checked. Compare on the live device.")
     kept: set[str] = set()
     taps: list[str] = []
-    result, graph, device = first, job.graph, job.device
+    result, graph, device = first, request.graph, request.device
     for _ in range(ROUNDS):
         failing = [finding for finding in result.findings if finding.fails]
         if all(kept.issuperset(finding.layers) for finding in failing):  # none is left, or none that this can mend
@@ -51,9 +51,9 @@ def for_faults(job: Job, judge: Judge, feed: Values, first: Comparison, compare:
                 f"With {listing(sorted(kept), 3)} on the CPU, no layer would be left on the device, so run the whole "
                 f"model on the CPU. {failing[0].evidence}"
             )
-        graph = _with_outputs(job.graph, judge, feed, taps)
-        device = SplitDevice(job.device.name, job.device, frozenset(kept)) if kept else job.device
-        result = compare(replace(job, graph=graph, device=device))
+        graph = _with_outputs(request.graph, judge, feed, taps)
+        device = SplitDevice(request.device.name, request.device, frozenset(kept)) if kept else request.device
+        result = compare(replace(request, graph=graph, device=device))
     if not result.ok:
         raise WorkbenchError(f"No remedy was found: with {listing(sorted(kept))} on the CPU, this remains.\n{result!r}")
     layers = [layer for layer in judge.layers if layer.name in kept]
@@ -61,22 +61,22 @@ def for_faults(job: Job, judge: Judge, feed: Values, first: Comparison, compare:
     return Remedy(names, graph.program.complete(), result, device, nodes, tuple(taps))
 
 
-def for_sqnr(job: Job, judge: Judge, samples: Samples, target: Any, compare: Compare) -> Remedy:
+def for_sqnr(request: Request, judge: Judge, samples: Dataset, target: Any, compare: Compare) -> Remedy:
     if not isinstance(target, Real) or math.isnan(target):
         raise WorkbenchError(f"sqnr_db= is a number of decibels, not {target!r}.")
-    if job.original is None:
+    if request.original is None:
         raise WorkbenchError(
             "sqnr_db= needs the float32 model that this one came from. Pass it to compare() as golden=."
         )
-    search = FloatSearch(judge, job.original, list(islice(samples, SEARCHED_SAMPLES)))
-    device = CpuDevice() if isinstance(job.device, Log) else job.device
+    search = FloatSearch(judge, request.original, list(islice(samples, SEARCHED_SAMPLES)))
+    device = CpuDevice() if isinstance(request.device, Log) else request.device
     goal = float(target)
     aim = goal if search.sqnr_db([]) >= goal else goal + MARGIN_DB
     for _ in range(ROUNDS):
         kept = search.fewest(aim, goal)
-        graph = graph_of(search.mixer.mixed(kept), job.graph.name)
-        result = compare(replace(job, graph=graph, device=device, reference=None, quantized=None))
-        if (reached := _output_sqnr_db(result, job.original)) >= goal:
+        graph = graph_of(search.mixer.mixed(kept), request.graph.name)
+        result = compare(replace(request, graph=graph, device=device, reference=None, quantized=None))
+        if (reached := _output_sqnr_db(result, request.original)) >= goal:
             layers, nodes = tuple(unit.names[0] for unit in kept), [name for unit in kept for name in unit.names]
             return Remedy(layers, graph.program.complete(), result, device, nodes, sqnr_db=reached)
         aim = search.sqnr_db(kept) + goal - reached + MARGIN_DB  # the other samples are harder

@@ -13,7 +13,7 @@ from ..._core.errors import WorkbenchError, listing
 from ..._core.values import Values, is_exotic
 from ..._devices.base import Device
 from ..._io.paths import PathLike, as_path, write_file
-from ..._logs.log import Log, Origin
+from ..._logs.log import DeviceInfo, Log
 from ..._model.taps import redirect
 from ..._report.schema import FindingData
 from .reduce import Repro
@@ -37,7 +37,7 @@ def _is_export(folder: Path) -> bool:
     return False
 
 
-def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Log, origin: Origin) -> Path:
+def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Log, origin: DeviceInfo) -> Path:
     readme = _readme(repro, finding, origin, confirmed=not isinstance(device, Log))
     files = {
         SCRIPT: script(repro, device, origin).encode(),
@@ -78,7 +78,7 @@ def _is_exotic(info: ValueInfoProto) -> bool:
     return bool(kind) and is_exotic(helper.tensor_dtype_to_np_dtype(kind))
 
 
-def _readme(repro: Repro, finding: FindingData, origin: Origin, confirmed: bool) -> str:
+def _readme(repro: Repro, finding: FindingData, origin: DeviceInfo, confirmed: bool) -> str:
     device = " ".join(filter(None, [origin.device, "(simulator)" if origin.simulator else "", origin.runtime]))
     how = "It was run on the device, and shows the fault." if confirmed else "It was cut from a log, and was never run."
     return (

@@ -9,9 +9,9 @@ from ..._core.errors import WorkbenchError
 from ..._core.thresholds import REPRODUCED
 from ..._core.values import Value, Values, joined, same_bits, shape_of
 from ..._devices.base import Compile
-from ..._judge.checks import Suspect
+from ..._judge.checks import Mismatch
 from ..._judge.judge import Judge
-from ..._logs.read import conformed
+from ..._logs.read import cast_to_model_types
 from ..._model.layers import Layer
 from ..._model.program import Program
 from ..._model.subgraph import part
@@ -32,16 +32,16 @@ class Repro:
 class Reducer:
     """A window is a stretch of layers in execution order. It is tapped as the model was when the fault showed."""
 
-    def __init__(self, judge: Judge, suspect: Suspect, golden: Values, taps: Collection[str], runs: int) -> None:
-        self._judge, self._suspect, self._taps, self._runs = judge, suspect, taps, runs
-        self._values = {**golden, **suspect.trial.inputs}
-        self._own = suspect.trial.region.layers
+    def __init__(self, judge: Judge, mismatch: Mismatch, golden: Values, taps: Collection[str], runs: int) -> None:
+        self._judge, self._mismatch, self._taps, self._runs = judge, mismatch, taps, runs
+        self._values = {**golden, **mismatch.floor.inputs}
+        self._own = mismatch.floor.region.layers
         self._first, self._last = (judge.layers.index(self._own[at]) for at in (0, -1))
 
     def as_logged(self) -> Repro:
         program, feed = self._cut(self._own)
-        name = self._suspect.name
-        return Repro(program, feed, {name: self._suspect.expected}, {name: self._suspect.actual}, name, self._runs)
+        name = self._mismatch.name
+        return Repro(program, feed, {name: self._mismatch.expected}, {name: self._mismatch.actual}, name, self._runs)
 
     def smallest(self, compile: Compile) -> Repro:
         tried: dict[tuple[int, int], Repro | None] = {}
@@ -77,34 +77,34 @@ class Reducer:
 
     def _cut(self, layers: Sequence[Layer]) -> tuple[Program, Values]:
         made, read = ([name for layer in layers for name in getattr(layer, side)] for side in ("outputs", "inputs"))
-        inner = {name for layer in self._own for name in layer.outputs} - {self._suspect.name}
-        shown = [n for n in made if n not in inner and (n in self._taps or n == self._suspect.name or n not in read)]
+        inner = {name for layer in self._own for name in layer.outputs} - {self._mismatch.name}
+        shown = [n for n in made if n not in inner and (n in self._taps or n == self._mismatch.name or n not in read)]
         feed = {name: self._values[name] for name in read if name not in made}
         outputs = {name: self._values[name] for name in shown}
         return part(self._judge.cpu.graph, feed, outputs, "cut down to the fault"), feed
 
     def _tried(self, compile: Compile, layers: Sequence[Layer]) -> Repro | None:
-        (program, feed), cpu, suspect = self._cut(layers), self._judge.cpu, self._suspect
+        (program, feed), cpu, mismatch = self._cut(layers), self._judge.cpu, self._mismatch
         try:
             run = compile(program)
             for _ in range(self._runs):
                 outputs, _ = run(feed)
-            actual = conformed(cpu.graph, outputs, self._values)
+            actual = cast_to_model_types(cpu.graph, outputs, self._values)
             known = {**self._values, **actual}
-            region = suspect.trial.region
-            right = cpu.run(region.nodes, {name: known[name] for name in region.inputs}, [suspect.name])
-            if all(same_bits(known[name], value) for name, value in suspect.trial.inputs.items()):
-                right = {suspect.name: suspect.expected}  # which may be a reference's
-            if suspect.name not in actual or not self._as_bad(actual[suspect.name], right[suspect.name]):
+            region = mismatch.floor.region
+            right = cpu.run(region.nodes, {name: known[name] for name in region.inputs}, [mismatch.name])
+            if all(same_bits(known[name], value) for name, value in mismatch.floor.inputs.items()):
+                right = {mismatch.name: mismatch.expected}  # which may be a reference's
+            if mismatch.name not in actual or not self._as_bad(actual[mismatch.name], right[mismatch.name]):
                 return None
             nodes = cpu.graph.in_order(node for layer in layers for node in layer.nodes)
             expected = cpu.run(nodes, feed, actual) | (right if layers is self._own else {})
         except WorkbenchError:  # the device refuses this part
             return None
-        return Repro(program, feed, expected, actual, suspect.name, self._runs)
+        return Repro(program, feed, expected, actual, mismatch.name, self._runs)
 
     def _as_bad(self, actual: Value, expected: Value) -> bool:
-        found = _error(self._suspect.actual, self._suspect.expected)
+        found = _error(self._mismatch.actual, self._mismatch.expected)
         return not same_bits(actual, expected) and _error(actual, expected) >= REPRODUCED * found
 
 

@@ -11,7 +11,7 @@ from ..._devices.process.agent import CPU
 from ..._devices.process.python_host import HostedDevice
 from ..._devices.simulators.devices import Simulator
 from ..._io.paths import as_path
-from ..._logs.log import Log, Origin
+from ..._logs.log import DeviceInfo, Log
 from .reduce import Repro
 
 HEADING = "Runs model.onnx on inputs.npz. Exits with 1 if the result is nearer to actual.npz than to expected.npz."
@@ -108,11 +108,11 @@ def run(feed):
 """
 
 
-def script(repro: Repro, device: Device | Log, origin: Origin) -> str:
+def script(repro: Repro, device: Device | Log, origin: DeviceInfo) -> str:
     return SCRIPT.format(heading=HEADING, tensor=repro.tensor, runs=repro.runs, runtime=_runtime(repro, device, origin))
 
 
-def _runtime(repro: Repro, device: Device | Log, origin: Origin) -> str:
+def _runtime(repro: Repro, device: Device | Log, origin: DeviceInfo) -> str:
     if isinstance(device, SplitDevice):
         return _runtime(repro, device.inner, origin)
     if isinstance(device, HostedDevice):
@@ -122,16 +122,18 @@ def _runtime(repro: Repro, device: Device | Log, origin: Origin) -> str:
     return ONNX_RUNTIME.format(session=ANY_PROVIDER)
 
 
-def _vendors(device: HostedDevice, origin: Origin) -> str:
-    def located(path: str) -> str:
+def _vendors(device: HostedDevice, origin: DeviceInfo) -> str:
+    def absolute(path: str) -> str:
         """The script may run in any folder. A path on a board stays as it was given."""
         return path if device.via or not path else str(as_path(path).absolute())
 
     settings, files = device.settings(), device.files()
     if settings["runtime"] == "openvino":
         return OPENVINO.format(**settings)
-    options = {key: located(value) if key in files else value for key, value in device.portable_options(origin).items()}
-    settings |= {"options": options, "library": located(settings["library"] or "")}
+    options = {
+        key: absolute(value) if key in files else value for key, value in device.portable_options(origin).items()
+    }
+    settings |= {"options": options, "library": absolute(settings["library"] or "")}
     return ONNX_RUNTIME.format(session=(BUILT_IN if settings["provider"] == CPU else PLUGIN).format(**settings))
 
 

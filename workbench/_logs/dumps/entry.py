@@ -6,7 +6,7 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class DumpArray:
     """It has `values`, or `raw` bytes of unknown type. A file that can be read both ways has both."""
 
     label: str  # the file's path inside the dump, then `:key` if it holds several
@@ -24,11 +24,11 @@ class Entry:
     sample: int = 0
     batch_item: bool = False  # `sample` may count along the batch axis instead
     complete: bool = False  # the format has only the model's own tensors, in their own types
-    standby: int | None = None  # of several runs in one dump, only that with the lowest figure is read
+    run_rank: int | None = None  # of several runs in one dump, only that with the lowest figure is read
     channels_last: bool = False  # what the format usually has
-    guide: "Entry | None" = None  # what the CPU gave for the same tensor
+    cpu_copy: "DumpArray | None" = None  # what the CPU gave for the same tensor
     problem: str = ""  # why a file that may be no part of the dump could not be read
-    probed: dict[object, np.ndarray] = field(default_factory=dict, init=False)  # a cache of `Slot.distances`
+    probed: dict[object, np.ndarray] = field(default_factory=dict, init=False)  # a cache of `TensorSpec.distances`
 
     @property
     def size(self) -> int:

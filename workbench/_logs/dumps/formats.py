@@ -13,30 +13,30 @@ from ..._core.errors import WorkbenchError
 from ..._core.values import checked_value
 from ..._io import array_files
 from . import text
-from .entry import Entry
+from .entry import DumpArray
 
 # It gets the file, an entry with the label, the sample and the file's stem as a name, and the match of its pattern.
-Reader: TypeAlias = Callable[[Path, Entry, re.Match[str]], Iterator[Entry]]
+Reader: TypeAlias = Callable[[Path, DumpArray, re.Match[str]], Iterator[DumpArray]]
 
 RKNN_RUNS = ("runtime", "simulator", "golden")
 
 
-def vsinpu(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     if found["side"] == "expected":
-        yield replace(entry, name="", standby=1)
+        yield replace(entry, name="", run_rank=1)
         return
-    entry = replace(entry, name="", standby=0, complete=True)
+    entry = replace(entry, name="", run_rank=0, complete=True)
     actual, twin = text.numbers_or_bytes(path, entry), path.with_name(path.name.replace("npu_res", "expected_res"))
-    guide = text.numbers_or_bytes(twin, replace(entry, label=twin.name)) if twin.exists() else None
-    if guide and actual.values is not None and guide.values is not None and actual.size != guide.size:
-        short, long = (path, twin) if actual.size < guide.size else (twin, path)
+    cpu_copy = text.numbers_or_bytes(twin, replace(entry, label=twin.name)) if twin.exists() else None
+    if cpu_copy and actual.values is not None and cpu_copy.values is not None and actual.size != cpu_copy.size:
+        short, long = (path, twin) if actual.size < cpu_copy.size else (twin, path)
         raise WorkbenchError(
             f"{short} is truncated, or from another run: it is shorter than {long.name}. Copy it again."
         )
-    yield replace(actual, guide=guide)
+    yield replace(actual, cpu_copy=cpu_copy)
 
 
-def ovxlib(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     dims = tuple(int(size) for size in reversed(found["dims"].split("_")))
     entry = text.numbers(path, replace(entry, name="", dims=dims, order=int(found["uid"])))
     if entry.values is not None and entry.values.size != math.prod(dims):
@@ -47,35 +47,35 @@ def ovxlib(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
     yield entry
 
 
-def vsi_driver(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def vsi_driver(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     yield text.numbers(path, replace(entry, name="", order=int(found["node"])))
 
 
-def plain_text(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def plain_text(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     try:
         yield text.numbers(path, entry)
     except WorkbenchError as error:
         yield replace(entry, problem=str(error))
 
 
-def vitis(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def vitis(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     entry = replace(entry, name=found["name"], sample=int(found["batch"]), batch_item=True, channels_last=True)
     yield _raw(path, entry)
 
 
-def qnn(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def qnn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     yield _raw(path, replace(entry, name=entry.name.removesuffix("_native"), channels_last=True))
 
 
-def plain_bytes(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def plain_bytes(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     yield _raw(path, entry)
 
 
-def rknn(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
-    return numpy(path, replace(entry, name=found["name"], standby=RKNN_RUNS.index(found["run"])), found)
+def rknn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    return numpy(path, replace(entry, name=found["name"], run_rank=RKNN_RUNS.index(found["run"])), found)
 
 
-def numpy(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def numpy(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     content = array_files.read_numpy(path)
     if isinstance(content, np.ndarray):
         yield _typed(entry, content)
@@ -85,42 +85,42 @@ def numpy(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
         yield from _members(entry, content)
 
 
-def safetensors(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def safetensors(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     return _members(entry, array_files.read_safetensors(path))
 
 
-def tensorproto(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def tensorproto(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     name, array = array_files.read_tensorproto(path)
     yield _typed(replace(entry, name=name or entry.name, verbatim=bool(name)), array)
 
 
-def onnx_test_data(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def onnx_test_data(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     return tensorproto(path, replace(entry, name="", port=(found["side"], int(found["index"]))), found)
 
 
-def polygraphy(path: Path, entry: Entry, found: re.Match[str]) -> Iterator[Entry]:
+def polygraphy(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     if (data := array_files.read_bytes(path)) and not re.search(rb'"polygraphy_class"|"lst"|"array"', data):
         yield replace(entry, problem=f"{path} is not JSON that Polygraphy saved. Pass what --save-outputs wrote.")
         return
     runners = array_files.read_polygraphy(path)
     for runner, samples in runners.items():
         label = f"{entry.label}:{runner}" if len(runners) > 1 else entry.label
-        standby = int("onnxrt" in runner and not all("onnxrt" in other for other in runners))
+        run_rank = int("onnxrt" in runner and not all("onnxrt" in other for other in runners))
         for index, arrays in enumerate(samples):
-            yield from _members(replace(entry, label=label, sample=index, standby=standby), arrays)
+            yield from _members(replace(entry, label=label, sample=index, run_rank=run_rank), arrays)
 
 
-def _raw(path: Path, entry: Entry) -> Entry:
+def _raw(path: Path, entry: DumpArray) -> DumpArray:
     return replace(entry, raw=np.frombuffer(array_files.read_bytes(path), np.uint8))
 
 
-def _typed(entry: Entry, array: np.ndarray) -> Entry:
+def _typed(entry: DumpArray, array: np.ndarray) -> DumpArray:
     if array.dtype.type is np.void:  # what numpy.save makes of bfloat16
         return replace(entry, raw=np.frombuffer(array.tobytes(), np.uint8))
     return replace(entry, values=np.asarray(checked_value(entry.label, array)), shaped=True)
 
 
-def _members(entry: Entry, arrays: Mapping[str, np.ndarray]) -> Iterator[Entry]:
+def _members(entry: DumpArray, arrays: Mapping[str, np.ndarray]) -> Iterator[DumpArray]:
     for key, array in arrays.items():
         yield _typed(replace(entry, label=f"{entry.label}:{key}", name=key, verbatim=True), array)
 

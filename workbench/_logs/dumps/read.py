@@ -12,14 +12,14 @@ import numpy as np
 
 from ..._core.errors import WorkbenchError, choices, listing
 from ..._core.values import Values
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.types import dimensions
-from ..log import Log, Match, Origin
-from .entry import Entry
+from ..log import DeviceInfo, Log, Match
+from .entry import DumpArray
 from .formats import SUFFIXES
-from .match.by_name import MAPPED, SUFFIXED, Claim, Names
+from .match.by_name import MAPPED, SUFFIXED, NameMatch, Names
 from .match.match import match_sample
 from .scan import scan
 from .text_precision import rounding
@@ -32,7 +32,7 @@ REFERENCE = "it is the tool's own reference"
 def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping: FileMapping | None) -> Log:
     """`mapping` goes from a file's path in the dump, or a pattern of it, to a tensor or a layer, or to None."""
     mapping = _checked(mapping)
-    layers, cpu = find_layers(graph), Cpu(graph)
+    layers, cpu = find_layers(graph), Interpreter(graph)
     names = Names(graph, layers)
     entries = scan(path, lambda label: (key := _key(mapping, label)) is not None and mapping[key] is None)
     if idle := [key for key in mapping if not any(_key({key: None}, entry.label) for entry in entries)]:
@@ -48,7 +48,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     samples, notes = [], []
     for run, feed in zip(runs, repeat(None) if given is None else given, strict=False):
         try:
-            matched = match_sample(cpu, layers, {entry: _claim(entry, names, mapping) for entry in run}, feed)
+            matched = match_sample(cpu, layers, {entry: _name_match(entry, names, mapping) for entry in run}, feed)
         except WorkbenchError as error:
             raise WorkbenchError(f"In {path}: {error}") from error
         samples.append(matched.sample)
@@ -60,7 +60,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     printed = rounding(entry for entry, match in matches.items() if match.tensor)
     notes = [*_summary(table, any(printed)), *dict.fromkeys(notes)]
     assumed = not any(match.tensor in graph.inputs for match in table)
-    origin = Origin(path.name or str(path), printed=printed, inputs_assumed=assumed, notes=tuple(notes))
+    origin = DeviceInfo(path.name or str(path), printed=printed, inputs_assumed=assumed, notes=tuple(notes))
     return Log(samples, origin, table)
 
 
@@ -81,33 +81,35 @@ def _key(mapping: FileMapping, label: str) -> str | None:
     return next(exact, None) or next((key for key in mapping if fnmatchcase(label, key)), None)
 
 
-def _claim(entry: Entry, names: Names, mapping: FileMapping) -> Claim | None:
+def _name_match(entry: DumpArray, names: Names, mapping: FileMapping) -> NameMatch | None:
     if (key := _key(mapping, entry.label)) is None:
-        return names.claim(entry)
-    if not (claim := names.exact(str(mapping[key]))) or not claim.tensors:
+        return names.name_match(entry)
+    if not (name_match := names.exact(str(mapping[key]))) or not name_match.tensors:
         raise WorkbenchError(f"mapping= names {mapping[key]!r}, which no layer gives. {choices(mapping[key], names)}")
-    return Claim(claim.tensors, MAPPED)
+    return NameMatch(name_match.tensors, MAPPED)
 
 
-def _set_aside(entries: Sequence[Entry], names: Names, mapping: FileMapping, root: Path) -> Iterator[tuple[Entry, str]]:
-    foremost = min((entry.standby for entry in entries if entry.standby is not None), default=0)
+def _set_aside(
+    entries: Sequence[DumpArray], names: Names, mapping: FileMapping, root: Path
+) -> Iterator[tuple[DumpArray, str]]:
+    foremost = min((entry.run_rank for entry in entries if entry.run_rank is not None), default=0)
     for entry in entries:
         key = _key(mapping, entry.label)
         if key is not None and mapping[key] is None:
             yield entry, "mapping= leaves it out"
         elif entry.problem:
-            if root.is_file() or ((claim := _claim(entry, names, mapping)) and claim.by != SUFFIXED):
+            if root.is_file() or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
                 raise WorkbenchError(entry.problem)
             yield entry, "it holds no tensor"
-        elif entry.standby and entry.standby > foremost and key is None:
+        elif entry.run_rank and entry.run_rank > foremost and key is None:
             yield entry, REFERENCE
         elif entry.values is None and entry.raw is None:
             yield entry, "it is in no known format"
 
 
-def _runs(entries: Sequence[Entry], graph: Graph, given: Sequence[Values] | None) -> list[list[Entry]]:
+def _runs(entries: Sequence[DumpArray], graph: Graph, given: Sequence[Values] | None) -> list[list[DumpArray]]:
     """The entries of each sample. A DPU writes a file for each item of a batch: those are one sample of the model."""
-    groups: dict[int, list[Entry]] = defaultdict(list)
+    groups: dict[int, list[DumpArray]] = defaultdict(list)
     for entry in entries:
         groups[entry.sample].append(entry)
     runs = [groups[index] for index in sorted(groups)]
@@ -115,7 +117,7 @@ def _runs(entries: Sequence[Entry], graph: Graph, given: Sequence[Values] | None
     shape = np.shape(given[0][name]) if given and name else dimensions(graph.inputs[name].type) if name else ()
     if not shape or shape[0] != len(runs) or not all(entry.batch_item for entry in entries):
         return runs
-    items: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    items: dict[tuple[str, str], list[DumpArray]] = defaultdict(list)
     for entry in (entry for run in runs for entry in run):
         items[entry.label.rpartition("/")[0], entry.name].append(entry)
     return [[replace(same[0], raw=np.concatenate([np.asarray(e.raw) for e in same])) for same in items.values()]]

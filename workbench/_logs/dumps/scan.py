@@ -8,7 +8,7 @@ from pathlib import Path
 from ..._core import limits
 from ..._io.container import is_stored
 from ..._io.folders import by_number, files_in
-from .entry import Entry
+from .entry import DumpArray
 from .formats import FORMATS, Reader
 
 SAMPLE_FOLDER = re.compile(r"(?:^|.*/)(?:Result|test_data_set)_(\d+)/")
@@ -18,18 +18,18 @@ def is_dump(path: Path) -> bool:
     return os.path.isdir(path) or (not is_stored(path) and _format_of(path) is not None)
 
 
-def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> list[Entry]:
+def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> list[DumpArray]:
     """The entries of a folder or of one file. A file of no known format, or a skipped one, has an empty entry."""
-    entries: list[Entry] = []
+    entries: list[DumpArray] = []
     for path in _files(root):
         label = path.name if path == root else path.relative_to(root).as_posix()
         folder = SAMPLE_FOLDER.match(label)
         name = label[folder.end() if folder else 0 :].removesuffix(path.suffix)
         if skipped(label) or not (known := _format_of(path)):
-            entries.append(Entry(label))
+            entries.append(DumpArray(label))
         else:
             reader, found = known
-            entries += reader(path, Entry(label, name, sample=int(folder[1]) if folder else 0), found)
+            entries += reader(path, DumpArray(label, name, sample=int(folder[1]) if folder else 0), found)
         limits.require(len(entries), limits.FILES, root, "tensors")
     return entries
 

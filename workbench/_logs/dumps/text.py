@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core.errors import WorkbenchError
 from ..._io.array_files import read_bytes
-from .entry import Entry
+from .entry import DumpArray
 
 LOOKED_AT = 1 << 14  # characters from which the number of printed digits is told
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
@@ -20,11 +20,11 @@ NANS = [sign + word for sign in ("", "-", "+") for word in ("nan", "NaN", "NAN")
 SEPARATORS = b"\n "
 
 
-def numbers(path: Path, entry: Entry) -> Entry:
+def numbers(path: Path, entry: DumpArray) -> DumpArray:
     return _with_numbers(entry, read_bytes(path), path)
 
 
-def numbers_or_bytes(path: Path, entry: Entry) -> Entry:
+def numbers_or_bytes(path: Path, entry: DumpArray) -> DumpArray:
     """C++ streams print an 8-bit value as a character. A file of single digits may be either."""
     data = read_bytes(path)
     body = data.removeprefix(codecs.BOM_UTF8)
@@ -38,7 +38,7 @@ def numbers_or_bytes(path: Path, entry: Entry) -> Entry:
     return _with_numbers(entry, data, path)
 
 
-def _with_numbers(entry: Entry, data: bytes, path: Path) -> Entry:
+def _with_numbers(entry: DumpArray, data: bytes, path: Path) -> DumpArray:
     import pandas as pd  # its parser is three times as fast as NumPy's
 
     words = data.removeprefix(codecs.BOM_UTF8).translate(ONE_A_LINE)

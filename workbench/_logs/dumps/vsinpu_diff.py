@@ -7,7 +7,7 @@ import numpy as np
 from ..._core.errors import WorkbenchError
 from ..._core.metrics import measure
 from ..._io.paths import PathLike, as_path
-from .entry import Entry
+from .entry import DumpArray
 from .scan import scan
 
 if TYPE_CHECKING:
@@ -21,13 +21,13 @@ def diff(folder: PathLike) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    rows = [_row(entry, entry.guide) for entry in scan(as_path(folder)) if entry.guide]
+    rows = [_row(entry, entry.cpu_copy) for entry in scan(as_path(folder)) if entry.cpu_copy]
     if not rows:
         raise WorkbenchError(f"{folder} has no pair of npu_res0.txt and expected_res0.txt. Pass the folder with both.")
     return pd.DataFrame(rows)
 
 
-def _row(entry: Entry, twin: Entry) -> dict[str, Any]:
+def _row(entry: DumpArray, twin: DumpArray) -> dict[str, Any]:
     actual, expected = _values(entry, twin)
     if actual.size != expected.size or not actual.size:
         raise WorkbenchError(
@@ -42,7 +42,7 @@ def _row(entry: Entry, twin: Entry) -> dict[str, Any]:
     return {"file": entry.label, **figures, **tops}
 
 
-def _values(entry: Entry, twin: Entry) -> tuple[np.ndarray, np.ndarray]:
+def _values(entry: DumpArray, twin: DumpArray) -> tuple[np.ndarray, np.ndarray]:
     if entry.values is not None and twin.values is not None:
         return entry.values, twin.values
     if entry.raw is None or twin.raw is None:

@@ -8,81 +8,83 @@ import numpy as np
 from ..._core.errors import WorkbenchError, listing
 from ..._core.values import Values, is_float
 from ..._model import ops
-from .entry import Entry
+from .entry import DumpArray
 from .match.by_name import SUFFIXED
-from .match.choose_layout import Settled
-from .match.expected import Replay
-from .match.name_conflicts import Claims
+from .match.choose_layout import Decoded
+from .match.expected import ExpectedTensors
+from .match.name_conflicts import NameResolver
 from .match.similarity import CLOSE
-from .match.state import LIKENESS, SIZE, Pair
-from .match.tensor_spec import Slot, is_whole
+from .match.state import SIMILARITY, SIZE, Pair
+from .match.tensor_spec import TensorSpec, is_whole
 
 HEAD_LEAST, HEAD_MOST = 4, 256  # values by which a file is known for the start of a tensor
 UNRELATED = 0.7  # a distance
 
 
-def refuse_cut_files(replay: Replay, claims: Claims, pairs: Mapping[str, Pair], expected: Values) -> None:
-    """An empty file that is no tensor's is left out of the `claims`."""
-    for name, (entry, _) in claims.named.items():
+def refuse_cut_files(
+    model: ExpectedTensors, resolver: NameResolver, pairs: Mapping[str, Pair], expected: Values
+) -> None:
+    """An empty file that is no tensor's is left out of the `resolver`."""
+    for name, (entry, _) in resolver.named.items():
         if entry.raw is not None:  # half of a float32 file has the size of a float16 one
-            _refuse_cut(entry, [replay.slots[name]], expected)
-    sure = {name: pair.entry for name, pair in pairs.items() if pair.by not in (LIKENESS, SIZE)}
+            _refuse_cut(entry, [model.specs[name]], expected)
+    sure = {name: pair.entry for name, pair in pairs.items() if pair.by not in (SIMILARITY, SIZE)}
     whole = set(sure.values())
-    for entry in [entry for entry in claims.choices if entry not in whole]:
-        if not entry.size and not entry.shaped and all(slot.size for slot in replay.slots.values()):
-            if not _is_stray(entry, replay, claims, pairs):
+    for entry in [entry for entry in resolver.choices if entry not in whole]:
+        if not entry.size and not entry.shaped and all(spec.size for spec in model.specs.values()):
+            if not _is_stray(entry, model, resolver, pairs):
                 raise WorkbenchError(
                     f"{entry.label} is truncated: it is empty. Copy it again, or map it to None with mapping=."
                 )
-            del claims.choices[entry]
-            claims.left_out[entry] = "it is empty"
-        _refuse_cut(entry, (slot for name, slot in replay.slots.items() if name not in sure), expected)
+            del resolver.choices[entry]
+            resolver.left_out[entry] = "it is empty"
+        _refuse_cut(entry, (spec for name, spec in model.specs.items() if name not in sure), expected)
 
 
-def _is_stray(empty: Entry, replay: Replay, claims: Claims, pairs: Mapping[str, Pair]) -> bool:
+def _is_stray(empty: DumpArray, model: ExpectedTensors, resolver: NameResolver, pairs: Mapping[str, Pair]) -> bool:
     """A text file such as stderr.txt. It may be a tensor's if one is missing, and other texts bear no tensor's name."""
     if not pairs or not _is_plain_text(empty):
         return False
-    loose = (entry for entry, by in pairs.values() if entry in claims.choices or by == SUFFIXED)
-    return pairs.keys() >= replay.position.keys() or not any(map(_is_plain_text, loose))
+    loose = (entry for entry, by in pairs.values() if entry in resolver.choices or by == SUFFIXED)
+    return pairs.keys() >= model.position.keys() or not any(map(_is_plain_text, loose))
 
 
-def _is_plain_text(entry: Entry) -> bool:
+def _is_plain_text(entry: DumpArray) -> bool:
     return bool(entry.name) and entry.label.endswith(".txt")
 
 
-def _refuse_cut(entry: Entry, slots: Iterable[Slot], expected: Values) -> None:
+def _refuse_cut(entry: DumpArray, specs: Iterable[TensorSpec], expected: Values) -> None:
     """Raises if the entry is only the start of one of these tensors."""
-    for slot in slots:
-        for head, size in _heads(entry, slot):
-            if head.size >= HEAD_LEAST and size < slot.size:
-                value = np.asarray(expected[slot.name])
-                start = replace(slot, shape=(head.size,))
+    for spec in specs:
+        for head, size in _heads(entry, spec):
+            if head.size >= HEAD_LEAST and size < spec.size:
+                value = np.asarray(expected[spec.name])
+                start = replace(spec, shape=(head.size,))
                 orders = [value, np.moveaxis(value, 1, -1)] if value.ndim > 2 else [value]
                 heads = (order.flat[: head.size] for order in orders)
-                probe = [Entry(entry.label, values=head)]
+                probe = [DumpArray(entry.label, values=head)]
                 if any(h.min() < h.max() and start.distances(probe, h)[0] < CLOSE / 4 for h in heads):
                     raise WorkbenchError(
-                        f"{entry.label} is truncated: it holds the first {size:,} of the {slot.size:,} values of "
-                        f"{slot.name!r}. Copy it again."
+                        f"{entry.label} is truncated: it holds the first {size:,} of the {spec.size:,} values of "
+                        f"{spec.name!r}. Copy it again."
                     )
 
 
-def _heads(entry: Entry, slot: Slot) -> Iterable[tuple[np.ndarray, int]]:
+def _heads(entry: DumpArray, spec: TensorSpec) -> Iterable[tuple[np.ndarray, int]]:
     """The first values in each type that the entry may have, and how many it then holds."""
     found = [] if entry.values is None or entry.shaped else [entry.values]
     if entry.raw is not None:
-        types = {np.dtype("<f4"), slot.dtype} if entry.name else {np.dtype("u1")}
-        found += [entry.raw[: entry.raw.size // t.itemsize * t.itemsize].view(t) for t in types if slot.numeric]
-    return [(values[:-1][:HEAD_MOST], values.size) for values in found if slot.numeric]
+        types = {np.dtype("<f4"), spec.dtype} if entry.name else {np.dtype("u1")}
+        found += [entry.raw[: entry.raw.size // t.itemsize * t.itemsize].view(t) for t in types if spec.numeric]
+    return [(values[:-1][:HEAD_MOST], values.size) for values in found if spec.numeric]
 
 
-def lacks_scales(replay: Replay, entries: Collection[Entry]) -> bool:
+def lacks_scales(model: ExpectedTensors, entries: Collection[DumpArray]) -> bool:
     """Whether the model is a float one, and most entries are 8-bit integers where it computes fractions."""
-    if any(slot.grid for slot in replay.slots.values()):
+    if any(spec.grid for spec in model.specs.values()):
         return False
-    floats = (slot for slot in replay.slots.values() if slot.numeric and is_float(slot.dtype))
-    sizes = {slot.size for slot in floats if not is_whole(np.ravel(replay.golden[slot.name]))}
+    floats = (spec for spec in model.specs.values() if spec.numeric and is_float(spec.dtype))
+    sizes = {spec.size for spec in floats if not is_whole(np.ravel(model.golden[spec.name]))}
     coded = sum(entry.size in sizes and (entry.values is None or _are_codes(entry.values.ravel())) for entry in entries)
     wide = sum(entry.values is None and not sizes.isdisjoint({entry.size / 4, entry.size / 2}) for entry in entries)
     return coded > max(len(entries) / 2, wide)
@@ -92,57 +94,61 @@ def _are_codes(values: np.ndarray) -> bool:
     return values.dtype.kind in "iuf" and is_whole(values) and -128 <= int(values.min()) < int(values.max()) <= 255
 
 
-def refuse_other_shapes(replay: Replay, entries: Mapping[str, Entry]) -> None:
+def refuse_other_shapes(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> None:
     """A device's wrong shape starts somewhere. Another model's are wrong from the start."""
-    names = [name for name in replay.position if name in entries and replay.slots[name].numeric]
-    wrong = [name for name in names if not replay.slots[name].holds(entries[name])]
+    names = [name for name in model.position if name in entries and model.specs[name].numeric]
+    wrong = [name for name in names if not model.specs[name].holds(entries[name])]
     if len(wrong) > max(2, len(names) / 2) and wrong[0] == names[0]:
-        entry, slot = entries[wrong[0]], replay.slots[wrong[0]]
+        entry, spec = entries[wrong[0]], model.specs[wrong[0]]
         shape = list(np.asarray(entry.values).shape)
         raise WorkbenchError(
             f"{entry.label} is from another model or input size: it has shape {shape} where "
-            f"{replay.graph.name} has {list(slot.shape)}, and {len(wrong) - 1} more tensors differ. Pass the model and "
+            f"{model.graph.name} has {list(spec.shape)}, and {len(wrong) - 1} more tensors differ. Pass the model and "
             "the inputs that the dump was made from."
         )
 
 
-def telling(replay: Replay, matched: Container[str]) -> list[str]:
+def first_after_weights(model: ExpectedTensors, matched: Container[str]) -> list[str]:
     """The matched tensors that are first after a layer with weights. A Relu fits any model's dump, and these do not."""
     pending, found = set[str](), []
-    for layer in replay.layers:
-        if layer.op in ops.HEAVY or not pending.isdisjoint(layer.inputs):
+    for layer in model.layers:
+        if layer.op in ops.COMPUTE_BOUND or not pending.isdisjoint(layer.inputs):
             found += [name for name in layer.outputs if name in matched]
             pending.update(name for name in layer.outputs if name not in matched)
     return found
 
 
-def has_other_weights(replay: Replay, settled: Settled) -> bool:
+def has_other_weights(model: ExpectedTensors, decoded: Decoded) -> bool:
     """Whether there are several such tensors, and each is unrelated to its replay without being blank."""
-    names = telling(replay, settled.misfits)
-    unrelated = len(names) > 1 and all(settled.misfits[name] > UNRELATED for name in names)
-    return unrelated and all(np.unique(settled.values[name]).size > 1 for name in names)
+    names = first_after_weights(model, decoded.distances)
+    unrelated = len(names) > 1 and all(decoded.distances[name] > UNRELATED for name in names)
+    return unrelated and all(np.unique(decoded.values[name]).size > 1 for name in names)
 
 
-def refuse_other_model(replay: Replay, claims: Claims, entries: Mapping[str, Entry], settled: Settled) -> None:
+def refuse_other_model(
+    model: ExpectedTensors, resolver: NameResolver, entries: Mapping[str, DumpArray], decoded: Decoded
+) -> None:
     """One that has the same names and shapes cannot be told from a device on which all products are wrong."""
     matched = set(entries.values())
-    left = [entry for entry in claims.choices if entry not in matched]
-    weighted = any(layer.op in ops.HEAVY for layer in replay.layers)
-    outputs = [name for name in entries if name in replay.position]
-    fits = any(settled.misfits[name] <= CLOSE for name in (telling(replay, entries) if weighted else outputs))
-    strange = len(left) > max(len(outputs) / 2, 1) or (not claims.named and has_other_weights(replay, settled))
-    if not outputs or (strange and not fits and len(claims.named) < len(claims.choices)):
-        labels = listing((entry.label for entry in (*left, *claims.left_out, *entries.values())), 3)
+    left = [entry for entry in resolver.choices if entry not in matched]
+    weighted = any(layer.op in ops.COMPUTE_BOUND for layer in model.layers)
+    outputs = [name for name in entries if name in model.position]
+    fits = any(
+        decoded.distances[name] <= CLOSE for name in (first_after_weights(model, entries) if weighted else outputs)
+    )
+    strange = len(left) > max(len(outputs) / 2, 1) or (not resolver.named and has_other_weights(model, decoded))
+    if not outputs or (strange and not fits and len(resolver.named) < len(resolver.choices)):
+        labels = listing((entry.label for entry in (*left, *resolver.left_out, *entries.values())), 3)
         raise WorkbenchError(
-            f"The dump is from another model, or holds no tensor that {replay.graph.name} computes: neither the names "
-            f"nor the values of {labels} fit {listing(replay.position, 3)}. Pass the model and the inputs that it was "
+            f"The dump is from another model, or holds no tensor that {model.graph.name} computes: neither the names "
+            f"nor the values of {labels} fit {listing(model.position, 3)}. Pass the model and the inputs that it was "
             "made from, or name the tensors with mapping=."
         )
     for entry in left:
-        if entry.complete and entry.size and not claims.choices[entry]:
-            long = all(slot.is_exceeded_by(entry) for slot in replay.slots.values())
+        if entry.complete and entry.size and not resolver.choices[entry]:
+            long = all(spec.is_exceeded_by(entry) for spec in model.specs.values())
             problem = "too long" if long else "truncated"
             raise WorkbenchError(
                 f"{entry.label} is {problem}, or from another model: it holds {entry.amount}, and no tensor of "
-                f"{replay.graph.name} has as many. Copy it again, or map it to None with mapping=."
+                f"{model.graph.name} has as many. Copy it again, or map it to None with mapping=."
             )

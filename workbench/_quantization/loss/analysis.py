@@ -12,14 +12,14 @@ from ..._core.errors import WorkbenchError
 from ..._core.metrics import Metrics
 from ..._core.thresholds import RELATED_COSINE, RELATED_SHARE
 from ..._core.values import Value, Values, is_float, joined
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._inputs.feeds import feeds
 from ..._model import ops
 from ..._model.graph import Graph
 from ..._model.layers import Layer, find_layers
-from ..._model.quant_params import limits
+from ..._model.quant_params import integer_range
 from ..._model.regions import Region, Regions
-from ..._report.schema import Loss, Verdict
+from ..._report.schema import QuantizationRow, ResultData
 from .channels import Channels, Seams
 from .float_twins import Matcher, match_inputs
 from .notes import remarks
@@ -57,8 +57,8 @@ class LossAnalysis:
     """A layer's local loss is measured on the float model's inputs to it, rounded to their grids and given to both
     forms of the layer. So it holds the error of the layer's weights and of its output's quantizer, and no other."""
 
-    def __init__(self, quantized: Cpu, layers: Sequence[Layer], original: Graph) -> None:
-        self._quantized, self._layers, self._original = quantized, layers, Cpu(original)
+    def __init__(self, quantized: Interpreter, layers: Sequence[Layer], original: Graph) -> None:
+        self._quantized, self._layers, self._original = quantized, layers, Interpreter(original)
         self.twins = match_inputs(quantized, self._original)
         self.pairs: list[tuple[Region, str, Region]] = []
         self._axes: dict[str, int | None] = {}
@@ -69,7 +69,7 @@ class LossAnalysis:
         self.pairs = self.pairs or self._pair(values, floats)
         with np.errstate(all="ignore"):  # float16 may overflow
             found = {name: self._measure(region, name, other, values, floats) for region, name, other in self.pairs}
-        return {name: tally for name, tally in found.items() if tally}
+        return {name: layer_loss for name, layer_loss in found.items() if layer_loss}
 
     def floats(self, values: Values) -> dict[str, Value]:
         """Every tensor of the float model, on the quantized model's inputs."""
@@ -88,12 +88,12 @@ class LossAnalysis:
             **self._original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables),
         }
 
-    def added_to(self, verdict: Verdict, tallies: Mapping[str, LayerLoss]) -> Verdict:
-        measured = [(region, name) for region, name, _ in self.pairs if name in tallies]
-        unrelated = [tallies[name].unrelated for region, name in measured if region.has(ops.HEAVY)]
+    def added_to(self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss]) -> ResultData:
+        measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
+        unrelated = [layer_losses[name].unrelated for region, name in measured if region.has(ops.COMPUTE_BOUND)]
         if sum(unrelated) > max(1, len(unrelated) / 2):
             raise self._wrong_original("have other weights than")
-        losses = tuple(self._loss(region, name, tallies[name]) for region, name in measured)
+        losses = tuple(self._loss(region, name, layer_losses[name]) for region, name in measured)
         return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, self._original.graph.outputs)))
 
     def _pair(self, values: Values, floats: Values) -> list[tuple[Region, str, Region]]:
@@ -107,7 +107,7 @@ class LossAnalysis:
             for name in region.outputs
             if is_float(joined(floats[self.twins[name].name]).dtype)
         ]
-        products = [layer for layer in self._layers if layer.op in ops.HEAVY] or self._layers
+        products = [layer for layer in self._layers if layer.op in ops.COMPUTE_BOUND] or self._layers
         matched = {
             layer for region, _, _ in pairs if sum(x in products for x in region.layers) < 2 for layer in region.layers
         }
@@ -139,14 +139,16 @@ class LossAnalysis:
             return None
         channels = Channels.of(actual, expected, self._axes.get(name), self._seams(twin.name, floats))
         self._axes.setdefault(name, channels.axis if channels else None)
-        accumulated = measure_unmasked(np.asarray(twin.real(codes), np.float32), true)
-        tally = LayerLoss(accumulated, measure_unmasked(actual, expected), channels)
+        accumulated = measure_unmasked(np.asarray(twin.dequantize(codes), np.float32), true)
+        layer_loss = LayerLoss(accumulated, measure_unmasked(actual, expected), channels)
         if twin.grid is None:
-            return tally
-        (low, high), steps = limits(codes.dtype), twin.grid.steps(true)
+            return layer_loss
+        (low, high), steps = integer_range(codes.dtype), twin.grid.steps(true)
         return replace(
-            tally,
-            rounding=measure_unmasked(twin.real(twin.grid.codes(expected, codes.dtype)), expected).error_energy,
+            layer_loss,
+            rounding=measure_unmasked(
+                twin.dequantize(twin.grid.quantize(expected, codes.dtype)), expected
+            ).error_energy,
             clipped=int(np.count_nonzero((steps < low - 1) | (steps > high + 1))),
             low=(max(float(steps.min()), low) - low) / (high - low),
             high=(min(float(steps.max()), high) - low) / (high - low),
@@ -165,28 +167,28 @@ class LossAnalysis:
         twin = self.twins[name]
         if twin.grid is None:
             return _like(floats[twin.name], values[name])
-        return twin.grid.codes(joined(floats[twin.name]), joined(values[name]).dtype)
+        return twin.grid.quantize(joined(floats[twin.name]), joined(values[name]).dtype)
 
     def _real(self, name: str, value: Value) -> Value:
-        return value if isinstance(value, list) else self.twins[name].real(value)
+        return value if isinstance(value, list) else self.twins[name].dequantize(value)
 
-    def _loss(self, region: Region, name: str, tally: LayerLoss) -> Loss:
-        main = next((layer for layer in region.layers if layer.op in ops.HEAVY), region.layers[-1])
+    def _loss(self, region: Region, name: str, layer_loss: LayerLoss) -> QuantizationRow:
+        main = next((layer for layer in region.layers if layer.op in ops.COMPUTE_BOUND), region.layers[-1])
         # Behind a ruined input the layer's own signal may vanish, which is no fault of the layer.
-        signal = max(tally.local.expected_energy, tally.accumulated.expected_energy)
-        local, channels = replace(tally.local, expected_energy=signal), tally.channels
-        share = min(tally.rounding / local.error_energy, 1.0) if local.error_energy else math.nan
+        signal = max(layer_loss.local.expected_energy, layer_loss.accumulated.expected_energy)
+        local, channels = replace(layer_loss.local, expected_energy=signal), layer_loss.channels
+        share = min(layer_loss.rounding / local.error_energy, 1.0) if local.error_energy else math.nan
         index, worst = channels.worst if channels else (-1, math.nan)
-        return Loss(
+        return QuantizationRow(
             name=main.name,
             op=main.op,
             tensor=self.twins[name].name,
-            sqnr_db=tally.accumulated.sqnr_db,
+            sqnr_db=layer_loss.accumulated.sqnr_db,
             local_sqnr_db=local.sqnr_db,
             weight_share=1 - share,
             activation_share=share,
-            clipped=tally.clipped / tally.accumulated.size,
-            range_use=max(tally.high - tally.low, 0.0),
+            clipped=layer_loss.clipped / layer_loss.accumulated.size,
+            range_use=max(layer_loss.high - layer_loss.low, 0.0),
             channels=channels.signal.size if channels else 0,
             worst_channel=index,
             worst_channel_sqnr_db=worst,

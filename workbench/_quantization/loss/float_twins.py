@@ -10,10 +10,10 @@ from onnx import NodeProto
 from ..._core.errors import WorkbenchError, listing
 from ..._core.metrics import measure
 from ..._core.values import Values, is_float, joined
-from ..._golden.interpreter import Cpu
+from ..._golden.interpreter import Interpreter
 from ..._model import ops
 from ..._model.layers import Layer
-from ..._model.quant_params import Grid, limits
+from ..._model.quant_params import QuantParams, integer_range
 
 FOLDABLE = ("BatchNormalization", "Relu", "Clip")
 FLOAT_OPS = {"QGemm": "Gemm", "HardSigmoid": "Sigmoid", "Resize": "Upsample"}
@@ -28,13 +28,13 @@ class Twin:
     """The float tensor's name, and the quantized one's grid unless it is float too."""
 
     name: str
-    grid: Grid | None
+    grid: QuantParams | None
 
-    def real(self, value: np.ndarray) -> np.ndarray:
-        return self.grid.real(value) if self.grid else value
+    def dequantize(self, value: np.ndarray) -> np.ndarray:
+        return self.grid.dequantize(value) if self.grid else value
 
 
-def match_inputs(quantized: Cpu, original: Cpu) -> dict[str, Twin]:
+def match_inputs(quantized: Interpreter, original: Interpreter) -> dict[str, Twin]:
     """By name or, where the quantizer has renamed them, in order."""
     own, theirs = quantized.graph.inputs, original.graph.inputs
     if len(own) != len(theirs):
@@ -44,14 +44,14 @@ def match_inputs(quantized: Cpu, original: Cpu) -> dict[str, Twin]:
     twins = {}
     for name, twin in zip(own, own if own.keys() == theirs.keys() else theirs, strict=True):
         same = own[name].type.tensor_type.elem_type == theirs[twin].type.tensor_type.elem_type
-        twins[name] = Twin(twin, None if same else quantized.grids.read(name))
+        twins[name] = Twin(twin, None if same else quantized.quant_params.read(name))
     return twins
 
 
 class Matcher:
     """`values` and `floats` are the two models' tensors on one sample."""
 
-    def __init__(self, quantized: Cpu, original: Cpu, values: Values, floats: Values) -> None:
+    def __init__(self, quantized: Interpreter, original: Interpreter, values: Values, floats: Values) -> None:
         self._quantized, self._original, self._values, self._floats = quantized, original, values, floats
         self._twins = match_inputs(quantized, original)
 
@@ -66,11 +66,11 @@ class Matcher:
         value = self._values[name]
         if isinstance(value, list):
             return None
-        grid = None if is_float(value.dtype) else self._quantized.grids.read(name)
+        grid = None if is_float(value.dtype) else self._quantized.quant_params.read(name)
         if grid is None and not is_float(value.dtype):
             same = name in self._floats and joined(self._floats[name]).dtype == value.dtype
             return Twin(name, None) if same else None
-        real = grid.real(value) if grid else value
+        real = grid.dequantize(value) if grid else value
         # Exporters number their tensors, so a name counts only where the structure does not contradict it.
         placed = [found for found in self._by_structure(layer, index) if self._fits(found, real)]
         named = [found for found in self._by_name(name, grid is not None) if self._fits(found, real)]
@@ -125,12 +125,12 @@ class Matcher:
         if (node := self._only_reader(name)) and node.op_type in (*FOLDABLE, *ops.EPILOGUES):
             yield from self._chain(node.output[0])
 
-    def _through_folded(self, name: str, layer: Layer, grid: Grid | None) -> str:
+    def _through_folded(self, name: str, layer: Layer, grid: QuantParams | None) -> str:
         """Moves on past a normalization that is now in the weights, and an activation that is now the range."""
         graph = self._quantized.graph
         while (node := self._only_reader(name)) and node.op_type in FOLDABLE and layer.op != "DequantizeLinear":
             if node.op_type == "BatchNormalization":
-                gone = layer.op in ops.HEAVY and all(other.op_type != node.op_type for other in graph.nodes)
+                gone = layer.op in ops.COMPUTE_BOUND and all(other.op_type != node.op_type for other in graph.nodes)
             else:
                 gone = grid is not None and grid.per_tensor and self._spans_no_more(grid, node, layer)
             if not gone:
@@ -138,11 +138,11 @@ class Matcher:
             name = node.output[0]
         return name
 
-    def _spans_no_more(self, grid: Grid, activation: NodeProto, layer: Layer) -> bool:
+    def _spans_no_more(self, grid: QuantParams, activation: NodeProto, layer: Layer) -> bool:
         """Whether the activation leaves the grid's whole range as it is."""
         if not self._original.graph.constants.issuperset(filter(None, activation.input[1:])):
             return False
-        ends = grid.real(np.array(limits(joined(self._values[layer.outputs[0]]).dtype)))
+        ends = grid.dequantize(np.array(integer_range(joined(self._values[layer.outputs[0]]).dtype)))
         given = {activation.input[0]: ends.astype(joined(self._floats[activation.input[0]]).dtype)}
         (after,) = self._original.run([activation], given, activation.output).values()
         return bool(np.abs(np.asarray(after) - ends).max() <= grid.scale.item())

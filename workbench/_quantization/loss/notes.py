@@ -4,14 +4,14 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from ..._core.thresholds import COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT
-from ..._report.schema import Loss
+from ..._report.schema import QuantizationRow
 
 CALLED_OUT = 3
 # A class that no sample shows has a probability that rounds to zero, and rightly so.
 PROBABILITIES = ("Softmax", "Sigmoid")
 
 
-def remarks(losses: Sequence[Loss], outputs: Collection[str]) -> Iterator[str]:
+def remarks(losses: Sequence[QuantizationRow], outputs: Collection[str]) -> Iterator[str]:
     ends = [loss for loss in losses if loss.tensor in outputs]
     worst = min(losses, key=lambda loss: loss.local_sqnr_db, default=None)
     if worst and math.isfinite(worst.local_sqnr_db):
@@ -27,7 +27,7 @@ def remarks(losses: Sequence[Loss], outputs: Collection[str]) -> Iterator[str]:
         )
 
 
-def _is_ruined(loss: Loss, outputs: Collection[str]) -> bool:
+def _is_ruined(loss: QuantizationRow, outputs: Collection[str]) -> bool:
     if loss.op.endswith(PROBABILITIES):
         return loss.collapsed_channels == loss.channels > 0
     share = 0 if loss.tensor in outputs else COLLAPSED_SHARE_IN_CONCAT if "Concat" in loss.op else COLLAPSED_SHARE

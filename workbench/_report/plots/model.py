@@ -11,8 +11,8 @@ from ..._core.errors import WorkbenchError
 from ..._core.precision import FLOAT32, PRECISIONS
 from .. import text
 from ..arrays import numbers
-from ..layer_tensors import Exhibit
-from ..schema import Verdict
+from ..layer_tensors import LayerTensors
+from ..schema import ResultData
 from ..top5 import least_alike, top5
 from .canvas import COLORS, DEVICE, GOLDEN, LOSS, chosen, finish, new_figure, own_or_new
 
@@ -20,18 +20,18 @@ NAMED_FAULTS = 3
 NAMED_TICKS = 16
 MANY_LAYERS = 150
 ALONG = "layer, in execution order"
-Exhibits = Mapping[str, Exhibit]
+TensorsByName = Mapping[str, LayerTensors]
 
 
-def plot(verdict: Verdict, exhibits: Exhibits, ax: Axes | None = None, kind: str | None = None) -> Figure:
+def plot(verdict: ResultData, tensors: TensorsByName, ax: Axes | None = None, kind: str | None = None) -> Figure:
     if ax is None and kind is None:
         return overview(new_figure(10, 4.4), verdict)
     ax = own_or_new(ax, *((5.5, 2.8) if kind == "top5" else (10, 3)))
-    chosen(kind or "error", KINDS)(ax, verdict, exhibits)
+    chosen(kind or "error", KINDS)(ax, verdict, tensors)
     return ax.figure  # type: ignore[return-value]
 
 
-def overview(figure: Figure, verdict: Verdict) -> Figure:
+def overview(figure: Figure, verdict: ResultData) -> Figure:
     """The errors, above their ratio to the noise floor."""
     upper, lower = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     _error(upper, verdict, {})
@@ -41,7 +41,7 @@ def overview(figure: Figure, verdict: Verdict) -> Figure:
     return figure
 
 
-def _error(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
+def _error(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
     """Accumulated error as a line, and local error as dots. Quantization loss stands beside them."""
     rows = verdict.rows
     total, local = _relative([row.sqnr_db for row in rows]), _relative([row.local_sqnr_db for row in rows])
@@ -67,7 +67,7 @@ def _error(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
     _along(ax, verdict, "relative RMS error")
 
 
-def _noise(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
+def _noise(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
     """Each layer's score over the band that honest arithmetic stays in. That is one step for a quantized layer."""
     ratios = np.array([row.local_ratio for row in verdict.rows])
     band = PRECISIONS.get(verdict.precision, FLOAT32).band
@@ -79,7 +79,7 @@ def _noise(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
     _along(ax, verdict, "local ÷ floor")
 
 
-def _quantization(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
+def _quantization(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
     if not verdict.losses:
         raise WorkbenchError("This result has no quantization loss. Pass golden=, or a float model to a simulator.")
     at = _loss_positions(verdict)
@@ -93,8 +93,8 @@ def _quantization(ax: Axes, verdict: Verdict, _: Exhibits) -> None:
     _along(ax, verdict, "quantization SQNR, dB\n(higher is better)")
 
 
-def _top5(ax: Axes, verdict: Verdict, exhibits: Exhibits) -> None:
-    table = top5(verdict, exhibits)
+def _top5(ax: Axes, verdict: ResultData, tensors: TensorsByName) -> None:
+    table = top5(verdict, tensors)
     if table is None:
         raise WorkbenchError("No output that this result holds is a classifier's scores, of shape [batch, classes].")
     table = least_alike(table)
@@ -109,7 +109,7 @@ def _top5(ax: Axes, verdict: Verdict, exhibits: Exhibits) -> None:
     finish(ax, title, xticks=ranks, xlabel="rank, with the class on each bar", ylabel="score")
 
 
-KINDS: dict[str, Callable[[Axes, Verdict, Exhibits], None]] = {
+KINDS: dict[str, Callable[[Axes, ResultData, TensorsByName], None]] = {
     "error": _error,
     "noise": _noise,
     "quantization": _quantization,
@@ -122,7 +122,7 @@ def _relative(decibels: Sequence[float]) -> np.ndarray:
         return 10 ** (-np.array(decibels, float) / 20)
 
 
-def _loss_positions(verdict: Verdict) -> list[int]:
+def _loss_positions(verdict: ResultData) -> list[int]:
     position = {row.name: index for index, row in enumerate(verdict.rows)}
     return [position[loss.name] for loss in verdict.losses]
 
@@ -145,7 +145,7 @@ def _log_axis(ax: Axes, values: np.ndarray) -> tuple[float, float]:
     return bottom, top
 
 
-def _dots(ax: Axes, verdict: Verdict, heights: np.ndarray, label: str) -> None:
+def _dots(ax: Axes, verdict: ResultData, heights: np.ndarray, label: str) -> None:
     statuses = np.array([row.status for row in verdict.rows])
     small = 14 if len(statuses) < MANY_LAYERS else 5
     for status, color in COLORS.items():
@@ -154,7 +154,7 @@ def _dots(ax: Axes, verdict: Verdict, heights: np.ndarray, label: str) -> None:
             ax.scatter(at, heights[at], size, color, marker=marker, linewidths=0, zorder=3, label=label.format(status))
 
 
-def _name(ax: Axes, verdict: Verdict, indices: Sequence[int], heights: np.ndarray) -> None:
+def _name(ax: Axes, verdict: ResultData, indices: Sequence[int], heights: np.ndarray) -> None:
     """Labels a few layers, passing over those whose labels would collide."""
     count, named = len(verdict.rows), list[int]()
     for index in indices:
@@ -171,7 +171,7 @@ def _name(ax: Axes, verdict: Verdict, indices: Sequence[int], heights: np.ndarra
             )
 
 
-def _along(ax: Axes, verdict: Verdict, ylabel: str) -> None:
+def _along(ax: Axes, verdict: ResultData, ylabel: str) -> None:
     rows = verdict.rows
     if len(rows) <= NAMED_TICKS and all(len(row.name) <= 100 // len(rows) for row in rows):
         ax.set_xticks(range(len(rows)))

@@ -6,31 +6,31 @@ other evidence, and the sweep starts again.
 
 from collections.abc import Mapping, Set
 
-from ..entry import Entry
-from .by_consumers import Followers
-from .by_elimination import by_likeness, by_size
-from .by_replay import sweep
-from .equal_tensors import settle_twins, slide_to_copies
-from .state import Board, Pair, Placement
+from ..entry import DumpArray
+from .by_consumers import ConsumerVote
+from .by_elimination import by_similarity, by_size
+from .by_replay import match_by_replay
+from .equal_tensors import move_to_reshapes, resolve_equal_tensors
+from .state import Assignment, MatchState, Pair
 
 FIRST_GUESSES = 10  # entries tried for a tensor before all are
 
 
-def match_by_content(board: Board, named: Mapping[str, Pair], optional: Set[Entry]) -> dict[str, Pair]:
+def match_by_content(state: MatchState, named: Mapping[str, Pair], optional: Set[DumpArray]) -> dict[str, Pair]:
     """`named` are the pairs that names have settled. An `optional` entry is matched only if it fits."""
-    if not board.rivals:
+    if not state.candidates:
         return dict(named)
-    golden, followers = board.replay.golden, Followers(board)
-    fixed = [Placement(name, pair, board.read(name, pair.entry, golden[name])) for name, pair in named.items()]
-    sweep(board, fixed)
-    while (left := board.free_entries(but=optional)) and (
-        placement := followers.place(left, FIRST_GUESSES)
-        or followers.place(left, len(left))
-        or by_likeness(board, left)
-        or by_size(board, left)
+    golden, vote = state.model.golden, ConsumerVote(state)
+    fixed = [Assignment(name, pair, state.read(name, pair.entry, golden[name])) for name, pair in named.items()]
+    match_by_replay(state, fixed)
+    while (left := state.free_entries(but=optional)) and (
+        assignment := vote.place(left, FIRST_GUESSES)
+        or vote.place(left, len(left))
+        or by_similarity(state, left)
+        or by_size(state, left)
     ):
-        fixed.append(placement)
-        sweep(board, fixed)
-    settle_twins(board)
-    slide_to_copies(board)
-    return board.pairs
+        fixed.append(assignment)
+        match_by_replay(state, fixed)
+    resolve_equal_tensors(state)
+    move_to_reshapes(state)
+    return state.pairs

@@ -4,83 +4,85 @@ from collections.abc import Sequence, Set
 
 import numpy as np
 
-from ..entry import Entry
+from ..entry import DumpArray
 from .similarity import RELATED, SAME, correlation, distance, probes
-from .state import LIKENESS, SIZE, Ambiguous, Board, Placement
+from .state import SIMILARITY, SIZE, Ambiguous, Assignment, MatchState
 
 
-def by_likeness(board: Board, left: Sequence[Entry]) -> Placement | None:
+def by_similarity(state: MatchState, left: Sequence[DumpArray]) -> Assignment | None:
     """The tensor that an entry clearly follows best: one that is scaled, noisy or reordered does."""
-    position = board.replay.position
-    for name in board.open_tensors():
-        entries = board.rivals_among(name, left)
+    position = state.model.position
+    for name in state.open_tensors():
+        entries = state.candidates_among(name, left)
         for entry in entries:
-            if (own := _likeness(board, entry, name)) < RELATED:
+            if (own := _similarity(state, entry, name)) < RELATED:
                 continue
-            if (copied := _copied(board, entry)) and position.get(copied, -1) > position[name]:
+            if (copied := _copied(state, entry)) and position.get(copied, -1) > position[name]:
                 continue
-            rivals = [_likeness(board, entry, other) for other in board.choices[entry] if other not in board.pairs]
-            rivals += [_likeness(board, other, name) for other in entries]
-            if own >= max(rivals) - SAME:
-                return board.placement(name, entry, LIKENESS)
+            candidates = [
+                _similarity(state, entry, other) for other in state.choices[entry] if other not in state.pairs
+            ]
+            candidates += [_similarity(state, other, name) for other in entries]
+            if own >= max(candidates) - SAME:
+                return state.assignment(name, entry, SIMILARITY)
     return None
 
 
-def by_size(board: Board, left: Sequence[Entry]) -> Placement | None:
+def by_size(state: MatchState, left: Sequence[DumpArray]) -> Assignment | None:
     """The one tensor that is left for an entry, or the first of several if their order is plain or does not matter."""
-    complete = len(board.open_tensors()) <= len(left)
+    complete = len(state.open_tensors()) <= len(left)
     for entry in left:
-        if not (names := _narrowed(board, entry)) or (_copied(board, entry) and not complete):
+        if not (names := _narrowed(state, entry)) or (_copied(state, entry) and not complete):
             continue
-        rivals = [other for other in left if names[0] in _narrowed(board, other)]
-        first = board.read(names[0], entry, board.expected[names[0]])
-        alike = all(np.array_equal(board.read(names[0], other, first), first, equal_nan=True) for other in rivals)
-        numbered = all(other.order is not None for other in rivals) and len(rivals) == len(names)
-        distinct = [name for name in names if board.replay.copies.get(name) not in names]
-        if (alike and len(rivals) >= len(distinct)) or numbered:
-            return board.placement(names[0], min(rivals, key=lambda other: other.order or 0), SIZE)
+        candidates = [other for other in left if names[0] in _narrowed(state, other)]
+        first = state.read(names[0], entry, state.expected[names[0]])
+        alike = all(np.array_equal(state.read(names[0], other, first), first, equal_nan=True) for other in candidates)
+        numbered = all(other.order is not None for other in candidates) and len(candidates) == len(names)
+        distinct = [name for name in names if state.model.copies.get(name) not in names]
+        if (alike and len(candidates) >= len(distinct)) or numbered:
+            return state.assignment(names[0], min(candidates, key=lambda other: other.order or 0), SIZE)
     return None
 
 
-def refuse_doubts(board: Board, optional: Set[Entry]) -> None:
+def refuse_ambiguous(state: MatchState, optional: Set[DumpArray]) -> None:
     """To leave out an entry that may be a wrong tensor would pass the device."""
-    left = board.free_entries(but=optional)
-    if unsure := [entry for entry in left if _narrowed(board, entry) and not _copied(board, entry)]:
-        raise Ambiguous(unsure, _narrowed(board, unsure[0]))
+    left = state.free_entries(but=optional)
+    if unsure := [entry for entry in left if _narrowed(state, entry) and not _copied(state, entry)]:
+        raise Ambiguous(unsure, _narrowed(state, unsure[0]))
 
 
-def _likeness(board: Board, entry: Entry, name: str) -> float:
-    slot, expected, guide = board.replay.slots[name], np.asarray(board.expected[name]), board.guide(entry, name)
-    at, read = probes(slot.size), [slot.read(guide, reading).ravel() for reading in slot.readings(guide)]
+def _similarity(state: MatchState, entry: DumpArray, name: str) -> float:
+    spec, expected, cpu_copy = state.model.specs[name], np.asarray(state.expected[name]), state.cpu_copy(entry, name)
+    at, read = probes(spec.size), [spec.read(cpu_copy, decoding).ravel() for decoding in spec.decodings(cpu_copy)]
     best = max(correlation(values[at], expected.flat[at]) for values in read)
     if best < RELATED and any(distance(np.sort(values), np.sort(expected, axis=None)) < SAME for values in read):
         return 1.0
     return best
 
 
-def _narrowed(board: Board, entry: Entry) -> list[str]:
+def _narrowed(state: MatchState, entry: DumpArray) -> list[str]:
     """The open tensors that an entry may be. Its shape, its type, its number and the outputs narrow them down."""
-    slots, position = board.replay.slots, board.replay.position
-    names = [name for name in board.choices[entry] if name not in board.pairs]
-    names = [name for name in names if slots[name].has_shape_of(entry)] or names
+    specs, position = state.model.specs, state.model.position
+    names = [name for name in state.choices[entry] if name not in state.pairs]
+    names = [name for name in names if specs[name].has_shape_of(entry)] or names
     if entry.complete:  # and so in the tensor's own type
-        names = [name for name in names if (slots[name].dtype.itemsize == 1) == (entry.values is None)] or names
+        names = [name for name in names if (specs[name].dtype.itemsize == 1) == (entry.values is None)] or names
     if entry.order is not None:
-        known = [(p.entry.order, position[name]) for name, p in board.pairs.items() if p.entry.order is not None]
+        known = [(p.entry.order, position[name]) for name, p in state.pairs.items() if p.entry.order is not None]
         before = max(((order, at) for order, at in known if order < entry.order), default=(0, -1))[1]
         after = min(((order, at) for order, at in known if order > entry.order), default=(0, len(position)))[1]
         return [name for name in names if before < position[name] < after] or names
-    outputs = [name for name in names if name in board.replay.graph.outputs]
-    alone = outputs and sum(other not in board.used for other in board.rivals[outputs[0]]) == 1
+    outputs = [name for name in names if name in state.model.graph.outputs]
+    alone = outputs and sum(other not in state.used for other in state.candidates[outputs[0]]) == 1
     return outputs if alone else names
 
 
-def _copied(board: Board, entry: Entry) -> str | None:
+def _copied(state: MatchState, entry: DumpArray) -> str | None:
     """The tensor whose values the entry repeats, in any order: drivers add copies and transposes of their own."""
-    for name, slot in board.replay.slots.items():
-        if (name in board.pairs or name in board.replay.graph.inputs) and slot.holds(entry):
-            known = np.sort(board.values[name], axis=None)
-            read = (np.sort(slot.read(entry, reading), axis=None) for reading in slot.readings(entry))
-            if known.size == slot.size and known[0] != known[-1] and any(distance(v, known) < SAME for v in read):
+    for name, spec in state.model.specs.items():
+        if (name in state.pairs or name in state.model.graph.inputs) and spec.holds(entry):
+            known = np.sort(state.values[name], axis=None)
+            read = (np.sort(spec.read(entry, decoding), axis=None) for decoding in spec.decodings(entry))
+            if known.size == spec.size and known[0] != known[-1] and any(distance(v, known) < SAME for v in read):
                 return name
     return None

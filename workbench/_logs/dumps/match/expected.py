@@ -9,25 +9,25 @@ import numpy as np
 
 from ...._core.errors import WorkbenchError
 from ...._core.values import Value, Values, is_float, shape_of
-from ...._golden.interpreter import Cpu
+from ...._golden.interpreter import Interpreter
 from ...._model import ops
 from ...._model.layers import Layer
-from ...._model.quant_params import Grid
-from .tensor_spec import Slot
+from ...._model.quant_params import QuantParams
+from .tensor_spec import TensorSpec
 
 COPYING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "DequantizeLinear")
 
 
-class Replay:
-    """`slots` are the inputs and the layers' outputs, in execution order."""
+class ExpectedTensors:
+    """`specs` are the inputs and the layers' outputs, in execution order."""
 
-    def __init__(self, cpu: Cpu, layers: Sequence[Layer], feed: Values) -> None:
+    def __init__(self, cpu: Interpreter, layers: Sequence[Layer], feed: Values) -> None:
         self.graph, self.layers, self._cpu = cpu.graph, layers, cpu
         self.position = {name: index for index, layer in enumerate(layers) for name in layer.outputs}
         nodes = self.graph.in_order(node for layer in layers for node in layer.nodes)
         self.golden: dict[str, Value] = {**feed, **cpu.run(nodes, feed, self.position)}
-        self.slots = {
-            name: Slot(name, value.shape, value.dtype, self._grid(name, value))
+        self.specs = {
+            name: TensorSpec(name, value.shape, value.dtype, self._grid(name, value))
             for name, value in self.golden.items()
             if isinstance(value, np.ndarray)
         }
@@ -49,17 +49,17 @@ class Replay:
                 return own if all(shape_of(own[name]) == shape_of(golden[name]) for name in golden) else golden
         return golden
 
-    def after(self, name: str, value: Value, values: Values, products: int) -> Iterator[tuple[Slot, np.ndarray]]:
+    def after(self, name: str, value: Value, values: Values, products: int) -> Iterator[tuple[TensorSpec, np.ndarray]]:
         """What follows from a tensor's value, through so many layers such as convolutions."""
         changed = {name: value}
         known = ChainMap(changed, values)  # type: ignore[arg-type]
         for layer in self.layers[self.position[name] + 1 :]:
             if not changed.keys().isdisjoint(layer.inputs):
-                if (products := products - (layer.op in ops.HEAVY)) < 0 or len(changed) > 32:
+                if (products := products - (layer.op in ops.COMPUTE_BOUND)) < 0 or len(changed) > 32:
                     return
                 outputs = self.outputs(layer, known)
                 changed |= outputs
-                yield from ((self.slots[n], np.asarray(outputs[n])) for n in outputs if n in self.slots)
+                yield from ((self.specs[n], np.asarray(outputs[n])) for n in outputs if n in self.specs)
 
     def descendants(self, name: str) -> set[str]:
         found = {name}
@@ -69,15 +69,15 @@ class Replay:
 
     def _is_data(self, name: str, value: Value) -> bool:
         """Wide integers may be sizes, and a misread size could ask for any amount of memory."""
-        slot = self.slots.get(name)
-        if slot is None or isinstance(value, list):
-            return slot is None
-        return (value.shape, value.dtype) == (slot.shape, slot.dtype) and (is_float(slot.dtype) or value.itemsize <= 2)
+        spec = self.specs.get(name)
+        if spec is None or isinstance(value, list):
+            return spec is None
+        return (value.shape, value.dtype) == (spec.shape, spec.dtype) and (is_float(spec.dtype) or value.itemsize <= 2)
 
-    def _grid(self, name: str, value: np.ndarray) -> Grid | None:
+    def _grid(self, name: str, value: np.ndarray) -> QuantParams | None:
         grid, node = None, self.graph.producer.get(name)
         if node and node.op_type == "DequantizeLinear":
-            grid = self._cpu.grids.at(node, 1)
+            grid = self._cpu.quant_params.at(node, 1)
         elif value.dtype.kind in "iu" and value.itemsize <= 2:
-            grid = self._cpu.grids.written(name) or self._cpu.grids.read(name)
+            grid = self._cpu.quant_params.written(name) or self._cpu.quant_params.read(name)
         return grid if grid and grid.per_tensor and grid.zero.dtype.kind in "iu" else None

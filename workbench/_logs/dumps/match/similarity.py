@@ -19,19 +19,19 @@ def probes(size: int) -> np.ndarray:
 
 def distance(rows: np.ndarray, other: np.ndarray) -> np.ndarray:
     """From each row, or from one flat array: 0 for equal values, and about 1 for unrelated ones."""
-    a, b = _tamed(rows), _tamed(other)
+    a, b = _without_extremes(rows), _without_extremes(other)
     centre = b.mean() if b.size > 4 and b.min() < b.max() else 0
     return np.sqrt(_energy(a - b) / (_energy(a - centre) + _energy(b - centre) + 1e-300))
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Its size, and 0 where chance could give as much."""
-    a, b = (x - x.mean() for x in map(_tamed, (first, second)))
+    a, b = (x - x.mean() for x in map(_without_extremes, (first, second)))
     found = float(abs(a @ b) / (np.sqrt(_energy(a)) * np.sqrt(_energy(b)) + 1e-300))
     return found if found > min(3 / a.size**0.5, 0.999) and a.size > 2 else 0.0
 
 
-def _tamed(x: np.ndarray) -> np.ndarray:
+def _without_extremes(x: np.ndarray) -> np.ndarray:
     """Masks, NaN and Inf would drown all other values."""
     with np.errstate(all="ignore"):
         x = x.astype(np.float64)

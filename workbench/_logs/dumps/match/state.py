@@ -7,18 +7,18 @@ import numpy as np
 
 from ...._core.errors import WorkbenchError, listing
 from ...._core.values import Value
-from ..entry import Entry
-from .expected import Replay
+from ..entry import DumpArray
+from .expected import ExpectedTensors
 
-CONTENT, FOLLOWERS, LIKENESS, SIZE = "content", "the layers after it", "likeness", "size"
+CONTENT, CONSUMERS, SIMILARITY, SIZE = "content", "the layers after it", "likeness", "size"
 
 
 class Pair(NamedTuple):
-    entry: Entry
+    entry: DumpArray
     by: str
 
 
-class Placement(NamedTuple):
+class Assignment(NamedTuple):
     """The tensor `name` is the pair's entry, which reads as `value`."""
 
     name: str
@@ -27,7 +27,7 @@ class Placement(NamedTuple):
 
 
 class Ambiguous(WorkbenchError):
-    def __init__(self, entries: Sequence[Entry], tensors: Sequence[str]) -> None:
+    def __init__(self, entries: Sequence[DumpArray], tensors: Sequence[str]) -> None:
         super().__init__(
             f"Cannot tell which of {listing(tensors, 4)} is in {listing((entry.label for entry in entries), 4)}: they "
             f"fit equally well or badly, and the choice would change the verdict. Say which with "
@@ -35,47 +35,47 @@ class Ambiguous(WorkbenchError):
         )
 
 
-class Board:
-    """`choices` are the tensors that each entry may be, and `rivals` the entries that each tensor may be."""
+class MatchState:
+    """`choices` are the tensors that each entry may be, and `candidates` the entries that each tensor may be."""
 
-    def __init__(self, replay: Replay, choices: Mapping[Entry, Sequence[str]]) -> None:
-        self.replay, self.choices = replay, choices
-        self.rivals: dict[str, list[Entry]] = {}
+    def __init__(self, model: ExpectedTensors, choices: Mapping[DumpArray, Sequence[str]]) -> None:
+        self.model, self.choices = model, choices
+        self.candidates: dict[str, list[DumpArray]] = {}
         for entry, names in choices.items():
             for name in names:
-                self.rivals.setdefault(name, []).append(entry)
-        self.to_golden = {name: self.probe(name, found, replay.golden[name]) for name, found in self.rivals.items()}
+                self.candidates.setdefault(name, []).append(entry)
+        self.to_golden = {name: self.probe(name, found, model.golden[name]) for name, found in self.candidates.items()}
         self.pairs: dict[str, Pair] = {}
-        self.used: set[Entry] = set()
+        self.used: set[DumpArray] = set()
         self.values: dict[str, Value] = {}  # the device's where they are matched, and else the replay
-        self.expected = dict(replay.golden)  # the replay of each tensor on those
+        self.expected = dict(model.golden)  # the replay of each tensor on those
 
     def open_tensors(self) -> list[str]:
-        return [name for name in self.replay.position if name in self.rivals and name not in self.pairs]
+        return [name for name in self.model.position if name in self.candidates and name not in self.pairs]
 
-    def free_entries(self, but: Collection[Entry]) -> list[Entry]:
+    def free_entries(self, but: Collection[DumpArray]) -> list[DumpArray]:
         return [entry for entry in self.choices if entry not in self.used and entry not in but]
 
-    def rivals_among(self, name: str, entries: Iterable[Entry]) -> list[Entry]:
+    def candidates_among(self, name: str, entries: Iterable[DumpArray]) -> list[DumpArray]:
         wanted = set(entries)
-        return [entry for entry in self.rivals.get(name, ()) if entry in wanted]
+        return [entry for entry in self.candidates.get(name, ()) if entry in wanted]
 
-    def guide(self, entry: Entry, name: str) -> Entry:
+    def cpu_copy(self, entry: DumpArray, name: str) -> DumpArray:
         """What the CPU gave for the same tensor tells best which it is, if the dump has that."""
-        return entry.guide if entry.guide and self.replay.slots[name].holds(entry.guide) else entry
+        return entry.cpu_copy if entry.cpu_copy and self.model.specs[name].holds(entry.cpu_copy) else entry
 
-    def probe(self, name: str, entries: Sequence[Entry], value: Value) -> dict[Entry, float]:
+    def probe(self, name: str, entries: Sequence[DumpArray], value: Value) -> dict[DumpArray, float]:
         """How far each entry, read as this tensor, is from `value`."""
-        found = self.replay.slots[name].distances([self.guide(entry, name) for entry in entries], np.asarray(value))
+        found = self.model.specs[name].distances([self.cpu_copy(entry, name) for entry in entries], np.asarray(value))
         return dict(zip(entries, found.tolist(), strict=True))
 
-    def miss(self, name: str, entry: Entry) -> float:
+    def gap(self, name: str, entry: DumpArray) -> float:
         return self.probe(name, [entry], self.expected[name])[entry]
 
-    def read(self, name: str, entry: Entry, like: Value) -> np.ndarray:
+    def read(self, name: str, entry: DumpArray, like: Value) -> np.ndarray:
         """The entry as this tensor, in the reading that is nearest to `like`."""
-        slot, guide = self.replay.slots[name], self.guide(entry, name)
-        return slot.nearest(guide, np.asarray(like))[1] if slot.holds(guide) else np.asarray(like)
+        spec, cpu_copy = self.model.specs[name], self.cpu_copy(entry, name)
+        return spec.nearest(cpu_copy, np.asarray(like))[1] if spec.holds(cpu_copy) else np.asarray(like)
 
-    def placement(self, name: str, entry: Entry, by: str) -> Placement:
-        return Placement(name, Pair(entry, by), self.read(name, entry, self.expected[name]))
+    def assignment(self, name: str, entry: DumpArray, by: str) -> Assignment:
+        return Assignment(name, Pair(entry, by), self.read(name, entry, self.expected[name]))

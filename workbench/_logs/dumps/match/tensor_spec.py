@@ -9,26 +9,26 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._core.values import is_float
-from ...._model.quant_params import Grid, limits
-from ..entry import Entry
+from ...._model.quant_params import QuantParams, integer_range
+from ..entry import DumpArray
 from .similarity import SAME, distance, probes
 
 PLAIN, RAW, REAL, FLIPPED = "", "raw", "dequantized", "raw, other sign"
 
 
-class Reading(NamedTuple):
+class Decoding(NamedTuple):
     coding: str
     channels_last: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class TensorSpec:
     """`grid` is set for a quantized tensor, and for a float one that is only its dequantized form."""
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    grid: Grid | None
+    grid: QuantParams | None
 
     @cached_property
     def size(self) -> int:
@@ -38,7 +38,7 @@ class Slot:
     def numeric(self) -> bool:
         return self.size > 0 and self.dtype.kind not in "Oc"
 
-    def numbers(self, entry: Entry) -> np.ndarray | None:
+    def numbers(self, entry: DumpArray) -> np.ndarray | None:
         """The entry's values, flat, if it has as many as this tensor."""
         raw, own = entry.raw, self.grid.zero.dtype if self.grid else self.dtype
         values = entry.values.reshape(-1) if entry.values is not None and entry.values.size == self.size else None
@@ -58,56 +58,56 @@ class Slot:
         types = (self.dtype, own, *([np.dtype("<f2")] if is_float(self.dtype) else []))
         return next((raw.view(dtype) for dtype in types if dtype.itemsize == width), None)
 
-    def holds(self, entry: Entry) -> bool:
+    def holds(self, entry: DumpArray) -> bool:
         """Whether the entry has as many values as this tensor."""
         if entry.raw is None and (entry.values is None or entry.values.size != self.size):
             return False
         return self.numbers(entry) is not None
 
-    def is_exceeded_by(self, entry: Entry) -> bool:
+    def is_exceeded_by(self, entry: DumpArray) -> bool:
         """Whether the entry is too long for this tensor in any type that it may have, and so was not cut short."""
         return entry.size > self.size * (max(self.dtype.itemsize, 4) if entry.values is None else 1)
 
-    def codings(self, entry: Entry) -> list[str]:
+    def codings(self, entry: DumpArray) -> list[str]:
         numbers = self.numbers(entry)
         if self.grid is None or numbers is None:
             return [PLAIN]
         codes = self.grid.zero.dtype
         if entry.shaped and numbers.dtype == self.dtype:
             return [REAL if is_float(self.dtype) else RAW]
-        low, high = (-128, 255) if codes.itemsize == 1 else limits(codes)
+        low, high = (-128, 255) if codes.itemsize == 1 else integer_range(codes)
         if not is_whole(numbers) or int(numbers.min()) < low or int(numbers.max()) > high:
             return [REAL]
         possible = {RAW: True, FLIPPED: codes.itemsize == 1, REAL: is_float(numbers.dtype)}
         return [coding for coding in possible if possible[coding]]
 
-    def layouts(self, entry: Entry) -> list[bool]:
+    def layouts(self, entry: DumpArray) -> list[bool]:
         """Channels last is one only where it makes a difference."""
         last = (*self.shape[:1], *self.shape[2:], *self.shape[1:2])
         if entry.values is not None and entry.shaped and entry.values.ndim == len(self.shape):
             return [False, True] if len(last) > 2 and entry.values.shape == last else [False]
         return [False, True] if self._moves else [False]
 
-    def has_shape_of(self, entry: Entry) -> bool:
+    def has_shape_of(self, entry: DumpArray) -> bool:
         """Whether the entry states a shape that has this tensor's sizes, in any order."""
         stated = entry.values.shape if entry.shaped and entry.values is not None else entry.dims
         return bool(stated) and sorted(n for n in stated if n > 1) == sorted(n for n in self.shape if n > 1)
 
-    def readings(self, entry: Entry) -> list[Reading]:
-        return [Reading(coding, last) for coding in self.codings(entry) for last in self.layouts(entry)]
+    def decodings(self, entry: DumpArray) -> list[Decoding]:
+        return [Decoding(coding, last) for coding in self.codings(entry) for last in self.layouts(entry)]
 
-    def read(self, entry: Entry, reading: Reading) -> np.ndarray:
+    def read(self, entry: DumpArray, decoding: Decoding) -> np.ndarray:
         """In the model's type and order. An array that has another shape of its own keeps it, for the judge to see."""
         if (numbers := self.numbers(entry)) is None:
             return np.zeros(self.shape, self.dtype) if entry.values is None or not entry.shaped else entry.values
-        flat = self._decoded(numbers, reading.coding)
-        if reading.channels_last:
+        flat = self._decoded(numbers, decoding.coding)
+        if decoding.channels_last:
             last = flat.reshape(self.shape[0], *self.shape[2:], self.shape[1])
             return np.ascontiguousarray(np.moveaxis(last, -1, 1))
         own = entry.values.shape if entry.shaped and entry.values is not None else self.shape
         return flat.reshape(own if len(own) == len(self.shape) else self.shape)
 
-    def distances(self, entries: Sequence[Entry], value: np.ndarray) -> np.ndarray:
+    def distances(self, entries: Sequence[DumpArray], value: np.ndarray) -> np.ndarray:
         """From each entry to `value` in the nearest reading, on a few of the values."""
         at = probes(self.size)
         key = self.size, self.dtype, self.grid and self.grid.zero.dtype
@@ -120,16 +120,16 @@ class Slot:
         codings = [RAW, FLIPPED, REAL] if self.grid else [PLAIN]
         return np.min([distance(self._decoded(rows, coding), other) for coding in codings for other in probed], axis=0)
 
-    def nearest(self, entry: Entry, value: np.ndarray) -> tuple[float, np.ndarray]:
+    def nearest(self, entry: DumpArray, value: np.ndarray) -> tuple[float, np.ndarray]:
         """The distance to `value` over all values, and the entry in the reading that gives it.
 
         The format's less usual layout counts as further: a Transpose's output may be its input with channels last.
         """
-        read = {reading: self.read(entry, reading).reshape(self.shape) for reading in self.readings(entry)}
+        read = {decoding: self.read(entry, decoding).reshape(self.shape) for decoding in self.decodings(entry)}
         at = probes(self.size)
         best, *others = read
         if others:
-            best = min(read, key=lambda reading: float(distance(read[reading].flat[at], value.flat[at])))
+            best = min(read, key=lambda decoding: float(distance(read[decoding].flat[at], value.flat[at])))
         found = float(distance(read[best].ravel(), value.ravel()))
         return 1.25 * found + 3 * SAME if best.channels_last > entry.channels_last else found, read[best]
 
@@ -140,10 +140,10 @@ class Slot:
     def _decoded(self, numbers: np.ndarray, coding: str) -> np.ndarray:
         with np.errstate(all="ignore"):
             if self.grid and coding == REAL and not is_float(self.dtype):
-                return self.grid.codes(np.nan_to_num(numbers), self.dtype)
+                return self.grid.quantize(np.nan_to_num(numbers), self.dtype)
             if self.grid and coding != REAL:
                 codes = (numbers.astype(np.int32) ^ (0x80 if coding == FLIPPED else 0)).astype(self.grid.zero.dtype)
-                return self.grid.real(codes).astype(self.dtype) if is_float(self.dtype) else codes
+                return self.grid.dequantize(codes).astype(self.dtype) if is_float(self.dtype) else codes
             cast = numbers.astype(self.dtype, copy=False)
             return cast if is_float(self.dtype) or np.array_equal(cast, numbers) else numbers
 
