@@ -7,7 +7,7 @@ from .._core.errors import WorkbenchError
 from .._core.values import Value, Values, shape_of
 from .._devices.base import Compile, Device, Run
 from .._logs.log import DeviceInfo
-from .._model import ops
+from .._model import op_traits
 from .._model.layers import Layer
 from .._model.program import Program
 from .._model.taps import with_static_shapes
@@ -42,7 +42,7 @@ class CompileCache:
             self._compiled[program.label] = _Compiled(program, shapes, run)
         outputs, origin = self._compiled[program.label].run(feed)
         placement = {layer.name: origin.placement.get(layer.name, "unknown") for layer in self._layers}
-        computing = [layer for layer in self._layers if layer.op not in ops.QUANTIZERS] or self._layers
+        computing = [layer for layer in self._layers if layer.op not in op_traits.QUANTIZERS] or self._layers
         if {placement[layer.name] for layer in computing} == {"cpu"}:
             reason = origin.reasons.get(computing[0].name)
             raise WorkbenchError(

@@ -18,7 +18,7 @@ from .._io.paths import as_path
 from .._logs.dumps.read import FileMapping
 from .._logs.log import Log
 from .._logs.open import open_log
-from .._model import ops
+from .._model import op_traits
 from .._model.graph import Graph
 from .._model.load import Model, load_graph
 
@@ -89,7 +89,7 @@ def resolve_request(
 
 def is_quantized(graph: Graph) -> bool:
     """Whether any tensor but a weight is."""
-    coded = (node for node in graph.nodes if ops.quantizes(node) or node.op_type == "DequantizeLinear")
+    coded = (node for node in graph.nodes if op_traits.quantizes(node) or node.op_type == "DequantizeLinear")
     return any(node.output[0] not in graph.constants for node in coded)
 
 

@@ -13,7 +13,7 @@ from .._core.values import Values
 from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
 from .._judge.run_stats import RunStats
-from .._model import ops
+from .._model import op_traits
 from .._model.layers import Layer
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
 from .findings import findings, is_about_whole_run
@@ -112,7 +112,7 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
         merged = len({layer.name for region in regions for layer in region.layers})
         largest = max(len(region.layers) for region in regions)
         text = f"{merged} layers were judged in merged groups of up to {largest}, where small faults can hide."
-        quantized = any(ops.quantizes(node) for region in regions for node in region.nodes)
+        quantized = any(op_traits.quantizes(node) for region in regions for node in region.nodes)
         yield text + (" In a quantized model, a pass over a large group is weak evidence." if quantized else "")
     if birth := _first_nonfinite(judge, stats):
         yield f"On the CPU too, NaN or Inf is born at {birth!r}: it comes from the model or its inputs."

@@ -15,7 +15,7 @@ from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import excusing_format
 from .._judge.judge import Judge
 from .._judge.run_stats import RunStats
-from .._model import ops
+from .._model import op_traits
 from .._report.schema import UNTOUCHED, FindingData
 from . import evidence
 from .causes.search import Diagnosis, find_cause, narrowed
@@ -170,7 +170,7 @@ def _of_narrow_products(judge: Judge, stats: RunStats) -> Iterator[FindingData]:
     if judge.narrowing and not judge.narrowing.stored:
         for check in stats.checks.values():
             at_float32 = check.score.ratio * judge.precision.ulp / FLOAT32.ulp
-            if check.score.status == "ok" and check.region.has(ops.CONTRACTIONS) and at_float32 > FLOAT32.band.ok:
+            if check.score.status == "ok" and check.region.has(op_traits.CONTRACTIONS) and at_float32 > FLOAT32.band.ok:
                 yield _of_shared_cause(check, narrowed(judge.narrowing))
 
 

@@ -10,10 +10,10 @@ from .._core.thresholds import PROOF_RESIDUE
 from .._core.values import Value, as_value, joined, shape_of
 from .._judge.checks import Mismatch
 from .._judge.replay import NoiseFloor
-from .._model import ops
+from .._model import op_traits
 
 # The reference loops in Python over the elements of other operators, at up to 0.2 ms each.
-VECTORIZED = (ops.NO_ACCUMULATION | ops.DISCONTINUOUS) - {"MaxPool", "GatherND", "NonMaxSuppression"}
+VECTORIZED = (op_traits.NO_ACCUMULATION | op_traits.DISCONTINUOUS) - {"MaxPool", "GatherND", "NonMaxSuppression"}
 VECTORIZED |= {"Conv", "MatMul", "Gemm", "Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "QuantizeLinear"}
 LOOPED_ELEMENTS = 20_000
 MOST_NODES = 32

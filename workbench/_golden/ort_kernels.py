@@ -14,7 +14,7 @@ import onnxruntime as ort
 from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
 from .._core.values import Value, Values, shape_of
-from .._model import ops
+from .._model import op_traits, ops
 from .._model.dtype_bridge import DtypeBridge
 from .._model.graph import Graph
 from .._model.taps import tapped_like
@@ -34,7 +34,7 @@ class Kernels:
         self._graph, self._prepack = graph, prepack
         self._templates: dict[str, tuple[NodeProto, NodeProto, dict[str, str]]] = {}
         self._kernels: dict[Hashable, Kernel] = {}
-        self._sized_ops = set(ops.CONTROL)
+        self._sized_ops = set(op_traits.CONTROL)
 
     def run(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         """The node's outputs by name. `arguments` holds what the node reads."""
@@ -45,10 +45,12 @@ class Kernels:
         feed = {alias.get(name, name): value for name, value in arguments.items()}
         known, initializers = self._graph.containers, self._graph.initializers
         containers = {alias.get(name, name): known[name] for name in arguments if name in known}
-        if self._prepack and node.op_type in ops.CONTRACTIONS | ops.RECURRENT:
+        if self._prepack and node.op_type in op_traits.CONTRACTIONS | op_traits.RECURRENT:
             weights = {alias[name]: feed.pop(alias[name]) for name in arguments if name in initializers}
             results = self._compile(template, feed, weights, containers)(feed)
-        elif node.op_type in ops.CONTROL:  # a subgraph's shapes are inferred from the axes and sizes that it reads
+        elif (
+            node.op_type in op_traits.CONTROL
+        ):  # a subgraph's shapes are inferred from the axes and sizes that it reads
             sizes = {n: feed.pop(n) for n in arguments if n in initializers and initializers[n].dtype == np.int64}
             results = self._run(template, feed, sizes, containers)
         else:
@@ -82,10 +84,10 @@ class Kernels:
         # Not every 16-bit float kernel exists on every CPU, and those that do may sum in 16 bits.
         half = next((v.dtype for v in feed.values() if isinstance(v, np.ndarray) and v.dtype in HALVES), None)
         if half is None or containers or len(list(self._graph.unfold(node))) > 1:
-            return _session(model, node.op_type in ops.COMPUTE_BOUND)
+            return _session(model, node.op_type in op_traits.COMPUTE_BOUND)
         kinds = {v.name: v.type.tensor_type.elem_type for v in model.graph.output}
         types = {name: type_of(value, self._is_sized(node)) for name, value in widen(feed).items()}
-        wide = _session(_model(self._graph, node, types, widen(constants)), node.op_type in ops.COMPUTE_BOUND)
+        wide = _session(_model(self._graph, node, types, widen(constants)), node.op_type in op_traits.COMPUTE_BOUND)
 
         def narrow(name: str, value: Value) -> Value:
             if isinstance(value, list):

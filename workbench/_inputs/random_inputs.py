@@ -8,7 +8,7 @@ from onnx import NodeProto, TypeProto, helper
 
 from .._core.errors import WorkbenchError
 from .._core.values import Value, is_float
-from .._model import ops
+from .._model import op_traits, ops
 from .._model.graph import Graph
 from .._model.types import dimensions
 
@@ -73,7 +73,7 @@ def _uses(graph: Graph, name: str) -> Iterator[tuple[NodeProto, int]]:
     while pending:
         name = pending.pop()
         for node in graph.consumers[name]:
-            if node.op_type in (ops.MOVEMENT | {"Cast"}) - {"Shape", "Size"} and node.input[:1] == [name]:
+            if node.op_type in (op_traits.MOVEMENT | {"Cast"}) - {"Shape", "Size"} and node.input[:1] == [name]:
                 pending += [output for output in node.output if output and output not in seen]
                 seen.update(node.output)
             elif name in node.input:

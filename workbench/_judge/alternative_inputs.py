@@ -12,7 +12,7 @@ from .._core.precision import FLOAT32
 from .._core.thresholds import RECOMPUTED_LAYERS, UNTAPPED_ERROR_RATIO
 from .._core.values import Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
-from .._model import ops
+from .._model import op_traits
 from .._model.regions import Region, Regions
 from .replay import NoiseFloor
 
@@ -48,10 +48,10 @@ class AlternativeInputs:
 
     def is_within_a_step(self, floor: NoiseFloor, name: str) -> bool:
         """Whether a float output is no further off than one step in each of the device's own codes would put it."""
-        made = (n for n in floor.inputs if n in self.sources and any(map(ops.quantizes, self.sources[n].nodes)))
+        made = (n for n in floor.inputs if n in self.sources and any(map(op_traits.quantizes, self.sources[n].nodes)))
         codes = {n: x for n in made if (x := joined(floor.inputs[n])).dtype.kind in "iu" and x.itemsize <= 2}
         actual, expected = joined(self.logged[name]), joined(floor.expected[name])
-        computes = any(node.op_type not in ops.EXACT | ops.QUANTIZERS for node in floor.region.nodes)
+        computes = any(node.op_type not in op_traits.EXACT | op_traits.QUANTIZERS for node in floor.region.nodes)
         if not (codes and computes and is_float(expected.dtype)) or actual.shape != expected.shape:
             return False
         error, rng = measure_unmasked(actual, expected), np.random.default_rng(0)

@@ -20,7 +20,7 @@ from .._core.thresholds import (
     UNTAPPED_ERROR_RATIO,
 )
 from .._core.values import Value, Values, joined, same_bits, shape_of
-from .._model import ops
+from .._model import op_traits
 from .._model.regions import Region, Regions
 from .checks import Mismatch
 from .per_layer import LayerChecker, unspecified
@@ -81,7 +81,7 @@ class EndToEndChecker:
                 if strict or not self._is_unrounded(name, first[name]):
                     reproduces = worse if score.status == "fault" else _most_of(worse, expected, tapped, first[name])
                     yield self._output_mismatch("fusion", name, score, first[name], reproduces)
-            elif 0 < sum(map(ops.quantizes, self._above[name].nodes)) <= FEW_QUANTIZERS and drifted(first[name]):
+            elif 0 < sum(map(op_traits.quantizes, self._above[name].nodes)) <= FEW_QUANTIZERS and drifted(first[name]):
                 yield self._output_mismatch("drift", name, Score("ok", 0.0), first[name], drifted)
             if second is None or name not in second:
                 continue
@@ -98,7 +98,7 @@ class EndToEndChecker:
                 continue
             if self._far(name, actual, patient=False) and (score := self._far(name, actual, patient=True)):
                 first = self._first_to_matter(name, path, score)
-                if any(node.op_type not in ops.EXACT for later in path[first + 1 :] for node in later.nodes):
+                if any(node.op_type not in op_traits.EXACT for later in path[first + 1 :] for node in later.nodes):
                     floor, own = self._judge.floor(path[first], self._floor.precision), path[first].outputs[0]
                     mismatch = Mismatch(floor, own, self._judge.logged[own], self._judge.golden[own])
                     yield replace(
@@ -124,7 +124,7 @@ class EndToEndChecker:
     @cached_property
     def _tail(self) -> NoiseFloor | None:
         whole = self._floor.region
-        if len(whole.layers) < DEEP_MODEL_LAYERS or any(map(ops.quantizes, whole.nodes)):
+        if len(whole.layers) < DEEP_MODEL_LAYERS or any(map(op_traits.quantizes, whole.nodes)):
             return None
         early = whole.layers[: -int(TAIL_SHARE * len(whole.layers))]
         known = {name for layer in early for name in layer.outputs}

@@ -13,7 +13,7 @@ from .._core.attention_masks import mask_level, measure_unmasked
 from .._core.errors import WorkbenchError
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
 from .._core.values import Value, Values, joined, shape_of
-from .._model import ops
+from .._model import op_traits
 from .._model.regions import Region
 from .replay import NoiseFloor
 
@@ -36,7 +36,7 @@ def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredP
         if stored and floor.with_precision(precision).score(name, value).status != "fault":
             return InferredPrecision(precision, stored=True)
     gross = len(floor.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
-    for precision in (TF32, BFLOAT16) if floor.region.has(ops.CONTRACTIONS) and not gross else ():
+    for precision in (TF32, BFLOAT16) if floor.region.has(op_traits.CONTRACTIONS) and not gross else ():
         if floor.with_precision(precision).score(name, value).status == "ok":
             # Deep in a model the data's rounding is unlike the device's, and only blurs that of the weights.
             for nearest, first in ((True, 0), (False, 0), (True, 1)):
@@ -70,11 +70,11 @@ def infer_precision(
         region
         for region in regions
         if joined(logged[region.outputs[0]]).dtype == np.float32
-        and any(node.op_type not in ops.EXACT | {"DequantizeLinear"} for node in region.nodes)
+        and any(node.op_type not in op_traits.EXACT | {"DequantizeLinear"} for node in region.nodes)
     ]
-    voters = _spaced([region for region in computing if region.has(ops.CONTRACTIONS)])
+    voters = _spaced([region for region in computing if region.has(op_traits.CONTRACTIONS)])
     if len(voters) < t.PRECISION_VOTERS // 2:
-        voters += _spaced([region for region in computing if not region.has(ops.CONTRACTIONS)])
+        voters += _spaced([region for region in computing if not region.has(op_traits.CONTRACTIONS)])
     votes = []
     for region in voters:
         name = region.outputs[0]
@@ -108,7 +108,7 @@ def _rounding_step(floor: NoiseFloor, bits: int, nearest: bool, first: int, node
     """Products get their operands, from the `first` on, with so many bits of fraction."""
     dropped = 1 << FLOAT32.bits - bits
     rounded = dict(given)
-    for name in node.input[first:2] if node.op_type in ops.CONTRACTIONS else ():
+    for name in node.input[first:2] if node.op_type in op_traits.CONTRACTIONS else ():
         if (x := joined(given[name])).dtype == np.float32:
             rounded[name] = ((x.view(np.uint32) + nearest * dropped // 2) & np.uint32(2**32 - dropped)).view(x.dtype)
     return floor.cpu.run_node(node, rounded)

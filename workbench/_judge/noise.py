@@ -16,7 +16,7 @@ from .._core.values import Value, Values, is_float, subsample
 from .._ext import loops
 from .._golden.casts import cast
 from .._golden.interpreter import Interpreter
-from .._model import ops
+from .._model import op_traits, ops
 from .._model.regions import Region
 
 # For a Sigmoid, by name: its input and its output without noise.
@@ -44,13 +44,13 @@ def is_rounded(region: Region, name: str, dtype: np.dtype) -> bool:
 def is_step(node: NodeProto) -> bool:
     if node.op_type == "Cast":
         return not is_float(helper.tensor_dtype_to_np_dtype(ops.attribute(node, "to")))
-    return node.op_type in ops.DISCONTINUOUS or node.op_type in ops.TREES
+    return node.op_type in op_traits.DISCONTINUOUS or node.op_type in op_traits.TREES
 
 
 def inner_quantizers(region: Region) -> set[str]:
     """The quantizers whose rounding is not logged."""
-    unlogged = (node for node in region.nodes if ops.quantizes(node) and node.output[0] not in region.outputs)
-    return {node.name for node in (*unlogged, *filter(ops.quantizes_within, region.nodes))}
+    unlogged = (node for node in region.nodes if op_traits.quantizes(node) and node.output[0] not in region.outputs)
+    return {node.name for node in (*unlogged, *filter(op_traits.quantizes_within, region.nodes))}
 
 
 def as_real(x: np.ndarray) -> np.ndarray:
@@ -89,32 +89,32 @@ class Noise:
 
     def __call__(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         outputs = self._step(node, arguments)
-        if node.op_type in ops.CLIPPING and node.input[0] not in self.region.inputs:
+        if node.op_type in op_traits.CLIPPING and node.input[0] not in self.region.inputs:
             return {name: self._leaking(node, arguments, np.asarray(y)) for name, y in outputs.items()}
         return outputs
 
     def _step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
-        if node.op_type in ops.EXACT:
+        if node.op_type in op_traits.EXACT:
             return self.cpu.run_node(node, arguments)
-        if ops.quantizes_within(node):
+        if op_traits.quantizes_within(node):
             return self.cpu.run_node(
                 node, {**arguments, node.input[0]: self._unrounded(node, arguments[node.input[0]])}
             )
-        if node.name in self._inner and node.op_type not in ops.QUANTIZERS:
+        if node.name in self._inner and node.op_type not in op_traits.QUANTIZERS:
             return {name: self._flip(value) for name, value in self.cpu.run_node(node, arguments).items()}
-        parameters = node.input[ops.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
+        parameters = node.input[op_traits.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
         floats = {
             name: value
             for name, value in arguments.items()
             if isinstance(value, np.ndarray) and value.size and name not in parameters
             if is_rounded(self.region, name, value.dtype)
         }
-        device = FLOAT32 if self.device is TF32 and node.op_type not in ops.CONTRACTIONS else self.device
+        device = FLOAT32 if self.device is TF32 and node.op_type not in op_traits.CONTRACTIONS else self.device
         precision = coarsest(device, (value.dtype for value in floats.values()))
         data = [name for name in floats if name not in self.cpu.graph.constants] or list(floats)
         changed = {**arguments, **{name: self._data(node, name, arguments, precision) for name in data}}
         # The device rounds its copy of a constant. In a product, the data's noise stands for that, unless it recurs.
-        if device is not FLOAT32 and node.op_type not in ops.COMPUTE_BOUND - ops.RECURRENT:
+        if device is not FLOAT32 and node.op_type not in op_traits.COMPUTE_BOUND - op_traits.RECURRENT:
             inexact = (name for name, x in floats.items() if name not in data and not _whole(x, precision))
             changed |= {name: self._nudge(floats[name], precision.ulp / 2) for name in inexact}
         if self.flush and precision is FLOAT16:
@@ -123,7 +123,7 @@ class Noise:
             x, y = map(np.asarray, self.anchors[node.name])
             return {node.output[0]: np.asarray(y + (_sigmoid(changed[node.input[0]]) - _sigmoid(x))).astype(y.dtype)}
         outputs = self.cpu.run_node(node, changed)
-        if self.approximate and node.op_type in ops.ABSOLUTE_ERROR:
+        if self.approximate and node.op_type in op_traits.ABSOLUTE_ERROR:
             return {name: self._nudge(np.asarray(y), 0, UNIT_RMS * precision.ulp / 2) for name, y in outputs.items()}
         return outputs
 
@@ -137,8 +137,10 @@ class Noise:
             # In a row that is all masked, the result hangs on how the scores were rounded beside the mask.
             return self._nudge(x, precision.ulp, lowest=SWALLOWING_MASK)
         printed = precision.name == FLOAT32.name and precision is not FLOAT32
-        tied = printed and node.op_type in ops.DISCONTINUOUS | ops.TREES  # printing makes ties, whole ones too
-        if tied or node.op_type in ops.INEXACT:
+        tied = (
+            printed and node.op_type in op_traits.DISCONTINUOUS | op_traits.TREES
+        )  # printing makes ties, whole ones too
+        if tied or node.op_type in op_traits.INEXACT:
             return self._nudge(x, precision.ulp, precision.absolute)
         exact = _whole(x, precision) or (precision is FLOAT32 and logged and is_step(node))
         return x if exact else self._nudge(x, precision.ulp, precision.absolute)

@@ -13,7 +13,7 @@ from .._core.precision import FLOAT32, TF32, Precision
 from .._core.thresholds import DRAWS, EARLY_STOP_RATIO, LEAST_VALUES, MAX_RELATIVE_RMS
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from .._golden.interpreter import Float32Interpreter, Interpreter, NodeHook
-from .._model import ops
+from .._model import op_traits
 from .._model.regions import Region
 from . import score
 from .noise import Anchors, Noise, as_real, coarsest, inner_quantizers, is_rounded, is_step, scale_of
@@ -45,7 +45,7 @@ class NoiseFloor:
         self._clear_floor(device)
 
     def _clear_floor(self, device: Precision) -> None:
-        self._device = FLOAT32 if device is TF32 and not self.region.has(ops.COMPUTE_BOUND) else device
+        self._device = FLOAT32 if device is TF32 and not self.region.has(op_traits.COMPUTE_BOUND) else device
         self.precision = coarsest(self._device, (t for n, t in self._dtypes.items() if is_rounded(self.region, n, t)))
         self._draws, self._noise, self._unstable = 0, dict[str, NoiseStats](), set[str]()
         self._anchors: Anchors = {}
@@ -97,7 +97,7 @@ class NoiseFloor:
     def in_steps(self, name: str) -> bool:
         """Whether the output is a quantized tensor."""
         dtype = joined(self.expected[name]).dtype
-        return dtype.itemsize <= 2 and "int" in dtype.name and any(map(ops.quantizes, self.region.nodes))
+        return dtype.itemsize <= 2 and "int" in dtype.name and any(map(op_traits.quantizes, self.region.nodes))
 
     def score(self, name: str, actual: Value, patient: bool = True) -> Score:
         """With `patient`, an output that is not ok gets further draws of the floor before it is accused."""
@@ -172,7 +172,7 @@ class NoiseFloor:
         actual, expected, noise = joined(value), joined(self.expected[name]), self._noise[name]
         real = is_float(expected.dtype) or expected.dtype.kind == "c"
         if self._requantizes and (
-            real or self.in_steps(name) or self.cpu.graph.producer[name].op_type in ops.COMPUTE_BOUND
+            real or self.in_steps(name) or self.cpu.graph.producer[name].op_type in op_traits.COMPUTE_BOUND
         ):
             return score.requantized(actual, expected, noise, self.precision, self._step(name))
         if self.in_steps(name):
@@ -187,7 +187,9 @@ class NoiseFloor:
         sizes = () if by_element else expected.shape[:2] if spatial else expected.shape
         axes = [axis for axis, size in enumerate(sizes) if size > 1]
         typical = self._with_cancellation(name, noise.typical) if self.precision is not FLOAT32 else noise.typical
-        return score.floats(actual, expected, typical, self.precision, axes, by_element, last not in ops.COMPUTE_BOUND)
+        return score.floats(
+            actual, expected, typical, self.precision, axes, by_element, last not in op_traits.COMPUTE_BOUND
+        )
 
     def _with_cancellation(self, name: str, noise: np.ndarray) -> np.ndarray:
         """A sum is at least as uncertain as the rounding of its logged terms, even where their noise has cancelled."""
@@ -231,7 +233,7 @@ class NoiseFloor:
         """The tensors that noise can move by more than its own size: those at or after a step."""
         graph, found = self.cpu.graph, set[str]()
         for node in self.region.nodes:
-            jumps = (is_step(n) or ops.quantizes(n) or ops.quantizes_within(n) for n in graph.unfold(node))
+            jumps = (is_step(n) or op_traits.quantizes(n) or op_traits.quantizes_within(n) for n in graph.unfold(node))
             if not found.isdisjoint(graph.reads[node.name]) or any(jumps):
                 found.update(node.output)
         return found
@@ -241,7 +243,7 @@ class NoiseFloor:
         graph = self.cpu.graph
         if self.in_steps(name):
             return 1.0
-        while (node := graph.producer.get(name)) and node.op_type in ops.EXACT:
+        while (node := graph.producer.get(name)) and node.op_type in op_traits.EXACT:
             name = node.input[0]
         if node and node.op_type == "DequantizeLinear" and node.input[1] in graph.constants:
             return float(np.max(np.abs(joined(self.cpu.constant(node.input[1])))))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from onnx import FunctionProto, NodeProto, TypeProto, ValueInfoProto
 
-from . import ops
+from . import op_traits, ops
 from .program import Program
 from .types import inferred_types, is_container
 
@@ -71,7 +71,7 @@ class Graph:
     def containers(self) -> dict[str, TypeProto]:
         """The types of sequences and optionals. Their values do not tell: one may be empty, and a filled optional
         arrives as its tensor."""
-        made = (inner.op_type in ops.MAYBE_EMPTY for node in self.nodes for inner in self.unfold(node))
+        made = (inner.op_type in op_traits.MAYBE_EMPTY for node in self.nodes for inner in self.unfold(node))
         if not any(made) and not any(is_container(info.type) for info in self.inputs.values()):
             return {}
         return {name: kind for name, kind in inferred_types(self.program).items() if is_container(kind)}
@@ -90,7 +90,7 @@ class Graph:
                 yield from self.unfold(inner)
 
     def is_random(self, node: NodeProto) -> bool:
-        return any(inner.op_type in ops.RANDOM or self._trains(inner) for inner in self.unfold(node))
+        return any(inner.op_type in op_traits.RANDOM or self._trains(inner) for inner in self.unfold(node))
 
     @cached_property
     def _functions(self) -> dict[tuple[str, str, str], FunctionProto]:

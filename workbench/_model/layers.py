@@ -8,7 +8,7 @@ from typing import TypeAlias
 from onnx import NodeProto
 
 from .._core.errors import WorkbenchError, choices
-from . import ops
+from . import op_traits
 from .graph import Graph
 
 Selection: TypeAlias = str | Iterable[str | int] | slice | None
@@ -122,7 +122,11 @@ def _with_epilogue(graph: Graph, main: NodeProto) -> list[NodeProto]:
         if _quantizers(graph, name):
             return core
         readers = graph.consumers[name]
-        if len(readers) != 1 or readers[0].op_type not in ops.EPILOGUES or not _only_variable(graph, readers[0], name):
+        if (
+            len(readers) != 1
+            or readers[0].op_type not in op_traits.EPILOGUES
+            or not _only_variable(graph, readers[0], name)
+        ):
             break
         core += readers
     return [main]

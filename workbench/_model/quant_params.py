@@ -8,11 +8,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from .._core.values import Value
-from . import ops
+from . import op_traits, ops
 from .graph import Graph
-
-# Where a quantizing operator has its output's scale; the zero point follows it. Other QLinear operators end with them.
-OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearAdd": 6, "QLinearMul": 6, "QLinearConcat": 0, "QGemm": 7}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +70,9 @@ class QuantParamsLookup:
         graph, name = self._graph, node.input[0]
         if node.op_type == "QuantizeLinear":
             return helper.tensor_dtype_to_np_dtype(ops.attribute(node, "output_dtype") or TensorProto.UINT8)
-        while name not in graph.constants and (source := graph.producer.get(name)) and source.op_type in ops.EXACT:
+        while (
+            name not in graph.constants and (source := graph.producer.get(name)) and source.op_type in op_traits.EXACT
+        ):
             name = source.input[0]
         if name in graph.inputs:
             return helper.tensor_dtype_to_np_dtype(graph.inputs[name].type.tensor_type.elem_type or TensorProto.UINT8)
@@ -83,11 +82,11 @@ class QuantParamsLookup:
 
     def written(self, name: str) -> QuantParams | None:
         """The grid that a tensor was quantized to, looking through operators that only move codes."""
-        while (node := self._graph.producer.get(name)) and node.op_type in ops.EXACT - {"Shape", "Size"}:
+        while (node := self._graph.producer.get(name)) and node.op_type in op_traits.EXACT - {"Shape", "Size"}:
             name = node.input[0]
-        if node is None or not ops.quantizes(node) or node.op_type == "DynamicQuantizeLinear":
+        if node is None or not op_traits.quantizes(node) or node.op_type == "DynamicQuantizeLinear":
             return None
-        return self.at(node, OUTPUT_SCALE.get(node.op_type, len(node.input) - 2))
+        return self.at(node, op_traits.OUTPUT_SCALE.get(node.op_type, len(node.input) - 2))
 
     def mean_zero(self, name: str) -> float:
         """The zero point that a tensor was quantized with, averaged over its channels; 0 if it has none."""
@@ -97,6 +96,6 @@ class QuantParamsLookup:
     def read(self, name: str) -> QuantParams | None:
         """The grid that the model reads a tensor with. In a sound model it is the one that wrote it."""
         for node in self._graph.consumers[name]:
-            if node.op_type == "DequantizeLinear" or (node.op_type.startswith("Q") and ops.quantizes(node)):
+            if node.op_type == "DequantizeLinear" or (node.op_type.startswith("Q") and op_traits.quantizes(node)):
                 return self.at(node, list(node.input).index(name) + 1)
         return self.written(name)

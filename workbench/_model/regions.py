@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from . import ops
+from . import op_traits
 from .graph import Graph
 from .layers import Layer
 
@@ -23,12 +23,12 @@ class Region:
     def names(self) -> tuple[str, ...]:
         """The computing nodes, the main op first."""
         core = [node for layer in self.layers for node in layer.core]
-        main = next((node for node in core if node.op_type in ops.COMPUTE_BOUND), core[0])
+        main = next((node for node in core if node.op_type in op_traits.COMPUTE_BOUND), core[0])
         return (main.name, *(node.name for node in core if node is not main))
 
     @property
     def is_elementwise(self) -> bool:
-        return all(node.op_type in ops.NO_ACCUMULATION for node in self.nodes)
+        return all(node.op_type in op_traits.NO_ACCUMULATION for node in self.nodes)
 
     def has(self, kinds: Container[str]) -> bool:
         return any(node.op_type in kinds for node in self.nodes)

@@ -10,16 +10,8 @@ from onnx import ModelProto, NodeProto
 from .._core import limits
 from .._core.errors import WorkbenchError
 from .._core.values import Values
-from . import ops
+from . import op_traits, ops
 
-# The size of their output is set by the values of these inputs.
-SIZE_INPUTS = {
-    **dict.fromkeys(ops.named("ConstantOfShape HannWindow HammingWindow BlackmanWindow"), (0,)),
-    **dict.fromkeys(ops.named("Expand Tile Pad OneHot CenterCropPad Upsample"), (1,)),
-    **dict.fromkeys(("RandomNormal", "RandomUniform"), ()),
-    "Resize": (1, 2, 3),
-    "Range": (0, 1, 2),
-}
 # ONNX Runtime takes a function of such a name for the operator, and aborts the process if it has fewer inputs.
 LEAST_INPUTS = {"Add": 2, "Sub": 2, "Mul": 2, "Div": 2, "Gather": 2, "Size": 1, "Squeeze": 1, "Unsqueeze": 1}
 SUBJECT = "The model, with its subgraphs and function calls,"
@@ -60,7 +52,7 @@ def check_structure(model: ModelProto) -> None:
 def check_sizes(nodes: Iterable[NodeProto], known: Values) -> None:
     """The outputs of the nodes, as far as the `known` tensors settle their size."""
     for node in nodes:
-        if node.op_type in SIZE_INPUTS and not node.domain:
+        if node.op_type in op_traits.SIZE_INPUTS and not node.domain:
             with suppress(ValueError, TypeError, IndexError), np.errstate(all="ignore"):  # the runtime will say why
                 count = math.prod(np.ravel(_dimensions(node, known)).clip(1).tolist())
                 if count > limits.ELEMENTS:
@@ -72,7 +64,7 @@ def check_sizes(nodes: Iterable[NodeProto], known: Values) -> None:
 
 def _dimensions(node: NodeProto, known: Values) -> np.ndarray:
     """Of the output, or fewer where the data is not known."""
-    op, names = node.op_type, [node.input[at] for at in SIZE_INPUTS[node.op_type] if at < len(node.input)]
+    op, names = node.op_type, [node.input[at] for at in op_traits.SIZE_INPUTS[node.op_type] if at < len(node.input)]
     if op.startswith("Random"):
         return np.array(ops.attribute(node, "shape", ()), np.float64)
     if op == "Range":

@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from .._core.errors import WorkbenchError
 from .._core.values import Values
-from .._model import ops
+from .._model import op_traits, ops
 from .._model.graph import Graph
 from .._model.load import load_graph
 from . import dpu_rewrites, dpu_rules
@@ -21,7 +21,7 @@ from .fold import folded
 # Roots, quotients and exponentials run in float on the shader cores: 8 bits ruin them.
 VSI_OPS = (dpu_rules.OPS - {"PRelu"}) | {"Sigmoid", "Tanh", "HardSwish", "Softmax", "GlobalMaxPool", "Gather"}
 # No 8-bit scale serves both an attention mask and the data, so the nodes that carry one stay in float.
-MASK_CARRIERS = ops.MOVEMENT | {"Add", "Sub", "Mul", "Div", "Cast"}
+MASK_CARRIERS = op_traits.MOVEMENT | {"Add", "Sub", "Mul", "Div", "Cast"}
 # What comes before the Sqrt of a normalization that is spelled out, each the last variable input of the one before.
 VARIANCE = ("Add", "ReduceMean", "Pow", "Sub", "ReduceMean")
 # Half of int32, which leaves the other half to the sum of products.
@@ -100,7 +100,11 @@ def _room_for_biases(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str
     """Wider ranges for the weights whose bias would overflow int32 at input scale * weight scale."""
     stretch: dict[str, float] = {}
     for node in nodes:
-        if node.op_type in ops.CONTRACTIONS and len(node.input) == 3 and graph.constants.issuperset(node.input[1:]):
+        if (
+            node.op_type in op_traits.CONTRACTIONS
+            and len(node.input) == 3
+            and graph.constants.issuperset(node.input[1:])
+        ):
             x, w, b = (seen[name] for name in node.input)
             room = BIAS_STEPS * ((x.high - x.low) / 255 or 1) * (w.high - w.low) / 255
             if 0 < room < (peak := max(-b.low, b.high)):

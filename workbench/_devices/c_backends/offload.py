@@ -10,7 +10,7 @@ from onnx import AttributeProto, NodeProto, helper
 from ..._core.errors import WorkbenchError
 from ..._core.values import Value, Values, is_exotic
 from ..._golden.interpreter import Interpreter
-from ..._model import ops
+from ..._model import op_traits
 
 # What is being done, the verb and its values; then the reply's text and values.
 Request: TypeAlias = Callable[[str, str, dict[str, Any]], tuple[str, dict[str, Any]]]
@@ -125,7 +125,7 @@ class Offload:
 
 def _obstacle(node: NodeProto, values: Values) -> str | None:
     """Why the node cannot be offered to a backend."""
-    if node.op_type in ops.SIZED_BY_DATA:
+    if node.op_type in op_traits.SIZED_BY_DATA:
         return "its output's shape hangs on data"
     if max(len(node.input), len(node.output), len(node.attribute)) > MOST_PARTS:
         return f"it has over {MOST_PARTS} inputs, outputs or attributes"

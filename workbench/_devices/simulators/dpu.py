@@ -8,7 +8,7 @@ from onnx import NodeProto
 from ..._core.errors import WorkbenchError
 from ..._core.values import Value, Values, joined
 from ..._golden.interpreter import Interpreter
-from ..._model import ops
+from ..._model import op_traits, ops
 from ..._model.layers import Layer
 from ..._model.quant_params import QuantParams, integer_range
 from ..._quantization.dpu_rules import AVERAGES, MAX_BIAS_SHIFT, MAX_SHIFT, OPS, is_sixth, lowest_bias_shift, window
@@ -54,7 +54,7 @@ class Dpu:
         if layer.op in QOPERATORS:
             return [(layer.core[0].input[at], quant_params.at(layer.core[0], at)) for at in (1, 4, 6)]
         sources = (graph.producer.get(name) for node in layer.core for name in node.input)
-        nodes = (node for node in (*sources, *layer.nodes) if node and node.op_type in ops.QUANTIZERS)
+        nodes = (node for node in (*sources, *layer.nodes) if node and node.op_type in op_traits.QUANTIZERS)
         return [(node.input[min(1, len(node.input) - 1)], quant_params.at(node, 1)) for node in nodes]
 
     def _integer(self, layer: Layer, product: Product) -> Kernel | None:

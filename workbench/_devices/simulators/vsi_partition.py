@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from ..._core.values import Values, joined
 from ..._golden.interpreter import Interpreter
-from ..._model import ops
+from ..._model import op_traits
 from ..._model.layers import Layer
 from .vsi_support import Operand, refusal
 
@@ -23,7 +23,7 @@ class Partition:
                 self._unsized.update(node.output)
             elif (self._folded.issuperset(reads) and not graph.is_random(node)) or node.op_type in ("Shape", "Size"):
                 self._folded.update(node.output)
-            elif node.op_type in ops.SIZED_BY_DATA:
+            elif node.op_type in op_traits.SIZED_BY_DATA:
                 self._unsized.update(node.output)
 
     def refusal(self, layer: Layer, given: Values, is_product: bool) -> str | None:

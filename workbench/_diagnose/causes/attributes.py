@@ -27,10 +27,29 @@ NUMBERS = {"epsilon": (1e-3, 1e-5, 1e-6, 1e-12, 0.0), "cubic_coeff_a": (-0.5, -0
 # A fitted value stays within this factor of the given one, or of 1: RoiAlign's work grows with its spatial_scale.
 FIT_REACH = 16
 # These say how the weights are stored, or belong to padding. With another value, a kernel could read out of bounds.
-FIXED = ops.named(
-    "group num_groups hidden_size kernel_shape to output_dtype stash_type block_size bits K N num_heads num_outputs "
-    "num_scan_inputs layout batch_dims training_mode pads auto_pad output_shape split"
-)
+FIXED = [
+    "group",
+    "num_groups",
+    "hidden_size",
+    "kernel_shape",
+    "to",
+    "output_dtype",
+    "stash_type",
+    "block_size",
+    "bits",
+    "K",
+    "N",
+    "num_heads",
+    "num_outputs",
+    "num_scan_inputs",
+    "layout",
+    "batch_dims",
+    "training_mode",
+    "pads",
+    "auto_pad",
+    "output_shape",
+    "split",
+]
 
 
 def attribute(injector: FaultInjector) -> Iterator[Candidate]:

@@ -6,19 +6,9 @@ from itertools import permutations
 import numpy as np
 
 from ..._core.values import is_float
-from ..._model import ops
+from ..._model import op_traits
 from .fault_injector import Candidate, FaultInjector
 
-BIAS = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "FusedConv", "FusedGemm"), 2),
-    **dict.fromkeys(("LayerNormalization", "BatchNormalization", "InstanceNormalization", "GroupNormalization"), 2),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), 3),
-    "BiasGelu": 1,
-}
-ACTIVATING = ops.named(
-    "Relu Clip LeakyRelu PRelu ThresholdedRelu Elu Selu Celu Gelu FastGelu QuickGelu Sigmoid Tanh HardSigmoid "
-    "HardSwish Swish Mish Softplus Softsign"
-)
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a Relu": lambda x: np.maximum(x, 0),
     "a Relu6": lambda x: np.clip(x, 0, 6),
@@ -39,7 +29,7 @@ MOST_AXES = 5
 def missing_bias(injector: FaultInjector) -> Iterator[Candidate]:
     for node in injector.nodes():
         added = [at for at, name in enumerate(node.input) if name not in injector.variables and node.op_type == "Add"]
-        for position in [BIAS[node.op_type]] if node.op_type in BIAS else added:
+        for position in [op_traits.BIAS[node.op_type]] if node.op_type in op_traits.BIAS else added:
             if (bias := injector.input(node, position)) is not None:
                 yield (
                     f"the bias is left out{injector.location_text(node)}",
@@ -52,12 +42,12 @@ def activation(injector: FaultInjector) -> Iterator[Candidate]:
         name, where = node.output[0], injector.location_text(node)
         if not is_float(injector.output(node).dtype) and injector.output(node).dtype.kind != "i":
             continue
-        if node.op_type in ACTIVATING:
+        if node.op_type in op_traits.ACTIVATIONS:
             yield f"the {node.op_type} is left out{where}", injector.with_tensor(name, injector.input(node, 0))
         for words, function in ACTIVATIONS.items():
             if node.op_type in words.split():  # that is another attribute
                 continue
-            if node.op_type in ACTIVATING:
+            if node.op_type in op_traits.ACTIVATIONS:
                 swapped = function(injector.input(node, 0).astype(np.float32))
                 yield f"{words} stands in for the {node.op_type}{where}", injector.with_tensor(name, swapped)
             yield (

@@ -13,7 +13,7 @@ from ..._core.attention_masks import mask_level, measure_unmasked
 from ..._core.errors import WorkbenchError
 from ..._core.values import Value, is_float, joined
 from ..._judge.checks import Mismatch
-from ..._model import ops
+from ..._model import op_traits, ops
 from ..._model.quant_params import integer_range
 from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
 
@@ -54,7 +54,7 @@ class FaultInjector:
         if kinds:
             return [node for node in self._tried if node.op_type in kinds]
         data = [node for node in self._tried if node.output[0] in self.variables and node.input]
-        return [node for node in data if node.op_type not in ops.QUANTIZERS] or data
+        return [node for node in data if node.op_type not in op_traits.QUANTIZERS] or data
 
     def input(self, node: NodeProto, position: int) -> Any:
         return self.values.get(node.input[position]) if position < len(node.input) else None
@@ -171,7 +171,7 @@ class FaultInjector:
     def _work(self, node: NodeProto) -> int:
         result = joined(self.output(node))
         depth = 0
-        if node.op_type in ops.COMPUTE_BOUND and len(node.input) > 1 and result.ndim > 1:
+        if node.op_type in op_traits.COMPUTE_BOUND and len(node.input) > 1 and result.ndim > 1:
             depth = np.size(self.input(node, 1)) // max(result.shape[1 if "Conv" in node.op_type else -1], 1)
         return CALL_WORK + result.size * (1 + depth // PRODUCTS_PER_VALUE)
 
@@ -199,7 +199,7 @@ class FaultInjector:
                 if self.mismatch.name in self.mismatch.floor.discontinuous_outputs
                 else t.NOISY_PROOF_RESIDUE * self._error
             )
-        if reshaped or wrong >= t.MIN_WRONG_VALUES or not any(map(ops.quantizes, region.nodes)):
+        if reshaped or wrong >= t.MIN_WRONG_VALUES or not any(map(op_traits.quantizes, region.nodes)):
             return t.PROOF_RESIDUE * self._error
         telling = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
         return t.NOISY_PROOF_RESIDUE * self._error if telling else 0

@@ -9,7 +9,7 @@ from onnx import NodeProto
 
 from ..._core.thresholds import BIASED_COUNT, CLAMPED_COUNT
 from ..._core.values import is_float
-from ..._model import ops
+from ..._model import op_traits, ops
 from ..._model.quant_params import QuantParams, integer_range
 from .fault_injector import Candidate, FaultInjector
 
@@ -76,7 +76,7 @@ def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
         for block in dict.fromkeys((*BLOCKS, *x.shape[-1:])) if is_float(x.dtype) and x.size else ():
             words = f"it rounds its input to int8, with a scale for each {block} values{injector.location_text(node)}"
             yield words, injector.with_node(node, {0: _through_int8(x, block)})
-    for node in injector.nodes(*ops.CONTRACTIONS):
+    for node in injector.nodes(*op_traits.CONTRACTIONS):
         if node.input[1:] and node.input[1] not in injector.variables and (weights := injector.input(node, 1)).size:
             words, span = (
                 f"it rounds its weights to 8 bits{injector.location_text(node)}",
@@ -171,8 +171,10 @@ def _clamped(injector: FaultInjector, node: NodeProto, clamp: np.ufunc, bound: n
 def _on_integers(injector: FaultInjector) -> Iterator[tuple[NodeProto, dict[int, np.ndarray]]]:
     """The nodes that give plain integers, with their operands of that type."""
     for node in injector.nodes():
-        if (dtype := injector.output(node).dtype).kind in "iu" and not ops.quantizes(node):
-            data = node.input[: 2 if node.op_type in ops.NO_ACCUMULATION - ops.MOVEMENT or node.op_type == "Mod" else 1]
+        if (dtype := injector.output(node).dtype).kind in "iu" and not op_traits.quantizes(node):
+            data = node.input[
+                : 2 if node.op_type in op_traits.NO_ACCUMULATION - op_traits.MOVEMENT or node.op_type == "Mod" else 1
+            ]
             yield (
                 node,
                 {

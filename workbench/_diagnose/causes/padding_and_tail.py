@@ -10,18 +10,18 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core.values import is_float
-from ..._model import ops
+from ..._model import op_traits, ops
 from .fault_injector import Candidate, FaultInjector
 
-WINDOWED = ("Conv", "ConvInteger", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 FILLS = {"edge": "copies of the edge", "reflect": "a reflection", "symmetric": "a mirror image", "wrap": "the far side"}
 WIDTHS = (4, 8, 16, 32, 64, 2)
 MOST_SHIFTS = 64
-SUMS = ("ReduceSum", "ReduceMean", "ReduceL2", "ReduceSumSquare", "GlobalAveragePool", "MatMulInteger", "ConvInteger")
+# The sums that a vector loop may leave unfinished.
+TAIL_SUMS = op_traits.SUMS - {"AveragePool", "CumSum"}
 
 
 def padding(injector: FaultInjector) -> Iterator[Candidate]:
-    for node in injector.nodes(*WINDOWED):
+    for node in injector.nodes(*op_traits.SLIDING_WINDOW):
         before, after = _pads(injector, node)
         where = injector.location_text(node)
         for pads in _shifted(before, after):
@@ -64,14 +64,16 @@ def tail(injector: FaultInjector) -> Iterator[Candidate]:
         name, result, where = node.output[0], injector.output(node), injector.location_text(node)
         for what, keep in _tails(result.shape):
             yield f"{what} are left at zero{where}", injector.with_tensor(name, result * keep)
-            if node.op_type in ops.NO_ACCUMULATION and injector.input(node, 0).shape == result.shape:
+            if node.op_type in op_traits.NO_ACCUMULATION and injector.input(node, 0).shape == result.shape:
                 yield (
                     f"{what} pass through unchanged{where}",
                     injector.with_tensor(name, np.where(keep, result, injector.input(node, 0))),
                 )
-        for position in range(len(node.input[:2])) if node.op_type in ops.CONTRACTIONS or node.op_type in SUMS else ():
+        for position in (
+            range(len(node.input[:2])) if node.op_type in op_traits.CONTRACTIONS or node.op_type in TAIL_SUMS else ()
+        ):
             operand = injector.input(node, position)
-            for what, keep in _tails(operand.shape) if position == 0 or node.op_type in ops.COMPUTE_BOUND else ():
+            for what, keep in _tails(operand.shape) if position == 0 or node.op_type in op_traits.COMPUTE_BOUND else ():
                 which = "the input" if node.input[position] in injector.variables else "the weights"
                 yield (
                     f"the sums leave out {what} of {which}{where}",

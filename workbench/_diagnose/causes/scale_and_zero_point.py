@@ -9,13 +9,9 @@ from onnx import NodeProto
 
 from ..._core.attention_masks import mask_level
 from ..._core.thresholds import SCALE_ERROR, VALUES_PER_PARAMETER
-from ..._model import ops
+from ..._model import op_traits, ops
 from ..._model.quant_params import integer_range
-from .bias_activation_layout import BIAS
 from .fault_injector import Candidate, FaultInjector
-
-ZERO_POINTS = {"QuantizeLinear": (2,), "DequantizeLinear": (2,), "MatMulInteger": (2, 3), "ConvInteger": (2, 3)}
-SUMS = ops.named("CumSum ReduceSum ReduceMean ReduceL1 ReduceL2 ReduceSumSquare GlobalAveragePool AveragePool")
 
 
 def scale(injector: FaultInjector) -> Iterator[Candidate]:
@@ -52,8 +48,8 @@ def zero_point(injector: FaultInjector) -> Iterator[Candidate]:
         other = "uint8" if injector.expected.dtype == np.int8 else "int8"
         flipped = (injector.expected.view(np.uint8) ^ np.uint8(128)).view(injector.expected.dtype)
         yield f"it holds {other} codes, whose zero point is 128 away", np.asarray(flipped)
-    for node in reversed(injector.nodes(*ZERO_POINTS)):
-        for position in ZERO_POINTS[node.op_type]:
+    for node in reversed(injector.nodes(*op_traits.ZERO_POINTS)):
+        for position in op_traits.ZERO_POINTS[node.op_type]:
             yield from _other_zero_points(injector, node, position)
     if injector.in_steps and np.count_nonzero(injector.wrong) >= VALUES_PER_PARAMETER:
         shift = int(np.median((injector.actual.astype(np.int32) - injector.expected.astype(np.int32))[injector.wrong]))
@@ -100,7 +96,9 @@ def _is_plausible(zero: float, dtype: np.dtype) -> bool:
 def _drift(injector: FaultInjector) -> float:
     """How far rounding may carry a running sum. Its errors stay in all later sums, and so pass for a factor."""
     precision = injector.mismatch.floor.precision
-    terms = max((_terms(injector, node) for node in injector.nodes(*SUMS)), default=0)
+    terms = max(
+        (_terms(injector, node) for node in injector.nodes(*op_traits.SUMS - op_traits.COMPUTE_BOUND)), default=0
+    )
     return min(math.sqrt(terms), precision.band.fault) * precision.ulp
 
 
@@ -117,9 +115,16 @@ def _products(injector: FaultInjector) -> Iterator[tuple[NodeProto, str, np.ndar
     if np.unique(injector.expected.ravel()[:: injector.expected.size // 65536 + 1]).size < VALUES_PER_PARAMETER:
         return
     for node in reversed(injector.nodes()):
-        if node.op_type in ops.COMPUTE_BOUND or node.op_type not in ops.EXACT or node is injector.nodes()[-1]:
+        if (
+            node.op_type in op_traits.COMPUTE_BOUND
+            or node.op_type not in op_traits.EXACT
+            or node is injector.nodes()[-1]
+        ):
             yield node, "the right result", 0
-        if node.op_type in ops.CONTRACTIONS and injector.input(node, BIAS.get(node.op_type, 2)) is not None:
+        if (
+            node.op_type in op_traits.CONTRACTIONS
+            and injector.input(node, op_traits.BIAS.get(node.op_type, 2)) is not None
+        ):
             bias = injector.changed_outputs(node, {1: np.zeros_like(injector.input(node, 1))})
             yield from ((node, "the product, before its bias,", np.asarray(value)) for value in bias.values())
 

@@ -13,7 +13,7 @@ from ..._core.errors import WorkbenchError
 from ..._core.metrics import Metrics
 from ..._core.values import Values, joined
 from ..._judge.judge import Judge
-from ..._model import ops
+from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.load import graph_of, load_graph
 from ..._quantization.loss.analysis import LossAnalysis
@@ -45,7 +45,7 @@ class FloatSearch:
         self._ranked = sorted(
             lossy, key=lambda unit: self.sqnr_db(set(self.mixer.units) - {unit}, samples=RANKING_SAMPLES)
         )
-        products = [unit for unit in self._ranked if unit.narrow.has(ops.COMPUTE_BOUND)]
+        products = [unit for unit in self._ranked if unit.narrow.has(op_traits.COMPUTE_BOUND)]
         if self._ranked:  # all in float is no remedy
             self._ranked.remove(products[-1] if len(products) > 1 else self._ranked[-1])
 

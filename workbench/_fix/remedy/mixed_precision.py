@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import GraphProto, NodeProto, helper
 
-from ..._model import ops
+from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.program import Program
 from ..._model.regions import Region
@@ -70,7 +70,7 @@ class Mixer:
         nodes = [*self._narrow.nodes, *body.node]
         dequantized = {alias[twin] for twin, names in forms.items() if twin not in exact and self._twins[names[0]].grid}
         for node in body.node:
-            if node.op_type in ops.CONTRACTIONS and (source := node.input[0]) in dequantized:
+            if node.op_type in op_traits.CONTRACTIONS and (source := node.input[0]) in dequantized:
                 # ONNX Runtime quantizes the float weights of a product that directly follows a DequantizeLinear.
                 node.input[0] = f"{node.name}/input"
                 nodes.append(helper.make_node("Max", [source, source], node.input[:1], f"{node.name}/keep_float"))

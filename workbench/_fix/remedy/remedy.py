@@ -15,7 +15,7 @@ from ..._devices.cpu_fallback import SplitDevice
 from ..._inputs.dataset import Dataset
 from ..._judge.judge import Judge
 from ..._logs.log import Log
-from ..._model import ops
+from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.load import graph_of
 from ..._model.taps import tapped_like
@@ -46,7 +46,7 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
             else:
                 kept.update(finding.layers)
         table = first.layers
-        if kept.issuperset(table.name[(table.placement != "cpu") & ~table.op.isin(ops.QUANTIZERS)]):
+        if kept.issuperset(table.name[(table.placement != "cpu") & ~table.op.isin(op_traits.QUANTIZERS)]):
             raise WorkbenchError(
                 f"With {listing(sorted(kept), 3)} on the CPU, no layer would be left on the device, so run the whole "
                 f"model on the CPU. {failing[0].evidence}"

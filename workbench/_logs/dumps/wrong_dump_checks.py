@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.errors import WorkbenchError, listing
 from ..._core.values import Values, is_float
-from ..._model import ops
+from ..._model import op_traits
 from .entry import DumpArray
 from .match.by_name import SUFFIXED
 from .match.choose_layout import Decoded
@@ -112,7 +112,7 @@ def first_after_weights(model: ExpectedTensors, matched: Container[str]) -> list
     """The matched tensors that are first after a layer with weights. A Relu fits any model's dump, and these do not."""
     pending, found = set[str](), []
     for layer in model.layers:
-        if layer.op in ops.COMPUTE_BOUND or not pending.isdisjoint(layer.inputs):
+        if layer.op in op_traits.COMPUTE_BOUND or not pending.isdisjoint(layer.inputs):
             found += [name for name in layer.outputs if name in matched]
             pending.update(name for name in layer.outputs if name not in matched)
     return found
@@ -131,7 +131,7 @@ def refuse_other_model(
     """One that has the same names and shapes cannot be told from a device on which all products are wrong."""
     matched = set(entries.values())
     left = [entry for entry in resolver.choices if entry not in matched]
-    weighted = any(layer.op in ops.COMPUTE_BOUND for layer in model.layers)
+    weighted = any(layer.op in op_traits.COMPUTE_BOUND for layer in model.layers)
     outputs = [name for name in entries if name in model.position]
     fits = any(
         decoded.distances[name] <= CLOSE for name in (first_after_weights(model, entries) if weighted else outputs)

@@ -14,7 +14,7 @@ from ..._core.thresholds import RELATED_COSINE, RELATED_SHARE
 from ..._core.values import Value, Values, is_float, joined
 from ..._golden.interpreter import Interpreter
 from ..._inputs.feeds import feeds
-from ..._model import ops
+from ..._model import op_traits, ops
 from ..._model.graph import Graph
 from ..._model.layers import Layer, find_layers
 from ..._model.quant_params import integer_range
@@ -90,7 +90,7 @@ class LossAnalysis:
 
     def added_to(self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss]) -> ResultData:
         measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
-        unrelated = [layer_losses[name].unrelated for region, name in measured if region.has(ops.COMPUTE_BOUND)]
+        unrelated = [layer_losses[name].unrelated for region, name in measured if region.has(op_traits.COMPUTE_BOUND)]
         if sum(unrelated) > max(1, len(unrelated) / 2):
             raise self._wrong_original("have other weights than")
         losses = tuple(self._loss(region, name, layer_losses[name]) for region, name in measured)
@@ -107,7 +107,7 @@ class LossAnalysis:
             for name in region.outputs
             if is_float(joined(floats[self.twins[name].name]).dtype)
         ]
-        products = [layer for layer in self._layers if layer.op in ops.COMPUTE_BOUND] or self._layers
+        products = [layer for layer in self._layers if layer.op in op_traits.COMPUTE_BOUND] or self._layers
         matched = {
             layer for region, _, _ in pairs if sum(x in products for x in region.layers) < 2 for layer in region.layers
         }
@@ -173,7 +173,7 @@ class LossAnalysis:
         return value if isinstance(value, list) else self.twins[name].dequantize(value)
 
     def _loss(self, region: Region, name: str, layer_loss: LayerLoss) -> QuantizationRow:
-        main = next((layer for layer in region.layers if layer.op in ops.COMPUTE_BOUND), region.layers[-1])
+        main = next((layer for layer in region.layers if layer.op in op_traits.COMPUTE_BOUND), region.layers[-1])
         # Behind a ruined input the layer's own signal may vanish, which is no fault of the layer.
         signal = max(layer_loss.local.expected_energy, layer_loss.accumulated.expected_energy)
         local, channels = replace(layer_loss.local, expected_energy=signal), layer_loss.channels

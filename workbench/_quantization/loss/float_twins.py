@@ -11,7 +11,7 @@ from ..._core.errors import WorkbenchError, listing
 from ..._core.metrics import measure
 from ..._core.values import Values, is_float, joined
 from ..._golden.interpreter import Interpreter
-from ..._model import ops
+from ..._model import op_traits
 from ..._model.layers import Layer
 from ..._model.quant_params import QuantParams, integer_range
 
@@ -122,7 +122,7 @@ class Matcher:
     def _chain(self, name: str) -> Iterator[str]:
         """The tensor, and those that normalization, bias and activation make of it."""
         yield name
-        if (node := self._only_reader(name)) and node.op_type in (*FOLDABLE, *ops.EPILOGUES):
+        if (node := self._only_reader(name)) and node.op_type in (*FOLDABLE, *op_traits.EPILOGUES):
             yield from self._chain(node.output[0])
 
     def _through_folded(self, name: str, layer: Layer, grid: QuantParams | None) -> str:
@@ -130,7 +130,9 @@ class Matcher:
         graph = self._quantized.graph
         while (node := self._only_reader(name)) and node.op_type in FOLDABLE and layer.op != "DequantizeLinear":
             if node.op_type == "BatchNormalization":
-                gone = layer.op in ops.COMPUTE_BOUND and all(other.op_type != node.op_type for other in graph.nodes)
+                gone = layer.op in op_traits.COMPUTE_BOUND and all(
+                    other.op_type != node.op_type for other in graph.nodes
+                )
             else:
                 gone = grid is not None and grid.per_tensor and self._spans_no_more(grid, node, layer)
             if not gone:

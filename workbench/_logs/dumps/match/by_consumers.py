@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._model import ops
+from ...._model import op_traits
 from ..entry import DumpArray
 from .similarity import CLOSE, SAME, distance
 from .state import CONSUMERS, Assignment, MatchState, Pair
@@ -48,7 +48,7 @@ class ConsumerVote:
         products = 0  # past the first, only the entries already found are tried: zeros may be its input or its output
         for name in untried[:GUESSED_TENSORS]:
             position = state.model.position[name]
-            if found and state.model.layers[position].op in ops.COMPUTE_BOUND:
+            if found and state.model.layers[position].op in op_traits.COMPUTE_BOUND:
                 products += 1
             if products > 1 or (found and position < found[-1].position):
                 break
@@ -104,4 +104,4 @@ def _merely_moves(state: MatchState, start: str, end: str) -> bool:
     """Copies and Relus alone are no proof."""
     position = state.model.position
     between = state.model.layers[position[start] + 1 : position[end] + 1]
-    return all(layer.op in ops.NO_ACCUMULATION and len(layer.inputs) == 1 for layer in between)
+    return all(layer.op in op_traits.NO_ACCUMULATION and len(layer.inputs) == 1 for layer in between)

@@ -10,12 +10,12 @@ import numpy as np
 from ...._core.errors import WorkbenchError
 from ...._core.values import Value, Values, is_float, shape_of
 from ...._golden.interpreter import Interpreter
-from ...._model import ops
+from ...._model import op_traits
 from ...._model.layers import Layer
 from ...._model.quant_params import QuantParams
 from .tensor_spec import TensorSpec
 
-COPYING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "DequantizeLinear")
+COPYING = op_traits.RESHAPES | {"DequantizeLinear"}
 
 
 class ExpectedTensors:
@@ -55,7 +55,7 @@ class ExpectedTensors:
         known = ChainMap(changed, values)  # type: ignore[arg-type]
         for layer in self.layers[self.position[name] + 1 :]:
             if not changed.keys().isdisjoint(layer.inputs):
-                if (products := products - (layer.op in ops.COMPUTE_BOUND)) < 0 or len(changed) > 32:
+                if (products := products - (layer.op in op_traits.COMPUTE_BOUND)) < 0 or len(changed) > 32:
                     return
                 outputs = self.outputs(layer, known)
                 changed |= outputs
