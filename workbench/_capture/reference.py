@@ -1,10 +1,10 @@
 """Gets from `reference=` what the judge needs of it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from .._core.errors import WorkbenchError, listing
+from .._core.errors import WorkbenchError, ignoring_errors, listing
 from .._core.values import Values, same_bits
 from .._logs.log import DeviceInfo, Log
 from .._logs.read import cast_to_model_types
@@ -63,7 +63,7 @@ class LiveReference:
         own, replayed = cast_to_model_types(graph, own, golden), {}
         if not all(same_bits(logged[name], value) for name, value in own.items() if name in logged):
             given = {**feed, **{name + GIVEN: value for name, value in logged.items() if graph.consumers[name]}}
-            with suppress(WorkbenchError):  # after a wrong shape; the reference then serves as a log would
+            with ignoring_errors("The reference cannot run on the device's tensors, so only its own log is used"):
                 replayed = cast_to_model_types(graph, self._cache.run(in_pieces, given)[0], golden)
         return ReferenceOutputs(
             _name(origin), origin.precision, {**feed, **own}, cast_to_model_types(graph, shipped, golden), replayed

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .._core.errors import DeviceLost, WorkbenchError, listing
+from .._core.errors import DeviceLost, WorkbenchError, listing, log_ignored
 from .._core.thresholds import TAP_TRIALS
 from .._core.values import Values
 from .._model.graph import Graph
@@ -19,6 +19,7 @@ def check_shipped(graph: Graph, cache: CompileCache, feed: Values, refusal: Work
     if isinstance(refusal, DeviceLost):
         raise with_advice(refusal, "To see whether the taps are the cause, pass layers=[].") from refusal
     cache.run(replace(graph.program), feed)  # a copy, so that the run that is judged is its program's first
+    log_ignored(refusal, "The device runs the model without taps, and refused it with them")
 
 
 def with_advice(error: WorkbenchError, advice: str) -> WorkbenchError:
@@ -49,7 +50,8 @@ def fewer_taps(
             taken = trying
         except DeviceLost as error:
             raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
-        except WorkbenchError:
+        except WorkbenchError as error:
+            log_ignored(error, "The device refused a group of taps")
             pending += [] if group is of_shapes else _halves(group)
     left = [layer.name for layer in layers if layer not in taken]
     note = (

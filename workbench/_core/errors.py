@@ -1,7 +1,9 @@
 """The error that users can cause, and help with wording it."""
 
 import difflib
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -18,6 +20,20 @@ class Unavailable(WorkbenchError):
 
 class DeviceLost(WorkbenchError):
     """A device crashed, hung or lost its connection, and answers no further request."""
+
+
+def log_ignored(error: WorkbenchError, consequence: str) -> None:
+    """Log an error that does not end the work, with what happens instead. The logger is "workbench", at DEBUG."""
+    logging.getLogger("workbench").debug("%s: %s", consequence, str(error), stacklevel=2)
+
+
+@contextmanager
+def ignoring_errors(consequence: str) -> Iterator[None]:
+    """Leave the block at a `WorkbenchError`, and log that error."""
+    try:
+        yield
+    except WorkbenchError as error:
+        logging.getLogger("workbench").debug("%s: %s", consequence, str(error), stacklevel=3)
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

@@ -39,6 +39,9 @@ NEGLIGIBLE_ULPS = 16
 # Qualcomm's simulator does so in a Gelu, which is eight layers in its tanh form.
 RECOMPUTED_LAYERS = 10
 
+# One step in a layer's quantized inputs explains a largest error of up to this many times what a replay with it gives.
+ONE_STEP_PEAK_RATIO = 2
+
 # Quantized outputs, in steps. Qualcomm's simulator is off by 2 to 10 steps in up to 1.1% of a healthy layer.
 RARE_SHARE, RARE_COUNT, RARE_STEPS = 0.04, 2, 16
 # At 16 bits, table look-ups are good to some tens of steps. This many count as one 8-bit step.
@@ -62,6 +65,8 @@ UNTAPPED_ERROR_RATIO = 2
 BISECT_ENERGY_RATIO, LONGEST_FUSION = 64, 64
 # Outputs this many times beyond `ok`, with no layer accused, mean that later layers amplify a small error.
 AMPLIFIED = 4
+# The layer that is reported for it is the first whose error alone gives this share of the output's score.
+AMPLIFIED_SHARE = 0.5
 # In a model of this many layers, an output is first held to the floor of this share of them, the last ones.
 DEEP_MODEL_LAYERS, TAIL_SHARE = 48, 1 / 16
 

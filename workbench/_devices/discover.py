@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import parser
 
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._model.program import Program
 from .process.agent import CPU
 from .process.python_host import HostedDevice
@@ -53,5 +53,6 @@ def _providers(options: dict[str, Any]) -> list[str]:
     try:
         with ProviderDevice(name="cpu", provider=CPU, **options).connect() as connection:
             return connection.facts["providers"]
-    except WorkbenchError:
+    except WorkbenchError as error:
+        log_ignored(error, "The providers cannot be listed")
         return []  # the row for 'cpu' says why

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._capture.sources import LiveSource
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.status import Status
 from .._core.thresholds import DRIFTED_SHARE, LONGEST_FUSION
 from .._core.values import Value, Values, joined, shape_of
@@ -113,7 +113,8 @@ class _Search:
             log = self._source.probe(
                 self._feed, self._golden, untapped, 2 if self._output_mismatch.kind == "state" else 1
             )
-        except WorkbenchError:
+        except WorkbenchError as error:
+            log_ignored(error, "The device refused a probe, so that set of taps is skipped")
             return None
         log = cast_to_model_types(self._judge.cpu.graph, log, self._golden)
         if self._output_mismatch.output not in log or not self._output_mismatch.reproduces(

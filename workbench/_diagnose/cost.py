@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import NodeProto
 
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Value, Values, is_float, joined, shape_of
 from .._judge.checks import Mismatch
 from .._judge.judge import Judge
@@ -25,7 +25,8 @@ def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> fl
     given[mismatch.name] = _with_error(golden[mismatch.name], mismatch)
     try:
         outputs = given | judge.cpu.run(graph.in_order(below), given, graph.outputs)
-    except WorkbenchError:  # the model cannot go on from there
+    except WorkbenchError as error:
+        log_ignored(error, "The model cannot go on from the wrong tensor, so the finding carries all the error")
         return 1.0
     own = weakest_output(judge.cpu, outputs, golden)
     if (
@@ -46,7 +47,7 @@ def _with_error(golden: Value, mismatch: Mismatch) -> Value:
     with np.errstate(all="ignore"):
         if is_float(golden.dtype):
             moved = np.where(np.isfinite(expected), golden + (actual - expected), actual)
-        elif mismatch.floor.in_steps(mismatch.name):
+        elif mismatch.replay.in_steps(mismatch.name):
             moved = np.clip(golden.astype(np.int32) + actual - expected.astype(np.int32), *integer_range(golden.dtype))
         else:
             moved = actual

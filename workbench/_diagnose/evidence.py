@@ -23,7 +23,7 @@ def subject(check: TensorCheck) -> str:
 def difference(mismatch: Mismatch, ratio: float) -> str:
     """How and where an output of the right shape differs from its replay."""
     floor, name = mismatch.floor, mismatch.name
-    actual, expected = joined(mismatch.actual), joined(floor.expected[name])
+    actual, expected = joined(mismatch.actual), joined(floor.replay.expected[name])
     is_real = actual.dtype.kind not in "OcUS"
     if actual.dtype != bool and is_blank(actual) and not is_blank(expected):
         value = actual.flat[0]
@@ -33,7 +33,7 @@ def difference(mismatch: Mismatch, ratio: float) -> str:
     wrong = floor.wrong(name, mismatch.actual)
     metrics = measure_unmasked(actual, expected)
     if not wrong.any():
-        if metrics.max_abs == 1 and floor.in_steps(name):
+        if metrics.max_abs == 1 and floor.replay.in_steps(name):
             return f"{metrics.one_above:,} of {actual.size:,} values are one step high and {metrics.one_below:,} low"
         bits = not metrics.differing and not same_bits(actual, expected)
         return "the bits of some values differ" if bits else f"values differ by up to {metrics.max_abs:.3g}"
@@ -43,7 +43,7 @@ def difference(mismatch: Mismatch, ratio: float) -> str:
             error = abs(actual.astype(np.float64) - expected.astype(np.float64)) if is_real else wrong
         at = np.unravel_index(np.where(wrong, error, -1).argmax(), actual.shape)  # a NaN counts as the largest
     text = f"{np.count_nonzero(wrong):,} of {actual.size:,} values are wrong{describe_error_pattern(wrong)}"
-    if floor.in_steps(name):
+    if floor.replay.in_steps(name):
         text += f", by up to {metrics.max_abs:g} steps"
     elif math.isfinite(ratio):
         text += f", at {ratio:,.0f} times the {floor.precision.name} noise floor"

@@ -71,7 +71,7 @@ def _costed(
 
     for finding in found:
         mismatch = stats.mismatch_of(finding)
-        if mismatch is None or not set(finding.layers) <= set(mismatch.floor.region.names):  # a habit of many layers
+        if mismatch is None or not set(finding.layers) <= set(mismatch.replay.region.names):  # a habit of many layers
             yield finding
         else:
             total = stats.samples[finding.sample].sqnr_db

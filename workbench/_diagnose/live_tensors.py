@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from .._core.errors import WorkbenchError
+from .._core.errors import ignoring_errors
 from .._core.precision import FLOAT32
 from .._core.values import is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
@@ -43,9 +43,9 @@ class LiveTensors(Mapping[str, LayerTensors]):
         else:
             assert self._first
             sample, golden, actual = 0, self._first.right[name], self._first.logged[name]
-            with suppress(WorkbenchError, KeyError):
+            with ignoring_errors("A layer cannot be replayed for display"), suppress(KeyError):
                 known = check.score.status != "unchecked"
-                replayed = self._first.judged_floor(check.region, FLOAT32).expected[name] if known else None
+                replayed = self._first.expected_floor(check.region, FLOAT32).replay.expected[name] if known else None
         grid = None if is_float(joined(golden).dtype) else self._cpu.quant_params.written(name)
         scale, zero = (float(grid.scale.item()), float(grid.zero.item())) if grid and grid.per_tensor else (1.0, 0.0)
         return LayerTensors(sample, golden, actual, replayed, wrong, scale, zero)

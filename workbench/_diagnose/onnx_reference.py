@@ -9,7 +9,7 @@ from .._core.attention_masks import measure_unmasked
 from .._core.thresholds import PROOF_RESIDUE
 from .._core.values import Value, as_value, joined, shape_of
 from .._judge.checks import Mismatch
-from .._judge.replay import NoiseFloor
+from .._judge.replay import Replay
 from .._model import op_traits
 
 # The reference loops in Python over the elements of other operators, at up to 0.2 ms each.
@@ -40,24 +40,24 @@ def reference_is_nearer_to_device(mismatch: Mismatch) -> bool:
 
 
 def _reference_value(mismatch: Mismatch) -> Value | None:
-    nodes = mismatch.floor.region.nodes
+    nodes = mismatch.replay.region.nodes
     looped = any(node.op_type not in VECTORIZED for node in nodes)
     if len(nodes) > MOST_NODES or (looped and joined(mismatch.actual).size > LOOPED_ELEMENTS):
         return None
     try:
-        return _evaluate(mismatch.floor, mismatch.name)
+        return _evaluate(mismatch.replay, mismatch.name)
     except Exception:  # it lacks contrib operators, and raises anything on what it has not foreseen
         return None
 
 
-def _evaluate(floor: NoiseFloor, name: str) -> Value:
+def _evaluate(replay: Replay, name: str) -> Value:
     from onnx.reference import ReferenceEvaluator
 
-    graph, source = floor.cpu.graph, floor.cpu.graph.program.skeleton
-    read = (tensor for node in floor.region.nodes for tensor in graph.reads[node.name])
-    feed = {tensor: floor.cpu.constant(tensor) for tensor in read if tensor in graph.constants} | dict(floor.inputs)
+    graph, source = replay.cpu.graph, replay.cpu.graph.program.skeleton
+    read = (tensor for node in replay.region.nodes for tensor in graph.reads[node.name])
+    feed = {tensor: replay.cpu.constant(tensor) for tensor in read if tensor in graph.constants} | dict(replay.inputs)
     model = ModelProto(opset_import=source.opset_import, functions=source.functions)
-    model.graph.node.extend(floor.region.nodes)
+    model.graph.node.extend(replay.region.nodes)
     for tensor in feed:
         model.graph.input.add(name=tensor)
     model.graph.output.add(name=name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Value
 from .._io.paths import as_path
 from .._model.graph import Graph
@@ -76,7 +76,8 @@ class Dataset:
             return None
         try:
             return sum(len(self._listing(as_path(given))) if _is_folder(given) else 1 for given in self._given)
-        except WorkbenchError:
+        except WorkbenchError as error:
+            log_ignored(error, "The samples cannot be counted before they are read")
             return None  # going through them reports it
 
     def keep(self) -> None:

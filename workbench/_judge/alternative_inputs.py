@@ -1,20 +1,20 @@
 """A device may log a tensor and never read it: a fused kernel computes it again, or keeps a finer copy."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from .._core.attention_masks import measure_unmasked
-from .._core.errors import WorkbenchError
+from .._core.errors import ignoring_errors
 from .._core.precision import FLOAT32
-from .._core.thresholds import RECOMPUTED_LAYERS, UNTAPPED_ERROR_RATIO
+from .._core.thresholds import ONE_STEP_PEAK_RATIO, RECOMPUTED_LAYERS
 from .._core.values import Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._model import op_traits
 from .._model.regions import Region, Regions
-from .replay import NoiseFloor
+from .noise_floor import NoiseFloor
+from .replay import Replay
 
 
 @dataclass
@@ -30,40 +30,39 @@ class AlternativeInputs:
         self, floor: NoiseFloor, floor_of: Callable[[Region], NoiseFloor], strict: bool
     ) -> Iterator[NoiseFloor]:
         """The region together with those that compute such inputs."""
-        region = floor.region
-        with suppress(WorkbenchError):
+        region = floor.replay.region
+        with ignoring_errors("A layer cannot be replayed with the wrong layers before it"):
             if mismatched := self.mismatched.intersection(region.inputs):  # they may be wrong in the tap or dump alone
                 yield floor_of(self._merged(region, mismatched))
         if floor.precision is FLOAT32 or strict:
             return
-        with suppress(WorkbenchError):
+        with ignoring_errors("A layer cannot be replayed with the elementwise layers before it"):
             if region.is_elementwise and (chain := self._chain(region, lambda n: self.sources[n].is_elementwise)):
                 yield floor_of(self._merged(region, chain))  # a fused Gelu starts again from its own input
-        with suppress(WorkbenchError):
+        with ignoring_errors("A layer cannot be replayed with float32 between its nodes"):
             overflowed = self._chain(region, lambda name: _has_overflowed(joined(self.logged[name])))
-            if unrounded := (
-                floor_of(self._merged(region, overflowed)) if overflowed else floor
-            ).with_float32_intermediates():
-                yield unrounded
+            merged = floor_of(self._merged(region, overflowed)) if overflowed else floor
+            if in_float32 := merged.with_float32_intermediates():
+                yield in_float32
 
-    def is_within_a_step(self, floor: NoiseFloor, name: str) -> bool:
+    def is_within_a_step(self, replay: Replay, name: str) -> bool:
         """Whether a float output is no further off than one step in each of the device's own codes would put it."""
-        made = (n for n in floor.inputs if n in self.sources and any(map(op_traits.quantizes, self.sources[n].nodes)))
-        codes = {n: x for n in made if (x := joined(floor.inputs[n])).dtype.kind in "iu" and x.itemsize <= 2}
-        actual, expected = joined(self.logged[name]), joined(floor.expected[name])
-        computes = any(node.op_type not in op_traits.EXACT | op_traits.QUANTIZERS for node in floor.region.nodes)
+        made = (n for n in replay.inputs if n in self.sources and any(map(op_traits.quantizes, self.sources[n].nodes)))
+        codes = {n: x for n in made if (x := joined(replay.inputs[n])).dtype.kind in "iu" and x.itemsize <= 2}
+        actual, expected = joined(self.logged[name]), joined(replay.expected[name])
+        computes = any(node.op_type not in op_traits.EXACT | op_traits.QUANTIZERS for node in replay.region.nodes)
         if not (codes and computes and is_float(expected.dtype)) or actual.shape != expected.shape:
             return False
         error, rng = measure_unmasked(actual, expected), np.random.default_rng(0)
         for steps in ([1], [-1], [-1, 1]):
             moved = {n: _shifted(x, rng.choice(steps, x.shape)) for n, x in codes.items()}
-            with suppress(WorkbenchError):
-                other = self.cpu.run(floor.region.nodes, {**floor.inputs, **moved}, [name])[name]
+            with ignoring_errors("A layer cannot be replayed with its inputs one step off"):
+                other = self.cpu.run(replay.region.nodes, {**replay.inputs, **moved}, [name])[name]
                 if shape_of(other) == expected.shape and not error.nonfinite_mismatch:
                     reach = measure_unmasked(joined(other), expected)
                     if (
                         error.error_energy <= reach.error_energy
-                        and error.max_abs <= UNTAPPED_ERROR_RATIO * reach.max_abs
+                        and error.max_abs <= ONE_STEP_PEAK_RATIO * reach.max_abs
                     ):
                         return True
         return False

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from .._core.metrics import Metrics
 from .._core.values import Value
 from .._model.regions import Region
-from .replay import NoiseFloor
+from .noise_floor import NoiseFloor
+from .replay import Replay
 from .score import Score
 
 
@@ -19,8 +20,12 @@ class Mismatch:
     golden: Value
 
     @property
+    def replay(self) -> Replay:
+        return self.floor.replay
+
+    @property
     def expected(self) -> Value:
-        return self.floor.expected[self.name]
+        return self.floor.replay.expected[self.name]
 
 
 @dataclass(frozen=True)

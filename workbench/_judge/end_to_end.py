@@ -11,6 +11,7 @@ from .._core.metrics import Metrics
 from .._core.precision import FLOAT32, Precision
 from .._core.thresholds import (
     AMPLIFIED,
+    AMPLIFIED_SHARE,
     BISECT_ENERGY_RATIO,
     DEEP_MODEL_LAYERS,
     DRIFT,
@@ -23,8 +24,9 @@ from .._core.values import Value, Values, joined, same_bits, shape_of
 from .._model import op_traits
 from .._model.regions import Region, Regions
 from .checks import Mismatch
+from .noise_floor import ALL_DRAWS, NoiseFloor
 from .per_layer import LayerChecker, unspecified
-from .replay import NoiseFloor
+from .replay import Replay
 from .score import Score
 
 Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift"]
@@ -62,10 +64,10 @@ class OutputMismatch:
 
 
 class EndToEndChecker:
-    def __init__(self, judge: LayerChecker, regions: Regions, precision: Precision) -> None:
-        self._judge, self._regions = judge, regions
-        above = {name: regions.above([name]) for name in judge.cpu.graph.outputs if name in judge.logged}
-        self._above = {name: r for name, r in above.items() if r.layers and not unspecified(judge.cpu, r)}
+    def __init__(self, checker: LayerChecker, regions: Regions, precision: Precision) -> None:
+        self._checker, self._regions = checker, regions
+        above = {name: regions.above([name]) for name in checker.cpu.graph.outputs if name in checker.logged}
+        self._above = {name: r for name, r in above.items() if r.layers and not unspecified(checker.cpu, r)}
         self.skipped = [name for name, region in above.items() if region.layers and name not in self._above]
         self._precision = precision
         self._floor = self._on_golden(regions.above(self._above))
@@ -73,9 +75,9 @@ class EndToEndChecker:
     def shipped(self, first: Values, second: Values | None = None) -> Iterator[OutputMismatch]:
         """Faults of the untapped model: those that taps hide, and those that only its second run has."""
         for name in (name for name in self._above if name in first):
-            tapped, expected = self._judge.logged[name], self._floor.expected[name]
-            strict = self._judge.strict
-            worse = partial(_worse, self._floor, name, tapped, strict and same_bits(tapped, self._judge.right[name]))
+            tapped, expected = self._checker.logged[name], self._floor.replay.expected[name]
+            strict = self._checker.strict
+            worse = partial(_worse, self._floor, name, tapped, strict and same_bits(tapped, self._checker.right[name]))
             drifted = partial(_drifted, expected, tapped)
             if not self._near(name, first[name], tapped) and (score := worse(first[name])):
                 if strict or not self._is_unrounded(name, first[name]):
@@ -92,38 +94,44 @@ class EndToEndChecker:
     def amplified(self, logged: Sequence[Region], failed: Collection[Region]) -> Iterator[OutputMismatch]:
         """Outputs far off their floor although every layer above them is on its own."""
         for name, above in self._above.items():
-            members, actual = set(above.layers), self._judge.logged[name]
+            members, actual = set(above.layers), self._checker.logged[name]
             path = [region for region in logged if region.layers[-1] in members]
             if any(region in failed for region in path) or self._near(name, actual, leeway=AMPLIFIED):
                 continue
-            if self._far(name, actual, patient=False) and (score := self._far(name, actual, patient=True)):
+            if self._far(name, actual, max_draws=1) and (score := self._far(name, actual, max_draws=ALL_DRAWS)):
                 first = self._first_to_matter(name, path, score)
                 if any(node.op_type not in op_traits.EXACT for later in path[first + 1 :] for node in later.nodes):
-                    floor, own = self._judge.floor(path[first], self._floor.precision), path[first].outputs[0]
-                    mismatch = Mismatch(floor, own, self._judge.logged[own], self._judge.golden[own])
+                    floor, own = self._checker.floor(path[first], self._floor.precision), path[first].outputs[0]
+                    mismatch = Mismatch(floor, own, self._checker.logged[own], self._checker.golden[own])
                     yield replace(
                         self._output_mismatch("amplified", name, score, actual), region=path[first], mismatch=mismatch
                     )
 
     def _on_golden(self, region: Region) -> NoiseFloor:
-        judge = self._judge
-        inputs = {name: judge.golden[name] for name in region.inputs}
-        floor = NoiseFloor(judge.cpu, region, inputs, judge.golden, self._precision, judge.golden, whole_run=True)
-        return floor.with_expected({**judge.reference.logged, **judge.reference.shipped}) if judge.reference else floor
+        checker = self._checker
+        inputs = {name: checker.golden[name] for name in region.inputs}
+        floor = NoiseFloor(
+            Replay.of(checker.cpu, region, inputs, checker.golden, is_golden=True), self._precision, whole_run=True
+        )
+        return (
+            floor.with_expected({**checker.reference.logged, **checker.reference.shipped})
+            if checker.reference
+            else floor
+        )
 
     def _near(self, name: str, actual: Value, cleared: Value | None = None, leeway: float = 1) -> bool:
         """Whether the noise of the last layers alone accounts for the output, which spares a noisy run of them all."""
-        if same_bits(actual, self._floor.expected[name]) or (cleared is not None and same_bits(actual, cleared)):
+        if same_bits(actual, self._floor.replay.expected[name]) or (cleared is not None and same_bits(actual, cleared)):
             return True
-        return not self._judge.strict and self._tail is not None and self._tail.clears(name, actual, leeway)
+        return not self._checker.strict and self._tail is not None and self._tail.clears(name, actual, leeway)
 
     def _is_unrounded(self, name: str, actual: Value) -> bool:
-        floor = None if self._judge.reference else self._floor.with_float32_intermediates()
-        return floor is not None and floor.score_capped(name, actual, patient=False).status == "ok"
+        floor = None if self._checker.reference else self._floor.with_float32_intermediates()
+        return floor is not None and floor.score_capped(name, actual, max_draws=1).status == "ok"
 
     @cached_property
     def _tail(self) -> NoiseFloor | None:
-        whole = self._floor.region
+        whole = self._floor.replay.region
         if len(whole.layers) < DEEP_MODEL_LAYERS or any(map(op_traits.quantizes, whole.nodes)):
             return None
         early = whole.layers[: -int(TAIL_SHARE * len(whole.layers))]
@@ -136,13 +144,13 @@ class EndToEndChecker:
 
     def _smoothed(self, floor: NoiseFloor) -> NoiseFloor:
         """In the tail of a Sigmoid the CPU's own error jumps about, and would pass for the effect of the noise."""
-        golden, sigmoids = self._judge.golden, (n for n in floor.region.nodes if n.op_type == "Sigmoid")
+        golden, sigmoids = self._checker.golden, (n for n in floor.replay.region.nodes if n.op_type == "Sigmoid")
         known = [n for n in sigmoids if n.input[0] in golden and n.output[0] in golden]
         tails = [n for n in known if (joined(golden[n.input[0]]) < SIGMOID_TAIL).any()]
         return floor.with_smooth_sigmoids({n.name: (golden[n.input[0]], golden[n.output[0]]) for n in tails})
 
-    def _far(self, name: str, actual: Value, patient: bool) -> Score | None:
-        score = self._smooth.score(name, actual, patient)
+    def _far(self, name: str, actual: Value, max_draws: int) -> Score | None:
+        score = self._smooth.score(name, actual, max_draws)
         return score if score.status != "ok" and score.ratio > AMPLIFIED * self._floor.precision.band.ok else None
 
     def _first_to_matter(self, name: str, path: Sequence[Region], final: Score) -> int:
@@ -150,9 +158,9 @@ class EndToEndChecker:
 
         def spoiled(count: int) -> bool:
             known = {tensor for region in path[: count + 1] for tensor in region.outputs} - {name}
-            rest = self._judge.floor(self._regions.above([name], known), self._floor.precision)
+            rest = self._checker.floor(self._regions.above([name], known), self._floor.precision)
             return (
-                self._smooth.score(name, rest.expected[name], patient=False).ratio >= final.ratio / UNTAPPED_ERROR_RATIO
+                self._smooth.score(name, rest.replay.expected[name], max_draws=1).ratio >= final.ratio * AMPLIFIED_SHARE
             )
 
         return bisect_left(range(len(path)), True, key=spoiled)
@@ -160,23 +168,23 @@ class EndToEndChecker:
     def _output_mismatch(
         self, kind: Kind, name: str, score: Score, value: Value, reproduces: Callable = bool
     ) -> OutputMismatch:
-        golden = self._floor.expected[name]
+        golden = self._floor.replay.expected[name]
         metrics = _measured(value, golden) or Metrics()
         mismatch = Mismatch(self._floor, name, value, golden)
-        return OutputMismatch(kind, self._above[name], name, self._judge.index, score, metrics, mismatch, reproduces)
+        return OutputMismatch(kind, self._above[name], name, self._checker.index, score, metrics, mismatch, reproduces)
 
 
 def _worse(floor: NoiseFloor, name: str, before: Value, exact: bool, value: Value) -> Score | None:
     """The score of an output that is clearly worse than it was before. With `exact`, any other bit is."""
-    if same_bits(value, before) or same_bits(value, floor.expected[name]):
+    if same_bits(value, before) or same_bits(value, floor.replay.expected[name]):
         return None
     if exact:
-        return Score("fault", floor.score(name, value, patient=False).ratio)
-    for patient in (False, True):
-        score = floor.score_capped(name, value, patient)
+        return Score("fault", floor.score(name, value, max_draws=1).ratio)
+    for max_draws in (1, ALL_DRAWS):
+        score = floor.score_capped(name, value, max_draws)
         if (
             score.status in ("ok", "unchecked")
-            or score.ratio <= UNTAPPED_ERROR_RATIO * floor.score(name, before, patient=False).ratio
+            or score.ratio <= UNTAPPED_ERROR_RATIO * floor.score(name, before, max_draws=1).ratio
         ):
             return None
     return score

@@ -10,12 +10,12 @@ from onnx import NodeProto
 
 from .._core import thresholds as t
 from .._core.attention_masks import mask_level, measure_unmasked
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
 from .._core.values import Value, Values, joined, shape_of
 from .._model import op_traits
 from .._model.regions import Region
-from .replay import NoiseFloor
+from .noise_floor import NoiseFloor
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,19 @@ class InferredPrecision:
 
 def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredPrecision | None:
     """The format that explains an output which is off its float32 floor."""
-    actual, expected = joined(value), joined(floor.expected[name])
-    if expected.dtype != np.float32 or shape_of(value) != shape_of(floor.expected[name]):
+    actual, expected = joined(value), joined(floor.replay.expected[name])
+    if expected.dtype != np.float32 or shape_of(value) != shape_of(floor.replay.expected[name]):
         return None
     for precision in (BFLOAT16, FLOAT16):
         stored = _fits(actual, precision) and not _fits(expected, precision)
         if stored and floor.with_precision(precision).score(name, value).status != "fault":
             return InferredPrecision(precision, stored=True)
-    gross = len(floor.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
-    for precision in (TF32, BFLOAT16) if floor.region.has(op_traits.CONTRACTIONS) and not gross else ():
+    gross = len(floor.replay.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
+    for precision in (TF32, BFLOAT16) if floor.replay.region.has(op_traits.CONTRACTIONS) and not gross else ():
         if floor.with_precision(precision).score(name, value).status == "ok":
             # Deep in a model the data's rounding is unlike the device's, and only blurs that of the weights.
             for nearest, first in ((True, 0), (False, 0), (True, 1)):
-                rounded = floor.replay(partial(_rounding_step, floor, precision.bits, nearest, first))[name]
+                rounded = floor.replay.run(partial(_rounding_step, floor, precision.bits, nearest, first))[name]
                 if _correlated(actual, joined(rounded), expected) or _reproduces(floor, name, value, rounded):
                     return InferredPrecision(precision, stored=False)
     return None
@@ -48,13 +48,13 @@ def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredP
 
 def excusing_format(floor: NoiseFloor, name: str, value: Value) -> Precision | None:
     """The narrow format whose noise would cover a merged layer's error. Through many layers, none can be proved."""
-    actual, expected = joined(value), joined(floor.expected[name])
-    if floor.precision is not FLOAT32 or len(floor.region.layers) == 1 or expected.dtype != np.float32:
+    actual, expected = joined(value), joined(floor.replay.expected[name])
+    if floor.precision is not FLOAT32 or len(floor.replay.region.layers) == 1 or expected.dtype != np.float32:
         return None
     if actual.shape != expected.shape or measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB:
         return None
     return next(
-        (p for p in (FLOAT16, BFLOAT16) if floor.with_precision(p).score(name, value, patient=False).status == "ok"),
+        (p for p in (FLOAT16, BFLOAT16) if floor.with_precision(p).score(name, value, max_draws=1).status == "ok"),
         None,
     )
 
@@ -80,13 +80,13 @@ def infer_precision(
         name = region.outputs[0]
         try:
             floor = floor_of(region)
-            if floor.score(name, logged[name], patient=False).status == "ok":
+            if floor.score(name, logged[name], max_draws=1).status == "ok":
                 if not _fits(joined(logged[name]), FLOAT16):  # whole numbers are right in any format
                     votes.append(InferredPrecision(FLOAT32, stored=True))
             elif found := prove_narrow_format(floor, name, logged[name]):  # a faulty layer has no vote
                 votes.append(found)
-        except WorkbenchError:
-            continue
+        except WorkbenchError as error:
+            log_ignored(error, "A layer cannot be replayed, so it has no vote on the precision")
     counts = Counter(vote.precision for vote in votes if vote.precision is not FLOAT32)
     for precision, count in counts.most_common(1):
         if 2 * count > len(votes):
@@ -111,7 +111,7 @@ def _rounding_step(floor: NoiseFloor, bits: int, nearest: bool, first: int, node
     for name in node.input[first:2] if node.op_type in op_traits.CONTRACTIONS else ():
         if (x := joined(given[name])).dtype == np.float32:
             rounded[name] = ((x.view(np.uint32) + nearest * dropped // 2) & np.uint32(2**32 - dropped)).view(x.dtype)
-    return floor.cpu.run_node(node, rounded)
+    return floor.replay.cpu.run_node(node, rounded)
 
 
 def _reproduces(floor: NoiseFloor, name: str, actual: Value, rounded: Value) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._capture.reference import ReferenceOutputs
 from .._core.attention_masks import measure_unmasked
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.memory_budget import SpillStore
 from .._core.metrics import Metrics
 from .._core.precision import Precision
@@ -19,8 +19,9 @@ from .._model import ops
 from .._model.regions import Region
 from .alternative_inputs import AlternativeInputs
 from .checks import Mismatch, TensorCheck
+from .noise_floor import ALL_DRAWS, NoiseFloor
 from .reference_outputs import expecting_reference, reference_had_same_inputs, reference_might_agree
-from .replay import NoiseFloor
+from .replay import Replay
 from .score import EQUAL, UNCHECKED, Score
 
 
@@ -40,17 +41,21 @@ class LayerChecker:
     def __post_init__(self) -> None:
         self._alternatives = AlternativeInputs(self.cpu, self.logged)
 
-    def floor(self, region: Region, precision: Precision, expected: Values | None = None) -> NoiseFloor:
-        inputs = {name: self.logged[name] for name in region.inputs}
-        return NoiseFloor(self.cpu, region, inputs, self.golden, precision, expected)
+    def replay(self, region: Region, is_golden: bool = False) -> Replay:
+        """Replay the region on the inputs that the device had."""
+        return Replay.of(self.cpu, region, {name: self.logged[name] for name in region.inputs}, self.golden, is_golden)
+
+    def floor(self, region: Region, precision: Precision) -> NoiseFloor:
+        return NoiseFloor(self.replay(region), precision)
 
     def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[TensorCheck]:
         for region in self.cpu.budget.trimming(regions):
             accumulated = {name: self._accumulated(name) for name in region.outputs}
             note = unspecified(self.cpu, region)
             try:
-                floor = None if note else self.judged_floor(region, precision)
-            except WorkbenchError:
+                floor = None if note else self.expected_floor(region, precision)
+            except WorkbenchError as error:
+                log_ignored(error, "A layer cannot be replayed on the device's inputs, so it is unchecked")
                 floor, note = None, "it cannot be replayed on the device's inputs"
             for name, metrics in accumulated.items():
                 if floor:
@@ -63,13 +68,13 @@ class LayerChecker:
         """What the device's log should be."""
         return self.reference.logged if self.reference else self.golden
 
-    def judged_floor(self, region: Region, precision: Precision) -> NoiseFloor:
+    def expected_floor(self, region: Region, precision: Precision) -> NoiseFloor:
         if self.reference:
-            return expecting_reference(self.reference, self.floor(region, precision))
-        return self.floor(region, precision, self.golden if self._drifted.isdisjoint(region.inputs) else None)
+            return NoiseFloor(expecting_reference(self.reference, self.replay(region)), precision)
+        return NoiseFloor(self.replay(region, is_golden=self._drifted.isdisjoint(region.inputs)), precision)
 
     def _check(self, floor: NoiseFloor, name: str, accumulated: Metrics, precision: Precision) -> TensorCheck:
-        region, actual = floor.region, self.logged[name]
+        region, actual = floor.replay.region, self.logged[name]
         floor = self._with_own_zero_point(floor, name)
         score = self._score(floor, name)
         alternatives = self._alternatives.alternatives(floor, partial(self.floor, precision=precision), self.strict)
@@ -78,7 +83,7 @@ class LayerChecker:
                 floor, score = alternative, second
                 break
         self._alternatives.sources[name] = region
-        expected = floor.expected[name]
+        expected = floor.replay.expected[name]
         if expected is self.right[name]:
             local = accumulated
         elif score is EQUAL and accumulated.size and not accumulated.left_out:
@@ -86,7 +91,9 @@ class LayerChecker:
         else:
             local = self._measure(name, expected)
         blank = name in self._drifted and is_blank(actual)
-        check = TensorCheck(region, name, self.index, score, accumulated, local, floor.in_steps(name), blank=blank)
+        check = TensorCheck(
+            region, name, self.index, score, accumulated, local, floor.replay.in_steps(name), blank=blank
+        )
         if score.status == "ok":
             return check
         if score.status == "unchecked":
@@ -95,9 +102,9 @@ class LayerChecker:
             self._alternatives.mismatched.add(name)
         if not self._broken.isdisjoint(region.inputs):  # devices differ in what they make of those
             return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")
-        if self.reference and reference_might_agree(self.reference, floor, name, actual):
+        if self.reference and reference_might_agree(self.reference, floor.replay, name, actual):
             return replace(check, score=UNCHECKED, note="the reference departs from the CPU, and had other inputs")
-        if score.status == "fault" and not self.strict and self._alternatives.is_within_a_step(floor, name):
+        if score.status == "fault" and not self.strict and self._alternatives.is_within_a_step(floor.replay, name):
             check = replace(check, score=Score("imprecise", score.ratio), within_a_step=True)
         if self.cpu.budget.exceeded:
             floor.move_to(self._disk)
@@ -108,19 +115,21 @@ class LayerChecker:
         node = self.cpu.graph.producer[name]
         if node.op_type != "DynamicQuantizeLinear" or name != node.output[0] or self.strict:
             return floor
-        deciding = node.output[2] if node.output[2] in floor.expected else name
-        ours, theirs = joined(floor.expected[deciding]), joined(self.logged[deciding])
+        deciding = node.output[2] if node.output[2] in floor.replay.expected else name
+        ours, theirs = joined(floor.replay.expected[deciding]), joined(self.logged[deciding])
         shift = np.median(theirs.astype(np.int16) - ours) if ours.size and ours.shape == theirs.shape else 0
         if abs(shift) != 1:
             return floor
-        return floor.with_expected({name: np.asarray(np.clip(joined(floor.expected[name]) + shift, 0, 255), np.uint8)})
+        return floor.with_expected(
+            {name: np.asarray(np.clip(joined(floor.replay.expected[name]) + shift, 0, 255), np.uint8)}
+        )
 
     def _score(self, floor: NoiseFloor, name: str) -> Score:
-        strict = self.strict and (self.reference is None or reference_had_same_inputs(self.reference, floor))
-        score = floor.score_capped(name, self.logged[name], patient=not strict)
-        if not strict or same_bits(self.logged[name], floor.expected[name]):
+        strict = self.strict and (self.reference is None or reference_had_same_inputs(self.reference, floor.replay))
+        score = floor.score_capped(name, self.logged[name], 1 if strict else ALL_DRAWS)
+        if not strict or same_bits(self.logged[name], floor.replay.expected[name]):
             return score
-        others = floor.replay(self._unpacked.run_node) if self._unpacked else self._plain_session
+        others = floor.replay.run(self._unpacked.run_node) if self._unpacked else self._plain_session
         plain = name in others and same_bits(self.logged[name], others[name])
         return Score("ok" if plain else "fault", score.ratio)
 

@@ -5,37 +5,37 @@ import numpy as np
 from .._capture.reference import ReferenceOutputs
 from .._core.thresholds import FLAW_DRIFT
 from .._core.values import Value, is_float, joined, same_bits, shape_of
-from .replay import NoiseFloor
+from .replay import Replay
 
 
-def reference_had_same_inputs(reference: ReferenceOutputs, floor: NoiseFloor) -> bool:
+def reference_had_same_inputs(reference: ReferenceOutputs, replay: Replay) -> bool:
     """Whether the reference has computed the region on the very inputs that the device had."""
-    if all(name in reference.replayed for name in floor.region.outputs):
+    if all(name in reference.replayed for name in replay.region.outputs):
         return True
-    return all(same_bits(value, reference.logged[name]) for name, value in floor.inputs.items())
+    return all(same_bits(value, reference.logged[name]) for name, value in replay.inputs.items())
 
 
-def expecting_reference(reference: ReferenceOutputs, floor: NoiseFloor) -> NoiseFloor:
+def expecting_reference(reference: ReferenceOutputs, replay: Replay) -> Replay:
     """The trial with the reference's result as the expected one. The floor stays the CPU's."""
-    outputs = floor.region.outputs
-    if reference_had_same_inputs(reference, floor):
-        return floor.with_expected({name: reference.replayed.get(name, reference.logged[name]) for name in outputs})
-    own = floor.cpu.run(floor.region.nodes, {name: reference.logged[name] for name in floor.inputs}, outputs)
-    return floor.with_expected(
-        {name: _shifted(floor.expected[name], own[name], reference.logged[name]) for name in outputs}
+    outputs = replay.region.outputs
+    if reference_had_same_inputs(reference, replay):
+        return replay.with_expected({name: reference.replayed.get(name, reference.logged[name]) for name in outputs})
+    own = replay.cpu.run(replay.region.nodes, {name: reference.logged[name] for name in replay.inputs}, outputs)
+    return replay.with_expected(
+        {name: _shifted(replay.expected[name], own[name], reference.logged[name]) for name in outputs}
     )
 
 
-def reference_might_agree(reference: ReferenceOutputs, floor: NoiseFloor, name: str, actual: Value) -> bool:
+def reference_might_agree(reference: ReferenceOutputs, replay: Replay, name: str, actual: Value) -> bool:
     """Whether a flaw of the reference, known only on other inputs, could account for `actual` on these."""
-    if reference_had_same_inputs(reference, floor) or not shape_of(actual) == shape_of(
-        floor.expected[name]
+    if reference_had_same_inputs(reference, replay) or not shape_of(actual) == shape_of(
+        replay.expected[name]
     ) == shape_of(reference.logged[name]):
         return False
-    flaw = _distance(floor.expected[name], floor.replay()[name])
-    pairs = ((value, reference.logged[source]) for source, value in floor.inputs.items())
+    flaw = _distance(replay.expected[name], replay.run()[name])
+    pairs = ((value, reference.logged[source]) for source, value in replay.inputs.items())
     drift = max(_distance(ours, theirs) / (_distance(theirs, None) or 1) for ours, theirs in pairs)
-    return _distance(actual, floor.expected[name]) < FLAW_DRIFT * flaw * min(drift, 1)
+    return _distance(actual, replay.expected[name]) < FLAW_DRIFT * flaw * min(drift, 1)
 
 
 def _distance(value: Value, other: Value | None) -> float:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from .._capture.request import Request
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Values
 from .._inputs.dataset import InputSample
 from .._judge.run_stats import RunStats
@@ -85,7 +85,8 @@ def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Va
     ):
         try:
             again = runner.run_sample(index, feeds[index])
-        except WorkbenchError:
+        except WorkbenchError as error:
+            log_ignored(error, "A worker's sample cannot be run again, so its findings have no cause")
             return  # the accusations stand, without a cause
         for name, check in again.checks.items():
             if name in checks and checks[name].sample == index:

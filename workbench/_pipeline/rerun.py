@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._capture.options import CompareOptions
 from .._capture.request import Request
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.precision import FLOAT32
 from .._fix.remedy.remedy import for_faults, for_sqnr
 from .._fix.repro import export
@@ -66,12 +66,12 @@ class Rerunner:
         first, check = self.dataset_run.stats.first, self.dataset_run.stats.checks.get(finding.tensor)
         if first is None or check is None or check.name not in first.logged:
             raise WorkbenchError("This finding has no tensors to export. Run compare() on its sample alone.")
-        floor = first.judged_floor(check.region, FLOAT32)
+        floor = first.expected_floor(check.region, FLOAT32)
         return Mismatch(floor, check.name, first.logged[check.name], first.right[check.name])
 
     def _pinned(self, finding: FindingData, mismatch: Mismatch) -> Finding | None:
         """Where layers= merged the fault's layer with others, a run with all taps tells which one it is."""
-        if self.options.layers is None or len(mismatch.floor.region.layers) == 1:
+        if self.options.layers is None or len(mismatch.replay.region.layers) == 1:
             return None
         if isinstance(self.request.device, Log) or isinstance(self.request.reference, Log):
             return None
@@ -80,6 +80,7 @@ class Rerunner:
         )
         try:
             found = self.compare(request, replace(self.options, layers=None)).findings
-        except WorkbenchError:  # the taps crash the device, so the merged layers are exported
+        except WorkbenchError as error:
+            log_ignored(error, "The device cannot run with all taps, so the merged layers are exported")
             return None
         return next((f for f in found if f.severity == finding.severity and set(f.layers) < set(finding.layers)), None)

@@ -8,14 +8,14 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from .._capture.options import CompareOptions
 from .._capture.request import Request
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, ignoring_errors, log_ignored
 from .._core.values import Values
 from .._inputs.dataset import InputSample
 from .._judge.run_stats import RunStats
@@ -88,8 +88,8 @@ class _Pool:
         self._pending = {other for other in self._pending if not other.done()}
         try:
             return future.result() or self.send(item, with_setup=True).result()
-        except WorkbenchError:
-            pass
+        except WorkbenchError as error:
+            log_ignored(error, "A worker failed, so its sample is run in this process")
         except (Exception, CancelledError) as error:
             if not self._warned:
                 self._warned = True
@@ -139,5 +139,5 @@ def _run_sample(token: str, setup: WorkerSetup | None, index: int, feed: Values)
 def _release(token: str) -> None:
     for _, devices, timer in _idle.pop(token, []):
         timer.cancel()
-        with suppress(WorkbenchError):
+        with ignoring_errors("A worker's device failed to close"):
             devices.close()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
-from .._core.errors import WorkbenchError, listing
+from .._core.errors import WorkbenchError, listing, log_ignored
 from .._devices.base import Device
 from .._io import container
 from .._io.paths import PathLike, write_file
@@ -151,7 +151,8 @@ class Comparison:
         """Whether `result[layer]` exists."""
         try:
             locate(self._verdict, layer)
-        except WorkbenchError:
+        except WorkbenchError as error:
+            log_ignored(error, "The result has no such layer")
             return False
         return True
 

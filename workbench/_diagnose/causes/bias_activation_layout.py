@@ -86,7 +86,7 @@ def layout(injector: FaultInjector) -> Iterator[Candidate]:
                 f"the result is written {words}{injector.location_text(node)}",
                 injector.with_tensor(node.output[0], reordered),
             )
-    for name, value in injector.mismatch.floor.inputs.items():
+    for name, value in injector.mismatch.replay.inputs.items():
         for words, reordered in _reorderings(value) if isinstance(value, np.ndarray) else ():
             yield f"its input {name!r} is read {words}", injector.with_tensor(name, reordered)
 

@@ -10,7 +10,7 @@ from onnx import NodeProto, defs, helper
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level, measure_unmasked
-from ..._core.errors import WorkbenchError
+from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.values import Value, is_float, joined
 from ..._judge.checks import Mismatch
 from ..._model import op_traits, ops
@@ -33,15 +33,15 @@ class FaultInjector:
     """`values` holds every tensor of the right replay, weights included."""
 
     def __init__(self, mismatch: Mismatch) -> None:
-        self.mismatch, self.cpu = mismatch, mismatch.floor.cpu
+        self.mismatch, self.cpu = mismatch, mismatch.replay.cpu
         self.actual, self.expected = joined(mismatch.actual), joined(mismatch.expected)
-        self.in_steps = mismatch.floor.in_steps(mismatch.name)
-        graph, region = self.cpu.graph, mismatch.floor.region
+        self.in_steps = mismatch.replay.in_steps(mismatch.name)
+        graph, region = self.cpu.graph, mismatch.replay.region
         weights = (graph.producer.get(n) for node in region.nodes for n in node.input if n in graph.constants)
         dequantizers = graph.in_order(node for node in weights if node and node.op_type == "DequantizeLinear")
         self._nodes = [part for node in (*dequantizers, *region.nodes) for part in lowered(node)]
         self.producer = {name: node for node in self._nodes for name in node.output}
-        self.values: dict[str, Any] = dict(mismatch.floor.inputs)
+        self.values: dict[str, Any] = dict(mismatch.replay.inputs)
         self.variables = set(self.values)
         for node in self._nodes:
             reads = ops.reads(node)
@@ -64,7 +64,7 @@ class FaultInjector:
 
     def location_text(self, node: NodeProto) -> str:
         """Words that point to a node, where the region has several."""
-        several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.mismatch.floor.region.layers) > 1)
+        several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.mismatch.replay.region.layers) > 1)
         return f" in {node.op_type} {node.name!r}" if several else ""
 
     def with_tensor(self, name: str, value: np.ndarray) -> np.ndarray | None:
@@ -86,7 +86,8 @@ class FaultInjector:
         known = self.values | {names[position]: np.asarray(value, order="C") for position, value in inputs.items()}
         try:
             return self.cpu.run_node(changed, {name: known[name] for name in ops.reads(changed)})
-        except WorkbenchError:
+        except WorkbenchError as error:
+            log_ignored(error, "A changed node cannot run, so that cause is skipped")
             return {}
 
     def match(self, candidate: np.ndarray | None) -> Literal["exact", "near"] | None:
@@ -152,7 +153,7 @@ class FaultInjector:
     @cached_property
     def _tried(self) -> list[NodeProto]:
         """The nodes near enough to the end, with the dequantizers of their weights."""
-        last = self.mismatch.floor.region.layers[-FEWEST_LAYERS:]
+        last = self.mismatch.replay.region.layers[-FEWEST_LAYERS:]
         always = {node.output[0] for layer in last for node in layer.nodes}
         tried, replay, total = list[NodeProto](), 0, 0
         for node in reversed(self._nodes):
@@ -191,12 +192,12 @@ class FaultInjector:
     @cached_property
     def _allowed(self) -> float:
         """The energy that a proof may leave unexplained."""
-        region, wrong = self.mismatch.floor.region, np.count_nonzero(self.wrong)
+        region, wrong = self.mismatch.replay.region, np.count_nonzero(self.wrong)
         reshaped = self.actual.shape != self.expected.shape
         if self._is_lost:  # any candidate is within such a floor, and any small change may flip the same steps
             return (
                 0
-                if self.mismatch.name in self.mismatch.floor.discontinuous_outputs
+                if self.mismatch.name in self.mismatch.replay.discontinuous_outputs
                 else t.NOISY_PROOF_RESIDUE * self._error
             )
         if reshaped or wrong >= t.MIN_WRONG_VALUES or not any(map(op_traits.quantizes, region.nodes)):
@@ -230,7 +231,8 @@ class FaultInjector:
             for node in self._nodes:
                 if not changed.keys().isdisjoint(reads := ops.reads(node)) and changes.keys().isdisjoint(node.output):
                     changed |= self.cpu.run_node(node, {name: changed.get(name, self.values[name]) for name in reads})
-        except WorkbenchError:
+        except WorkbenchError as error:
+            log_ignored(error, "The nodes after a change cannot run, so that cause is skipped")
             return None
         return joined(changed[self.mismatch.name]) if self.mismatch.name in changed else None
 

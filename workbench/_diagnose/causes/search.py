@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.attention_masks import mask_level
-from ..._core.errors import WorkbenchError
+from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.precision import FLOAT32
 from ..._core.status import Severity
 from ..._core.values import is_blank, is_float, joined, shape_of
@@ -73,7 +73,7 @@ def find_cause(mismatch: Mismatch, thorough: bool) -> Diagnosis | None:
         found = _search(mismatch, RESHAPING) if thorough else None
         clause = f"its shape is {list(actual)}, not {list(expected)}" + (f"; {found.clause}" if found else "")
         return Diagnosis(found.cause if found else "shape", "fault", clause)
-    if mismatch.floor.in_steps(mismatch.name) and not mismatch.floor.wrong(mismatch.name, mismatch.actual).any():
+    if mismatch.replay.in_steps(mismatch.name) and not mismatch.floor.wrong(mismatch.name, mismatch.actual).any():
         return _search(mismatch, SINGLE_STEPS if thorough else (TIES,))
     return (
         _first_nonfinite(mismatch)
@@ -126,12 +126,13 @@ def _search(mismatch: Mismatch, hypotheses: tuple[Hypothesis, ...]) -> Diagnosis
         if hypotheses is not HYPOTHESES:
             return None
         hypotheses = FLATTENING
-    if hypotheses == (TIES,) and not mismatch.floor.in_steps(mismatch.name):
+    if hypotheses == (TIES,) and not mismatch.replay.in_steps(mismatch.name):
         return None
     with np.errstate(all="ignore"):
         try:
             injector = FaultInjector(mismatch)
-        except WorkbenchError:  # the model's opset lacks the float form of a quantized operator
+        except WorkbenchError as error:
+            log_ignored(error, "The layer has no float form in this opset, so no cause is searched for")
             return None
         near = None
         for hypothesis in hypotheses:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ..._core.attention_masks import measure_unmasked
-from ..._core.errors import WorkbenchError
+from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.thresholds import REPRODUCED
 from ..._core.values import Value, Values, joined, same_bits, shape_of
 from ..._devices.base import Compile
@@ -34,8 +34,8 @@ class Reducer:
 
     def __init__(self, judge: Judge, mismatch: Mismatch, golden: Values, taps: Collection[str], runs: int) -> None:
         self._judge, self._mismatch, self._taps, self._runs = judge, mismatch, taps, runs
-        self._values = {**golden, **mismatch.floor.inputs}
-        self._own = mismatch.floor.region.layers
+        self._values = {**golden, **mismatch.replay.inputs}
+        self._own = mismatch.replay.region.layers
         self._first, self._last = (judge.layers.index(self._own[at]) for at in (0, -1))
 
     def as_logged(self) -> Repro:
@@ -91,15 +91,16 @@ class Reducer:
                 outputs, _ = run(feed)
             actual = cast_to_model_types(cpu.graph, outputs, self._values)
             known = {**self._values, **actual}
-            region = mismatch.floor.region
+            region = mismatch.replay.region
             right = cpu.run(region.nodes, {name: known[name] for name in region.inputs}, [mismatch.name])
-            if all(same_bits(known[name], value) for name, value in mismatch.floor.inputs.items()):
+            if all(same_bits(known[name], value) for name, value in mismatch.replay.inputs.items()):
                 right = {mismatch.name: mismatch.expected}  # which may be a reference's
             if mismatch.name not in actual or not self._as_bad(actual[mismatch.name], right[mismatch.name]):
                 return None
             nodes = cpu.graph.in_order(node for layer in layers for node in layer.nodes)
             expected = cpu.run(nodes, feed, actual) | (right if layers is self._own else {})
-        except WorkbenchError:  # the device refuses this part
+        except WorkbenchError as error:
+            log_ignored(error, "This part of the model cannot run, so a larger one is tried")
             return None
         return Repro(program, feed, expected, actual, mismatch.name, self._runs)
 

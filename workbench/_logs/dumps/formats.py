@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..._core.errors import WorkbenchError
+from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.values import checked_value
 from ..._io import array_files
 from . import text
@@ -55,6 +55,7 @@ def plain_text(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[D
     try:
         yield text.numbers(path, entry)
     except WorkbenchError as error:
+        log_ignored(error, "A text file holds no tensor")
         yield replace(entry, problem=str(error))
 
 

@@ -2,12 +2,11 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from ...._core.errors import WorkbenchError
+from ...._core.errors import ignoring_errors
 from ...._core.values import Value, Values, is_float, shape_of
 from ...._golden.interpreter import Interpreter
 from ...._model import op_traits
@@ -44,7 +43,7 @@ class ExpectedTensors:
         golden = {name: self.golden[name] for name in layer.outputs}
         given = {name: values[name] for name in layer.inputs if self._is_data(name, values[name])}
         if any(value is not self.golden[name] for name, value in given.items()):
-            with suppress(WorkbenchError):
+            with ignoring_errors("A layer cannot run on the dump's tensors, so its golden values are used"):
                 own = self._cpu.run(layer.nodes, {name: self.golden[name] for name in layer.inputs} | given, golden)
                 return own if all(shape_of(own[name]) == shape_of(golden[name]) for name in golden) else golden
         return golden

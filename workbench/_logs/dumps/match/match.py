@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...._core.errors import WorkbenchError
+from ...._core.errors import WorkbenchError, log_ignored
 from ...._core.values import Value, Values
 from ...._golden.interpreter import Interpreter
 from ...._inputs.feeds import feeds
@@ -83,8 +83,8 @@ def _own_inputs(cpu: Interpreter, named: Mapping[DumpArray, NameMatch | None]) -
     if found.keys() == graph.inputs.keys() and all(entry.shaped for entry in found.values()):
         try:
             return feeds(graph, {name: entry.values for name, entry in found.items()})[0]
-        except WorkbenchError:
-            pass  # they may be channels last, or of another type
+        except WorkbenchError as error:
+            log_ignored(error, "The dump's inputs do not fit as they are, so other layouts and types are tried")
     feed = seeded_feed(graph)
     for name, entry in found.items():
         spec = TensorSpec(name, np.shape(feed[name]), np.asarray(feed[name]).dtype, None)
