@@ -1,41 +1,114 @@
-"""Imports point one way, also those inside functions."""
+"""The rules of docs/architecture.md, checked on the source."""
 
 import ast
-from collections import defaultdict
 from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 import workbench
 
-JUDGING = {"_judge", "_causes", "_explain", "_loss"}
-RUNNING = {"_devices", "_dumps", "_golden"}
+ROOT = Path(workbench.__file__).parent
+# Each part imports only from those before it. The same holds among the subfolders of one folder.
+ORDER = [
+    "_ext",
+    "_core",
+    "_io",
+    "_model",
+    "_inputs",
+    "_golden",
+    "_report",
+    "_logs",
+    "_quantization",
+    "_devices",
+    "_capture",
+    "_judge",
+    "_diagnose",
+    "_result",
+    "_fix",
+    "_pipeline",
+    "_api",
+    "_cli",
+    "__init__",
+    "__main__",
+]
+SUBFOLDERS = {"_devices": ["runtimes", "process", "c_backends", "simulators"], "_fix": ["repro", "remedy"]}
+TREES = {
+    ".".join(("workbench", *path.relative_to(ROOT).with_suffix("").parts)): ast.parse(path.read_bytes())
+    for path in sorted(ROOT.rglob("*.py"))
+}
 
 
-@pytest.fixture(scope="module")
-def imports():
-    """For each module or package in `workbench`, the others that it imports."""
-    root, found = Path(workbench.__file__).parent, defaultdict(set)
-    for path in root.rglob("*.py"):
-        parts = path.relative_to(root).with_suffix("").parts
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                found[parts[0]].update([node.module.split(".")[0]] if node.module else (a.name for a in node.names))
-    return found
+def imported(module, tree):
+    """The package's modules that a module imports: at its top or inside a function, relatively or absolutely."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            members = [f"{base}.{alias.name}" for alias in node.names]
+            names.update(name if {name, f"{name}.__init__"} & TREES.keys() else base for name in members)
+    return {name if name in TREES else f"{name}.__init__" for name in names} & TREES.keys() - {module}
 
 
-def reached(imports, start):
-    return set().union(imports[start], *(reached(imports, name) for name in imports[start]))
+IMPORTS = {module: imported(module, tree) for module, tree in TREES.items()}
 
 
-def test_there_is_no_cycle(imports):
-    order = list(TopologicalSorter(imports).static_order())
-    assert order.index("_graph") < order.index("_judge") < order.index("_api")
+def points_upward(importer, module):
+    (_, ours, our_sub, *_), (_, theirs, their_sub, *_) = (f"{name}.".split(".") for name in (importer, module))
+    if ours != theirs:
+        return ORDER.index(theirs) > ORDER.index(ours)
+    order = SUBFOLDERS.get(ours, [])
+    return our_sub in order and their_sub in order and order.index(their_sub) > order.index(our_sub)
 
 
 @pytest.mark.parametrize(
-    ("part", "strangers"), [("_devices", JUDGING), ("_dumps", JUDGING), ("_views", JUDGING | RUNNING)]
+    ("line", "found"),
+    [
+        ("from .._judge.judge import Judge", "_judge.judge"),
+        ("from .._judge import score", "_judge.score"),
+        ("import workbench._judge.judge", "_judge.judge"),
+        ("def f():\n    from workbench._judge import judge", "_judge.judge"),
+        ("from workbench import compare", "__init__"),
+    ],
 )
-def test_devices_know_nothing_of_judging_and_views_compute_nothing(imports, part, strangers):
-    assert reached(imports, part) & strangers == set()
+def test_each_form_of_an_upward_import_is_seen(line, found):
+    assert imported("workbench._core.values", ast.parse(line)) == {f"workbench.{found}"}
+    assert points_upward("workbench._core.values", f"workbench.{found}")
+
+
+def test_the_order_lists_every_part():
+    assert {module.split(".")[1] for module in TREES} == set(ORDER)
+
+
+def test_imports_follow_the_order_of_the_folders():
+    assert [(a, b) for a, modules in IMPORTS.items() for b in modules if points_upward(a, b)] == []
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    assert set(TopologicalSorter(IMPORTS).static_order()) == TREES.keys()
+
+
+def test_the_report_runs_no_model():
+    used = {name.split(".")[1] for module, names in IMPORTS.items() if "._report." in module for name in names}
+    assert used == {"_core", "_report"}
+
+
+def test_the_tests_have_the_folders_of_the_package():
+    folders = [path.parent.relative_to(ROOT) for path in ROOT.glob("*/__init__.py")]
+    assert [name for name in folders if not any((Path(__file__).parent / name.name[1:]).rglob("test_*.py"))] == []
+
+
+def test_no_workbench_error_is_dropped_without_a_trace():
+    """A handler raises, or it uses the error: it logs it or shows it."""
+    silent = []
+    for module, tree in TREES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ExceptHandler) and "WorkbenchError" in ast.unparse(node.type):
+                if not node.name and not any(isinstance(inner, ast.Raise) for inner in ast.walk(node)):
+                    silent.append((module, node.lineno))
+            elif isinstance(node, ast.Call) and ast.unparse(node.func) == "suppress":
+                silent += [(module, node.lineno)] * ("WorkbenchError" in ast.unparse(node))
+    assert silent == []

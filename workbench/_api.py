@@ -1,39 +1,29 @@
 """The public functions."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 from onnx import ModelProto
 
-from ._capture.compile_cache import CompileCache
 from ._capture.options import CompareOptions, Metric
 from ._capture.request import resolve_request
-from ._capture.tap_fallback import check_shipped, fewer_taps
 from ._core.errors import WorkbenchError
 from ._core.memory_budget import budget_bytes
-from ._core.values import Values
 from ._devices import registry
 from ._diagnose.known_faults import Known, known_faults
-from ._golden.interpreter import Interpreter
+from ._golden.tap_types import with_inferred_taps
 from ._inputs.dataset import Dataset
 from ._inputs.images import Preprocess
-from ._inputs.random_inputs import seeded_feed
 from ._io.paths import PathLike
 from ._logs.dumps.read import FileMapping
-from ._logs.log import Log, Sample
+from ._logs.log import Log
 from ._logs.open import open_log
-from ._model.graph import Graph
-from ._model.layers import Layer, Selection, find_layers, outputs_of, select
+from ._model.layers import Selection, find_layers, outputs_of, select
 from ._model.load import Model, load_graph
-from ._model.program import Program
-from ._model.taps import tapped
-from ._model.types import inferred_types, type_of
 from ._pipeline.compare import run_comparison
-from ._pipeline.dataset_loop import expected_samples
-from ._pipeline.progress import progress
 from ._pipeline.provenance import model_hash
+from ._pipeline.record import record_log
 from ._pipeline.workers import check_executor
 from ._result.comparison import Comparison
 
@@ -114,28 +104,7 @@ def record(
     **options: Any,
 ) -> Log:
     """Run `model` on a live device, and log its layers' outputs in order. The arguments are those of `compare`."""
-    request = resolve_request(model, device, inputs, options, calibration, preprocess)
-    graph, every = request.graph, find_layers(request.graph)
-    chosen = select(every, layers)
-    if isinstance(live := request.device, Log):
-        raise WorkbenchError("record() needs a live device, and this is a log. Open it with read_log().")
-    order = dict.fromkeys([name for layer in every for name in layer.outputs] + graph.outputs)
-    program, notes, samples = None, list[str](), list[Sample]()
-    with progress("Recording", expected_samples(request)) as advance, live.open() as compile:
-        cache = CompileCache(live, compile, every)
-        for feed in request.samples or [seeded_feed(graph)]:
-            program = program or _with_taps(graph, outputs_of(chosen), feed)
-            try:
-                tensors, origin = cache.run(program, feed)
-            except WorkbenchError as refusal:
-                if samples or program is graph.program:
-                    raise
-                check_shipped(graph, cache, feed, refusal)
-                program, notes = _with_fewer_taps(graph, chosen, cache, feed)
-                tensors, origin = cache.run(program, feed)
-            samples.append(Sample(feed, {name: tensors[name] for name in order if name in tensors}))
-            advance()
-    return Log(samples, replace(origin, notes=(*origin.notes, *notes)))
+    return record_log(resolve_request(model, device, inputs, options, calibration, preprocess), layers)
 
 
 def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess | None = None) -> ModelProto:
@@ -155,20 +124,4 @@ def read_log(path: PathLike, model: Model, inputs: Any = None, mapping: FileMapp
 def tap(model: Model, layers: Selection = None) -> ModelProto:
     """A copy of `model` whose layers' outputs follow its own as graph outputs."""
     graph = load_graph(model)
-    return _with_taps(graph, outputs_of(select(find_layers(graph), layers)), None).complete()
-
-
-def _with_fewer_taps(
-    graph: Graph, layers: Sequence[Layer], cache: CompileCache, feed: Values
-) -> tuple[Program, list[str]]:
-    taken, notes = fewer_taps(graph, layers, lambda taps: cache.run(_with_taps(graph, taps, feed), feed))
-    return _with_taps(graph, outputs_of(taken), feed), notes
-
-
-def _with_taps(graph: Graph, names: Sequence[str], feed: Values | None) -> Program:
-    """Taps need a type and a rank. A run on the CPU finds those that ONNX cannot infer."""
-    types = inferred_types(graph.program)
-    if unknown := [name for name in names if name not in types and name not in graph.outputs]:
-        values = Interpreter(graph).run(graph.nodes, seeded_feed(graph) if feed is None else feed, unknown)
-        types |= {name: type_of(value) for name, value in values.items()}
-    return tapped(graph, names, types)
+    return with_inferred_taps(graph, outputs_of(select(find_layers(graph), layers)), None).complete()

@@ -1,5 +1,7 @@
+import json
 import os
 import struct
+import zlib
 from pathlib import Path
 
 import ml_dtypes
@@ -151,3 +153,47 @@ def test_the_new_content_is_on_disk_before_the_old_is_replaced(stored, tmp_path,
     monkeypatch.setattr(os, "fsync", lambda file: seen.append((os.fstat(file).st_size, path.read_text())))
     stored["result"].to_json(path)
     assert seen == [(path.stat().st_size, "old")]
+
+
+@pytest.mark.parametrize(
+    ("file", "hint", "advice"),
+    [
+        ("v1-blank-outputs.result", "unwritten-output", "read its driver's log"),
+        ("v1-other-input.result", "other-input", "First check that inputs="),
+        ("v2.result", "unwritten-output", "read its driver's log"),
+    ],
+)
+def test_a_stored_finding_keeps_its_advice(file, hint, advice):
+    result = workbench.load(DATA / file)
+    assert result.findings[0].hints == (hint,) and advice in str(result)
+
+
+def edit_content(path, edit):
+    data = path.read_bytes()
+    (length,) = struct.unpack_from("<Q", data, 24)
+    header = json.loads(data[32 : 32 + length])
+    edit(header["content"])
+    text = json.dumps(header).encode()
+    text += b" " * (-(32 + len(text)) % 64)
+    path.write_bytes(data[:20] + struct.pack("<IQ", zlib.crc32(text), len(text)) + text + data[32 + length :])
+    return path
+
+
+@pytest.mark.parametrize("part", [None, "rows", "findings", "sample_rows"])
+def test_a_result_with_a_field_of_a_later_release_opens_and_says_so(stored, part, tmp_path):
+    path = stored["result"].save(tmp_path / "result")
+    loaded = workbench.load(edit_content(path, lambda content: (content[part][0] if part else content).update(new=[1])))
+    *lines, note = str(loaded).splitlines()
+    assert lines == str(stored["result"]).splitlines() and "newer Workbench" in note and "'new'" in note
+
+
+def test_a_log_with_a_field_of_a_later_release_opens_and_says_so(stored, tmp_path):
+    path = edit_content(stored["log"].save(tmp_path / "log"), lambda content: content.update(new=1))
+    result = workbench.compare(chain(), path)
+    assert accused(result) == [("squash",)] and "newer Workbench" in str(result)
+
+
+@pytest.mark.parametrize("field", [{"samples": "two"}, {"rows": [1]}, {"notes": "text"}, {"edges": [[1]]}])
+def test_a_known_field_of_another_type_is_damage(stored, field, tmp_path):
+    with pytest.raises(workbench.WorkbenchError, match="damaged"):
+        workbench.load(edit_content(stored["result"].save(tmp_path / "result"), lambda content: content.update(field)))

@@ -3,13 +3,15 @@
 import multiprocessing
 import os
 import pickle
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import workbench
-from tests import build
+from tests import build, fakes
 from tests.pipeline.sets import Mortal, rare_fault, samples
 
 MODEL, _ = build.cnn(width=4, size=6)
@@ -101,3 +103,31 @@ def test_a_result_can_be_returned_from_another_process():
     returned = pickle.loads(pickle.dumps(result))
     assert_equal(returned, result)
     assert (returned["conv2"].device == result["conv2"].device).all()
+
+
+def tf32_device(model, feed):
+    return fakes.narrow_products("tf32")(model, feed)
+
+
+@pytest.mark.filterwarnings("error:executor=")
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, processes])
+@pytest.mark.parametrize("blank", [(0,), (0, 1, 3), (0, 5)])
+def test_a_precision_that_the_first_sample_does_not_show_comes_back_from_the_workers(pool, blank):
+    net = build.Net()
+    model, _ = net.done(net.dense("b", net.dense("a", net.input("x", net.normal(8, 32)), 32, 32), 32, 32))
+    feeds = [net.normal(8, 32) * np.float32(index not in blank) for index in range(6)]
+    with pool() as executor:
+        result = workbench.compare(model, tf32_device, feeds, executor=executor)
+    assert [finding.cause for finding in result.findings] == ["precision"] and "at tf32" in str(result)
+    assert_equal(result, workbench.compare(model, tf32_device, feeds))
+
+
+def test_an_untapped_fault_that_shows_only_on_a_worker_is_a_finding():
+    def device(model, feed):
+        wrong = len(model.graph.output) == 1 and threading.current_thread() is not threading.main_thread()
+        return fakes.faulty({"conv2": fakes.garbled} if wrong else {})(model, feed)
+
+    with ThreadPoolExecutor(1) as executor:
+        result = workbench.compare(MODEL, device, samples(3), executor=executor)
+    (finding,) = result.findings
+    assert not result.ok and finding.cause == "fusion" and "on a worker" in finding.evidence

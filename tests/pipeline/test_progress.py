@@ -32,7 +32,7 @@ def test_long_work_shows_a_bar_on_a_terminal_and_wipes_it(work, label, monkeypat
         return plain(model, feed)
 
     work(model, slow, [feed, feed, {"x": 0 * feed["x"]}, feed])
-    assert f"{label} [##########----------] 2/4 samples" in terminal.getvalue()
+    assert f"{label} |{'#' * 10:20}| 2/4 samples" in terminal.getvalue()
     assert terminal.getvalue().split("\r")[-2].isspace()
 
 

@@ -1,7 +1,5 @@
 """Gets from `reference=` what the judge needs of it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from .._core.errors import WorkbenchError, ignoring_errors, listing
@@ -9,12 +7,10 @@ from .._core.values import Values, same_bits
 from .._logs.log import DeviceInfo, Log
 from .._logs.read import cast_to_model_types
 from .._model.graph import Graph
-from .._model.layers import Layer
 from .._model.program import Program
 from .._model.taps import GIVEN, cut, tapped
 from .._model.types import type_of
 from .compile_cache import CompileCache
-from .request import Request
 from .tap_fallback import TAPS_ARE_THE_CAUSE, check_shipped, with_advice
 
 
@@ -28,15 +24,6 @@ class ReferenceOutputs:
     logged: Values
     shipped: Values
     replayed: Values
-
-
-@contextmanager
-def open_reference(request: Request, layers: Sequence[Layer]) -> Iterator["LiveReference | LogReference | None"]:
-    if request.reference is None or isinstance(request.reference, Log):
-        yield None if request.reference is None else LogReference(request.graph, request.reference)
-        return
-    with request.reference.open() as compile:
-        yield LiveReference(request.graph, CompileCache(request.reference, compile, layers))
 
 
 class LiveReference:

@@ -16,11 +16,11 @@ from .._inputs.dataset import Dataset
 from .._inputs.images import Preprocess
 from .._io.paths import as_path
 from .._logs.dumps.read import FileMapping
-from .._logs.log import Log
 from .._logs.open import open_log
 from .._model import op_traits
 from .._model.graph import Graph
 from .._model.load import Model, load_graph
+from .targets import LiveTarget, LogTarget, Target
 
 NO_CALIBRATION = (
     "is a float model, and must be calibrated before an NPU can run it. Made-up inputs would give wrong scales: pass "
@@ -33,12 +33,16 @@ class Request:
     """`original` is the float model that `graph` came from. `quantized` is set if that was done here."""
 
     graph: Graph
-    device: Device | Log
+    target: Target
     samples: Dataset | None
-    reference: Device | Log | None = None
+    reference: Target | None = None
     original: Graph | None = None
     quantized: ModelProto | None = None
     calibration: Dataset | None = None
+
+    @property
+    def sample_count(self) -> int | None:
+        return self.target.sample_count(self.samples)
 
     @property
     def notes(self) -> list[str]:
@@ -64,8 +68,9 @@ def resolve_request(
         request = replace(request, reference=resolve(graph, reference, {}, given))
     if golden is not None:
         request = replace(request, original=load_graph(golden))
-    simulator = next((found for found in (request.device, request.reference) if isinstance(found, Simulator)), None)
-    if simulator is None or is_quantized(graph) or isinstance(request.device, Log):
+    devices = [target.device for target in (request.target, request.reference) if target]
+    simulator = next((found for found in devices if isinstance(found, Simulator)), None)
+    if simulator is None or is_quantized(graph) or request.target.device is None:
         if calibration is not None:
             raise WorkbenchError("calibration= is for a float model on vsi-sim or dpu-sim. Leave it out here.")
         return request
@@ -95,24 +100,24 @@ def is_quantized(graph: Graph) -> bool:
 
 def resolve(
     graph: Graph, device: Any, options: Mapping[str, Any], inputs: Dataset | None, mapping: FileMapping | None = None
-) -> Device | Log:
+) -> Target:
     """The device or log that a `device` argument stands for."""
     if mapping is not None and not (isinstance(device, str | os.PathLike) and os.path.exists(as_path(device))):
         raise WorkbenchError(
             f"mapping= is for a dump's path, and {device!r:.60} is none. Check it, or leave mapping= out."
         )
     if isinstance(device, str) and (registry.is_device_name(device) or not _looks_like_path(device)):
-        return registry.named(device, options)
+        return LiveTarget(registry.named(device, options))
     if options:
         raise WorkbenchError(
             f"Unknown option {listing(options)}. Only a device given by name takes options of its own here."
         )
     if isinstance(device, Device):
-        return device
+        return LiveTarget(device)
     if isinstance(device, str | os.PathLike | Mapping):
-        return open_log(device, graph, inputs, mapping)
+        return LogTarget(open_log(device, graph, inputs, mapping))
     if callable(device):
-        return FunctionDevice(getattr(device, "__name__", type(device).__name__), device)
+        return LiveTarget(FunctionDevice(getattr(device, "__name__", type(device).__name__), device))
     raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
 
 

@@ -1,12 +1,12 @@
 """The two sources of layer outputs, behind one interface: a live device, and a log made earlier."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from .._core.errors import WorkbenchError, listing
 from .._core.memory_budget import MemoryBudget
 from .._core.values import Value, Values, same_bits
+from .._golden.tap_types import with_inferred_taps
 from .._inputs.dataset import Dataset, InputSample
 from .._inputs.random_inputs import seeded_feed
 from .._logs.log import DeviceInfo, Log
@@ -16,7 +16,6 @@ from .._model.program import Program
 from .._model.taps import tapped_like
 from .chunked_run import ChunkedRun
 from .compile_cache import CompileCache
-from .request import Request
 from .tap_fallback import check_shipped, fewer_taps
 
 SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
@@ -35,21 +34,9 @@ class DeviceRun:
     again: Callable[[], Values] | None = None
 
 
-@contextmanager
-def open_source(
-    request: Request, layers: Sequence[Layer], chosen: Sequence[Layer], budget: MemoryBudget
-) -> Iterator["LiveSource | LogSource"]:
-    if isinstance(request.device, Log):
-        yield LogSource(request.graph, layers, outputs_of(chosen), request.device, request.samples, budget)
-        return
-    with request.device.open() as compile:
-        cache = CompileCache(request.device, compile, layers)
-        yield LiveSource(
-            request.graph, chosen, cache, request.samples, ChunkedRun(request.graph, layers, cache, budget)
-        )
-
-
 class LiveSource:
+    """Runs samples on an open device, with and without taps."""
+
     def __init__(
         self, graph: Graph, chosen: Sequence[Layer], cache: CompileCache, inputs: Dataset | None, chunked: ChunkedRun
     ) -> None:
@@ -66,13 +53,17 @@ class LiveSource:
         self._note(SEEDED)
         return iter([InputSample(0, seeded_feed(self._graph))])
 
+    def run_tapped(self, feed: Values, golden: Values | None = None) -> tuple[dict[str, Value], DeviceInfo]:
+        """Run the model with its taps. The first run settles which of them the device takes."""
+        if self._program is None:
+            self._program, first_run = self._settle_taps(feed, golden)
+            return first_run
+        return self._run(self._program, feed, golden)
+
     def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
         """The first sample runs twice as shipped. Later ones show any spoiled state as it is."""
-        if self._program is None:
-            self._program, (tensors, origin) = self._settle_taps(feed, golden)
-        else:
-            tensors, origin = self._run(self._program, feed, golden)
-        program = self._program
+        tensors, origin = self.run_tapped(feed, golden)
+        program = self._program or self._graph.program
         if in_chunks := self._runs_in_chunks(program, golden):
             self._note(IN_CHUNKS)
         released = (self._alone or in_chunks) and program is not self._graph.program and self._cache.release(program)
@@ -91,17 +82,17 @@ class LiveSource:
             self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
         return DeviceRun(tensors, origin, shipped, again)
 
-    def probe(self, feed: Values, golden: Values, untapped: Container[str], runs: int) -> Values:
+    def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> Values:
         """The log of the last of so many runs of a new compile, which lacks some of the taps."""
         taps = [name for name in self._taps if name not in untapped]
-        if self._chunked.needed(taps, golden):
+        if golden and self._chunked.needed(taps, golden):
             return self._chunked.run(taps, feed, golden, runs)[0]
-        program = replace(tapped_like(self._graph, taps, golden), label="with some taps")
+        program = replace(self._with_taps(taps, feed, golden), label="with some taps")
         return self._last_of(runs, program, feed)
 
-    def _settle_taps(self, feed: Values, golden: Values) -> tuple[Program, tuple[dict[str, Value], DeviceInfo]]:
+    def _settle_taps(self, feed: Values, golden: Values | None) -> tuple[Program, tuple[dict[str, Value], DeviceInfo]]:
         """The program with those taps that the device takes, and its first run."""
-        program = tapped_like(self._graph, self._taps, golden)
+        program = self._with_taps(self._taps, feed, golden)
         try:
             return program, self._run(program, feed, golden)
         except WorkbenchError as refusal:
@@ -112,14 +103,17 @@ class LiveSource:
         taken, notes = fewer_taps(self._graph, self._chosen, lambda taps: self.probe(feed, golden, every - {*taps}, 1))
         self._taps = outputs_of(taken)
         self.taps, self.notes = frozenset(self._taps), self.notes + notes
-        program = tapped_like(self._graph, self._taps, golden)
+        program = self._with_taps(self._taps, feed, golden)
         return program, self._run(program, feed, golden)
+
+    def _with_taps(self, taps: Sequence[str], feed: Values, golden: Values | None) -> Program:
+        return tapped_like(self._graph, taps, golden) if golden else with_inferred_taps(self._graph, taps, feed)
 
     def _runs_in_chunks(self, program: Program, golden: Values) -> bool:
         return program is not self._graph.program and self._chunked.needed(self._taps, golden)
 
-    def _run(self, program: Program, feed: Values, golden: Values) -> tuple[dict[str, Value], DeviceInfo]:
-        if self._runs_in_chunks(program, golden):
+    def _run(self, program: Program, feed: Values, golden: Values | None) -> tuple[dict[str, Value], DeviceInfo]:
+        if golden and self._runs_in_chunks(program, golden):
             return self._chunked.run(self._taps, feed, golden)
         return self._cache.run(program, feed)
 
@@ -132,6 +126,8 @@ class LiveSource:
 
 
 class LogSource:
+    """Reads samples from a log."""
+
     def __init__(
         self,
         graph: Graph,

@@ -33,6 +33,10 @@ class Precision:
     band: Band
     absolute: float = 0.0  # the error of a value that was printed with fixed decimals
 
+    def __reduce__(self) -> str | tuple:
+        """Keep each standard format one object when it comes back from a worker: they are compared with `is`."""
+        return self.name.upper() if PRECISIONS.get(self.name) is self else (Precision, tuple(vars(self).values()))
+
     @property
     def ulp(self) -> float:
         return 2.0**-self.bits

@@ -8,6 +8,7 @@ import onnxruntime as ort
 
 from .._core.errors import WorkbenchError
 from .._core.values import Value, Values
+from .._golden.sessions import cpu_session
 from .._logs.log import DeviceInfo
 from .._model.dtype_bridge import DtypeBridge
 from .._model.program import Program
@@ -40,9 +41,7 @@ class _Session:
         placement = {node.name: "device" for node in model.graph.node}
         self._origin = DeviceInfo(device, f"onnxruntime {ort.__version__}", False, "float32", placement)
         with self._failing("compile"):
-            self._session = ort.InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
-            )
+            self._session = cpu_session(model, options)
 
     def run(self, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         with self._failing("run"):

@@ -16,6 +16,7 @@ from .._judge.run_stats import RunStats
 from .._model import op_traits
 from .._model.layers import Layer
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
+from . import evidence
 from .findings import findings, is_about_whole_run
 
 NOT_LOGGED = "no tensor after it is logged"
@@ -34,12 +35,12 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> 
         device=origin.device,
         runtime=origin.runtime,
         simulator=origin.simulator,
-        precision=judge.precision.name,
+        precision=stats.precision.judged_at.name,
         samples=len(stats.samples),
         rows=rows,
         findings=tuple(found),
         notes=(*stats.notes, *_notes(judge, stats, rows)),
-        reference=judge.reference or "the CPU",
+        reference=stats.reference or "the CPU",
         sample_rows=tuple(stats.samples),
         outputs=tuple(judge.cpu.graph.outputs),
         edges=_edges(judge.layers),
@@ -49,7 +50,7 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> 
 def _placed(finding: FindingData, placement: Mapping[str, str]) -> FindingData:
     if finding.cause in ("fusion", "state") or {placement.get(name) for name in finding.layers} != {"cpu"}:
         return finding
-    return replace(finding, evidence=f"{finding.evidence} {RAN_ON_CPU}")
+    return replace(finding, evidence=f"{finding.evidence} {evidence.RAN_ON_CPU}", hints=(*finding.hints, RAN_ON_CPU))
 
 
 def _edges(layers: Sequence[Layer]) -> tuple[tuple[int, int], ...]:
@@ -98,8 +99,8 @@ def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
 
 
 def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[str]:
-    if judge.narrowing and judge.narrowing.stored:
-        yield f"The logged values are {judge.precision.name}, so they are judged at that precision."
+    if stats.precision.narrow and stats.precision.narrow.stored:
+        yield f"The logged values are {stats.precision.judged_at.name}, so they are judged at that precision."
     if judge.strict:
         yield "strict=True: any bit that differs is a fault."
     if on_cpu := [row.name for row in rows if row.placement == "cpu" and row.status in ("ok", "unchecked")]:
@@ -116,12 +117,12 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
         yield text + (" In a quantized model, a pass over a large group is weak evidence." if quantized else "")
     if birth := _first_nonfinite(judge, stats):
         yield f"On the CPU too, NaN or Inf is born at {birth!r}: it comes from the model or its inputs."
-    if judge.precision.name != FLOAT32.name and not any(check.failed for check in stats.checks.values()):
+    if stats.precision.judged_at.name != FLOAT32.name and not any(check.failed for check in stats.checks.values()):
         yield from _of_lost_outputs(judge, stats)
     if len(stats.samples) > 1:
         yield from _of_samples(stats.samples)
-    if judge.unspecified_outputs:
-        names = listing(judge.unspecified_outputs, 3)
+    if stats.unspecified_outputs:
+        names = listing(stats.unspecified_outputs, 3)
         yield f"The untapped model was not checked at {names}, on which right devices may differ."
     if any(row.nonfinite for row in rows if row.status == "ok" and row.output in judge.cpu.graph.outputs):
         remedy = "Check the inputs." if birth else "The CPU's do not: fix the layer where they are born, and run again."

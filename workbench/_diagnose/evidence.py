@@ -6,11 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._core.attention_masks import measure_unmasked
-from .._core.values import is_blank, joined, same_bits
+from .._core.values import is_blank, joined, same_bits, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
-from .._report.schema import UNTOUCHED
 from .error_pattern import describe_error_pattern
+
+OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
+RAN_ON_CPU = (
+    "This ran on the CPU, so either the device handed it other values than the tapped ones, or the runtime's own CPU "
+    "kernel differs."
+)
 
 
 def subject(check: TensorCheck) -> str:
@@ -20,16 +25,29 @@ def subject(check: TensorCheck) -> str:
     return f"The output of the {len(layers)} merged layers from {layers[0].name!r} to {layers[-1].name!r}"
 
 
+def looks_unwritten(mismatch: Mismatch) -> bool:
+    """Tell whether an output of the right shape holds one value throughout, which no clamp explains."""
+    actual, expected = joined(mismatch.actual), joined(mismatch.expected)
+    if shape_of(mismatch.actual) != shape_of(mismatch.expected) or not _became_constant(actual, expected):
+        return False
+    if actual.dtype.kind in "OcUS" or (value := actual.flat[0]) == 0:
+        return True
+    return not (expected >= value if value > 0 else expected <= value).all()
+
+
+def _became_constant(actual: np.ndarray, expected: np.ndarray) -> bool:
+    return actual.dtype != bool and is_blank(actual) and not is_blank(expected)
+
+
 def difference(mismatch: Mismatch, ratio: float) -> str:
     """How and where an output of the right shape differs from its replay."""
     floor, name = mismatch.floor, mismatch.name
     actual, expected = joined(mismatch.actual), joined(floor.replay.expected[name])
     is_real = actual.dtype.kind not in "OcUS"
-    if actual.dtype != bool and is_blank(actual) and not is_blank(expected):
-        value = actual.flat[0]
-        if is_real and value != 0 and (expected >= value if value > 0 else expected <= value).all():  # as a clamp does
-            return f"all {actual.size:,} values are {value!s}, for {expected.min()!s} to {expected.max()!s}"
-        return f"all {actual.size:,} values are {value!s}, as if the buffer had been left {UNTOUCHED}"
+    if looks_unwritten(mismatch):
+        return f"all {actual.size:,} values are {actual.flat[0]!s}, as if the buffer had been left untouched"
+    if _became_constant(actual, expected):
+        return f"all {actual.size:,} values are {actual.flat[0]!s}, for {expected.min()!s} to {expected.max()!s}"
     wrong = floor.wrong(name, mismatch.actual)
     metrics = measure_unmasked(actual, expected)
     if not wrong.any():
@@ -65,8 +83,10 @@ def of_amplified(mismatch: OutputMismatch, check: TensorCheck, golden_is_off: bo
 def of_untapped(mismatch: OutputMismatch) -> str:
     error = _output_error(mismatch)
     where = f"somewhere in {len(mismatch.region.layers)} layers (a higher max_probes= may narrow that down)"
+    when = "On the second run" if mismatch.kind == "state" else "Without taps"
+    if mismatch.mismatch is None:
+        return f"{when}, {error}. That was on a worker, and it did not show again here."
     if mismatch.is_diffuse:
-        when = "On the second run" if mismatch.kind == "state" else "Without taps"
         return f"{when}, {error}. No few layers do that alone: small losses add up over {len(mismatch.region.layers)}."
     if mismatch.kind == "state":
         return f"On the second run with the same inputs, {error}: the first run changed some state {where}."
@@ -86,8 +106,8 @@ def of_region(mismatch: OutputMismatch, clauses: Sequence[str]) -> str:
 def _output_error(mismatch: OutputMismatch) -> str:
     metrics, ratio = mismatch.metrics, mismatch.score.ratio
     if not metrics.size:
-        return f"output {mismatch.output!r} has a wrong shape"
+        return f"output {mismatch.name!r} has a wrong shape"
     if metrics.nonfinite_mismatch:
-        return f"output {mismatch.output!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
-    error = f"output {mismatch.output!r} is off by up to {metrics.max_abs:.3g}"
+        return f"output {mismatch.name!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
+    error = f"output {mismatch.name!r} is off by up to {metrics.max_abs:.3g}"
     return error + (f", {ratio:,.0f} times the whole run's noise floor" if 2 < ratio < math.inf else "")

@@ -16,7 +16,7 @@ from .._judge.infer_precision import excusing_format
 from .._judge.judge import Judge
 from .._judge.run_stats import RunStats
 from .._model import op_traits
-from .._report.schema import UNTOUCHED, FindingData
+from .._report.schema import UNWRITTEN_OUTPUT, FindingData
 from . import evidence
 from .causes.search import Diagnosis, find_cause, narrowed
 from .cost import cost
@@ -32,13 +32,13 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
         return [untouched]
     failed_searches = Counter[str]()
     failed = sorted((c for c in stats.checks.values() if c.failed), key=lambda c: c.score.order, reverse=True)
-    found = [_of_output_mismatch(output_mismatch, stats) for output_mismatch in stats.output_mismatches.values()]
+    found = [_of_output_mismatch(output, stats) for output in stats.output_mismatches.values()]
     for check in failed:
         status = check.score.status
-        found.append(_of_check(judge, check, thorough=failed_searches[status] < MAX_FAILED_SEARCHES[status]))
+        found.append(_of_check(judge, stats, check, thorough=failed_searches[status] < MAX_FAILED_SEARCHES[status]))
         failed_searches[status] += found[-1].cause == "unknown"
     merged: list[FindingData] = []
-    for finding in sorted([*found, *_of_narrow_products(judge, stats)], key=lambda f: -RANK[f.severity]):
+    for finding in sorted([*found, *_of_narrow_products(stats)], key=lambda f: -RANK[f.severity]):
         twin = next((index for index, other in enumerate(merged) if _same_fault(finding, other)), None)
         if twin is None:
             merged.append(finding)
@@ -78,19 +78,15 @@ def _costed(
             yield replace(finding, cost=cost(judge, mismatch, golden(finding.sample), total))
 
 
-def _of_output_mismatch(output_mismatch: OutputMismatch, stats: RunStats) -> FindingData:
-    mismatch, names = output_mismatch.mismatch, output_mismatch.region.names
-    if output_mismatch.kind == "amplified":
+def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
+    mismatch, names = output.mismatch, output.region.names
+    if output.kind == "amplified":
         golden_is_off = bool(mismatch and reference_is_nearer_to_device(mismatch))
-        text = evidence.of_amplified(output_mismatch, stats.checks[output_mismatch.region.outputs[0]], golden_is_off)
-        return FindingData(
-            names, "imprecise", "unknown", text, output_mismatch.sample, output_mismatch.region.outputs[0]
-        )
-    severity: Severity = "fault" if output_mismatch.score.status == "fault" else "imprecise"
-    if not (mismatch and output_mismatch.tap):
-        return FindingData(
-            names, severity, output_mismatch.kind, evidence.of_untapped(output_mismatch), output_mismatch.sample
-        )
+        text = evidence.of_amplified(output, stats.checks[output.region.outputs[0]], golden_is_off)
+        return FindingData(names, "imprecise", "unknown", text, output.sample, output.region.outputs[0])
+    severity: Severity = "fault" if output.score.status == "fault" else "imprecise"
+    if not (mismatch and output.tap):
+        return FindingData(names, severity, output.kind, evidence.of_untapped(output), output.sample)
     diagnosis = find_cause(mismatch, thorough=True)
     if (
         diagnosis
@@ -98,10 +94,8 @@ def _of_output_mismatch(output_mismatch: OutputMismatch, stats: RunStats) -> Fin
         and mismatch.floor.score_capped(mismatch.name, mismatch.actual).status != "ok"
     ):
         severity = "fault"
-    text = evidence.of_region(output_mismatch, _clauses(mismatch, diagnosis, math.nan))
-    return FindingData(
-        names, severity, output_mismatch.kind, text, output_mismatch.sample, mismatch.name, tap=output_mismatch.tap
-    )
+    text = evidence.of_region(output, _clauses(mismatch, diagnosis, math.nan))
+    return FindingData(names, severity, output.kind, text, output.sample, mismatch.name, tap=output.tap)
 
 
 def _clauses(mismatch: Mismatch, diagnosis: Diagnosis | None, ratio: float) -> list[str]:
@@ -119,14 +113,16 @@ def _of_untouched_buffers(stats: RunStats) -> FindingData | None:
     if not faults or not faults[0].blank or sum(c.blank for c in faults) < 2 or blank < BLANK_SHARE * len(checks):
         return None
     text = (
-        f"The device returned without an error, but left its output buffers {UNTOUCHED}: {blank} of {len(checks)} "
+        f"The device returned without an error, but left its output buffers untouched: {blank} of {len(checks)} "
         "tensors hold one value throughout. A failed compile or run may show only in its driver's log."
     )
     names = dict.fromkeys(name for check in faults for name in check.region.names)
-    return FindingData(tuple(names), "fault", "unknown", text, faults[0].sample, faults[0].name)
+    return FindingData(
+        tuple(names), "fault", "unknown", text, faults[0].sample, faults[0].name, hints=(UNWRITTEN_OUTPUT,)
+    )
 
 
-def _of_check(judge: Judge, check: TensorCheck, thorough: bool) -> FindingData:
+def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool) -> FindingData:
     severity: Severity = "fault" if check.score.status == "fault" else "imprecise"
     if (mismatch := check.mismatch) is None:
         text = f"{evidence.subject(check)} was off by up to {check.local.max_abs:.3g} on a worker, and not again here."
@@ -139,7 +135,7 @@ def _of_check(judge: Judge, check: TensorCheck, thorough: bool) -> FindingData:
     # Within the floor, where only strict= objects, onnx.reference would agree with both sides.
     if (
         severity == "fault"
-        and not judge.reference
+        and not stats.reference
         and not check.later
         and mismatch.floor.score(mismatch.name, mismatch.actual).status != "ok"
     ):
@@ -153,11 +149,11 @@ def _of_check(judge: Judge, check: TensorCheck, thorough: bool) -> FindingData:
         clauses.append("one step in its quantized inputs does as much, so it may have read other codes than the logged")
     if severity == "fault" and not (diagnosis or judge.stated or judge.strict):
         clauses += _doubts(mismatch)
-    other = f"that of {judge.reference}" if judge.reference else "the CPU's"
+    other = f"that of {stats.reference}" if stats.reference else "the CPU's"
     text = f"{evidence.subject(check)} differs from {other} on the same inputs: {'; '.join(clauses)}."
-    return FindingData(
-        check.region.names, severity, diagnosis.cause if diagnosis else "unknown", text, check.sample, check.name
-    )
+    cause = diagnosis.cause if diagnosis else "unknown"
+    hints = (UNWRITTEN_OUTPUT,) if evidence.looks_unwritten(mismatch) else ()
+    return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints)
 
 
 def _doubts(mismatch: Mismatch) -> Iterator[str]:
@@ -165,13 +161,13 @@ def _doubts(mismatch: Mismatch) -> Iterator[str]:
         yield f"if the device computes in {narrow.name}, that is only rounding: pass precision={narrow.name!r}"
 
 
-def _of_narrow_products(judge: Judge, stats: RunStats) -> Iterator[FindingData]:
+def _of_narrow_products(stats: RunStats) -> Iterator[FindingData]:
     """Where a device computes all products in a narrow format, they are judged at it, and that is reported here."""
-    if judge.narrowing and not judge.narrowing.stored:
+    if stats.precision.narrow and not stats.precision.narrow.stored:
         for check in stats.checks.values():
-            at_float32 = check.score.ratio * judge.precision.ulp / FLOAT32.ulp
+            at_float32 = check.score.ratio * stats.precision.judged_at.ulp / FLOAT32.ulp
             if check.score.status == "ok" and check.region.has(op_traits.CONTRACTIONS) and at_float32 > FLOAT32.band.ok:
-                yield _of_shared_cause(check, narrowed(judge.narrowing))
+                yield _of_shared_cause(check, narrowed(stats.precision.narrow))
 
 
 def _of_shared_cause(check: TensorCheck, diagnosis: Diagnosis) -> FindingData:

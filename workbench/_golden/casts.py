@@ -7,6 +7,8 @@ import onnxruntime as ort
 from numpy.typing import DTypeLike
 from onnx import helper
 
+from .sessions import cpu_session
+
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 # Below this many values, the call costs more than it saves.
 FEW = 4096
@@ -28,4 +30,4 @@ def _session(source: np.dtype, target: np.dtype) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.intra_op_num_threads = 1
-    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return cpu_session(model, options)

@@ -29,7 +29,11 @@ class Interpreter:
         self.graph, self.budget = graph, budget or MemoryBudget()
         self._kernels = Kernels(graph, prepack)
         self._constants: dict[str, Value] = dict(graph.initializers)
-        self.quant_params = QuantParamsLookup(graph, self.constant)
+
+    @property
+    def quant_params(self) -> QuantParamsLookup:
+        """The scales and zero points of the graph's tensors."""
+        return QuantParamsLookup(self.graph, self.constant)  # if it were kept, a cycle would delay freeing the sessions
 
     def on(self, graph: Graph) -> "Interpreter":
         """For another graph of the same opsets, with the sessions that this one has built."""

@@ -21,6 +21,7 @@ from .._model.taps import tapped_like
 from .._model.types import type_of
 from .casts import cast
 from .exact_int8 import without_saturation
+from .sessions import cpu_session
 
 Kernel: TypeAlias = Callable[[Values], dict[str, Value]]
 Types: TypeAlias = Mapping[str, TypeProto]
@@ -162,5 +163,5 @@ def _session(model: ModelProto, parallel: bool) -> Kernel:
     options.intra_op_num_threads = 0 if parallel else 1
     options.add_session_config_entry("session.force_spinning_stop", "1")
     bridge = DtypeBridge(model.graph)
-    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
+    session = cpu_session(model, options)
     return lambda feed: bridge.results(session.run(None, bridge.feed(feed)))

@@ -7,11 +7,8 @@ import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import is_dataclass
-from itertools import repeat
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -20,8 +17,6 @@ from .._core import limits
 from .._core.errors import WorkbenchError
 from .._core.values import Value, Values
 from .paths import PathLike, as_path, write_file
-
-Loaded = TypeVar("Loaded")
 
 MAGIC = b"\x89WBENCH\n"
 PREFIX = struct.Struct("<8s8sIIQ")  # magic, kind, version, the header's CRC-32, the header's length
@@ -53,8 +48,8 @@ def save(path: PathLike, kind: str, version: int, content: Any, tables: Sequence
     return write_file(path, [prefix, header, *chunks])
 
 
-def load(path: PathLike, kind: str, version: int) -> tuple[Any, list[Values]]:
-    """What `save` stored. Arrays stay on disk, mapped, until they are read."""
+def load(path: PathLike, kind: str, version: int) -> tuple[Any, list[Values], int]:
+    """Return a stored file's content, tables and format version. Arrays stay on disk, mapped, until they are read."""
     path = as_path(path)
     with reading(path):
         prefix = _prefix(path)
@@ -72,7 +67,7 @@ def load(path: PathLike, kind: str, version: int) -> tuple[Any, list[Values]]:
         header, data = json.loads(rest[:length].tobytes()), rest[length:]
         if data.size != header["data_size"]:
             raise ValueError(f"it holds {data.size} bytes of arrays, not {header['data_size']}")
-        return header["content"], [_StoredTable(path, {**index}, data) for index in header["tables"]]
+        return header["content"], [_StoredTable(path, {**index}, data) for index in header["tables"]], stored
 
 
 def is_stored(path: Path) -> bool:
@@ -96,30 +91,6 @@ def reading(path: PathLike) -> Iterator[None]:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError, struct.error) as error:
         raise WorkbenchError(f"{path} is damaged or cut short: {error}. Copy or save it again.") from error
-
-
-def typed(loaded: Loaded) -> Loaded:
-    """A dataclass made from JSON, once its fields are seen to have their declared types."""
-    for name, kind in get_type_hints(type(loaded)).items():
-        if not _is_a(getattr(loaded, name), kind):
-            raise TypeError(f"its field {name!r} has another type")
-    return loaded
-
-
-def _is_a(value: Any, kind: Any) -> bool:
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is Literal:
-        return value in parts
-    if origin in (Union, UnionType):
-        return any(_is_a(value, part) for part in parts)
-    if origin in (Mapping, dict):
-        return isinstance(value, dict) and all(_is_a(item, parts[1]) for item in value.values())
-    if origin in (Sequence, list, tuple):
-        kinds = parts if origin is tuple and ... not in parts else repeat(parts[0])
-        return isinstance(value, list | tuple) and all(map(_is_a, value, kinds))
-    if is_dataclass(kind):
-        return typed(value) is value
-    return kind not in (bool, int, float, str, NoneType) or isinstance(value, int | float if kind is float else kind)
 
 
 class _StoredTable(Mapping[str, Value]):

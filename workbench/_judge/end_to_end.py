@@ -45,7 +45,7 @@ class OutputMismatch:
 
     kind: Kind
     region: Region
-    output: str
+    name: str
     sample: int
     score: Score
     metrics: Metrics
@@ -57,7 +57,7 @@ class OutputMismatch:
     @property
     def key(self) -> str:
         """Of the symptoms that share it, the worst is kept. Each output may have a bad fusion of its own."""
-        return f"fusion at {self.output}" if self.kind == "fusion" else self.kind
+        return f"fusion at {self.name}" if self.kind == "fusion" else self.kind
 
     def __add__(self, other: "OutputMismatch") -> "OutputMismatch":
         return other if other.score.order > self.score.order else self

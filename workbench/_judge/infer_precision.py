@@ -26,6 +26,23 @@ class InferredPrecision:
     stored: bool
 
 
+@dataclass(frozen=True)
+class RunPrecision:
+    """The precision that samples were judged at, and what they showed of a device that does not state its own."""
+
+    judged_at: Precision
+    inferred: InferredPrecision | None = None
+
+    def __add__(self, later: "RunPrecision") -> "RunPrecision":
+        """Merge with later samples. The first sample that shows a precision settles it."""
+        return RunPrecision(later.judged_at, self.inferred or later.inferred)
+
+    @property
+    def narrow(self) -> InferredPrecision | None:
+        """The inferred format, unless that is float32."""
+        return self.inferred if self.inferred and self.inferred.precision is not FLOAT32 else None
+
+
 def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredPrecision | None:
     """The format that explains an output which is off its float32 floor."""
     actual, expected = joined(value), joined(floor.replay.expected[name])

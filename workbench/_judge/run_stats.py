@@ -9,6 +9,7 @@ from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
 from .checks import Mismatch, TensorCheck
 from .end_to_end import OutputMismatch
+from .infer_precision import RunPrecision
 from .per_layer import LayerChecker
 
 Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
@@ -16,17 +17,25 @@ Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
 
 @dataclass
 class RunStats:
-    """Its size does not grow with the samples, but for their rows. `first` holds the tensors of sample 0."""
+    """The statistics of some samples. Only `samples` grows with their number.
+
+    `reference` names what took the CPU's place, if anything. `first` holds the tensors of sample 0.
+    """
 
     origin: DeviceInfo
+    precision: RunPrecision
     samples: list[SampleRow]
     checks: dict[str, TensorCheck]
     output_mismatches: dict[str, OutputMismatch]
     losses: dict[str, LayerLoss]
     notes: list[str]
+    unspecified_outputs: tuple[str, ...]
+    reference: str | None
     first: LayerChecker | None = None
 
     def merge(self, later: "RunStats") -> None:
+        """Add the statistics of later samples, in place."""
+        self.precision += later.precision
         self.samples += later.samples
         _merge(self.checks, later.checks)
         _merge(self.output_mismatches, later.output_mismatches)
@@ -35,24 +44,21 @@ class RunStats:
 
     @property
     def worst_samples(self) -> set[int]:
-        """The samples on which something was at its worst."""
-        return {c.sample for c in self.checks.values() if c.failed} | {
-            s.sample for s in self.output_mismatches.values()
-        }
+        """The samples on which a failed layer or a wrong output was at its worst."""
+        of_layers = {check.sample for check in self.checks.values() if check.failed}
+        return of_layers | {found.sample for found in self.output_mismatches.values()}
 
     def without_tensors(self) -> "RunStats":
+        """Return a copy that is small enough for a worker to send."""
         checks = {name: replace(check, mismatch=None) for name, check in self.checks.items()}
-        output_mismatches = {
-            kind: replace(found, mismatch=None, reproduces=bool) for kind, found in self.output_mismatches.items()
-        }
-        return replace(self, checks=checks, output_mismatches=output_mismatches, first=None)
+        outputs = {key: replace(found, mismatch=None, reproduces=bool) for key, found in self.output_mismatches.items()}
+        return replace(self, checks=checks, output_mismatches=outputs, first=None)
 
     def mismatch_of(self, finding: FindingData) -> Mismatch | None:
-        for output_mismatch in self.output_mismatches.values():
-            if output_mismatch.region.names == finding.layers and (
-                output_mismatch.kind == finding.cause or finding.cause == "unknown"
-            ):
-                return output_mismatch.mismatch
+        """Return the tensors behind a finding, if they were kept."""
+        for found in self.output_mismatches.values():
+            if found.region.names == finding.layers and finding.cause in (found.kind, "unknown"):
+                return found.mismatch
         return self.checks[finding.tensor].mismatch if finding.tensor in self.checks else None
 
 

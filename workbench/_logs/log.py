@@ -1,13 +1,14 @@
 """A device's layer outputs, and their stored form."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.values import Value, Values
 from .._io import container
 from .._io.paths import PathLike
+from .._io.records import read_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,11 +97,11 @@ class Log(Mapping[str, Value]):
 
 
 def load_log(path: PathLike) -> Log:
-    content, tables = container.load(path, "log", VERSION)
+    content, tables, _ = container.load(path, "log", VERSION)
     with container.reading(path):
         samples = [Sample(*pair) for pair in zip(tables[::2], tables[1::2], strict=True)]
-        matches = [Match(*row) for row in content.pop("matches", ())]
+        matches = [Match(*row[: len(Match._fields)]) for row in content.pop("matches", ())]
         if not samples:
             raise ValueError("it has no sample")
-        lists = {key: tuple(value) for key, value in content.items() if isinstance(value, list)}
-        return Log(samples, container.typed(DeviceInfo(**content | lists)), matches)
+        origin, notes = read_record(DeviceInfo, content)
+        return Log(samples, replace(origin, notes=(*origin.notes, *notes)), matches)

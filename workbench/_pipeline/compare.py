@@ -12,7 +12,7 @@ from .._diagnose.build_result import build_result
 from .._diagnose.known_faults import Known, mark_accepted
 from .._diagnose.live_tensors import LiveTensors
 from .._result.comparison import Comparison
-from .dataset_loop import expected_samples, run_dataset
+from .dataset_loop import run_dataset
 from .progress import progress
 from .provenance import described, versions
 from .rerun import Rerunner
@@ -22,7 +22,7 @@ from .sample_runner import open_runner
 def run_comparison(
     request: Request, options: CompareOptions, executor: Any, known: Sequence[Known], digest: Callable[[], str]
 ) -> Comparison:
-    with progress("Comparing", expected_samples(request)) as advance, open_runner(request, options) as runner:
+    with progress("Comparing", request.sample_count) as advance, open_runner(request, options) as runner:
         dataset_run = run_dataset(runner, runner.source.items(), executor, advance)
         runner.bisect(dataset_run.stats, dataset_run.feeds, 0 if dataset_run.stop else options.max_probes)
     judge, stats, stop = runner.judge, dataset_run.stats, dataset_run.stop

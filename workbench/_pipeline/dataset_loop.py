@@ -1,17 +1,15 @@
 """Goes through a data set in flat memory, and keeps what was done if that ends early."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._capture.request import Request
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Values
 from .._inputs.dataset import InputSample
 from .._judge.run_stats import RunStats
-from .._logs.log import Log
 from .sample_runner import SampleRunner
 from .workers import distribute
 
@@ -25,25 +23,23 @@ class DatasetRun:
     stop: WorkbenchError | KeyboardInterrupt | None
 
 
-def expected_samples(request: Request) -> int | None:
-    if isinstance(request.device, Log):
-        return len(request.device.samples)
-    return request.samples.total if request.samples else 1
-
-
 def run_dataset(
     runner: SampleRunner, items: Iterable[InputSample], executor: Any, advance: Callable[[], None]
 ) -> DatasetRun:
+    """Run every sample, and merge their statistics in order. An executor does not change the result."""
     items = iter(items)
     first = next(items)
     stats = _labelled(first, partial(runner.run_sample, 0, first.feed))
     feeds: dict[int, Values] = {0: first.feed}
     advance()
-    local = executor is None or isinstance(runner.request.device, Log)  # a log is in this process already
-    tasks = _in_turn(runner, items) if local else distribute(executor, runner, first, items)
+    tasks: Generator[tuple[InputSample, Callable[[], RunStats]], None, None]
+    if executor is None or runner.request.target.device is None:  # a log is in this process already
+        tasks = ((item, partial(runner.run_sample, item.index, item.feed, stats.precision.inferred)) for item in items)
+    else:
+        tasks = distribute(executor, runner, first, items, stats)
     stop = None
     try:
-        with closing(tasks):  # type: ignore[type-var]
+        with closing(tasks):
             for item, get_stats in tasks:
                 later = _labelled(item, get_stats)
                 feeds[item.index] = item.feed
@@ -54,12 +50,6 @@ def run_dataset(
         stop = error
     _fetch_mismatches(runner, stats, feeds)
     return DatasetRun(stats, feeds, stop)
-
-
-def _in_turn(
-    runner: SampleRunner, items: Iterator[InputSample]
-) -> Iterator[tuple[InputSample, Callable[[], RunStats]]]:
-    return ((item, partial(runner.run_sample, item.index, item.feed)) for item in items)
 
 
 def _labelled(item: InputSample, get_stats: Callable[[], RunStats]) -> RunStats:
@@ -73,26 +63,18 @@ def _labelled(item: InputSample, get_stats: Callable[[], RunStats]) -> RunStats:
 
 
 def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:
-    """Workers send no tensors, so the samples on which they accused a layer are run again here."""
+    """Run again, in this process, the samples on which a worker found something. Workers send no tensors."""
     checks = {name: check for name, check in stats.checks.items() if check.failed and not check.mismatch}
-    output_mismatches = {
-        kind: output_mismatch
-        for kind, output_mismatch in stats.output_mismatches.items()
-        if not output_mismatch.mismatch
-    }
-    for index in sorted(
-        {check.sample for check in checks.values()} | {found.sample for found in output_mismatches.values()}
-    ):
+    outputs = {key: found for key, found in stats.output_mismatches.items() if not found.mismatch}
+    for index in sorted({check.sample for check in checks.values()} | {found.sample for found in outputs.values()}):
         try:
-            again = runner.run_sample(index, feeds[index])
+            again = runner.run_sample(index, feeds[index], stats.precision.inferred)
         except WorkbenchError as error:
             log_ignored(error, "A worker's sample cannot be run again, so its findings have no cause")
-            return  # the accusations stand, without a cause
+            return
         for name, check in again.checks.items():
             if name in checks and checks[name].sample == index:
                 stats.checks[name] = replace(checks[name], mismatch=check.mismatch)
-        stats.output_mismatches |= {
-            k: s
-            for k, s in again.output_mismatches.items()
-            if k in output_mismatches and output_mismatches[k].sample == index
-        }
+        for key, found in again.output_mismatches.items():
+            if key in outputs and outputs[key].sample == index:
+                stats.output_mismatches[key] = found

@@ -1,83 +1,72 @@
 """A progress bar in a notebook or on a terminal. Short work shows none, and neither does a pipe."""
 
-import shutil
+import io
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tqdm import tqdm
+
 DELAY, INTERVAL = 1.5, 0.2  # seconds
-CELLS = 20
+WITH_TOTAL = "{desc} |{bar:20}| {n}/{total} samples, {elapsed}, {remaining} left"
+WITHOUT_TOTAL = "{desc}: {n} done, {elapsed}"
+
+
+class _Bar(tqdm):
+    monitor_interval = 0  # tqdm's monitor thread would outlive the bar
+
+
+_Bar.set_lock(threading.RLock())  # tqdm's own lock would fix the start method of multiprocessing
 
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each sample. A thread draws, so that one long compile shows life too."""
-    screen, done, finished = _screen(), 0, threading.Event()
-
-    def advance() -> None:
-        nonlocal done
-        done += 1
-
-    def draw(show: Callable[[str], None]) -> None:
-        start = time.monotonic()
-        if not finished.wait(DELAY):
-            show(_line(label, done, total, time.monotonic() - start))
-            while not finished.wait(INTERVAL):
-                show(_line(label, done, total, time.monotonic() - start))
-            show("")
-
-    if screen is None:
-        yield advance
+    """Show a bar, and yield the function to call after each sample."""
+    if (screen := _screen()) is None:
+        yield lambda: None
         return
-    thread = threading.Thread(target=draw, args=[screen], daemon=True)
-    thread.start()
-    try:
-        yield advance
-    finally:
-        finished.set()
-        thread.join()
+    form = WITH_TOTAL if total and total > 1 else WITHOUT_TOTAL
+    done, finished = 0, threading.Event()
+    timing: dict[str, Any] = {"delay": DELAY, "miniters": 0, "smoothing": 0}
+    with _Bar(desc=label, total=total, file=screen, leave=False, bar_format=form, position=0, **timing) as bar:
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+
+        def draw() -> None:
+            while not finished.wait(INTERVAL):
+                bar.update(done - bar.n)
+
+        thread = threading.Thread(target=draw, daemon=True)  # so that the clock runs during one long compile too
+        thread.start()
+        try:
+            yield advance
+        finally:
+            finished.set()
+            thread.join()
 
 
-def _line(label: str, done: int, total: int | None, seconds: float) -> str:
-    if total and total > 1 and done:
-        filled = CELLS * min(done, total) // total
-        bar = "#" * filled
-        count = f"{done}/{total} samples, {_clock(seconds)}, {_clock(seconds * max(total - done, 0) / done)} left"
-    else:
-        bar = "-" * abs(int(seconds / INTERVAL) % (2 * CELLS - 6) - (CELLS - 3)) + "###"
-        count = f"{done} done, {_clock(seconds)}" if done else _clock(seconds)
-    return f"{label} [{bar:-<{CELLS}}] {count}"
-
-
-def _clock(seconds: float) -> str:
-    return f"{int(seconds) // 60}:{int(seconds) % 60:02}"
-
-
-def _screen() -> Callable[[str], None] | None:
-    """A function that replaces the line on show."""
+def _screen() -> Any:
+    """Return the file to draw on, or None if nobody would see a bar."""
     ipython = sys.modules.get("IPython")
     if ipython and hasattr(ipython.get_ipython(), "kernel"):
-        return _Cell().show
-    return _on_terminal if sys.stderr and sys.stderr.isatty() else None
+        return _Cell()
+    return sys.stderr if sys.stderr and sys.stderr.isatty() else None
 
 
-def _on_terminal(line: str) -> None:
-    width = shutil.get_terminal_size().columns - 1
-    print(f"\r{line:{width}.{width}}\r", end="", file=sys.stderr, flush=True)
+class _Cell(io.TextIOBase):
+    """A file that shows its last line as one output of the running cell. tqdm's notebook bar needs ipywidgets."""
 
+    encoding = "utf-8"
+    _handle: Any = None
 
-class _Cell:
-    """One output of the running cell, updated in place."""
-
-    def __init__(self) -> None:
-        self._handle: Any = None
-
-    def show(self, line: str) -> None:
-        bundle = {"text/plain": line} if line else {}
+    def write(self, text: str) -> int:
+        bundle = {"text/plain": text.strip()} if text.strip() else {}
         if self._handle:
             self._handle.update(bundle, raw=True)
-        else:
+        elif bundle:
             self._handle = sys.modules["IPython.display"].display(bundle, raw=True, display_id=True)
+        return len(text)

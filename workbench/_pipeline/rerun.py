@@ -15,7 +15,6 @@ from .._inputs.dataset import Dataset
 from .._io.paths import PathLike
 from .._judge.checks import Mismatch
 from .._judge.judge import Judge
-from .._logs.log import Log
 from .._report.schema import FindingData
 from .._result.comparison import Comparison, Remedy
 from .._result.finding import Finding
@@ -32,7 +31,7 @@ class Rerunner:
     compare: Callable[[Request, CompareOptions], Comparison]
 
     def export(self, finding: FindingData, folder: PathLike) -> Path:
-        path, stats, device = export.writable(folder), self.dataset_run.stats, self.request.device
+        path, stats, device = export.writable(folder), self.dataset_run.stats, self.request.target.device
         mismatch = stats.mismatch_of(finding)
         if mismatch is None:
             mismatch, finding = self._first_of_shared_cause(finding), replace(finding, sample=0)
@@ -41,7 +40,7 @@ class Rerunner:
         first = None if finding.sample else stats.first
         golden = first.golden if first else self.judge.golden(self.dataset_run.feeds[finding.sample])
         reducer = Reducer(self.judge, mismatch, golden, self.taps, runs=2 if finding.cause == "state" else 1)
-        if isinstance(device, Log):
+        if device is None:
             return export.write(path, reducer.as_logged(), finding, device, stats.origin)
         with device.open() as compile:
             return export.write(path, reducer.smallest(compile), finding, device, stats.origin)
@@ -58,7 +57,7 @@ class Rerunner:
 
         if sqnr_db is not None:
             return for_sqnr(request, self.judge, samples, sqnr_db, compare)
-        pinned = result if self.options.layers is None or isinstance(request.device, Log) else compare(request)
+        pinned = result if self.options.layers is None or request.target.device is None else compare(request)
         return for_faults(request, self.judge, self.dataset_run.feeds[0], pinned, compare)
 
     def _first_of_shared_cause(self, finding: FindingData) -> Mismatch:
@@ -73,7 +72,7 @@ class Rerunner:
         """Where layers= merged the fault's layer with others, a run with all taps tells which one it is."""
         if self.options.layers is None or len(mismatch.replay.region.layers) == 1:
             return None
-        if isinstance(self.request.device, Log) or isinstance(self.request.reference, Log):
+        if any(target and target.device is None for target in (self.request.target, self.request.reference)):
             return None
         request = replace(
             self.request, samples=Dataset(self.request.graph, [self.dataset_run.feeds[finding.sample]], None)

@@ -1,16 +1,18 @@
 """Takes one sample after another through the CPU, the device and the judge."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
 from .._capture.options import CompareOptions
-from .._capture.reference import LiveReference, LogReference, open_reference
+from .._capture.reference import LiveReference, LogReference
 from .._capture.request import Request
-from .._capture.sources import LiveSource, LogSource, open_source
+from .._capture.sources import LiveSource, LogSource
 from .._core.memory_budget import MemoryBudget
 from .._core.values import Values
 from .._diagnose.bisect_taps import bisect_taps
 from .._golden.interpreter import Interpreter
+from .._judge.infer_precision import InferredPrecision
 from .._judge.judge import Judge
 from .._judge.output_metrics import sample_row
 from .._judge.run_stats import RunStats
@@ -20,47 +22,50 @@ from .._quantization.loss.analysis import LossAnalysis
 
 @contextmanager
 def open_runner(request: Request, options: CompareOptions) -> Iterator["SampleRunner"]:
-    """Opens the job's devices. They compile once, however many samples follow."""
-    layers, budget = find_layers(request.graph), MemoryBudget(options.memory)
-    judge = Judge(Interpreter(request.graph, options.strict, budget), layers, options.strict, options.precision)
+    """Open the request's devices. They compile once, however many samples follow."""
+    graph, budget = request.graph, MemoryBudget(options.memory)
+    layers = find_layers(graph)
+    judge = Judge(Interpreter(graph, options.strict, budget), layers, options.strict, options.precision)
+    loss = LossAnalysis(judge.cpu, layers, request.original) if request.original else None
     with (
-        open_source(request, layers, select(layers, options.layers), budget) as source,
-        open_reference(request, layers) as reference,
+        request.target.open_source(graph, layers, select(layers, options.layers), request.samples, budget) as source,
+        request.reference.open_reference(graph, layers) if request.reference else nullcontext() as reference,
     ):
-        yield SampleRunner(request, options, judge, source, reference)
+        yield SampleRunner(request, options, judge, source, reference, loss)
 
 
+@dataclass(frozen=True)
 class SampleRunner:
-    """Sample 0 comes first: it settles the taps' types, the device's precision and the float model's counterparts."""
+    """Runs samples on open devices. Sample 0 must come first: it settles the taps and the float model's twins."""
 
-    def __init__(
-        self,
-        request: Request,
-        options: CompareOptions,
-        judge: Judge,
-        source: LiveSource | LogSource,
-        reference: LiveReference | LogReference | None,
-    ) -> None:
-        self.request, self.options, self.judge, self.source, self._reference = (
-            request,
-            options,
-            judge,
-            source,
-            reference,
-        )
-        self.loss = LossAnalysis(judge.cpu, judge.layers, request.original) if request.original else None
+    request: Request
+    options: CompareOptions
+    judge: Judge
+    source: LiveSource | LogSource
+    reference: LiveReference | LogReference | None
+    loss: LossAnalysis | None
 
-    def run_sample(self, index: int, feed: Values) -> RunStats:
+    def run_sample(self, index: int, feed: Values, inferred: InferredPrecision | None = None) -> RunStats:
+        """Run and judge one sample. `inferred` is the precision that earlier samples showed, if any."""
         golden = self.judge.golden(feed)
-        device_run = self.source.run_sample(index, feed, golden)
-        reference = self._reference.outputs_for(index, feed, golden, device_run.tensors) if self._reference else None
-        sample, checks, output_mismatches = self.judge.judge(index, golden, device_run, reference)
-        row = sample_row(sample, device_run, checks.values(), output_mismatches.values(), self.options.metric)
-        losses = self.loss.measure(golden) if self.loss else {}
-        notes = list(self.source.notes)
-        return RunStats(device_run.origin, [row], checks, output_mismatches, losses, notes, None if index else sample)
+        run = self.source.run_sample(index, feed, golden)
+        reference = self.reference.outputs_for(index, feed, golden, run.tensors) if self.reference else None
+        verdict = self.judge.judge(index, golden, run, reference, inferred)
+        checks, outputs = verdict.checks, verdict.output_mismatches
+        return RunStats(
+            origin=run.origin,
+            precision=verdict.precision,
+            samples=[sample_row(verdict.checker, run, checks.values(), outputs.values(), self.options.metric)],
+            checks=checks,
+            output_mismatches=outputs,
+            losses=self.loss.measure(golden) if self.loss else {},
+            notes=list(self.source.notes),
+            unspecified_outputs=verdict.unspecified_outputs,
+            reference=reference.name if reference else None,
+            first=None if index else verdict.checker,
+        )
 
     def bisect(self, stats: RunStats, feeds: Mapping[int, Values], probes: int) -> None:
-        """Narrows the tally's symptoms of the untapped model down to their regions."""
+        """Narrow each wrong output of the untapped model down to a region, in place."""
         if isinstance(self.source, LiveSource):
-            stats.output_mismatches = bisect_taps(self.judge, self.source, stats.output_mismatches, feeds, probes)
+            stats.output_mismatches = bisect_taps(self.judge, self.source, stats, feeds, probes)

@@ -1,12 +1,11 @@
 """Spreads samples over a `concurrent.futures` pool or a Dask cluster. Workers return statistics, and no tensor."""
 
-import gc
 import os
 import threading
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from .._capture.request import Request
 from .._core.errors import WorkbenchError, ignoring_errors, log_ignored
 from .._core.values import Values
 from .._inputs.dataset import InputSample
+from .._judge.infer_precision import InferredPrecision
 from .._judge.run_stats import RunStats
 from .sample_runner import SampleRunner, open_runner
 
@@ -44,11 +44,13 @@ def check_executor(executor: Any) -> None:
 
 
 def distribute(
-    executor: Any, runner: SampleRunner, first: InputSample, items: Iterator[InputSample]
-) -> Iterator[tuple[InputSample, Callable[[], RunStats]]]:
-    """Each item in order, with a function that waits for its tally."""
-    gc.collect()  # a forked worker would hang on freeing a session whose threads it does not have
-    pool = _Pool(executor, runner, first)
+    executor: Any, runner: SampleRunner, first: InputSample, items: Iterator[InputSample], so_far: RunStats
+) -> Generator[tuple[InputSample, Callable[[], RunStats]], None, None]:
+    """Send samples to workers, and yield each in order with a function that waits for its statistics.
+
+    The caller merges each sample into `so_far` before it asks for the next.
+    """
+    pool = _Pool(executor, runner, first, so_far)
     queued: deque[tuple[InputSample, Callable[[], RunStats]]] = deque()
     try:
         try:
@@ -67,12 +69,12 @@ def distribute(
 class _Pool:
     """The coordinator's side. What a worker fails at is done here, where a real error shows again."""
 
-    def __init__(self, executor: Any, runner: SampleRunner, first: InputSample) -> None:
+    def __init__(self, executor: Any, runner: SampleRunner, first: InputSample, so_far: RunStats) -> None:
         if isinstance(executor, Executor):
             self._executor, self.size = executor, getattr(executor, "_max_workers", os.cpu_count() or 1)
         else:
             self._executor, self.size = executor.get_executor(pure=False), sum(executor.nthreads().values()) or 1
-        self._runner, self._token = runner, uuid.uuid4().hex
+        self._runner, self._so_far, self._token = runner, so_far, uuid.uuid4().hex
         self._setup = WorkerSetup(
             replace(runner.request, samples=None, calibration=None, quantized=None), runner.options, first.feed
         )
@@ -82,19 +84,23 @@ class _Pool:
     def send(self, item: InputSample, with_setup: bool = False) -> Future:
         self._sent += 1
         setup = self._setup if with_setup or self._sent <= self.size else None
-        return self._submit(_run_sample, self._token, setup, item.index, item.feed)
+        return self._submit(_run_sample, self._token, setup, item.index, item.feed, self._so_far.precision.inferred)
 
     def collect(self, item: InputSample, future: Future) -> RunStats:
         self._pending = {other for other in self._pending if not other.done()}
+        inferred = self._so_far.precision.inferred
         try:
-            return future.result() or self.send(item, with_setup=True).result()
+            stats = future.result() or self.send(item, with_setup=True).result()
+            # If the precision was settled while this sample was under way, the worker may have judged it at another.
+            if inferred in (None, stats.precision.inferred):
+                return stats
         except WorkbenchError as error:
             log_ignored(error, "A worker failed, so its sample is run in this process")
         except (Exception, CancelledError) as error:
             if not self._warned:
                 self._warned = True
                 warnings.warn(f"executor= failed with {error!r}, so this process takes over its samples.", stacklevel=1)
-        return self._runner.run_sample(item.index, item.feed)
+        return self._runner.run_sample(item.index, item.feed, inferred)
 
     def close(self) -> None:
         wait([future for future in self._pending if not future.cancel()], timeout=1)
@@ -116,8 +122,10 @@ class _Pool:
 _idle: dict[str, list[tuple[SampleRunner, ExitStack, threading.Timer]]] = {}
 
 
-def _run_sample(token: str, setup: WorkerSetup | None, index: int, feed: Values) -> RunStats | None:
-    """None asks for the brief."""
+def _run_sample(
+    token: str, setup: WorkerSetup | None, index: int, feed: Values, inferred: InferredPrecision | None
+) -> RunStats | None:
+    """Run one sample on a worker. Return None if the worker has no open device, and `setup` was not sent."""
     with ExitStack() as stack:
         try:
             runner, devices, timer = _idle.get(token, []).pop()
@@ -128,7 +136,7 @@ def _run_sample(token: str, setup: WorkerSetup | None, index: int, feed: Values)
                 return None
             runner = stack.enter_context(open_runner(setup.request, setup.options))
             runner.run_sample(0, setup.first)
-        stats = runner.run_sample(index, feed).without_tensors()
+        stats = runner.run_sample(index, feed, inferred).without_tensors()
         timer = threading.Timer(IDLE_SECONDS, _release, [token])
         timer.daemon = True
         timer.start()

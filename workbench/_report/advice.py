@@ -1,6 +1,6 @@
 """What to do about a finding."""
 
-from .schema import OTHER_INPUT, RAN_ON_CPU, UNTOUCHED, FindingData
+from .schema import OTHER_INPUT, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
 
 BY_CAUSE = {
     "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
@@ -39,11 +39,11 @@ def advice(finding: FindingData) -> str:
         return DISPUTED
     if (finding.severity, finding.cause) == ("imprecise", "unknown"):
         return SMALL
-    if RAN_ON_CPU in finding.evidence and finding.cause in ("unknown", "precision"):
+    if RAN_ON_CPU in finding.hints and finding.cause in ("unknown", "precision"):
         return CHECK_HANDOVER
-    if finding.cause == "unknown" and UNTOUCHED in finding.evidence:
+    if finding.cause == "unknown" and UNWRITTEN_OUTPUT in finding.hints:
         return CHECK_DRIVER
     usual = BY_CAUSE.get(finding.cause, BY_CAUSE["unknown"])
-    if OTHER_INPUT in finding.evidence:
+    if OTHER_INPUT in finding.hints:
         return f"{CHECK_INPUTS} {'If it is, the fault is in this layer.' if finding.cause == 'unknown' else usual}"
     return usual

@@ -60,12 +60,12 @@ class StoredTensors(Mapping[str, LayerTensors]):
 
     def __init__(self, facts: Mapping[str, Any], tables: Sequence[Values]) -> None:
         self._stored = {
-            name: (int(fact["sample"]), float(fact["scale"]), float(fact["zero"]), dict(fact["arrays"]), table)
+            name: (int(fact["sample"]), float(fact["scale"]), float(fact["zero"]), _known(fact["arrays"]), table)
             for (name, fact), table in zip(dict(facts).items(), tables, strict=True)
         }
         for *_, keys, table in self._stored.values():
-            if not {"golden", "device"} <= keys.keys() <= set(ARRAYS) or not set(keys.values()) <= set(table):
-                raise ValueError("an array is missing or unknown")
+            if not {"golden", "device"} <= keys.keys() or not set(keys.values()) <= set(table):
+                raise ValueError("an array is missing")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._stored)
@@ -80,3 +80,8 @@ class StoredTensors(Mapping[str, LayerTensors]):
         sample, scale, zero, keys, table = self._stored[name]
         arrays: dict[str, Any] = {key: table[stored] for key, stored in keys.items()}
         return LayerTensors(sample, scale=scale, zero=zero, **arrays)
+
+
+def _known(arrays: Mapping[str, str]) -> dict[str, str]:
+    """Leave out the kinds of array that a later release has added."""
+    return {key: stored for key, stored in arrays.items() if key in ARRAYS}

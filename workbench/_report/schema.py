@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from .._core.status import Severity, Status
 
@@ -10,13 +9,12 @@ CAUSES = (
     *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
 )
-# Words in the evidence of a finding that calls for other advice than its cause.
-UNTOUCHED = "untouched"
-OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
-RAN_ON_CPU = (
-    "This ran on the CPU, so either the device handed it other values than the tapped ones, or the runtime's own CPU "
-    "kernel differs."
-)
+
+
+# A finding's hints: what is known about it beyond its cause. The advice depends on them.
+UNWRITTEN_OUTPUT = "unwritten-output"  # one value throughout, as in a buffer that was never written
+OTHER_INPUT = "other-input"  # the dump may have been made from another input
+RAN_ON_CPU = "ran-on-cpu"  # the device left these layers to the CPU
 
 
 @dataclass(frozen=True)
@@ -36,6 +34,7 @@ class FindingData:
     cost: float | None = None
     accepted: bool = False
     tap: str = ""
+    hints: tuple[str, ...] = ()
 
     @property
     def fails(self) -> bool:
@@ -127,20 +126,3 @@ class ResultData:
     @property
     def ok(self) -> bool:
         return not any(finding.fails for finding in self.findings)
-
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "ResultData":
-        fields = _with_tuples(stored)
-        for key, kind in (
-            ("rows", LayerRow),
-            ("findings", FindingData),
-            ("losses", QuantizationRow),
-            ("sample_rows", SampleRow),
-        ):
-            fields[key] = tuple(kind(**_with_tuples(item)) for item in stored.get(key, ()))
-        fields["edges"] = tuple((source, reader) for source, reader in stored.get("edges", ()))
-        return cls(**fields)
-
-
-def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}

@@ -1,7 +1,7 @@
 """The result that users hold."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,21 +10,19 @@ from onnx import ModelProto
 
 from .._core.errors import WorkbenchError, listing, log_ignored
 from .._devices.base import Device
-from .._io import container
 from .._io.paths import PathLike, write_file
 from .._report import json_csv, text
-from .._report.layer_tensors import LayerTensors, StoredTensors, only, packed
+from .._report.layer_tensors import LayerTensors, only
 from .._report.schema import ResultData
 from .._report.top5 import top5
 from .finding import Export, Finding, raise_no_device
 from .layer_result import LayerResult, keys, locate
+from .stored import load_result, save_result
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -140,8 +138,7 @@ class Comparison:
     def save(self, path: PathLike, *, arrays: bool = True) -> Path:
         """Write a file that `workbench.load` opens. Without `arrays`, it holds those of findings and outputs alone."""
         needed = {finding.tensor for finding in self._verdict.findings} | set(self._verdict.outputs)
-        facts, tables = packed(self._tensors if arrays else only(self._tensors, needed))
-        return container.save(path, "result", VERSION, asdict(self._verdict) | {"exhibits": facts}, tables)
+        return save_result(path, self._verdict, self._tensors if arrays else only(self._tensors, needed))
 
     def __getitem__(self, layer: str | int) -> LayerResult:
         """A layer's arrays and plots, by its name, its output's name or its position."""
@@ -179,11 +176,7 @@ class Comparison:
 
 def load(path: PathLike) -> Comparison:
     """The result that `Comparison.save` wrote."""
-    content, tables = container.load(path, "result", VERSION)
-    with container.reading(path):
-        content = dict(content)
-        tensors = StoredTensors(content.pop("exhibits", {}), tables)
-        return Comparison(container.typed(ResultData.from_dict(content)), tensors)
+    return Comparison(*load_result(path))
 
 
 def _flat(row: dict[str, Any]) -> dict[str, Any]:

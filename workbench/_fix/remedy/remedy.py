@@ -8,13 +8,13 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 from ..._capture.request import Request
+from ..._capture.targets import LiveTarget
 from ..._core.errors import WorkbenchError, listing
 from ..._core.values import Values
 from ..._devices.cpu import CpuDevice
 from ..._devices.cpu_fallback import SplitDevice
 from ..._inputs.dataset import Dataset
 from ..._judge.judge import Judge
-from ..._logs.log import Log
 from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.load import graph_of
@@ -31,11 +31,11 @@ SEARCHED_SAMPLES, MARGIN_DB = 8, 0.3
 
 
 def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, compare: Compare) -> Remedy:
-    if isinstance(request.device, Log):
+    if (live := request.target.device) is None:
         raise WorkbenchError("A log cannot be run again, so no remedy can be checked. Compare on the live device.")
     kept: set[str] = set()
     taps: list[str] = []
-    result, graph, device = first, request.graph, request.device
+    result, graph, device = first, request.graph, live
     for _ in range(ROUNDS):
         failing = [finding for finding in result.findings if finding.fails]
         if all(kept.issuperset(finding.layers) for finding in failing):  # none is left, or none that this can mend
@@ -52,8 +52,8 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
                 f"model on the CPU. {failing[0].evidence}"
             )
         graph = _with_outputs(request.graph, judge, feed, taps)
-        device = SplitDevice(request.device.name, request.device, frozenset(kept)) if kept else request.device
-        result = compare(replace(request, graph=graph, device=device))
+        device = SplitDevice(live.name, live, frozenset(kept)) if kept else live
+        result = compare(replace(request, graph=graph, target=LiveTarget(device)))
     if not result.ok:
         raise WorkbenchError(f"No remedy was found: with {listing(sorted(kept))} on the CPU, this remains.\n{result!r}")
     layers = [layer for layer in judge.layers if layer.name in kept]
@@ -69,13 +69,13 @@ def for_sqnr(request: Request, judge: Judge, samples: Dataset, target: Any, comp
             "sqnr_db= needs the float32 model that this one came from. Pass it to compare() as golden=."
         )
     search = FloatSearch(judge, request.original, list(islice(samples, SEARCHED_SAMPLES)))
-    device = CpuDevice() if isinstance(request.device, Log) else request.device
+    device = request.target.device or CpuDevice()
     goal = float(target)
     aim = goal if search.sqnr_db([]) >= goal else goal + MARGIN_DB
     for _ in range(ROUNDS):
         kept = search.fewest(aim, goal)
         graph = graph_of(search.mixer.mixed(kept), request.graph.name)
-        result = compare(replace(request, graph=graph, device=device, reference=None, quantized=None))
+        result = compare(replace(request, graph=graph, target=LiveTarget(device), reference=None, quantized=None))
         if (reached := _output_sqnr_db(result, request.original)) >= goal:
             layers, nodes = tuple(unit.names[0] for unit in kept), [name for unit in kept for name in unit.names]
             return Remedy(layers, graph.program.complete(), result, device, nodes, sqnr_db=reached)

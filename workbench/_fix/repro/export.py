@@ -13,7 +13,7 @@ from ..._core.errors import WorkbenchError, listing
 from ..._core.values import Values, is_exotic
 from ..._devices.base import Device
 from ..._io.paths import PathLike, as_path, write_file
-from ..._logs.log import DeviceInfo, Log
+from ..._logs.log import DeviceInfo
 from ..._model.taps import redirect
 from ..._report.schema import FindingData
 from .reduce import Repro
@@ -37,8 +37,8 @@ def _is_export(folder: Path) -> bool:
     return False
 
 
-def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Log, origin: DeviceInfo) -> Path:
-    readme = _readme(repro, finding, origin, confirmed=not isinstance(device, Log))
+def write(folder: Path, repro: Repro, finding: FindingData, device: Device | None, origin: DeviceInfo) -> Path:
+    readme = _readme(repro, finding, origin, confirmed=device is not None)
     files = {
         SCRIPT: script(repro, device, origin).encode(),
         "model.onnx": _with_plain_types(repro.program.complete()).SerializeToString(),

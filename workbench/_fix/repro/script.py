@@ -11,7 +11,7 @@ from ..._devices.process.agent import CPU
 from ..._devices.process.python_host import HostedDevice
 from ..._devices.simulators.devices import Simulator
 from ..._io.paths import as_path
-from ..._logs.log import DeviceInfo, Log
+from ..._logs.log import DeviceInfo
 from .reduce import Repro
 
 HEADING = "Runs model.onnx on inputs.npz. Exits with 1 if the result is nearer to actual.npz than to expected.npz."
@@ -108,11 +108,11 @@ def run(feed):
 """
 
 
-def script(repro: Repro, device: Device | Log, origin: DeviceInfo) -> str:
+def script(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     return SCRIPT.format(heading=HEADING, tensor=repro.tensor, runs=repro.runs, runtime=_runtime(repro, device, origin))
 
 
-def _runtime(repro: Repro, device: Device | Log, origin: DeviceInfo) -> str:
+def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     if isinstance(device, SplitDevice):
         return _runtime(repro, device.inner, origin)
     if isinstance(device, HostedDevice):

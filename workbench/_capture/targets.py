@@ -1,0 +1,93 @@
+"""What a `device` or `reference=` argument stands for: a live device, or a log that was made earlier."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from .._core.memory_budget import MemoryBudget
+from .._devices.base import Device
+from .._inputs.dataset import Dataset
+from .._logs.log import Log
+from .._model.graph import Graph
+from .._model.layers import Layer, outputs_of
+from .chunked_run import ChunkedRun
+from .compile_cache import CompileCache
+from .reference import LiveReference, LogReference
+from .sources import LiveSource, LogSource
+
+
+class Target(ABC):
+    """Where the tensors to judge come from. It holds no resource until it is opened."""
+
+    device: Device | None
+    """The device that can run other models and inputs. A log has none."""
+
+    @abstractmethod
+    def sample_count(self, inputs: Dataset | None) -> int | None:
+        """Return the number of samples, if that is known before they are read."""
+
+    @abstractmethod
+    def open_source(
+        self,
+        graph: Graph,
+        layers: Sequence[Layer],
+        chosen: Sequence[Layer],
+        inputs: Dataset | None,
+        budget: MemoryBudget,
+    ) -> AbstractContextManager[LiveSource | LogSource]:
+        """Open it to get the outputs of the `chosen` layers."""
+
+    @abstractmethod
+    def open_reference(
+        self, graph: Graph, layers: Sequence[Layer]
+    ) -> AbstractContextManager[LiveReference | LogReference]:
+        """Open it to take the place of the CPU."""
+
+
+@dataclass(frozen=True)
+class LiveTarget(Target):
+    device: Device
+
+    def sample_count(self, inputs: Dataset | None) -> int | None:
+        return inputs.total if inputs else 1
+
+    @contextmanager
+    def open_source(
+        self,
+        graph: Graph,
+        layers: Sequence[Layer],
+        chosen: Sequence[Layer],
+        inputs: Dataset | None,
+        budget: MemoryBudget,
+    ) -> Iterator[LiveSource]:
+        with self.device.open() as compile:
+            cache = CompileCache(self.device, compile, layers)
+            yield LiveSource(graph, chosen, cache, inputs, ChunkedRun(graph, layers, cache, budget))
+
+    @contextmanager
+    def open_reference(self, graph: Graph, layers: Sequence[Layer]) -> Iterator[LiveReference]:
+        with self.device.open() as compile:
+            yield LiveReference(graph, CompileCache(self.device, compile, layers))
+
+
+@dataclass(frozen=True)
+class LogTarget(Target):
+    log: Log
+    device: None = None
+
+    def sample_count(self, inputs: Dataset | None) -> int:
+        return len(self.log.samples)
+
+    def open_source(
+        self,
+        graph: Graph,
+        layers: Sequence[Layer],
+        chosen: Sequence[Layer],
+        inputs: Dataset | None,
+        budget: MemoryBudget,
+    ) -> AbstractContextManager[LogSource]:
+        return nullcontext(LogSource(graph, layers, outputs_of(chosen), self.log, inputs, budget))
+
+    def open_reference(self, graph: Graph, layers: Sequence[Layer]) -> AbstractContextManager[LogReference]:
+        return nullcontext(LogReference(graph, self.log))
