@@ -1,4 +1,7 @@
-"""Tells attention masks from data. A mask would blind the floor, and each device clamps it in its own way."""
+"""Separates attention masks from data, so that comparisons can leave them out.
+
+A mask's large values would raise the noise floor and hide real errors, and each device clamps them in its own way.
+"""
 
 import math
 
@@ -11,7 +14,10 @@ from .values import is_float, subsample
 
 
 def mask_level(x: np.ndarray) -> float:
-    """Values below this are masks: they are very negative, at a few levels, and far from all the other values."""
+    """Return the level below which the values of `x` are masks, or -inf if it has none.
+
+    Masks are very negative, lie at a few levels, and are far from all the other values.
+    """
     if not is_float(x.dtype) or (x.itemsize > 2 and x.min(initial=0) >= MASK) or not (below := x < MASK).any():
         return -math.inf
     some = subsample(x)
@@ -23,6 +29,7 @@ def mask_level(x: np.ndarray) -> float:
 
 
 def measure_unmasked(actual: np.ndarray, expected: np.ndarray, zero: float = 0.0) -> Metrics:
+    """Compare two arrays as `measure` does, leaving out the masked positions."""
     metrics = measure(actual, expected, zero, MASK)
     if metrics.left_out and (level := mask_level(expected)) != MASK:
         return measure(actual, expected, zero, level)

@@ -1,4 +1,4 @@
-"""The error that users can cause, and help with wording it."""
+"""The errors that users can cause, and helpers that word and log them."""
 
 import difflib
 import logging
@@ -11,7 +11,7 @@ class WorkbenchError(Exception):
     """Bad input, or a device that cannot run. The message names the cause and the way out."""
 
     partial: Any = None
-    """Where it struck in the middle of a data set: the `Comparison` of the samples before it."""
+    """The `Comparison` of the earlier samples, if the error occurred in the middle of a data set."""
 
 
 class Unavailable(WorkbenchError):
@@ -37,12 +37,13 @@ def ignoring_errors(consequence: str) -> Iterator[None]:
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
+    """Return the names, quoted and separated by commas. Those beyond `limit` are only counted."""
     quoted = [repr(name) for name in names]
     return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
 
 
 def choices(wrong: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else all of them."""
+    """Return a sentence that suggests the known name nearest to `wrong`, or else lists the known names."""
     known = list(known)
     near = difflib.get_close_matches(str(wrong), known, n=1)
     return f"Did you mean {near[0]!r}?" if near else f"Choose from {listing(known, 12)}."

@@ -1,4 +1,4 @@
-"""The most that is read from files. docs/limits.md lists these figures."""
+"""The limits on what is read from files. docs/limits.md lists these figures."""
 
 from .errors import WorkbenchError
 
@@ -17,5 +17,6 @@ NESTING = 24
 
 
 def require(amount: int, limit: int, subject: object, unit: str) -> None:
+    """Raise if `amount` is over `limit`. `subject` and `unit` go into the message."""
     if amount > limit:
         raise WorkbenchError(f"{subject} has over {limit:,} {unit}, which is the limit. Pass a smaller part of it.")

@@ -25,7 +25,7 @@ UNKNOWN_MACHINE_BYTES = 8 << 30
 
 
 def budget_bytes(memory: int | str | None) -> int:
-    """What `memory=` stands for. The default is half of the machine's memory."""
+    """Return the number of bytes that `memory=` stands for. The default is half of the machine's memory."""
     if memory is None:
         return _machine_bytes() // 2
     found = re.fullmatch(r"(\d+(?:\.\d*)?) ?(?:([KMGT])(I?))?B?", str(memory).strip().upper())
@@ -42,30 +42,36 @@ def _machine_bytes() -> int:
 
 
 def size_of(value: Value) -> int:
+    """Return the size of a tensor or a sequence, in bytes."""
     return sum(item.nbytes for item in value) if isinstance(value, list) else value.nbytes
 
 
 class MemoryBudget:
-    """A spilled tensor is a plain array over a mapped file, so no reader needs to know. Reading makes its pages
-    resident, and `trim` gives them back."""
+    """The memory that a comparison's tensors may use, and the mapped files that hold the excess.
+
+    A spilled tensor is a plain array over a mapped file, so its readers need no special code. Reading makes its pages
+    resident, and `trim` releases them.
+    """
 
     def __init__(self, total: float = math.inf) -> None:
         self.share = total / LOGS
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
     def spill(self) -> "SpillStore":
-        """For one log."""
+        """Return a store for one log, which spills to disk once that log's share of the budget is used."""
         return SpillStore(self, self.share)
 
     def disk(self) -> "SpillStore":
+        """Return a store that spills every tensor to disk."""
         return SpillStore(self, 0)
 
     @property
     def exceeded(self) -> bool:
+        """Whether any spilled tensor is still in use."""
         return bool(self._maps)
 
     def adopt(self, array: np.ndarray) -> bool:
-        """Whether the array lies in a file that is mapped read-only. If so, `trim` covers that file from now on."""
+        """Tell whether the array lies in a file that is mapped read-only. If so, `trim` covers it from now on."""
         base: Any = array
         while isinstance(base, np.ndarray):
             base = base.base
@@ -74,20 +80,21 @@ class MemoryBudget:
         return mapped
 
     def trim(self) -> None:
+        """Release the resident pages of the mapped files, where the system supports that."""
         for mapped in list(self._maps) if self._maps and hasattr(mmap, "MADV_DONTNEED") else ():
             mapped.madvise(mmap.MADV_DONTNEED)
 
     def trimming(self, items: Iterable[Element]) -> Iterator[Element]:
-        """The items, with a trim after each."""
+        """Yield the items, and call `trim` after each."""
         for item in items:
             yield item
             self.trim()
 
 
 class SpillStore:
-    """Hands values back as they are until `room` bytes are taken, and as copies on disk from then on.
+    """A store that returns values unchanged until `room` bytes are used, and as copies on disk after that.
 
-    Its files have no name. Each goes with the last array in it, also if the process is killed.
+    Its files have no name. Each is deleted with the last array in it, even if the process is killed.
     """
 
     def __init__(self, budget: MemoryBudget, room: float) -> None:
@@ -101,6 +108,7 @@ class SpillStore:
         return [self.array(item) for item in value] if isinstance(value, list) else self.array(value)
 
     def array(self, array: np.ndarray) -> np.ndarray:
+        """Return the array itself if there is room for it, and else an equal array on disk."""
         if array.nbytes <= self._room or array.dtype.hasobject:
             self._room = max(self._room - array.nbytes, 0)
             return array

@@ -1,4 +1,4 @@
-"""How far one tensor is from another, in sums that merge over samples."""
+"""Measures how far one tensor is from another, in sums that can be merged over samples."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ _HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 
 @dataclass(frozen=True)
 class Metrics:
-    """Pairs that are masked or not finite are counted in `left_out`, and add to no sum."""
+    """The sums that describe the difference between two tensors. `+` merges them.
+
+    Pairs that are masked or not finite are counted in `left_out`, and add to no sum.
+    """
 
     size: int = 0
     left_out: int = 0
@@ -41,7 +44,7 @@ class Metrics:
         return Metrics(**sums)
 
     def of_actual_alone(self) -> "Metrics":
-        """Those of the actual tensor against itself, if nothing was left out."""
+        """Return the metrics of the actual tensor against itself. They are valid only if nothing was left out."""
         energy = self.actual_energy
         return Metrics(self.size, actual_energy=energy, expected_energy=energy, dot=energy)
 
@@ -56,7 +59,7 @@ class Metrics:
 
     @property
     def error_share(self) -> float:
-        """The RMS of the error over that of the expected values; 0 where those are all zero."""
+        """The RMS of the error divided by the RMS of the expected values; 0 if those are all zero."""
         return math.sqrt(self.error_energy / self.expected_energy) if self.expected_energy else 0.0
 
     @property
@@ -88,7 +91,7 @@ def measure(actual: np.ndarray, expected: np.ndarray, zero: float = 0.0, mask: f
 
 
 def _numbers(x: np.ndarray) -> np.ndarray:
-    """The flat array in a type that the loops take."""
+    """Return the array flattened, in a type that the compiled loops take."""
     x = x.ravel()
     if not (x.flags.aligned and x.dtype.isnative):
         x = x.astype(x.dtype.newbyteorder("="))

@@ -9,23 +9,31 @@ from .thresholds import BAND_AT_7_BITS, BAND_AT_10_BITS, BAND_AT_23_BITS, PRINTE
 
 @dataclass(frozen=True)
 class Band:
-    """A score is `ok` up to the first figure, a `fault` above the second, and `imprecise` in between."""
+    """The two limits on a score: it is `ok` up to the first, a `fault` above the second, and `imprecise` in between."""
 
     ok: float
     fault: float
 
     def status(self, ratio: float) -> Status:
+        """Return the status of a layer that has this score."""
         return "ok" if ratio <= self.ok else "imprecise" if ratio <= self.fault else "fault"
 
     def over(self, widening: float) -> "Band":
-        """For a floor that printing has made so many times wider. A fault stays as large, where that can be seen."""
+        """Return the band for a noise floor that is `widening` times wider, because values were printed as text.
+
+        The error that counts as a fault stays the same size, as long as the printed digits can show it.
+        """
         fault = max(self.fault / widening, PRINTED_FAULT)
         return Band(min(self.ok, fault / 4), fault)
 
 
 @dataclass(frozen=True)
 class Precision:
-    """`bits` of fraction, and the smallest normal number: hardware may flush what is below it to zero."""
+    """A float format, with the band of scores that it allows.
+
+    `bits` is the number of fraction bits. `tiny` is the smallest normal number: hardware may flush smaller ones to
+    zero.
+    """
 
     name: str
     bits: int
@@ -50,7 +58,10 @@ PRECISIONS = {precision.name: precision for precision in (FLOAT32, TF32, FLOAT16
 
 
 def printed(relative: float = 0.0, absolute: float = 0.0) -> Precision:
-    """float32 as text holds it. The RMS error of rounded digits is a fifth of the largest. A fault stays as large."""
+    """Return the precision of float32 values that were printed as text with these largest rounding errors.
+
+    The RMS error of rounded digits is a fifth of the largest. The error that counts as a fault stays the same size.
+    """
     if not relative and not absolute:
         return FLOAT32
     bits = min(FLOAT32.bits, round(-math.log2(max(relative / 5, FLOAT32.ulp))))

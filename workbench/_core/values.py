@@ -1,4 +1,4 @@
-"""What flows along a graph's edges: a tensor, or a sequence of tensors."""
+"""The values on a graph's edges, which are tensors or sequences of tensors, and helpers for them."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -18,13 +18,17 @@ SAMPLED = 2048
 
 
 def as_value(raw: Any) -> Value:
-    """A runtime's result as a `Value`. A map becomes its values in key order, and an empty optional an empty list."""
+    """Convert a runtime's result to a `Value`.
+
+    A map becomes its values in key order, and an empty optional becomes an empty list.
+    """
     if raw is None or isinstance(raw, list):
         return [as_tensor(item) for item in raw or ()]
     return as_tensor(raw)
 
 
 def as_tensor(raw: Any) -> np.ndarray:
+    """Convert to a C-contiguous array in native byte order. Text becomes an object array of `str`."""
     array = np.asarray([raw[key] for key in sorted(raw)] if isinstance(raw, dict) else raw, order="C")
     if array.dtype.kind in "USO":
         return np.array([_text(item) for item in array.flat], object).reshape(array.shape)
@@ -38,7 +42,7 @@ def _text(item: object) -> str:
 
 
 def checked_value(name: str, raw: Any) -> Value:
-    """`as_value`, for what a user's function or dict holds."""
+    """Convert a value from a user's function or dict as `as_value` does, or raise if ONNX has no such type."""
     try:
         value = as_value(raw)
         for item in value if isinstance(value, list) else [value]:
@@ -49,18 +53,19 @@ def checked_value(name: str, raw: Any) -> Value:
 
 
 def shape_of(value: Value) -> tuple[Any, ...]:
+    """Return a tensor's shape, or the shapes of a sequence's elements."""
     return tuple(item.shape for item in value) if isinstance(value, list) else value.shape
 
 
 def joined(value: Value) -> np.ndarray:
-    """The tensor itself, or a sequence's elements end to end."""
+    """Return a tensor unchanged, or a sequence's elements flattened and concatenated."""
     if isinstance(value, list):
         return np.concatenate([item.ravel() for item in value]) if value else np.empty(0, np.float32)
     return value
 
 
 def subsample(x: np.ndarray) -> np.ndarray:
-    """Some thousands of a real tensor's values, from all over it, as float64."""
+    """Return a few thousand evenly spaced values of a real tensor, as float64."""
     return x.flat[:: x.size // SAMPLED | 1].astype(np.float64)
 
 
@@ -70,18 +75,18 @@ def is_float(dtype: np.dtype) -> bool:
 
 
 def is_classes(scores: np.ndarray) -> bool:
-    """Whether a tensor has the form of a classifier's scores: [batch, classes], perhaps with further axes of 1."""
+    """Tell whether a tensor looks like a classifier's scores: [batch, classes], perhaps with more axes of 1."""
     rows = scores.ndim >= 2 and scores.size and scores.size == scores.shape[0] * max(scores.shape[1:])
     return is_float(scores.dtype) and bool(rows) and max(scores.shape[1:]) > 1
 
 
 def is_exotic(dtype: np.dtype) -> bool:
-    """Whether NumPy lacks the type (bfloat16, float8, int4), so that runtimes' Python bindings cannot carry it."""
+    """Tell whether NumPy lacks the type (bfloat16, float8, int4), so that runtimes' bindings cannot pass it."""
     return dtype.type.__module__ == "ml_dtypes"
 
 
 def same_bits(a: Value, b: Value) -> bool:
-    """Whether two values are identical. All NaNs count as one value."""
+    """Tell whether two values are identical. All NaNs count as one value."""
     if a is b:
         return True
     if shape_of(a) != shape_of(b):
@@ -99,7 +104,7 @@ def _same_floats(x: np.ndarray, y: np.ndarray) -> bool:
 
 
 def is_blank(value: Value) -> bool:
-    """Whether a tensor of several elements holds one value, as a buffer does that was never written."""
+    """Tell whether a tensor of several elements holds a single value, like a buffer that was never written."""
     flat = joined(value).ravel()
     uniform = same_bits(flat[:1], flat[-1:]) and same_bits(flat[1:], flat[:-1])
     return flat.size > 1 and (uniform or (flat[0] == 0 and bool((flat == 0).all())))  # zeros have two signs

@@ -1,4 +1,7 @@
-"""Arrays are C-contiguous, flat unless stated, and of one dtype and size. Callers check that; the loops do not."""
+"""The compiled loops that measure and perturb tensors.
+
+Arrays are C-contiguous, flat unless stated, and of one dtype and size. Callers check that; the loops do not.
+"""
 
 from typing import Any
 
@@ -6,10 +9,10 @@ from numpy import ndarray
 
 def has_avx2() -> bool: ...
 def measure(actual: ndarray, expected: ndarray, zero: float, mask: float) -> dict[str, Any]:
-    """The fields of `Metrics`. `zero` is taken off both sides, and pairs below `mask` are left out."""
+    """Return the fields of `Metrics`. `zero` is subtracted from both sides, and pairs below `mask` are left out."""
 
 def measure_half(actual: ndarray, expected: ndarray, brain: bool, mask: float) -> dict[str, Any]:
-    """`measure` for the bits of float16 or, with `brain`, bfloat16."""
+    """Return what `measure` does, for the raw bits of float16 or, with `brain`, bfloat16."""
 
 def nudge(x: ndarray, out: ndarray, relative: float, absolute: float, low: float, high: float, seed: int) -> None:
     """Move each element by up to relative·|x| + absolute, unless it is below `low` or would pass ±`high`."""

@@ -1,4 +1,7 @@
-"""Arrays are C-contiguous, not empty, and indexed within bounds. Callers check that; the loops do not."""
+"""The compiled 8-bit matrix product of the simulators.
+
+Arrays are C-contiguous, not empty, and indexed within bounds. Callers check that; the loops do not.
+"""
 
 from numpy import ndarray
 
@@ -6,7 +9,7 @@ TILE: tuple[int, int]
 """The rows and columns that are multiplied at a time."""
 
 def paths() -> dict[str, int]:
-    """The instruction sets that this CPU can run, slowest first, each with its number for `Job`."""
+    """Return the instruction sets that this CPU can run, slowest first, each with its number for `Job`."""
 
 class Job:
     """A stack of matrix products. With `at, row, channel = starts[m]`, `y[m, r, j]` is the requantized form of
@@ -42,4 +45,7 @@ class Job:
     @property
     def scratch_bytes(self) -> int: ...
     def work(self, memory: ndarray) -> None:
-        """Take tasks until none is left. Any number of threads may, each with `scratch_bytes` of uint8 of its own."""
+        """Run tasks until none is left. Any number of threads may call this, each with its own `memory`.
+
+        `memory` is a uint8 array of `scratch_bytes` bytes.
+        """

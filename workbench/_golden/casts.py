@@ -15,7 +15,7 @@ FEW = 4096
 
 
 def cast(x: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """The same as `x.astype(dtype, copy=False)`."""
+    """Return the same as `x.astype(dtype, copy=False)`, but faster between float16 and float32."""
     if x.size < FEW or {x.dtype, np.dtype(dtype)} != {HALF, SINGLE}:
         return x.astype(dtype, copy=False)
     return _session(x.dtype, np.dtype(dtype)).run(None, {"x": x})[0]

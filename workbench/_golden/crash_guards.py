@@ -1,4 +1,4 @@
-"""Operands on which ONNX Runtime's kernels would kill the process. A device's wrong output can be one."""
+"""Rejects operands on which ONNX Runtime's kernels would crash the process. A device's wrong output can be one."""
 
 import numpy as np
 from onnx import NodeProto
@@ -7,6 +7,7 @@ from .._core.values import Values, joined
 
 
 def check_operands(node: NodeProto, arguments: Values) -> None:
+    """Raise ValueError if the node's kernel would crash on these arguments."""
     operands = [joined(arguments[name]) for name in node.input if name] if node.domain or node.op_type == "Mod" else []
     if node.domain == "com.microsoft" and operands and operands[0].shape[-1:] == (0,):  # they divide by its length
         raise ValueError("its first input has rows of no values")

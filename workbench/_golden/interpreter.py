@@ -25,6 +25,8 @@ KEPT_CONSTANT_BYTES = 1 << 20
 
 
 class Interpreter:
+    """Runs a graph's nodes one at a time on ONNX Runtime's CPU kernels."""
+
     def __init__(self, graph: Graph, prepack: bool = False, budget: MemoryBudget | None = None) -> None:
         self.graph, self.budget = graph, budget or MemoryBudget()
         self._kernels = Kernels(graph, prepack)
@@ -36,7 +38,7 @@ class Interpreter:
         return QuantParamsLookup(self.graph, self.constant)  # if it were kept, a cycle would delay freeing the sessions
 
     def on(self, graph: Graph) -> "Interpreter":
-        """For another graph of the same opsets, with the sessions that this one has built."""
+        """Return an interpreter for another graph of the same opsets, which shares this one's sessions."""
         other = Interpreter(graph, budget=self.budget)
         other._kernels = self._kernels
         return other
@@ -51,7 +53,8 @@ class Interpreter:
     ) -> dict[str, Value]:
         """Compute `wanted` from `given` and the constants. `hook` runs each node in place of `run_node`.
 
-        A given tensor is read as it is, even where one of the nodes makes it. A `log` is held to the budget.
+        A given tensor is used even if one of the nodes also computes it. With `log`, the results that exceed the memory
+        budget are spilled to disk.
         """
         last_reader = {name: node.name for node in nodes for name in self.graph.reads[node.name]}
         live, results, spill = dict(given), dict.fromkeys(wanted), self.budget.spill() if log else None
@@ -70,6 +73,7 @@ class Interpreter:
         return {name: value for name, value in results.items() if value is not None}
 
     def run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        """Return the node's outputs by name. `arguments` holds the tensors that it reads."""
         check_sizes([node], arguments)
         try:
             check_operands(node, arguments)
@@ -80,6 +84,7 @@ class Interpreter:
             self.budget.trim()
 
     def constant(self, name: str) -> Value:
+        """Return the value of a constant tensor, and compute it if it is not an initializer."""
         if name in self._constants:
             return self._constants[name]
         node = self.graph.producer[name]
@@ -90,7 +95,10 @@ class Interpreter:
 
 
 class Float32Interpreter(Interpreter):
-    """Passes float32 from node to node where the model says float16, as runtimes without such kernels do."""
+    """An interpreter that passes float32 between nodes where the model says float16.
+
+    Runtimes without float16 kernels do the same.
+    """
 
     def __init__(self, cpu: Interpreter) -> None:
         super().__init__(cpu.graph, budget=cpu.budget)

@@ -29,7 +29,11 @@ HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 
 
 class Kernels:
-    """With `prepack`, heavy nodes get constant weights as in a whole session: slower, and equal to it bit for bit."""
+    """A cache of one-node sessions.
+
+    With `prepack`, contractions and recurrent nodes get their weights as constants, as in a session of the whole model.
+    That is slower, and equal to such a session bit for bit.
+    """
 
     def __init__(self, graph: Graph, prepack: bool = False) -> None:
         self._graph, self._prepack = graph, prepack
@@ -38,7 +42,7 @@ class Kernels:
         self._sized_ops = set(op_traits.CONTROL)
 
     def run(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
-        """The node's outputs by name. `arguments` holds what the node reads."""
+        """Return the node's outputs by name. `arguments` holds the tensors that it reads."""
         last = self._templates.get(node.name)
         if last is None or last[0] is not node:  # a changed copy keeps the name
             last = self._templates[node.name] = (node, *_template(node))
@@ -49,9 +53,8 @@ class Kernels:
         if self._prepack and node.op_type in op_traits.CONTRACTIONS | op_traits.RECURRENT:
             weights = {alias[name]: feed.pop(alias[name]) for name in arguments if name in initializers}
             results = self._compile(template, feed, weights, containers)(feed)
-        elif (
-            node.op_type in op_traits.CONTROL
-        ):  # a subgraph's shapes are inferred from the axes and sizes that it reads
+        elif node.op_type in op_traits.CONTROL:
+            # A subgraph's shapes are inferred from the axes and sizes that it reads.
             sizes = {n: feed.pop(n) for n in arguments if n in initializers and initializers[n].dtype == np.int64}
             results = self._run(template, feed, sizes, containers)
         else:
@@ -76,7 +79,10 @@ class Kernels:
         return self._kernels[signature]({**feed, **unset})
 
     def _is_sized(self, node: NodeProto) -> bool:
-        """Contrib kernels, subgraphs and operators that proved not to build without are told their inputs' sizes."""
+        """Tell whether the node's session needs its inputs' exact sizes.
+
+        Contrib kernels and subgraphs do, and so do operators whose session failed to build without them.
+        """
         return bool(node.domain) or node.op_type in self._sized_ops
 
     def _compile(self, node: NodeProto, feed: Values, constants: Values, containers: Types) -> Kernel:
@@ -100,9 +106,9 @@ class Kernels:
 
 
 def in_one_session(graph: Graph, values: Values) -> dict[str, Value]:
-    """These values again, from an unoptimized session of the whole model. Nothing, if there can be no such session.
+    """Compute these values again in one unoptimized session of the whole model. Return {} if that fails.
 
-    In a float16 model they are other values: where ONNX Runtime lacks a kernel, it passes float32 from node to node.
+    In a float16 model the results differ: where ONNX Runtime lacks a kernel, it passes float32 from node to node.
     """
     program = tapped_like(graph, [name for name in values if name in graph.producer], values)
     try:
@@ -133,7 +139,10 @@ def _model(graph: Graph, node: NodeProto, inputs: Types, constants: Values) -> M
 
 
 def _template(node: NodeProto) -> tuple[NodeProto, dict[str, str]]:
-    """The node with neutral names, and the names' aliases. Subgraphs use outer names, so those stay."""
+    """Return a copy of the node with neutral tensor names, and the new name for each old one.
+
+    A node with subgraphs keeps its names, because subgraphs refer to outer tensors by name.
+    """
     names = [] if any(ops.subgraphs(node)) else dict.fromkeys(filter(None, (*node.input, *node.output)))
     alias = {name: f"t{index}" for index, name in enumerate(names)}
     template = NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload, attribute=node.attribute)
@@ -149,6 +158,8 @@ def _signature(value: Value, sized: bool) -> Hashable:
 
 
 def widen(values: Values) -> dict[str, Value]:
+    """Return the values with float16 and bfloat16 converted to float32."""
+
     def wide(tensor: np.ndarray) -> np.ndarray:
         return cast(tensor, np.float32) if tensor.dtype in HALVES else tensor
 

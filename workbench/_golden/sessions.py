@@ -17,6 +17,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def cpu_session(model: ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
+    """Return a session on the CPU provider that a forked process will never free."""
     session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
     _alive.add(session)
     return session

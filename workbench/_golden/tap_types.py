@@ -12,7 +12,7 @@ from .interpreter import Interpreter
 
 
 def with_inferred_taps(graph: Graph, names: Sequence[str], feed: Values | None) -> Program:
-    """Make these tensors outputs. Where ONNX cannot infer a tensor's type and rank, a run on the CPU finds them."""
+    """Return the program with these taps. A run on the CPU finds the types and ranks that ONNX cannot infer."""
     types = inferred_types(graph.program)
     if unknown := [name for name in names if name not in types and name not in graph.outputs]:
         values = Interpreter(graph).run(graph.nodes, seeded_feed(graph) if feed is None else feed, unknown)

@@ -22,7 +22,7 @@ UNPREPARED = (
 
 @dataclass(frozen=True)
 class InputSample:
-    """`label` is the name of the sample's file, if it has one."""
+    """One checked feed, with its position in the data set. `label` is the name of its file, if it has one."""
 
     index: int
     feed: dict[str, Value]
@@ -34,7 +34,10 @@ class InputSample:
 
 
 class Dataset:
-    """It can be gone through as often as what it was given can. `notes` says what was assumed on the way."""
+    """The user's inputs, as an iterable of checked feeds.
+
+    It can be iterated more than once unless `inputs` is an iterator. `notes` says what was assumed while reading.
+    """
 
     def __init__(self, graph: Graph, inputs: Any, preprocess: Preprocess | None) -> None:
         if preprocess is not None and not callable(preprocess):
@@ -51,6 +54,7 @@ class Dataset:
         return (item.feed for item in self.items())
 
     def items(self) -> Iterator[InputSample]:
+        """Yield each sample with its index and label, or raise an error that names the bad sample."""
         index, label = 0, ""
         try:
             for given, label in self._expanded():
@@ -67,21 +71,22 @@ class Dataset:
 
     @property
     def repeatable(self) -> bool:
+        """Whether the samples can be iterated more than once."""
         return not isinstance(self._given, Iterator)
 
     @property
     def total(self) -> int | None:
-        """How many there are, where that can be told without reading them."""
+        """The number of samples, or None if it cannot be known without reading them."""
         if not isinstance(self._given, list | tuple) or any(map(may_hold_several, self._given)):
             return None
         try:
             return sum(len(self._listing(as_path(given))) if _is_folder(given) else 1 for given in self._given)
         except WorkbenchError as error:
             log_ignored(error, "The samples cannot be counted before they are read")
-            return None  # going through them reports it
+            return None  # reading the samples will raise the error
 
     def keep(self) -> None:
-        """Reads an iterator into memory, so that it serves more than once."""
+        """Read an iterator of samples into memory, so that it can be iterated more than once."""
         if not self.repeatable:
             self._given = list(self)
 

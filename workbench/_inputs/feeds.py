@@ -25,11 +25,12 @@ FORMS = (
 
 
 def may_hold_several(item: Any) -> bool:
+    """Tell whether the item is the path of a file that may hold several samples: Polygraphy's JSON."""
     return isinstance(item, str | os.PathLike) and Path(item).suffix == ".json"
 
 
 def read_samples(graph: Graph, path: Path) -> list[np.ndarray | Arrays]:
-    """The samples in a file. Only Polygraphy's hold more than one."""
+    """Return the samples in a file. Only Polygraphy's files hold more than one."""
     if may_hold_several(path):
         return [sample for samples in array_files.read_polygraphy(path).values() for sample in samples]
     if path.suffix == ".safetensors":
@@ -45,7 +46,7 @@ def read_samples(graph: Graph, path: Path) -> list[np.ndarray | Arrays]:
 
 
 def _from_bytes(graph: Graph, path: Path, data: bytes) -> np.ndarray:
-    """Bare values, in the type and the shape of the model's one input."""
+    """Read a file of raw values, in the type and the shape of the model's only input."""
     kind = next(iter(graph.inputs.values())).type if len(graph.inputs) == 1 else TypeProto()
     dims, element = dimensions(kind), kind.tensor_type.elem_type
     shape = [size for size in dims or () if isinstance(size, int)]
@@ -62,7 +63,7 @@ def _from_bytes(graph: Graph, path: Path, data: bytes) -> np.ndarray:
 
 
 def feeds(graph: Graph, item: Any) -> list[dict[str, Value]]:
-    """One sample, or each that a file holds, checked against the model's inputs."""
+    """Return the feeds for one sample, or for each sample in a file, checked against the model's inputs."""
     samples = read_samples(graph, as_path(item)) if isinstance(item, str | os.PathLike) else [item]
     if not samples:
         raise WorkbenchError(f"{item} holds no sample. Pass at least one.")

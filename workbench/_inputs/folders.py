@@ -13,7 +13,7 @@ from .images import SUFFIXES, is_picture
 
 
 def samples_in(folder: Path) -> list[Path]:
-    """Pictures are in the order of their names, and all else in that of its numbers."""
+    """Return the paths of a folder's samples. Pictures are sorted by name, and others by the numbers in their names."""
     files = sorted(files_in(folder, limits.SAMPLE_FILES))
     cases = [path.parent for path in files if path.name == "input_0.pb"]
     pictures = [path for path in files if is_picture(path)]
@@ -29,7 +29,7 @@ def samples_in(folder: Path) -> list[Path]:
 
 
 def read_test_data(graph: Graph, folder: Path) -> dict[str, np.ndarray]:
-    """The input_N.pb files, by their tensors' names if the model has those, and else by position."""
+    """Read a folder's input_N.pb files as a feed: by tensor name if the model has those names, and else by position."""
     named = [read_tensorproto(path) for path in sorted(folder.glob("input_*.pb"), key=by_number)]
     if graph.inputs.keys() <= {name for name, _ in named}:
         return {name: array for name, array in named if name in graph.inputs}

@@ -22,13 +22,17 @@ SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", "
 
 
 def is_picture(sample: Any) -> bool:
+    """Tell whether the sample is a PIL image, or a path with a picture's suffix."""
     if isinstance(sample, str | os.PathLike):
         return Path(sample).suffix.lower() in SUFFIXES
     return isinstance(sample, Image.Image)
 
 
 def as_sample(graph: Graph, picture: Any, preprocess: Preprocess | None) -> Any:
-    """What `preprocess` makes of the upright RGB picture, with a batch axis and the model's float type."""
+    """Return the picture as an input of the model, with a batch axis and the model's float type.
+
+    `preprocess` gets the upright RGB picture. Without it, the picture is stretched to the model's size.
+    """
     try:
         with nullcontext(picture) if isinstance(picture, Image.Image) else Image.open(as_path(picture)) as opened:
             image = _rgb(ImageOps.exif_transpose(opened))

@@ -1,4 +1,4 @@
-"""Makes up valid inputs, for users who pass none."""
+"""Generates valid random inputs, for users who pass none."""
 
 import math
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ MOST_AXES = 32
 
 
 def seeded_feed(graph: Graph) -> dict[str, Value]:
+    """Return random values for the model's inputs. They are the same on every call."""
     rng = np.random.default_rng(0)
     kinds = {name: _unwrapped(info.type) for name, info in graph.inputs.items()}
     shapes, total = {name: _shape(name, kind) for name, (kind, _) in kinds.items()}, 0
@@ -36,7 +37,7 @@ def seeded_feed(graph: Graph) -> dict[str, Value]:
 
 
 def _unwrapped(kind: TypeProto) -> tuple[TypeProto, int | None]:
-    """The tensor's type and, for a sequence, a length."""
+    """Return the tensor type inside an optional or a sequence and, for a sequence, the length to generate."""
     kind = kind.optional_type.elem_type if kind.HasField("optional_type") else kind
     return (kind.sequence_type.elem_type, 2) if kind.HasField("sequence_type") else (kind, None)
 
@@ -68,7 +69,10 @@ def _tensor(graph: Graph, name: str, shape: list[int], dtype: np.dtype, rng: np.
 
 
 def _uses(graph: Graph, name: str) -> Iterator[tuple[NodeProto, int]]:
-    """The nodes that compute on an input, looking through moves and casts, with the position where they read it."""
+    """Yield each node that computes on an input, with the position at which it reads it.
+
+    Nodes that only move or cast the values are followed to their readers.
+    """
     pending, seen = [name], {name}
     while pending:
         name = pending.pop()

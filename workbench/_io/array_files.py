@@ -1,4 +1,4 @@
-"""Files of typed arrays that other tools write. A header is believed only as far as the file's bytes bear it out."""
+"""Reads the array files that other tools write. The sizes in a header are checked against the file's real size."""
 
 import base64
 import io
@@ -31,20 +31,22 @@ ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 
 
 class _Surplus(ValueError):
-    """A file holds more than its header says, so it was not cut short."""
+    """The error for a file that holds more than its header says, and so is not truncated."""
 
 
 def refuse_archive(path: Path) -> None:
+    """Raise if the path has the suffix of an archive, such as .zip."""
     if path.suffix.lower() in ARCHIVES:
         raise WorkbenchError(f"{path} is an archive. Unpack it, and pass what it holds.")
 
 
 def is_numpy(data: bytes) -> bool:
-    """Whether it starts as an .npy file does, or as an archive of them."""
+    """Tell whether the bytes start like an .npy file, or like an archive of such files."""
     return data.startswith(npy.MAGIC_PREFIX) or re.match(rb"(?s)PK\x03\x04.{26}[^\0]*?\.npy", data) is not None
 
 
 def read_bytes(path: Path) -> bytes:
+    """Return the content of a regular file, or raise if it cannot be read or is over the size limit."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -59,6 +61,7 @@ def read_bytes(path: Path) -> bytes:
 
 @contextmanager
 def decoding(path: Path, kind: str, remedy: str = "Copy it again") -> Iterator[None]:
+    """Turn any error in the block into one that names the file and its `kind`, and ends with `remedy`."""
     try:
         yield
     except WorkbenchError:
@@ -70,7 +73,7 @@ def decoding(path: Path, kind: str, remedy: str = "Copy it again") -> Iterator[N
 
 
 def read_numpy(path: Path) -> np.ndarray | Arrays:
-    """The content of an .npy or .npz file."""
+    """Return the array in an .npy file, or the arrays in an .npz file by name."""
     data = read_bytes(path)
     with decoding(path, ".npy or .npz file of plain arrays", "Save it again with numpy.savez"):
         if not data.startswith(b"PK"):
@@ -83,6 +86,7 @@ def read_numpy(path: Path) -> np.ndarray | Arrays:
 
 
 def read_safetensors(path: Path) -> Arrays:
+    """Return the arrays in a safetensors file by name."""
     data = memoryview(read_bytes(path))
     with decoding(path, "safetensors file"):
         start = 8 + int.from_bytes(data[:8], "little")
@@ -98,7 +102,7 @@ def read_safetensors(path: Path) -> Arrays:
 
 
 def read_tensorproto(path: Path) -> tuple[str, np.ndarray]:
-    """The tensor's name, which may be empty, and its value."""
+    """Return the name, which may be empty, and the value of the ONNX tensor in a file."""
     data = read_bytes(path)
     with decoding(path, "ONNX tensor"):
         tensor = TensorProto.FromString(data)
@@ -110,7 +114,10 @@ def read_tensorproto(path: Path) -> tuple[str, np.ndarray]:
 
 
 def read_polygraphy(path: Path) -> dict[str, list[Arrays]]:
-    """Each runner's samples, from --save-outputs. Those of --save-inputs are under an empty name."""
+    """Return each runner's samples from a file of Polygraphy's --save-outputs.
+
+    The samples in a file of --save-inputs are returned under an empty name.
+    """
     data = read_bytes(path)
 
     def sample(items: dict[str, Any]) -> Arrays:

@@ -71,6 +71,7 @@ def load(path: PathLike, kind: str, version: int) -> tuple[Any, list[Values], in
 
 
 def is_stored(path: Path) -> bool:
+    """Tell whether the file starts like a stored Workbench log or result."""
     with reading(path):
         return _prefix(path).startswith(MAGIC)
 

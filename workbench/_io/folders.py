@@ -1,4 +1,4 @@
-"""Lists what lies in a folder of the user's."""
+"""Lists the files in a user's folder."""
 
 import os
 import re
@@ -10,7 +10,10 @@ from .._core.errors import WorkbenchError
 
 
 def files_in(root: Path, most: int) -> list[Path]:
-    """From subfolders too, in no order. Hidden files, such as the ._ twins that macOS makes, are passed over."""
+    """Return the files in a folder and its subfolders, in no order, or raise if it has over `most` entries.
+
+    Hidden files, such as the ._ files that macOS makes, are skipped.
+    """
     files = []
     try:
         for count, item in enumerate(_walk(root, 0), 1):
@@ -23,12 +26,12 @@ def files_in(root: Path, most: int) -> list[Path]:
 
 
 def by_number(path: Path) -> str:
-    """The key that sorts file 2 before file 10."""
+    """Return a sort key that puts file 2 before file 10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path))
 
 
 def _walk(folder: Path, depth: int) -> Iterator[os.DirEntry[str]]:
-    """Links to folders are not followed."""
+    """Yield the entries below a folder that are not hidden. Links to folders are not followed."""
     limits.require(depth, limits.FOLDER_DEPTH, folder, "levels of folders above it")
     with os.scandir(folder) as items:
         for item in items:

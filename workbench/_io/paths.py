@@ -14,7 +14,10 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> Path:
-    """It need not exist, but the system must be able to tell: `Path.is_file` and its like raise otherwise."""
+    """Return the argument as a path, or raise if the system cannot look it up. The file need not exist.
+
+    Without this check, `Path.is_file` and similar methods would raise later.
+    """
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise WorkbenchError(f"{path!r:.60} is not a path. Pass a file's name as a string or a pathlib.Path.")
     found = Path(os.path.expanduser(path))
@@ -27,7 +30,7 @@ def as_path(path: PathLike) -> Path:
 
 
 def write_file(path: PathLike, chunks: Iterable[Any]) -> Path:
-    """Write buffers to a file that holds its old content until the new one is whole."""
+    """Write buffers to a file, and return its path. The old content stays until the new content is complete."""
     path = as_path(path)
     target = Path(os.path.realpath(path))
     draft = target.parent / f".{uuid.uuid4().hex}.part"

@@ -1,4 +1,4 @@
-"""A loaded model, and the questions that every stage asks of it."""
+"""A loaded model, with the look-ups that every stage needs."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,14 +14,14 @@ from .types import inferred_types, is_container
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes are in execution order and have unique names."""
+    """A model's graph and constants. Its nodes are in execution order and have unique names."""
 
     name: str
     program: Program
     initializers: Mapping[str, np.ndarray]
 
     def __reduce__(self) -> tuple[type, tuple]:
-        """For workers: the cached nodes would arrive as copies."""
+        """Pickle the fields only: the cached nodes would reach a worker as copies, apart from the model."""
         return Graph, (self.name, self.program, self.initializers)
 
     @cached_property
@@ -30,6 +30,7 @@ class Graph:
 
     @cached_property
     def position(self) -> dict[str, int]:
+        """The index of each node in execution order, by node name."""
         return {node.name: index for index, node in enumerate(self.nodes)}
 
     @cached_property
@@ -48,10 +49,12 @@ class Graph:
 
     @cached_property
     def producer(self) -> dict[str, NodeProto]:
+        """The node that writes each tensor, by tensor name."""
         return {name: node for node in self.nodes for name in node.output if name}
 
     @cached_property
     def consumers(self) -> dict[str, list[NodeProto]]:
+        """The nodes that read each tensor, by tensor name."""
         found: dict[str, list[NodeProto]] = {name: [] for name in (*self.inputs, *self.initializers, *self.producer)}
         for node in self.nodes:
             for name in self.reads[node.name]:
@@ -69,18 +72,21 @@ class Graph:
 
     @cached_property
     def containers(self) -> dict[str, TypeProto]:
-        """The types of sequences and optionals. Their values do not tell: one may be empty, and a filled optional
-        arrives as its tensor."""
+        """The types of the graph's sequences and optionals, by name.
+
+        Their values do not show the type: a value may be empty, and a filled optional arrives as a plain tensor.
+        """
         made = (inner.op_type in op_traits.MAYBE_EMPTY for node in self.nodes for inner in self.unfold(node))
         if not any(made) and not any(is_container(info.type) for info in self.inputs.values()):
             return {}
         return {name: kind for name, kind in inferred_types(self.program).items() if is_container(kind)}
 
     def in_order(self, nodes: Iterable[NodeProto]) -> tuple[NodeProto, ...]:
+        """Return these nodes in execution order, without repeats."""
         return tuple(self.nodes[index] for index in sorted({self.position[node.name] for node in nodes}))
 
     def unfold(self, node: NodeProto) -> Iterator[NodeProto]:
-        """The node, and every node inside its subgraphs or its function."""
+        """Yield the node, and every node inside its subgraphs or its function."""
         yield node
         bodies = [body.node for body in ops.subgraphs(node)]
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
@@ -90,6 +96,7 @@ class Graph:
                 yield from self.unfold(inner)
 
     def is_random(self, node: NodeProto) -> bool:
+        """Tell whether the node, or one inside it, draws random numbers."""
         return any(inner.op_type in op_traits.RANDOM or self._trains(inner) for inner in self.unfold(node))
 
     @cached_property

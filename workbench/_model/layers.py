@@ -18,7 +18,8 @@ Selection: TypeAlias = str | Iterable[str | int] | slice | None
 class Layer:
     """A node or, in a QDQ model, a whole DequantizeLinear → op → QuantizeLinear unit.
 
-    `core` is the op and what is fused to it; `nodes` adds the quantizers. Neither has nodes that compute constants.
+    `core` is the operator and the nodes fused to it. `nodes` adds the quantizers. Neither includes nodes that compute
+    constants.
     """
 
     core: tuple[NodeProto, ...]
@@ -36,6 +37,7 @@ class Layer:
 
 
 def find_layers(graph: Graph) -> list[Layer]:
+    """Return the graph's layers, in execution order."""
     layers = []
     absorbed: set[str] = set()
     for node in graph.nodes:
@@ -49,7 +51,7 @@ def find_layers(graph: Graph) -> list[Layer]:
 
 
 def select(layers: Sequence[Layer], selection: Selection) -> list[Layer]:
-    """The layers chosen by name, by output name or by position."""
+    """Return the layers that `selection` chooses by name, by output name or by position. None chooses all."""
     if selection is None:
         return list(layers)
     if isinstance(selection, slice):
@@ -73,6 +75,7 @@ def select(layers: Sequence[Layer], selection: Selection) -> list[Layer]:
 
 
 def outputs_of(layers: Iterable[Layer]) -> list[str]:
+    """Return the names of these layers' outputs."""
     return [name for layer in layers for name in layer.outputs]
 
 
@@ -99,7 +102,7 @@ def _layer(graph: Graph, main: NodeProto) -> Layer:
 
 
 def _dequantizers(graph: Graph, node: NodeProto) -> list[NodeProto]:
-    """The DequantizeLinear nodes before `node` that are no layers of their own."""
+    """Return the DequantizeLinear nodes before `node` that are not layers of their own."""
     found = []
     for name in graph.reads[node.name]:
         source = graph.producer.get(name)
@@ -109,14 +112,14 @@ def _dequantizers(graph: Graph, node: NodeProto) -> list[NodeProto]:
 
 
 def _quantizers(graph: Graph, name: str) -> list[NodeProto]:
-    """The readers of a tensor, if all of them quantize it with constant parameters."""
+    """Return the readers of a tensor if all of them quantize it with constant parameters, and else []."""
     readers = graph.consumers.get(name, [])
     static = all(n.op_type == "QuantizeLinear" and _only_variable(graph, n, name) for n in readers)
     return readers if static and name not in graph.outputs else []
 
 
 def _with_epilogue(graph: Graph, main: NodeProto) -> list[NodeProto]:
-    """The op, and the bias and activation between it and its quantizer."""
+    """Return the operator, and any bias and activation nodes between it and its quantizer."""
     core = [main]
     while len(core[-1].output) == 1 and (name := core[-1].output[0]) not in graph.outputs:
         if _quantizers(graph, name):

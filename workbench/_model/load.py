@@ -1,4 +1,4 @@
-"""Reads a model in any form that users have, without touching the original."""
+"""Loads a model from a path, bytes or a ModelProto, without changing the original."""
 
 import os
 from importlib import resources
@@ -26,10 +26,12 @@ DEMO_MODELS = ("digits",)
 
 
 def bundled(filename: str) -> Path:
+    """Return the path of a data file that is shipped with the package."""
     return Path(str(resources.files("workbench._data") / filename))
 
 
 def model_path(model: Model) -> Path | None:
+    """Return the path of the model's file, or None if the model is in memory. A demo model's name also works."""
     if not isinstance(model, str | os.PathLike):
         return None
     path = as_path(model)
@@ -37,12 +39,13 @@ def model_path(model: Model) -> Path | None:
 
 
 def model_files(model: Model) -> list[Path]:
-    """Its own file, and those of its external data."""
+    """Return the paths of the model's own file and of its external data."""
     proto, _, path = _parse(model)
     return [path, *(path.parent / location for location in external_locations(proto))] if path else []
 
 
 def load_graph(model: Model) -> Graph:
+    """Read and check a model, and return its graph with the nodes named and sorted."""
     proto, lifted, path = _parse(model)
     if not proto.graph.output or not proto.opset_import:
         raise WorkbenchError(
@@ -72,7 +75,7 @@ def load_graph(model: Model) -> Graph:
 
 
 def graph_of(program: Program, name: str = "model") -> Graph:
-    """The graph of a program whose nodes are, or are about to be, named and sorted."""
+    """Return the graph of a program. Its nodes must be named and sorted before the graph is used."""
     skeleton, array = program.skeleton.graph, Reader(None).array
     initializers = {**program.weights, **{tensor.name: array(tensor) for tensor in skeleton.initializer}}
     initializers |= {sparse.values.name: dense(sparse) for sparse in skeleton.sparse_initializer}
@@ -113,7 +116,10 @@ def _read(path: Path) -> tuple[bytes, dict[int, np.ndarray]]:
 
 
 def _fields(message: Any, but: str) -> dict[str, Any]:
-    """Protobuf gives text that is not UTF-8 as bytes, and refuses to take it back: such a remark is left out."""
+    """Return the message's fields by name, except the one named `but`.
+
+    Text that is not UTF-8 is left out too: protobuf returns it as bytes, and refuses to take it back.
+    """
     return {f.name: value for f, value in message.ListFields() if f.name != but and not isinstance(value, bytes)}
 
 

@@ -29,12 +29,12 @@ Kind: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class Traits:
-    """One row of the table. The numbers are positions among the node's inputs."""
+    """One row of the operator table. The numbers are positions among the node's inputs."""
 
     kind: Kind = "other"
     absolute_error: bool = False  # kernels are accurate in absolute terms only, so tails have no correct digits
     activation: bool = False
-    clips: bool = False  # it makes zeros of all that is below a threshold, noise included
+    clips: bool = False  # it turns all values below a threshold into zero, noise included
     epilogue: bool = False  # quantizers leave it between an operator and its QuantizeLinear, for the hardware to fuse
     maybe_empty: bool = False  # it gives an optional, or a sequence that may be empty
     quantizer: bool = False
@@ -117,7 +117,7 @@ def _of_kind(*kinds: Kind) -> frozenset[str]:
     return frozenset(op for op, traits in TABLE.items() if traits.kind in kinds)
 
 
-# The table by column.
+# The operators that have each trait.
 MOVEMENT = _of_kind("movement")
 EXACT = _of_kind("movement", "exact")
 NO_ACCUMULATION = _of_kind("movement", "exact", "pointwise")
@@ -147,11 +147,11 @@ ZERO_POINTS = {op: traits.zero_points for op, traits in TABLE.items() if traits.
 
 
 def quantizes(node: NodeProto) -> bool:
-    """Whether the node rounds real numbers to a grid of integers."""
+    """Tell whether the node rounds real numbers to quantized values."""
     return node.op_type.startswith("QLinear") or node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear", "QGemm")
 
 
 def quantizes_within(node: NodeProto) -> bool:
-    """Whether ONNX Runtime rounds the node's float input to 8 bits. Other runtimes leave it as it is."""
+    """Tell whether ONNX Runtime rounds the node's float input to 8 bits. Other runtimes leave it as it is."""
     blockwise = node.op_type == "MatMulNBits" and attribute(node, "accuracy_level") == 4
     return blockwise or node.op_type in ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")

@@ -7,10 +7,12 @@ from onnx import GraphProto, NodeProto, helper
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    """Return the value of the node's attribute, or `default` if it is not set."""
     return next((helper.get_attribute_value(found) for found in node.attribute if found.name == name), default)
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    """Yield the graphs in the node's attributes."""
     for found in node.attribute:
         if found.HasField("g"):
             yield found.g
@@ -18,7 +20,7 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def reads(node: NodeProto) -> list[str]:
-    """The node's inputs, then the outer tensors that its subgraphs use without listing them."""
+    """Return the names of the node's inputs, then those of the outer tensors that its subgraphs use."""
     names = list(node.input)
     for body in subgraphs(node):
         own = {v.name for v in body.input} | {t.name for t in body.initializer}

@@ -14,7 +14,10 @@ PROTOBUF_LIMIT = 2**31 - 1
 
 @dataclass(frozen=True)
 class Program:
-    """`skeleton` lacks the initializers in `weights`. `label` says which variant this is, for messages."""
+    """One variant of a model that a device compiles.
+
+    `skeleton` is the model without the initializers in `weights`. `label` names the variant, for messages.
+    """
 
     skeleton: ModelProto
     weights: Mapping[str, np.ndarray]
@@ -31,7 +34,7 @@ class Program:
         return sum(weight.nbytes for weight in self.weights.values()) + self.skeleton.ByteSize() > PROTOBUF_LIMIT
 
     def complete(self) -> ModelProto:
-        """A new, self-contained model."""
+        """Return a new model that includes its weights, or raise if it would be over 2 GB."""
         if self.is_big:
             raise WorkbenchError(
                 "The model is over 2 GB, too large for the one ModelProto that a function device, tap(), remedy() and "
@@ -44,8 +47,10 @@ class Program:
         return model
 
     def with_placeholders(self) -> ModelProto:
-        """A new model whose weights have a type and a shape, and claim to be external data, each in a file of its
-        own that is named by its position."""
+        """Return a new model whose weights have a type and a shape, but no values.
+
+        Each weight is marked as external data, in a file of its own that is named after the weight's position.
+        """
         model = self.copy_skeleton()
         for position, (name, weight) in enumerate(self.weights.items()):
             kind = helper.np_dtype_to_tensor_dtype(weight.dtype)
@@ -55,6 +60,7 @@ class Program:
         return model
 
     def with_weights_as_inputs(self) -> ModelProto:
+        """Return a new model in which the weights are graph inputs."""
         model = self.copy_skeleton()
         listed = {info.name for info in model.graph.input}
         for name, weight in self.weights.items():

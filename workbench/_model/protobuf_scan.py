@@ -1,4 +1,4 @@
-"""Reads a model's file with its large weights set apart. Through protobuf, each would be copied three times."""
+"""Reads a model's file, and separates its large weights from the rest. Protobuf would copy each three times."""
 
 import mmap
 from collections.abc import Iterator
@@ -16,7 +16,10 @@ MOST_FIELDS = 1 << 18
 
 
 class Field(NamedTuple):
-    """`number` is 0 unless the field has a length. Its content is from `body` to `end`."""
+    """The place of one protobuf field in the file.
+
+    `number` is 0 unless the field is length-delimited. Its content is from `body` to `end`.
+    """
 
     number: int
     start: int
@@ -25,11 +28,11 @@ class Field(NamedTuple):
 
 
 def read_apart(path: Path) -> tuple[bytes, dict[int, np.ndarray]]:
-    """The model without the raw data of its large initializers, and those bytes by the initializer's position."""
+    """Return the model without its large initializers' raw data, and that data by the initializer's position."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _model(data)
-    except (ValueError, IndexError, OSError):  # the usual way of reading says what is wrong
+    except (ValueError, IndexError, OSError):  # protobuf will parse the whole file, and report what is wrong
         return path.read_bytes(), {}
 
 
@@ -76,7 +79,7 @@ def _fields(data: mmap.mmap, start: int, stop: int) -> Iterator[Field]:
 
 
 def _varint(data: mmap.mmap, start: int) -> tuple[int, int]:
-    """The number, and where it ends."""
+    """Return the varint at `start`, and the offset after it."""
     value = 0
     for place in range(10):
         value |= (data[start + place] & 0x7F) << 7 * place

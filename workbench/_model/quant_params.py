@@ -1,4 +1,4 @@
-"""What the integers of a quantized tensor stand for."""
+"""The scales and zero points of quantized tensors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ from .graph import Graph
 
 @dataclass(frozen=True, eq=False)
 class QuantParams:
-    """real = (code - zero) * scale. Both are scalars, or have one value for each index along `axis`."""
+    """A scale and a zero point: real value = (quantized value - zero) * scale.
+
+    Both are scalars, or have one value for each index along `axis`.
+    """
 
     scale: np.ndarray
     zero: np.ndarray
@@ -25,17 +28,19 @@ class QuantParams:
         return self.scale.size == self.zero.size == 1
 
     def dequantize(self, codes: np.ndarray) -> np.ndarray:
+        """Return the real values that the quantized values stand for, as float32."""
         scale, zero = self._along(codes.ndim)
         return np.asarray((codes.astype(np.float32) - zero) * scale)
 
     def steps(self, real: np.ndarray) -> np.ndarray:
-        """The codes before they are rounded and clamped."""
+        """Return the quantized values before they are rounded and clamped."""
         scale, zero = self._along(real.ndim)
         return np.asarray(real / scale + zero)
 
     def quantize(
         self, real: np.ndarray, dtype: np.dtype, rounding: Callable[[np.ndarray], np.ndarray] = np.rint
     ) -> np.ndarray:
+        """Return the quantized values, rounded and clamped to the range of `dtype`."""
         scale, zero = self._along(real.ndim)
         return np.asarray(np.clip(rounding(real / scale) + zero, *integer_range(dtype))).astype(dtype)
 
@@ -45,18 +50,22 @@ class QuantParams:
 
 
 def integer_range(dtype: np.dtype) -> tuple[int, int]:
+    """Return the lowest and the highest value of an integer type."""
     info = ml_dtypes.iinfo(dtype)
     return int(info.min), int(info.max)
 
 
 class QuantParamsLookup:
-    """Finds the constant scales of a graph's tensors. `constant` gives a constant tensor's value."""
+    """Finds the constant scales and zero points of a graph's tensors. `constant` gives a constant's value."""
 
     def __init__(self, graph: Graph, constant: Callable[[str], Value]) -> None:
         self._graph, self._constant = graph, constant
 
     def at(self, node: NodeProto, position: int) -> QuantParams | None:
-        """The grid whose scale is the node's input at `position`; None if it is computed at run time, or blocked."""
+        """Return the parameters whose scale is the node's input at `position`.
+
+        Return None if they are computed at run time, or are blocked (`block_size`).
+        """
         names = [name for name in node.input[position : position + 2] if name]
         if not names or not self._graph.constants.issuperset(names) or ops.attribute(node, "block_size"):
             return None
@@ -66,7 +75,7 @@ class QuantParamsLookup:
         )
 
     def _code_type(self, node: NodeProto) -> np.dtype:
-        """The type of the codes that a node without a zero point writes or, if it is no quantizer, reads."""
+        """Return the integer type for a node without a zero point: what a QuantizeLinear writes, or others read."""
         graph, name = self._graph, node.input[0]
         if node.op_type == "QuantizeLinear":
             return helper.tensor_dtype_to_np_dtype(ops.attribute(node, "output_dtype") or TensorProto.UINT8)
@@ -81,7 +90,7 @@ class QuantParamsLookup:
         return np.asarray(self._constant(name)).dtype if name in graph.constants else np.dtype(np.uint8)
 
     def written(self, name: str) -> QuantParams | None:
-        """The grid that a tensor was quantized to, looking through operators that only move codes."""
+        """Return the parameters that a tensor was quantized with, looking through operators that never round."""
         while (node := self._graph.producer.get(name)) and node.op_type in op_traits.EXACT - {"Shape", "Size"}:
             name = node.input[0]
         if node is None or not op_traits.quantizes(node) or node.op_type == "DynamicQuantizeLinear":
@@ -89,12 +98,12 @@ class QuantParamsLookup:
         return self.at(node, op_traits.OUTPUT_SCALE.get(node.op_type, len(node.input) - 2))
 
     def mean_zero(self, name: str) -> float:
-        """The zero point that a tensor was quantized with, averaged over its channels; 0 if it has none."""
+        """Return the zero point that a tensor was quantized with, averaged over its channels; 0 if it has none."""
         grid = self.written(name)
         return float(grid.zero.astype(np.float64).mean()) if grid else 0.0
 
     def read(self, name: str) -> QuantParams | None:
-        """The grid that the model reads a tensor with. In a sound model it is the one that wrote it."""
+        """Return the parameters that the model reads a tensor with. In a correct model they equal `written`."""
         for node in self._graph.consumers[name]:
             if node.op_type == "DequantizeLinear" or (node.op_type.startswith("Q") and op_traits.quantizes(node)):
                 return self.at(node, list(node.input).index(name) + 1)

@@ -21,16 +21,18 @@ class Region:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The computing nodes, the main op first."""
+        """The names of the nodes other than quantizers, with the main operator first."""
         core = [node for layer in self.layers for node in layer.core]
         main = next((node for node in core if node.op_type in op_traits.COMPUTE_BOUND), core[0])
         return (main.name, *(node.name for node in core if node is not main))
 
     @property
     def is_elementwise(self) -> bool:
+        """Whether no node adds up many values: all are in `op_traits.NO_ACCUMULATION`."""
         return all(node.op_type in op_traits.NO_ACCUMULATION for node in self.nodes)
 
     def has(self, kinds: Container[str]) -> bool:
+        """Tell whether any node is one of these operators."""
         return any(node.op_type in kinds for node in self.nodes)
 
 
@@ -43,12 +45,12 @@ class Regions:
         self._source = {name: layer for layer in layers for name in layer.outputs}
 
     def between(self, logged: Container[str]) -> list[Region]:
-        """A region for each layer that has a logged output."""
+        """Return a region for each layer that has a logged output."""
         outputs = ([name for name in layer.outputs if name in logged] for layer in self._position)
         return [self.above(names, logged) for names in outputs if names]
 
     def above(self, outputs: Iterable[str], known: Container[str] = ()) -> Region:
-        """All that lies between `outputs` and the nearest known tensors or graph inputs."""
+        """Return the region that computes `outputs` from the nearest `known` tensors or graph inputs."""
         outputs = tuple(name for name in outputs if name in self._source)
         pending = [self._source[name] for name in outputs]
         members = set(pending)

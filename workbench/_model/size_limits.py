@@ -1,4 +1,4 @@
-"""Refuses a model that is beyond the limits, before anything of its size is made or a runtime sees it."""
+"""Refuses a model that is beyond the limits, before memory is allocated for it or a runtime gets it."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,18 +12,21 @@ from .._core.errors import WorkbenchError
 from .._core.values import Values
 from . import op_traits, ops
 
-# ONNX Runtime takes a function of such a name for the operator, and aborts the process if it has fewer inputs.
+# ONNX Runtime mistakes a function of such a name for the operator, and aborts the process if it has fewer inputs.
 LEAST_INPUTS = {"Add": 2, "Sub": 2, "Mul": 2, "Div": 2, "Gather": 2, "Size": 1, "Squeeze": 1, "Unsqueeze": 1}
 SUBJECT = "The model, with its subgraphs and function calls,"
 
 
 def check_structure(model: ModelProto) -> None:
-    """A function counts once for each call, and is walked once."""
+    """Raise if the model has too many nodes, is nested too deeply, or has a function that cannot be loaded.
+
+    A function's nodes count once for each call, but are visited only once.
+    """
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     extents: dict[tuple[str, str, str], tuple[int, int]] = {}
 
     def walk(nodes: Sequence[NodeProto], callers: tuple[object, ...]) -> tuple[int, int]:
-        """The count of nodes, and the levels below them."""
+        """Return the number of nodes, inner ones included, and the levels of nesting below them."""
         limits.require(len(callers), limits.NESTING, SUBJECT, "levels of nesting")
         limits.require(len(nodes), limits.NODES, SUBJECT, "nodes")
         inner = []
@@ -50,7 +53,7 @@ def check_structure(model: ModelProto) -> None:
 
 
 def check_sizes(nodes: Iterable[NodeProto], known: Values) -> None:
-    """The outputs of the nodes, as far as the `known` tensors settle their size."""
+    """Raise if a node's output would have too many values, as far as the `known` tensors determine its size."""
     for node in nodes:
         if node.op_type in op_traits.SIZE_INPUTS and not node.domain:
             with suppress(ValueError, TypeError, IndexError), np.errstate(all="ignore"):  # the runtime will say why
@@ -63,7 +66,7 @@ def check_sizes(nodes: Iterable[NodeProto], known: Values) -> None:
 
 
 def _dimensions(node: NodeProto, known: Values) -> np.ndarray:
-    """Of the output, or fewer where the data is not known."""
+    """Return numbers whose product is the output's size, or less than that if the node's data is not known."""
     op, names = node.op_type, [node.input[at] for at in op_traits.SIZE_INPUTS[node.op_type] if at < len(node.input)]
     if op.startswith("Random"):
         return np.array(ops.attribute(node, "shape", ()), np.float64)

@@ -15,7 +15,7 @@ from .weights import is_weight
 
 
 def part(graph: Graph, feed: Values, outputs: Values, label: str, sized: bool = True) -> Program:
-    """What lies between the tensors of `feed` and those of `outputs`. The values give their types."""
+    """Return the program that computes the tensors of `outputs` from those of `feed`. The values give the types."""
     inputs, results = (
         [helper.make_value_info(name, graph.containers.get(name) or type_of(x, exact)) for name, x in values.items()]
         for values, exact in ((feed, sized), (outputs, False))
@@ -33,7 +33,7 @@ def assembled(
     outputs: Iterable[ValueInfoProto],
     label: str,
 ) -> Program:
-    """A program of the nodes that `outputs` need. Of two nodes that write one tensor, the later counts."""
+    """Return a program of the nodes that `outputs` need. If two nodes write one tensor, the later one is used."""
     sources = [origin.program.skeleton for origin in origins]
     opsets = {opset.domain: opset for source in reversed(sources) for opset in source.opset_import}
     functions = {(f.domain, f.name, f.overload): f for source in sources for f in source.functions}

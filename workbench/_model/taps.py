@@ -15,12 +15,12 @@ GIVEN = "/given"
 
 
 def can_tap(graph: Graph, name: str, kind: TypeProto) -> bool:
-    """Sequences and optionals are not tapped, since some runtimes refuse that."""
+    """Tell whether the value can be tapped. Sequences and optionals cannot, because some runtimes refuse that."""
     return kind.HasField("tensor_type") and name not in graph.containers
 
 
 def tapped(graph: Graph, names: Iterable[str], types: Mapping[str, TypeProto]) -> Program:
-    """The program with more outputs."""
+    """Return the program with these tensors added to its outputs."""
     model = graph.program.copy_skeleton()
     taps = [name for name in names if name not in graph.outputs and can_tap(graph, name, types[name])]
     model.graph.output.extend(helper.make_value_info(name, types[name]) for name in taps)
@@ -28,12 +28,15 @@ def tapped(graph: Graph, names: Iterable[str], types: Mapping[str, TypeProto]) -
 
 
 def tapped_like(graph: Graph, names: Collection[str], values: Values) -> Program:
-    """The same, with the types that these values have."""
+    """Return the program with these taps, whose types are taken from `values`."""
     return tapped(graph, names, {name: type_of(values[name]) for name in names})
 
 
 def cut(graph: Graph, types: Mapping[str, TypeProto]) -> Program:
-    """The program cut at these tensors: each comes out under its own name, and its readers are fed under a suffix."""
+    """Return the program cut at these tensors.
+
+    Each becomes an output under its own name. Its readers get a new input instead, whose name has the suffix `GIVEN`.
+    """
     model = graph.program.copy_skeleton()
     fed = {name: name + GIVEN for name in types if graph.consumers[name]}
     redirect(model.graph, fed)
@@ -45,6 +48,7 @@ def cut(graph: Graph, types: Mapping[str, TypeProto]) -> Program:
 
 
 def redirect(body: GraphProto, sources: Mapping[str, str]) -> None:
+    """Make the nodes, and those in their subgraphs, read `sources[name]` instead of `name`, in place."""
     for node in body.node:
         node.input[:] = [sources.get(name, name) for name in node.input]
         for inner in ops.subgraphs(node):
@@ -54,7 +58,7 @@ def redirect(body: GraphProto, sources: Mapping[str, str]) -> None:
 
 
 def with_static_shapes(program: Program, feed: Values) -> Program:
-    """The program for inputs of exactly these shapes: NPUs take no node that has a symbolic dimension."""
+    """Return the program for inputs of exactly these shapes. NPUs take no node that has a symbolic dimension."""
     model = program.copy_skeleton()
     for info in model.graph.input:
         if isinstance(value := feed.get(info.name), np.ndarray):

@@ -10,13 +10,13 @@ from . import ops
 
 
 def put_in_order(graph: GraphProto, given: set[str]) -> None:
-    """Names and sorts the nodes, in place. `given` are the tensors that no node writes."""
+    """Name and sort the nodes, in place. `given` are the tensors that no node writes."""
     _name_nodes(graph)
     _sort(graph, given)
 
 
 def _name_nodes(graph: GraphProto) -> None:
-    """Keep the first use of each name, and make up the others."""
+    """Give a new name to each node whose name is empty or is used by an earlier node."""
     taken, seen = {node.name for node in graph.node}, {""}
     for index, node in enumerate(graph.node):
         if node.name in seen:
@@ -31,7 +31,7 @@ def _name_nodes(graph: GraphProto) -> None:
 
 
 def _sort(graph: GraphProto, given: set[str]) -> None:
-    """Put the nodes in execution order, keeping their order where it is free."""
+    """Put the nodes in execution order, keeping their present order where possible."""
     nodes = list(graph.node)
     made = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     if twice := [n for i, node in enumerate(nodes) for n in node.output if n and (made[n] != i or n in given)]:

@@ -8,7 +8,7 @@ from .program import Program
 
 
 def type_of(value: Value, sized: bool = False) -> TypeProto:
-    """The value's type and rank and, if `sized`, its dimensions."""
+    """Return the value's ONNX type, with its rank and, if `sized`, its dimensions."""
     if isinstance(value, list):
         kind = helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else TensorProto.FLOAT
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(kind, None))
@@ -17,7 +17,7 @@ def type_of(value: Value, sized: bool = False) -> TypeProto:
 
 
 def inferred_types(program: Program) -> dict[str, TypeProto]:
-    """The types that ONNX can tell without a run. A tensor of unknown rank is left out."""
+    """Return the types that ONNX can infer without a run. A tensor of unknown rank is left out."""
     try:
         inferred = shape_inference.infer_shapes(program.with_placeholders(), data_prop=True).graph
     except (shape_inference.InferenceError, checker.ValidationError, ValueError) as error:
@@ -31,11 +31,12 @@ def inferred_types(program: Program) -> dict[str, TypeProto]:
 
 
 def is_container(kind: TypeProto) -> bool:
+    """Tell whether the type is a sequence or an optional."""
     return kind.HasField("sequence_type") or kind.HasField("optional_type")
 
 
 def dimensions(kind: TypeProto) -> list[int | str] | None:
-    """The declared shape, with a name or '?' for each free dimension; None if even the rank is free."""
+    """Return the declared shape, with a name or '?' for each free dimension; None if the rank is not declared."""
     if not kind.tensor_type.HasField("shape"):
         return None
     fixed = (d.HasField("dim_value") and d.dim_value >= 0 for d in kind.tensor_type.shape.dim)

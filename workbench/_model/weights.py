@@ -22,18 +22,19 @@ MOST_VALUES_PER_BYTE = 4
 
 
 def is_weight(array: np.ndarray) -> bool:
+    """Tell whether the array is kept outside a program's skeleton: it is large, and of a plain NumPy number type."""
     return array.nbytes >= WEIGHT_BYTES and array.dtype.kind in "fiub" and not is_exotic(array.dtype)
 
 
 class Reader:
-    """For the model at `path`. Each file of external data is mapped once."""
+    """Reads the stored tensors of the model at `path`. Each file of external data is mapped once."""
 
     def __init__(self, path: Path | None) -> None:
         self._path, self._embedded_bytes = path, 0
         self._files: dict[Path, np.ndarray] = {}
 
     def array(self, tensor: TensorProto, raw: np.ndarray | None = None) -> np.ndarray:
-        """`raw` is the tensor's raw data, if that was read apart."""
+        """Return the tensor's value. `raw` is its raw data, if that was read separately."""
         try:
             if isinstance(tensor.name, bytes):
                 raise ValueError("its name is not UTF-8")
@@ -62,13 +63,16 @@ class Reader:
             ) from error
 
     def embedded(self, array: np.ndarray, name: str) -> TensorProto:
-        """Many tensors may claim the same bytes of a file, so the copies are counted."""
+        """Return a copy of the array as a tensor, or raise if all copies together exceed protobuf's limit.
+
+        The copies are counted because many tensors may point to the same bytes of a file.
+        """
         self._embedded_bytes += array.nbytes
         limits.require(self._embedded_bytes, PROTOBUF_LIMIT, "The model", "bytes in tensors that must be copied")
         return numpy_helper.from_array(array, name)
 
     def embed_all(self, model: ModelProto) -> None:
-        """Brings all external data into the model: a runtime would look for it in the working folder."""
+        """Copy all external data into the model, in place. A runtime would look for it in the working folder."""
         stored = _in_model(model)
         claimed = sum(abs(math.prod(found.dims)) for found in stored if isinstance(found, SparseTensorProto))
         limits.require(claimed, limits.ELEMENTS, "The model", "values in sparse weights")
@@ -100,6 +104,7 @@ class Reader:
 
 
 def dense(sparse: SparseTensorProto) -> np.ndarray:
+    """Return a sparse tensor as a dense array."""
     values, indices = map(Reader(None).array, (sparse.values, sparse.indices))
     try:
         array = np.zeros(tuple(sparse.dims), values.dtype)
@@ -110,6 +115,7 @@ def dense(sparse: SparseTensorProto) -> np.ndarray:
 
 
 def external_locations(model: ModelProto) -> set[str]:
+    """Return the names of the files that hold the model's external data."""
     entries = (entry for tensor in _external(_in_model(model)) for entry in tensor.external_data)
     return {os.fsdecode(entry.value) for entry in entries if entry.key == "location"}
 
