@@ -1,4 +1,4 @@
-"""Logs a model whose taps do not fit the budget, a window of layers at a time."""
+"""Logs a model whose taps do not fit the memory budget, one chunk of layers at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,20 +17,24 @@ from .compile_cache import CompileCache
 
 
 class ChunkedRun:
-    """Each window is a part of the model, fed with the device's own outputs of those before it. It replaces the last
-    one on the device, so that the device too holds one window's tensors."""
+    """A tapped run of the model, split into chunks of layers.
+
+    Each chunk is fed with the device's own outputs of the chunks before it. It replaces the previous chunk on the
+    device, so that the device also holds only one chunk's tensors.
+    """
 
     def __init__(self, graph: Graph, layers: Sequence[Layer], cache: CompileCache, budget: MemoryBudget) -> None:
         self._graph, self._layers, self._cache, self._budget = graph, layers, cache, budget
         self._regions = Regions(graph, layers)
 
     def needed(self, taps: Sequence[str], golden: Values) -> bool:
+        """Tell whether these taps together exceed the memory budget of one log."""
         return sum(size_of(golden[name]) for name in taps if name not in self._graph.outputs) > self._budget.share
 
     def run(
         self, taps: Sequence[str], feed: Values, golden: Values, runs: int = 1
     ) -> tuple[dict[str, Value], DeviceInfo]:
-        """The log of each window's last run."""
+        """Run each chunk `runs` times, and return the tensors of the last runs and the device's information."""
         graph, disk = self._graph, self._budget.disk()
         wanted = {name for name in taps if can_tap(graph, name, type_of(golden[name]))} | set(graph.outputs)
         log: dict[str, Value] = {}

@@ -24,17 +24,21 @@ class _Compiled:
 
 
 class CompileCache:
-    """Compiles a program again only when the device needs other static shapes. Placement comes back by layer."""
+    """The programs that are compiled on an open device, one for each label.
+
+    A program is compiled again only when the device needs other static shapes.
+    """
 
     def __init__(self, device: Device, compile: Compile, layers: Sequence[Layer]) -> None:
         self._device, self._compile, self._layers = device, compile, layers
         self._compiled: dict[str, _Compiled] = {}
 
     def release(self, program: Program) -> bool:
-        """Frees the program, unless it would be costly to compile again."""
+        """Free the program unless it is costly to compile again, and tell whether it was freed."""
         return self._device.compiles_cheaply and self._compiled.pop(program.label, None) is not None
 
     def run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+        """Run the program, and return its outputs and the device's information, with the placement by layer."""
         shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None
         if not self._holds(program, shapes):
             self._compiled.pop(program.label, None)  # frees the old program before the new one is built

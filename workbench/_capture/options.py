@@ -1,4 +1,4 @@
-"""How to judge: the arguments of `compare` that are no model, device or data."""
+"""The options of `compare`: its arguments other than the model, the device and the data."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,8 @@ Metric: TypeAlias = Callable[..., Any]
 
 @dataclass(frozen=True)
 class CompareOptions:
+    """The checked options that say which layers to judge, and how."""
+
     layers: Selection = None
     precision: str | None = None
     strict: bool = False

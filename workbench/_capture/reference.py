@@ -1,4 +1,4 @@
-"""Gets from `reference=` what the judge needs of it."""
+"""Gets the outputs of `reference=`, which take the place of the CPU's when layers are judged."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,11 @@ from .tap_fallback import TAPS_ARE_THE_CAUSE, check_shipped, with_advice
 
 @dataclass(frozen=True)
 class ReferenceOutputs:
-    """For one sample: the reference's own log, its untapped outputs, and its replay of each region on the device's
-    inputs. A reference that is only a log has no replay."""
+    """The reference's outputs for one sample.
+
+    `logged` is its own log, `shipped` its untapped outputs, and `replayed` its replay of each region on the device's
+    inputs. A reference that is only a log has no replay.
+    """
 
     name: str
     precision: str | None
@@ -27,13 +30,14 @@ class ReferenceOutputs:
 
 
 class LiveReference:
-    """It is tapped where the device is."""
+    """A reference that is a live device. It gets the same taps as the device that is judged."""
 
     def __init__(self, graph: Graph, cache: CompileCache) -> None:
         self._graph, self._cache = graph, cache
         self._programs: dict[tuple[str, ...], tuple[Program, Program]] = {}
 
     def outputs_for(self, index: int, feed: Values, golden: Values, log: Values) -> ReferenceOutputs:
+        """Run the reference on one sample, and replay the regions on the tensors of the device's `log`."""
         graph, logged = self._graph, cast_to_model_types(self._graph, log, golden)
         if tuple(logged) not in self._programs:
             types = {name: type_of(golden[name]) for name in logged}
@@ -58,10 +62,13 @@ class LiveReference:
 
 
 class LogReference:
+    """A reference that is a log made earlier."""
+
     def __init__(self, graph: Graph, log: Log) -> None:
         self._graph, self._log = graph, log
 
     def outputs_for(self, index: int, feed: Values, golden: Values, log: Values) -> ReferenceOutputs:
+        """Return the logged sample at `index`, or raise if it does not match `feed` and the device's `log`."""
         if index >= len(self._log.samples):
             raise WorkbenchError(f"reference= holds only {len(self._log.samples)} sample(s). Record it on them all.")
         sample = self._log.samples[index]

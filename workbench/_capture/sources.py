@@ -26,7 +26,10 @@ IN_CHUNKS = (
 
 @dataclass(frozen=True)
 class DeviceRun:
-    """What a device gave for one sample. A live one adds two untapped runs, and can repeat the tapped run."""
+    """The tensors that a device gave for one sample.
+
+    A live device adds the outputs of up to two untapped runs (`shipped`), and can repeat the tapped run (`again`).
+    """
 
     tensors: Values
     origin: DeviceInfo
@@ -47,6 +50,7 @@ class LiveSource:
         self._inputs, self.taps, self.notes = inputs, frozenset(self._taps), list[str]()
 
     def items(self) -> Iterator[InputSample]:
+        """Return the samples to run: the given inputs, or else one seeded random sample."""
         self._alone = self._inputs is None or self._inputs.total == 1
         if self._inputs is not None:
             return self._inputs.items()
@@ -54,14 +58,18 @@ class LiveSource:
         return iter([InputSample(0, seeded_feed(self._graph))])
 
     def run_tapped(self, feed: Values, golden: Values | None = None) -> tuple[dict[str, Value], DeviceInfo]:
-        """Run the model with its taps. The first run settles which of them the device takes."""
+        """Run the model with its taps. The first run finds out which taps the device accepts."""
         if self._program is None:
             self._program, first_run = self._settle_taps(feed, golden)
             return first_run
         return self._run(self._program, feed, golden)
 
     def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
-        """The first sample runs twice as shipped. Later ones show any spoiled state as it is."""
+        """Run one sample with taps and as shipped.
+
+        The first sample runs twice as shipped, to show state that one run leaves for the next. Later samples run once,
+        because they follow an earlier run anyway.
+        """
         tensors, origin = self.run_tapped(feed, golden)
         program = self._program or self._graph.program
         if in_chunks := self._runs_in_chunks(program, golden):
@@ -83,7 +91,7 @@ class LiveSource:
         return DeviceRun(tensors, origin, shipped, again)
 
     def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> Values:
-        """The log of the last of so many runs of a new compile, which lacks some of the taps."""
+        """Compile the model without the `untapped` taps, run it `runs` times, and return the last run's tensors."""
         taps = [name for name in self._taps if name not in untapped]
         if golden and self._chunked.needed(taps, golden):
             return self._chunked.run(taps, feed, golden, runs)[0]
@@ -91,7 +99,7 @@ class LiveSource:
         return self._last_of(runs, program, feed)
 
     def _settle_taps(self, feed: Values, golden: Values | None) -> tuple[Program, tuple[dict[str, Value], DeviceInfo]]:
-        """The program with those taps that the device takes, and its first run."""
+        """Return the program with the taps that the device accepts, and the result of its first run."""
         program = self._with_taps(self._taps, feed, golden)
         try:
             return program, self._run(program, feed, golden)
@@ -149,6 +157,7 @@ class LogSource:
             self.notes.append(f"{listing(inner, 3)} are inside layers, not their outputs, so they were left out.")
 
     def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
+        """Return the logged tensors of the sample at `index` that are taps or outputs of the model."""
         tensors = self._log.samples[index].tensors
         if isinstance(tensors, dict):  # its owner holds it in memory anyway
             return DeviceRun({name: tensors[name] for name in tensors if name in self._kept}, self._log.origin)
@@ -156,6 +165,7 @@ class LogSource:
         return DeviceRun({name: spill(tensors[name]) for name in tensors if name in self._kept}, self._log.origin)
 
     def items(self) -> Iterator[InputSample]:
+        """Return the samples that the log was made from, or raise if `inputs=` does not match the log."""
         held, graph = [sample.inputs for sample in self._log.samples], self._graph
         if self._inputs is None and (missing := [name for name in graph.inputs if name not in held[0]]):
             raise WorkbenchError(f"The log does not hold {listing(missing)}. Pass the inputs that it was made from.")

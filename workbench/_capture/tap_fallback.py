@@ -1,4 +1,4 @@
-"""Finds the taps that a device takes, where it runs the model as shipped and refuses it with them all."""
+"""Finds the taps that a device accepts, when it runs the model as shipped but refuses it with all taps."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ TAPS_ARE_THE_CAUSE = "It runs the model without taps, so tap fewer layers with l
 
 
 def check_shipped(graph: Graph, cache: CompileCache, feed: Values, refusal: WorkbenchError) -> None:
-    """Returns only if the taps are the cause of the refusal."""
+    """Run the model as shipped, and raise unless the taps are the cause of `refusal`."""
     if isinstance(refusal, DeviceLost):
         raise with_advice(refusal, "To see whether the taps are the cause, pass layers=[].") from refusal
     cache.run(replace(graph.program), feed)  # a copy, so that the run that is judged is its program's first
@@ -23,7 +23,7 @@ def check_shipped(graph: Graph, cache: CompileCache, feed: Values, refusal: Work
 
 
 def with_advice(error: WorkbenchError, advice: str) -> WorkbenchError:
-    """The advice comes before the device's own output."""
+    """Return a copy of the error with `advice` added to its first line, before the device's own output."""
     cause, _, output = str(error).partition("\n")
     return type(error)(f"{cause} {advice}\n{output}".strip())
 
@@ -31,9 +31,10 @@ def with_advice(error: WorkbenchError, advice: str) -> WorkbenchError:
 def fewer_taps(
     graph: Graph, layers: Sequence[Layer], attempt: Callable[[list[str]], object]
 ) -> tuple[list[Layer], list[str]]:
-    """The layers that can be tapped together, and notes for the summary. `attempt` runs the model with some taps.
+    """Return the layers that can be tapped together, and notes for the summary.
 
-    A refused group is split, and its parts are tried in turn. The large ones come first, in case the trials run out.
+    `attempt` runs the model with some taps. A refused group is split, and its parts are tried in turn. Large groups
+    come first, because the number of attempts is limited.
     """
     taken = {layer for layer in layers if set(layer.outputs) <= set(graph.outputs)}
     shapes = _shape_tensors(graph)
@@ -62,7 +63,7 @@ def fewer_taps(
 
 
 def _halves(group: list[Layer]) -> list[list[Layer]]:
-    """By operator where there are several: a refusal tends to recur in each block of a model."""
+    """Split a group in two, by operator if it has several: a refusal tends to recur in each block of a model."""
     if len(kinds := list(dict.fromkeys(layer.op for layer in group))) > 1:
         first = kinds[: len(kinds) // 2]
         return [[layer for layer in group if (layer.op in first) == side] for side in (True, False)]
@@ -70,7 +71,10 @@ def _halves(group: list[Layer]) -> list[list[Layer]]:
 
 
 def _shape_tensors(graph: Graph) -> set[str]:
-    """Those that follow from shapes and constants alone. A compiler for fixed shapes expects to fold them away."""
+    """Return the tensors that depend only on shapes and constants.
+
+    A compiler for fixed shapes expects to fold them away.
+    """
     known = set(graph.constants)
     for node in graph.nodes:
         if node.op_type in ("Shape", "Size") or known.issuperset(graph.reads[node.name]):

@@ -47,6 +47,8 @@ class Target(ABC):
 
 @dataclass(frozen=True)
 class LiveTarget(Target):
+    """A target that is a device, which runs the model now."""
+
     device: Device
 
     def sample_count(self, inputs: Dataset | None) -> int | None:
@@ -73,6 +75,8 @@ class LiveTarget(Target):
 
 @dataclass(frozen=True)
 class LogTarget(Target):
+    """A target that is a log made earlier."""
+
     log: Log
     device: None = None
 

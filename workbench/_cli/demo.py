@@ -19,7 +19,7 @@ BUGGY_LAYER = "conv2"
 
 @dataclass(frozen=True)
 class BuggyDevice(Device):
-    """The CPU, but one convolution has all its padding at the top and the left."""
+    """A device that computes as the CPU does, but puts all padding of one convolution at the top and the left."""
 
     name: str = "buggy-npu"
 
@@ -37,5 +37,6 @@ class BuggyDevice(Device):
 
 
 def demo() -> tuple[Comparison, Comparison]:
+    """Return the comparisons of the digits model on the CPU and on `BuggyDevice`."""
     images = bundled("digits.npz")
     return compare("digits", "cpu", images), compare("digits", BuggyDevice(), images)

@@ -14,7 +14,10 @@ from .._model.load import model_files
 def refuse_overwriting(
     outputs: Iterable[PathLike], models: Sequence[str], data: Sequence[str], others: Sequence[str]
 ) -> None:
-    """`data` are inputs, logs and dumps, or their folders. `others` are texts that may name a file."""
+    """Raise if one of `outputs` is a file that the command reads.
+
+    `data` are inputs, logs and dumps, or their folders. `others` are arguments that may name a file.
+    """
     if not (taken := [path for path in map(as_path, outputs) if path.is_file()]):
         return
     named = [str(file) for model in models for file in model_files(model)]
@@ -28,11 +31,11 @@ def refuse_overwriting(
 
 
 def _identity(path: PathLike) -> tuple[int, int]:
-    """The same under each of a file's names."""
+    """Return the file's device and inode, which are the same under each of its names."""
     status = os.stat(path)
     return status.st_dev, status.st_ino
 
 
 def _holds_data(path: Path) -> bool:
-    """An earlier report in a folder of data does not."""
+    """Tell whether the file is a picture or a dump. An earlier report in a folder of data is neither."""
     return is_picture(path) or (is_dump(path) and any(entry.size for entry in scan(path)))

@@ -20,6 +20,8 @@ REASON = "It is kept on the CPU, as a remedy."
 
 @dataclass(frozen=True)
 class SplitDevice(Device):
+    """A device that runs the `kept` layers on the CPU, and all others on `inner`."""
+
     name: str
     inner: Device
     kept: frozenset[str]

@@ -18,6 +18,8 @@ from .base import Compile, Device
 
 @dataclass(frozen=True)
 class FunctionDevice(Device):
+    """A device that calls `function(model, feed)`, which returns the model's outputs by name."""
+
     name: str
     function: Callable[[ModelProto, dict[str, Any]], Mapping[str, Any]]
 
@@ -25,7 +27,7 @@ class FunctionDevice(Device):
         return nullcontext(lambda program: partial(self._run, program))
 
     def _run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
-        # All is copied, both ways: the function may edit what it gets, and reuse what it returns.
+        # Inputs and outputs are copied, because the function may edit what it gets and reuse what it returns.
         model = program.complete()
         try:
             outputs = self.function(model, copy.deepcopy(dict(feed)))

@@ -1,4 +1,4 @@
-"""A comparison from end to end: stream the samples, explain what they showed, and hand it over."""
+"""Runs a comparison from end to end: runs the samples, explains the mismatches, and builds the result."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,6 +22,11 @@ from .sample_runner import open_runner
 def run_comparison(
     request: Request, options: CompareOptions, executor: Any, known: Sequence[Known], digest: Callable[[], str]
 ) -> Comparison:
+    """Run all samples, and return the result.
+
+    `known` are the accepted findings, and `digest` gives the model's hash. If an error stops the data set after its
+    first sample, the result so far is in that error's `partial`.
+    """
     with progress("Comparing", request.sample_count) as advance, open_runner(request, options) as runner:
         dataset_run = run_dataset(runner, runner.source.items(), executor, advance)
         runner.bisect(dataset_run.stats, dataset_run.feeds, 0 if dataset_run.stop else options.max_probes)
@@ -38,8 +43,8 @@ def run_comparison(
         versions=versions(),
     )
     again = partial(run_comparison, executor=None, known=known, digest=str)
-    later = Rerunner(request, options, judge, dataset_run, runner.source.taps, again)
-    result = Comparison(verdict, LiveTensors(judge.cpu, stats), request.quantized, later.export, later.remedy)
+    rerunner = Rerunner(request, options, judge, dataset_run, runner.source.taps, again)
+    result = Comparison(verdict, LiveTensors(judge.cpu, stats), request.quantized, rerunner.export, rerunner.remedy)
     if isinstance(stop, WorkbenchError):
         error = WorkbenchError(f"{stop}\nThe {verdict.samples} sample(s) before it are kept in this error's .partial.")
         error.partial = result

@@ -1,4 +1,4 @@
-"""Goes through a data set in flat memory, and keeps what was done if that ends early."""
+"""Runs a data set in memory that does not grow with its size, and keeps the results so far if it ends early."""
 
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -16,7 +16,11 @@ from .workers import distribute
 
 @dataclass(frozen=True)
 class DatasetRun:
-    """`feeds` are those of the samples that findings rest on. `stop` is what ended the work early, if anything."""
+    """The outcome of running a data set.
+
+    `feeds` holds the first sample and those that findings are based on. `stop` is what ended the run early, if
+    anything.
+    """
 
     stats: RunStats
     feeds: dict[int, Values]

@@ -1,4 +1,4 @@
-"""What a reader of a report needs to repeat the run."""
+"""Describes the model, the inputs and the software versions, so that a report's reader can repeat the run."""
 
 import hashlib
 import platform
@@ -15,7 +15,7 @@ from .._model.load import Model, model_path
 
 
 def model_hash(model: Model) -> str:
-    """The SHA-256 of the model's file, without any external data."""
+    """Return the SHA-256 of the model's file, without any external data."""
     if path := model_path(model):
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -27,11 +27,13 @@ def model_hash(model: Model) -> str:
 
 
 def described(feed: Values) -> tuple[str, ...]:
+    """Return a line for each input, with its name, type and shape."""
     shapes = {name: f"list of {len(v)}" if isinstance(v, list) else list(v.shape) for name, v in feed.items()}
     return tuple(f"{name}: {joined(value).dtype} {shapes[name]}" for name, value in feed.items())
 
 
 def versions() -> tuple[str, ...]:
+    """Return the versions of Workbench, its main dependencies and Python."""
     return (
         f"workbench {metadata.version('onnx-workbench')}",
         *(f"{module.__name__} {module.__version__}" for module in (onnxruntime, onnx, np)),

@@ -1,4 +1,4 @@
-"""What a live result can still do, since it knows its model, device and samples."""
+"""Exports repros and finds remedies for a live result, by running the model again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ from .dataset_loop import DatasetRun
 
 @dataclass(frozen=True)
 class Rerunner:
+    """The model, device and samples of a finished comparison, kept for `export` and `remedy`."""
+
     request: Request
     options: CompareOptions
     judge: Judge
@@ -31,11 +33,12 @@ class Rerunner:
     compare: Callable[[Request, CompareOptions], Comparison]
 
     def export(self, finding: FindingData, folder: PathLike) -> Path:
+        """Write a repro of the finding into `folder`, and return its path."""
         path, stats, device = export.writable(folder), self.dataset_run.stats, self.request.target.device
         mismatch = stats.mismatch_of(finding)
         if mismatch is None:
             mismatch, finding = self._first_of_shared_cause(finding), replace(finding, sample=0)
-        elif narrower := self._pinned(finding, mismatch):
+        elif narrower := self._narrowed(finding, mismatch):
             return narrower.export(path)
         first = None if finding.sample else stats.first
         golden = first.golden if first else self.judge.golden(self.dataset_run.feeds[finding.sample])
@@ -46,7 +49,11 @@ class Rerunner:
             return export.write(path, reducer.smallest(compile), finding, device, stats.origin)
 
     def remedy(self, result: Comparison, sqnr_db: float | None) -> Remedy:
-        """It is checked on the whole data set or, if that was an iterator, on the samples that findings rest on."""
+        """Return a remedy for the faults or, with `sqnr_db`, for quantization loss.
+
+        It is checked on the whole data set or, if that was an iterator or was not finished, on the samples that
+        findings are based on.
+        """
         samples = self.request.samples
         if samples is None or not samples.repeatable or result.partial:
             samples = Dataset(self.request.graph, [feed for _, feed in sorted(self.dataset_run.feeds.items())], None)
@@ -57,19 +64,25 @@ class Rerunner:
 
         if sqnr_db is not None:
             return for_sqnr(request, self.judge, samples, sqnr_db, compare)
-        pinned = result if self.options.layers is None or request.target.device is None else compare(request)
-        return for_faults(request, self.judge, self.dataset_run.feeds[0], pinned, compare)
+        fully_tapped = result if self.options.layers is None or request.target.device is None else compare(request)
+        return for_faults(request, self.judge, self.dataset_run.feeds[0], fully_tapped, compare)
 
     def _first_of_shared_cause(self, finding: FindingData) -> Mismatch:
-        """Layers that are judged at the device's own precision keep no tensors, but for those of the first sample."""
+        """Build a mismatch from the first sample, for a finding that has none stored.
+
+        Layers that are judged at the device's own precision keep no tensors, except those of the first sample.
+        """
         first, check = self.dataset_run.stats.first, self.dataset_run.stats.checks.get(finding.tensor)
         if first is None or check is None or check.name not in first.logged:
             raise WorkbenchError("This finding has no tensors to export. Run compare() on its sample alone.")
         floor = first.expected_floor(check.region, FLOAT32)
         return Mismatch(floor, check.name, first.logged[check.name], first.right[check.name])
 
-    def _pinned(self, finding: FindingData, mismatch: Mismatch) -> Finding | None:
-        """Where layers= merged the fault's layer with others, a run with all taps tells which one it is."""
+    def _narrowed(self, finding: FindingData, mismatch: Mismatch) -> Finding | None:
+        """Run again with all taps, and return the finding for fewer layers, if there is one.
+
+        This finds the faulty layer when layers= merged it with others.
+        """
         if self.options.layers is None or len(mismatch.replay.region.layers) == 1:
             return None
         if any(target and target.device is None for target in (self.request.target, self.request.reference)):

@@ -1,4 +1,4 @@
-"""Takes one sample after another through the CPU, the device and the judge."""
+"""Runs each sample on the CPU and on the device, and judges the device's outputs."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -36,7 +36,7 @@ def open_runner(request: Request, options: CompareOptions) -> Iterator["SampleRu
 
 @dataclass(frozen=True)
 class SampleRunner:
-    """Runs samples on open devices. Sample 0 must come first: it settles the taps and the float model's twins."""
+    """Runs samples on open devices. Sample 0 must come first: it determines the taps and the float model's twins."""
 
     request: Request
     options: CompareOptions

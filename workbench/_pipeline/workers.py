@@ -1,4 +1,4 @@
-"""Spreads samples over a `concurrent.futures` pool or a Dask cluster. Workers return statistics, and no tensor."""
+"""Distributes samples over a `concurrent.futures` pool or a Dask cluster. Workers return statistics, not tensors."""
 
 import os
 import threading
@@ -37,6 +37,7 @@ class WorkerSetup:
 
 
 def check_executor(executor: Any) -> None:
+    """Raise unless `executor` is None, a `concurrent.futures.Executor` or a Dask client."""
     if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
         raise WorkbenchError(
             f"executor= is a concurrent.futures.Executor or a dask.distributed.Client, not {type(executor).__name__}."
@@ -67,7 +68,10 @@ def distribute(
 
 
 class _Pool:
-    """The coordinator's side. What a worker fails at is done here, where a real error shows again."""
+    """The executor as the main process uses it.
+
+    A sample that fails on a worker is run in the main process, where a real error is raised again.
+    """
 
     def __init__(self, executor: Any, runner: SampleRunner, first: InputSample, so_far: RunStats) -> None:
         if isinstance(executor, Executor):
@@ -118,7 +122,7 @@ class _Pool:
         return future
 
 
-# The worker's side. An executor keeps nothing between tasks, so open devices wait here, by comparison.
+# The worker's side. An executor keeps nothing between tasks, so open devices wait here, by the comparison's token.
 _idle: dict[str, list[tuple[SampleRunner, ExitStack, threading.Timer]]] = {}
 
 

@@ -1,4 +1,4 @@
-"""What C backends have in common: a runner on this machine, under QEMU or on a board."""
+"""The base class of C backends, which starts the runner (a C program) on this machine, under QEMU or on a board."""
 
 import os
 import shutil
@@ -25,7 +25,11 @@ from .offload import Backend, Offload, text
 
 @dataclass(frozen=True)
 class Recipe:
-    """What to link into a static runner or, with `shared`, to load into a dynamic one. `emulator` runs it elsewhere."""
+    """How to build and start the runner for one backend.
+
+    `files` are linked into a static runner, or `shared` is loaded into a dynamic one. `emulator` runs it on a host of
+    another kind than `machine`.
+    """
 
     machine: str
     files: Sequence[Path] = ()
@@ -38,7 +42,10 @@ class Recipe:
 
 @dataclass(frozen=True, kw_only=True)
 class BackendDevice(ChildDevice):
-    """`options` go to the backend's compile_with_options. `compiler` replaces the one that would be found."""
+    """A device whose kernels are a backend written in C.
+
+    `options` go to the backend's compile_with_options. `compiler` replaces the one that would be found.
+    """
 
     options: Mapping[str, Any] = field(default_factory=dict)
     compiler: str | None = None
@@ -54,7 +61,7 @@ class BackendDevice(ChildDevice):
 
     @abstractmethod
     def recipe(self, host: str) -> Recipe:
-        """`host` is the kind of machine that the runner, or its emulator, will run on."""
+        """Return how to build the runner. `host` is the kind of machine that it, or its emulator, will run on."""
 
     @contextmanager
     def open(self) -> Iterator[Compile]:
@@ -63,6 +70,7 @@ class BackendDevice(ChildDevice):
 
     @contextmanager
     def connect(self) -> Iterator[tuple[Backend, DeviceInfo]]:
+        """Build and start the runner, and yield the open backend and the device's information."""
         host = toolchains.machine_name(self.far_machine(self.via)) if self.via else toolchains.this_machine()
         recipe = self.recipe(host)
         emulator = list(recipe.emulator) if recipe.machine != host else []
@@ -99,7 +107,7 @@ def _run(offload: Offload, origin: DeviceInfo, feed: Values) -> tuple[dict[str, 
 
 
 def vector_recipe(files: Sequence[Path], flags: Sequence[str], vlen: int) -> Recipe:
-    """For RISC-V with the vector extension 1.0."""
+    """Return the recipe for RISC-V with the vector extension 1.0."""
     if str(vlen) not in map(str, toolchains.VLENS):
         raise WorkbenchError(
             f"vlen= is the vector length in bits, not {vlen!r}. Choose from {listing(toolchains.VLENS)}."

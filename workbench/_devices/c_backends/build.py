@@ -1,4 +1,4 @@
-"""Builds the runner, alone or with a backend, and keeps what it built."""
+"""Builds the runner, alone or with a backend, and caches the builds."""
 
 import hashlib
 import os
@@ -15,25 +15,30 @@ LOG_TAIL = 3000
 
 
 def source(name: str) -> Path:
+    """Return the path of a file or folder among the packaged C sources."""
     return Path(str(resources.files("workbench._c") / name))
 
 
 def get_include() -> str:
-    """The folder of workbench_backend.h, for a C compiler's -I."""
+    """Return the folder of workbench_backend.h, for a C compiler's -I."""
     return str(source("include"))
 
 
 def cache_folder() -> Path:
+    """Return the folder in which builds are cached."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "workbench"
 
 
 def build_runner(toolchain: Toolchain, files: Sequence[Path], flags: Sequence[str]) -> Path:
-    """A static runner with these sources and archives linked in or, with none, one that loads shared libraries."""
+    """Build the runner unless it is cached, and return its path.
+
+    It is static, with these sources and archives linked in. With no `files`, it loads shared libraries instead.
+    """
     files = [source("runner.c"), *(file.absolute() for file in files)]
     static = [] if any("-fsanitize" in flag for flag in flags) else ["-static"]
     link = [*static, "-lm"] if len(files) > 1 else ["-DWB_DLOPEN", "-ldl"]
     command = [*toolchain.compiler, "-O2", "-pthread", "-I", get_include()]
-    # The preprocessor's output stands for every header that the sources include.
+    # The preprocessor's output makes the hash cover every header that the sources include.
     digest = hashlib.sha256(repr((command, flags, link)).encode())
     digest.update(_call(toolchain, [*toolchain.compiler, "--version"]))
     digest.update(

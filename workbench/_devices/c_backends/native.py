@@ -17,9 +17,10 @@ LINKED = (".c", ".o", ".a")
 
 @dataclass(frozen=True, kw_only=True)
 class NativeDevice(BackendDevice):
-    """`library` is a shared library, or C sources to build with `flags`.
+    """A device that runs a user's own C backend.
 
-    `machine` is by default the one that it runs on. For any other, `emulator` replaces the QEMU that would be found.
+    `library` is a shared library, or C sources to build with `flags`. `machine` is by default the kind of machine that
+    it runs on. For any other kind, `emulator` replaces the QEMU that would be found.
     """
 
     library: PathLike | Sequence[PathLike] | None = None

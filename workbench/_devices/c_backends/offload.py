@@ -1,4 +1,4 @@
-"""Runs a graph on the CPU, but for the nodes that a backend takes."""
+"""Runs the nodes that a backend takes on that backend, and the rest of the graph on the CPU."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from ..._core.values import Value, Values, is_exotic
 from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
 
-# What is being done, the verb and its values; then the reply's text and values.
+# Takes a description of the action (for error messages), the verb and its values. Returns the reply's text and values.
 Request: TypeAlias = Callable[[str, str, dict[str, Any]], tuple[str, dict[str, Any]]]
 
 ATTRIBUTE_TYPES = {
@@ -26,17 +26,19 @@ SHAPE_LENGTH = 8
 
 
 def text(string: str | bytes) -> np.ndarray:
+    """Return the string as an array of bytes, which is how the runner receives text."""
     return np.frombuffer(string.encode() if isinstance(string, str) else string, np.uint8)
 
 
 @dataclass
 class Backend:
-    """An open runner. Each constant is sent once, whichever programs use it."""
+    """A connection to an open runner. Each constant is sent once, however many programs use it."""
 
     request: Request
     _constants: dict[str, int] = field(default_factory=dict)
 
     def constant(self, name: str, value: Value) -> int:
+        """Send the constant unless it was sent before, and return the number under which the runner stores it."""
         if name not in self._constants:
             self._constants[name] = _number(self.request(f"receiving {name!r}", "store", {"": value})[0])
         return self._constants[name]
@@ -50,7 +52,10 @@ class _Kernel:
 
 
 class Offload:
-    """One program's kernels. `reasons` says why nodes are on the CPU; `seconds` how long each kernel last took."""
+    """One program's kernels on a backend.
+
+    `reasons` says why nodes are on the CPU, and `seconds` how long the last run of each kernel took.
+    """
 
     def __init__(self, backend: Backend, cpu: Interpreter) -> None:
         self._backend, self._cpu = backend, cpu
@@ -59,6 +64,7 @@ class Offload:
         self.seconds: dict[str, float] = {}
 
     def run(self, feed: Values) -> dict[str, Value]:
+        """Return the graph's outputs for one feed. Kernels are compiled as they are needed."""
         graph = self._cpu.graph
         nodes = [node for node in graph.nodes if not graph.constants.issuperset(filter(None, node.output))]
         found = {**feed, **self._cpu.run(nodes, feed, graph.outputs, self._step)}
@@ -66,6 +72,7 @@ class Offload:
 
     @property
     def placement(self) -> dict[str, str]:
+        """Where each node ran, by name: "device" or "cpu"."""
         taken = {name for name, kernel in self._kernels.items() if kernel.slot is not None}
         return {name: "device" if name in taken else "cpu" for name in self._cpu.graph.position}
 
@@ -124,7 +131,7 @@ class Offload:
 
 
 def _obstacle(node: NodeProto, values: Values) -> str | None:
-    """Why the node cannot be offered to a backend."""
+    """Return the reason why the node cannot be offered to a backend, or None."""
     if node.op_type in op_traits.SIZED_BY_DATA:
         return "its output's shape hangs on data"
     if max(len(node.input), len(node.output), len(node.attribute)) > MOST_PARTS:

@@ -14,7 +14,10 @@ SHL_BUILDS = {"c908v": "c908", "c906fdv": "c906", "c910v": "c920"}
 
 @dataclass(frozen=True, kw_only=True)
 class RvvDevice(BackendDevice):
-    """`vlen` sets the emulator's vector length. The code is the same for all."""
+    """Workbench's own fully connected kernels, in RVV intrinsics.
+
+    `vlen` sets the emulator's vector length. The code is the same for all lengths.
+    """
 
     vlen: int = 128
 
@@ -24,6 +27,8 @@ class RvvDevice(BackendDevice):
 
 @dataclass(frozen=True, kw_only=True)
 class ShlDevice(BackendDevice):
+    """The fully connected kernels of XuanTie's SHL library, built for `cpu`."""
+
     cpu: str = "c908v"
 
     def __post_init__(self) -> None:
@@ -32,7 +37,7 @@ class ShlDevice(BackendDevice):
             raise WorkbenchError(f"{self.name!r} has no cpu {self.cpu!r}. Choose from {listing(SHL_BUILDS)}.")
 
     def recipe(self, host: str) -> Recipe:
-        """SHL uses XuanTie's own instructions, and dies under any other QEMU."""
+        """Return a recipe that uses XuanTie's QEMU. SHL has XuanTie's own instructions, and crashes under any other."""
         build, cpu = SHL_BUILDS[self.cpu], self.cpu
         root = _installed("shl-python", f"shl/install_nn2/{build}")
         includes = [f"-I{folder}" for folder in (source("no_openmp"), root / "include", root / "include/csinn")]
@@ -43,7 +48,7 @@ class ShlDevice(BackendDevice):
 
 
 def _installed(package: str, file: str) -> Path:
-    """Found without importing the package."""
+    """Return the path of a file in an installed package, without importing the package."""
     try:
         return Path(str(metadata.distribution(package).locate_file(file)))
     except metadata.PackageNotFoundError:

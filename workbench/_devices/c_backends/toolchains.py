@@ -18,19 +18,24 @@ VLENS = (128, 256, 512, 1024)
 
 @dataclass(frozen=True)
 class Toolchain:
+    """A compiler's command, and a sentence that says how to install it."""
+
     compiler: tuple[str, ...]
     install: str
 
 
 def machine_name(name: str) -> str:
+    """Return the standard name of a kind of machine, such as "x86_64" for "AMD64"."""
     return ALIASES.get(name.lower(), name.lower())
 
 
 def this_machine() -> str:
+    """Return the standard name of this machine's kind."""
     return machine_name(platform.machine())
 
 
 def toolchain(machine: str) -> Toolchain:
+    """Return an installed C compiler for this kind of machine, or raise if there is none."""
     if machine == this_machine() and machine != "riscv64":
         candidates, packages = [["cc"], ["gcc"], ["clang"]], "gcc libc6-dev"
     elif machine == "riscv64":
@@ -49,11 +54,14 @@ def toolchain(machine: str) -> Toolchain:
 
 
 def install_emulated(machine: str) -> str:
-    """The one command for an emulator and the compiler that goes with it."""
+    """Return a sentence with the one command that installs an emulator and the matching compiler."""
     return f"On Debian or Ubuntu: apt-get install qemu-user {PACKAGES.get(machine, '')}".rstrip()
 
 
 def vector_qemu(vlen: int) -> list[str]:
-    """Vector elements that an instruction may spoil are spoiled, so that bugs in tails and masks show."""
+    """Return the QEMU command for RISC-V with vectors of `vlen` bits.
+
+    QEMU overwrites every vector element that an instruction may overwrite, so that bugs in tails and masks show.
+    """
     cpu = f"rv64,v=true,vlen={vlen},elen=64,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"
     return ["qemu-riscv64", "-cpu", cpu]

@@ -20,7 +20,7 @@ BYTES = (np.uint8, np.int8)
 
 @dataclass(frozen=True, eq=False)
 class Codes:
-    """An integer tensor by name, with its grid."""
+    """The name of a quantized tensor, with its scale and zero point."""
 
     name: str
     grid: QuantParams
@@ -32,7 +32,11 @@ class Codes:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """`weights` is None unless `w` is constant. `bias` is in real numbers, and `bias_scale` the step that it had."""
+    """A quantized convolution or matrix product, y = op(x, w) + bias, with any fused activation.
+
+    `weights` is None unless `w` is constant. `bias` is in real numbers, and `bias_scale` is the scale that it was
+    quantized with.
+    """
 
     op: str
     node: NodeProto
@@ -47,7 +51,10 @@ class Product:
     bounds: tuple[float, float]
 
     def kernel(self, requantizer: Requantizer, bias_step: np.ndarray) -> Callable[[Values], np.ndarray]:
-        """Packs the weights. The bias is added in multiples of `bias_step`."""
+        """Pack the weights, and return the function that runs the layer.
+
+        The bias is added in multiples of `bias_step`.
+        """
         bias = None if self.bias is None else np.rint(self.bias / bias_step).clip(-(2**31), 2**31 - 1).astype(np.int32)
         requantizer = requantizer.clamped(*self.bounds)
         x, x_zero, w_zero = self.x.name, self.x.zero, self.w.grid.zero
@@ -68,7 +75,10 @@ class Product:
 
 
 def as_product(cpu: Interpreter, layer: Layer, given: Values) -> Product | None:
-    """None if the layer is anything else, or a form that the kernels do not take. `given` holds the layer's inputs."""
+    """Return the layer as a `Product`, or None if it is none or has a form that the kernels do not take.
+
+    `given` holds the layer's inputs.
+    """
     node = layer.core[0]
     op = QOPERATORS.get(node.op_type, node.op_type)
     if op not in ("Conv", "Gemm", "MatMul") or len(layer.outputs) != 1 or len(layer.core) > 2:
@@ -114,7 +124,10 @@ def _operand(cpu: Interpreter, node: NodeProto, index: int) -> Codes | None:
 
 
 def _bias(cpu: Interpreter, name: str, node: NodeProto, step: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """In float64, which holds any int32 times a float32 step closely enough to give the integer back."""
+    """Return the bias in real numbers, and the scale that it was quantized with, if any.
+
+    It is in float64, which holds any int32 times a float32 scale closely enough to give the integer back.
+    """
     if node.op_type in QOPERATORS:
         return np.asarray(cpu.constant(name), np.float64) * step, step
     if codes := _operand(cpu, node, 2):
@@ -125,7 +138,7 @@ def _bias(cpu: Interpreter, name: str, node: NodeProto, step: np.ndarray) -> tup
 
 
 def _bounds(cpu: Interpreter, activation: NodeProto | None, grid: QuantParams) -> tuple[float, float]:
-    """The lowest and highest codes that a fused Relu or Clip lets through."""
+    """Return the lowest and highest quantized values that a fused Relu or Clip lets through."""
     if activation is None or activation.op_type == "LeakyRelu":
         return -np.inf, np.inf
     ends = {activation.input[0]: np.array([-3e38, 3e38], grid.scale.dtype)}

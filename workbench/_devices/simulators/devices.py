@@ -22,20 +22,24 @@ from .vsi import CHIPS, VeriSilicon
 
 
 class Simulator(Device):
+    """The base class of devices that imitate an NPU's arithmetic."""
+
     @property
     def static_shapes(self) -> bool:
         return True
 
     @property
     def label(self) -> str:
+        """The device's name as results show it."""
         return self.name
 
     @abstractmethod
-    def npu(self, cpu: Interpreter) -> Npu: ...
+    def npu(self, cpu: Interpreter) -> Npu:
+        """Return the NPU that plans the layers of the interpreter's graph."""
 
     @abstractmethod
     def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
-        """The float model in this NPU's scheme, calibrated on `samples`."""
+        """Return the float model quantized to this NPU's scheme, calibrated on `samples`."""
 
     def open(self) -> AbstractContextManager[Compile]:
         return nullcontext(self._compile)
@@ -55,6 +59,8 @@ class Simulator(Device):
 
 @dataclass(frozen=True)
 class VsiSimulator(Simulator):
+    """The simulator of VeriSilicon's NPU in `chip`."""
+
     name: str
     chip: str = "a311d"
 
@@ -75,6 +81,8 @@ class VsiSimulator(Simulator):
 
 @dataclass(frozen=True)
 class DpuSimulator(Simulator):
+    """The simulator of AMD's DPU."""
+
     name: str
 
     def npu(self, cpu: Interpreter) -> Npu:

@@ -1,4 +1,4 @@
-"""AMD's DPU, after the published source of Vitis AI and Quark. It has not been checked against a DPU."""
+"""Simulates AMD's DPU, following the published source of Vitis AI and Quark. It has not been checked against a DPU."""
 
 import math
 
@@ -18,16 +18,20 @@ from .simulation import Kernel, Plan, in_float
 
 # Results are multiples of 2^-30 of a step or coarser, and float64 may miss a tie among them by far less than this.
 TIE_SLACK = 2.0**-36
-# A float32 average is this close, in steps. One further from a whole sum was taken over a window cut by the border.
+# A float32 average is within this many steps of the exact one. An average that is further from every possible exact
+# value was taken over a pooling window that the border cuts.
 AVERAGE_SLACK = 2.0**-12
 WAY_OUT = "Pass the float model, to have it quantized for the DPU, or quantize it with AMD Quark's XINT8."
 
 
 class Dpu:
+    """The DPU's rules: which layers it takes, and how it computes them."""
+
     def __init__(self, cpu: Interpreter) -> None:
         self._cpu = cpu
 
     def plan(self, layer: Layer, given: Values) -> Plan:
+        """Return how the layer runs, or raise if the DPU cannot hold its scales."""
         product = as_product(self._cpu, layer, given)
         if not product and (reason := self._refusal(layer, given)):
             return Plan(in_float(self._cpu, layer), reason)
@@ -49,7 +53,7 @@ class Dpu:
         return None
 
     def _grids(self, layer: Layer) -> list[tuple[str, QuantParams | None]]:
-        """Of the layer's operands and outputs."""
+        """Return the names and quantization parameters of the layer's operands and outputs."""
         graph, quant_params = self._cpu.graph, self._cpu.quant_params
         if layer.op in QOPERATORS:
             return [(layer.core[0].input[at], quant_params.at(layer.core[0], at)) for at in (1, 4, 6)]
@@ -80,7 +84,11 @@ class Dpu:
         return lambda given: {product.y.name: kernel(given)}
 
     def _step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
-        """Float arithmetic on power-of-two grids is exact, but for the sixths and averages that are redone here."""
+        """Run one node in float, with the DPU's rounding.
+
+        Float arithmetic on power-of-two grids is exact, except for hard sigmoids (which divide by 6) and averages.
+        Those are computed more exactly here.
+        """
         x = np.asarray(arguments[node.input[0]])
         if node.op_type == "QuantizeLinear" and (grid := self._cpu.quant_params.at(node, 1)):
             steps = np.floor(grid.steps(x.astype(np.float64)) + (0.5 + TIE_SLACK))
@@ -102,7 +110,7 @@ class Dpu:
 
 
 def _position(layer: Layer, name: str, grid: QuantParams | None) -> int:
-    """The p of a scale of 2^-p."""
+    """Return p for a scale of 2^-p, or raise if a DPU cannot hold the scale or its zero point."""
     if grid is None or np.unique(grid.scale).size != 1:
         problem = "is not one constant for the whole tensor"
     elif math.frexp(scale := float(grid.scale.flat[0]))[0] != 0.5:

@@ -47,7 +47,7 @@ class Cpu:
 
 
 class Conv:
-    """ONNX's Conv, channels first. Weights are (out, in / group, *kernel), and are copied."""
+    """ONNX's Conv in 8 bits, channels first. Weights are (out, in / group, *kernel), and are copied."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Conv:
     def __call__(
         self, x: np.ndarray, x_zero: int, pads: Sequence[int] | None, requantizer: Requantizer, cpu: Cpu | None = None
     ) -> np.ndarray:
-        """`pads` has each axis's start and then each axis's end, as in ONNX."""
+        """Return the requantized convolution of `x`. `pads` has all axes' starts and then their ends, as in ONNX."""
         rank, inputs, outputs = len(self._kernel), self._group * self._group_inputs, len(self._weights.rows)
         if x.ndim != rank + 2 or x.shape[1] != inputs:
             raise ValueError(f"A {rank}-D convolution of {inputs} channels cannot take an input of shape {x.shape}.")
@@ -93,7 +93,7 @@ class Conv:
 
 
 class FullyConnected:
-    """x @ weights.T + bias, over the last axis of x. Weights are (out, in), and are copied."""
+    """An 8-bit layer that computes x @ weights.T + bias over x's last axis. Weights are (out, in), and are copied."""
 
     def __init__(self, weights: np.ndarray, weight_zero: ArrayLike = 0, bias: np.ndarray | None = None) -> None:
         if weights.ndim != 2 or not weights.size:
@@ -112,7 +112,7 @@ class FullyConnected:
 def matmul(
     a: np.ndarray, a_zero: int, b: np.ndarray, b_zero: ArrayLike, requantizer: Requantizer, cpu: Cpu | None = None
 ) -> np.ndarray:
-    """NumPy's matmul. The channels, for `b_zero` and the requantizer, are the columns of `b`."""
+    """Multiply as NumPy's matmul does. For `b_zero` and the requantizer, the channels are the columns of `b`."""
     if not a.ndim or not b.ndim or not b.size or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")
     left, right = np.atleast_2d(a), b[None] if b.ndim == 1 else b.swapaxes(-1, -2)
@@ -131,7 +131,7 @@ def matmul(
 
 @dataclass(frozen=True)
 class _Weights:
-    """A channel to a row, still in 8 bits. The kernel widens a few rows at a time, in the cache."""
+    """Packed 8-bit weights, with one row for each channel. The kernel widens a few rows at a time, in the cache."""
 
     rows: np.ndarray
     flip: int
@@ -140,7 +140,7 @@ class _Weights:
 
 
 def _pack(weights: np.ndarray, zero: ArrayLike, bias: np.ndarray | None) -> _Weights:
-    """`weights` are (..., channels, depth)."""
+    """Copy weights of shape (..., channels, depth) into the form that the kernel reads."""
     channels, depth = weights.shape[-2:]
     zeros = _per_channel("zero points", _zero(weights, zero), channels)
     if bias is not None and not np.can_cast(bias.dtype, np.int32):
@@ -207,12 +207,16 @@ def _multiply(
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, because threads do not survive a fork."""
+    """Return the thread pool of this process. Each process needs its own, because threads do not survive a fork."""
     return ThreadPoolExecutor(_cores(), "workbench-kernels")
 
 
 def _task_size(shape: tuple[int, ...], depth: int, threads: int) -> tuple[int, int]:
-    """Columns are split to fit the cache. Rows are split only to feed the threads, which then gather the same input."""
+    """Return the number of rows and columns in one task.
+
+    Columns are split to fit the cache. Rows are split only to give all threads work, because those threads then gather
+    the same input.
+    """
     matrices, height, width = shape
     across = math.ceil(width / min(max(PANEL_BYTES // (2 * depth), TASK_COLUMNS[0]), TASK_COLUMNS[1]))
     down = math.ceil(TASKS_PER_THREAD * threads / (matrices * across)) if threads > 1 else 1
@@ -235,7 +239,7 @@ def _pad(x: np.ndarray, zero: np.ndarray, pads: tuple[int, ...]) -> np.ndarray:
 
 
 def _flip(codes: np.ndarray) -> int:
-    """What makes the codes unsigned, whether it is added or XORed."""
+    """Return the offset that makes the quantized values unsigned. Adding it and XORing it give the same result."""
     if codes.dtype not in (np.uint8, np.int8):
         raise TypeError(f"The integer kernels take uint8 and int8, not {codes.dtype}.")
     return 128 if codes.dtype == np.int8 else 0

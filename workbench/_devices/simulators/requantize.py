@@ -6,12 +6,12 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-# The kernels hold a sum in a float64. It is exact down to so many bits below an output step, before a leak adds 8 more.
+# The kernels hold a sum in a float64. It is exact to this many bits below an output step, before a leak adds 8 more.
 MAX_FRACTION_BITS = 32
 
 
 class Rounding(IntEnum):
-    """Numbered as in ext/integer.h."""
+    """The rounding modes of the kernels, numbered as in ext/integer.h."""
 
     HALF_EVEN = 0
     FLOAT32 = 1
@@ -20,10 +20,12 @@ class Rounding(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Requantizer:
-    """y = clamp(round((sum + bias * bias_scale) * multiplier) + zero_point, low, high).
+    """The rule that turns an exact integer sum into an 8-bit output.
 
-    Made by `fixed_point`, `floating` or `dpu`. `multiplier` and `bias_scale` are one value, or one for each channel.
-    A negative total is multiplied by `leak` too, with `Rounding.HALF_UP` only.
+    y = clamp(round((sum + bias * bias_scale) * multiplier) + zero_point, low, high).
+
+    Made by `fixed_point`, `floating` or `dpu`. `multiplier` and `bias_scale` are one value, or one for each channel. A
+    negative total is multiplied by `leak` too, with `Rounding.HALF_UP` only.
     """
 
     rounding: Rounding
@@ -43,14 +45,20 @@ class Requantizer:
             raise ValueError(f"[{self.low}, {self.high}] is not a range of {self.dtype}.")
 
     def clamped(self, low: float = -np.inf, high: float = np.inf) -> "Requantizer":
-        """With a Relu or Clip fused in. The bounds are output codes: a Relu is `clamped(low=zero_point)`."""
+        """Return a copy with a Relu or Clip fused in.
+
+        The bounds are quantized output values: a Relu is `clamped(low=zero_point)`.
+        """
         return replace(self, low=int(min(max(low, self.low), self.high)), high=int(min(max(high, self.low), self.high)))
 
 
 def fixed_point(
     x_scale: ArrayLike, weight_scale: ArrayLike, y_scale: ArrayLike, zero_point: int, dtype: DTypeLike, *, bits: int
 ) -> Requantizer:
-    """VeriSilicon's convolution cores: the scale keeps `bits` bits of its mantissa, and the product is exact."""
+    """Return the requantizer of VeriSilicon's convolution cores.
+
+    The scale keeps `bits` bits of its mantissa, and the product is exact.
+    """
     if not 0 <= bits <= 23:
         raise ValueError(f"A float32 has 23 mantissa bits to keep, not {bits}.")
     pattern = _ratio(x_scale, weight_scale, y_scale).view(np.uint32)
@@ -61,17 +69,22 @@ def fixed_point(
 def floating(
     x_scale: ArrayLike, weight_scale: ArrayLike, y_scale: ArrayLike, zero_point: int, dtype: DTypeLike
 ) -> Requantizer:
-    """VeriSilicon's shader cores: rint(float32(sum) * (x_scale * weight_scale / y_scale)), every step in float32."""
+    """Return the requantizer of VeriSilicon's shader cores.
+
+    It computes rint(float32(sum) * (x_scale * weight_scale / y_scale)), with every operation in float32.
+    """
     return _unclamped(Rounding.FLOAT32, _ratio(x_scale, weight_scale, y_scale), zero_point, dtype)
 
 
 def dpu(
     shift: ArrayLike, zero_point: int, dtype: DTypeLike, *, bias_shift: ArrayLike = 0, leak: float = 1.0
 ) -> Requantizer:
-    """AMD's DPU: floor((sum + bias * 2**bias_shift) / 2**shift + 1/2), with nothing rounded on the way.
+    """Return the requantizer of AMD's DPU.
 
-    `shift` is the input's plus the weights' position, less the output's; `bias_shift` is the same less the bias's.
-    `leak` is the slope of a fused LeakyRelu. Shifts beyond a real DPU's limits are computed, not refused.
+    It computes floor((sum + bias * 2**bias_shift) / 2**shift + 1/2), with no earlier rounding. A position is the p of a
+    scale of 2^-p. `shift` is the input's position plus the weights', minus the output's. `bias_shift` is that sum minus
+    the bias's position. `leak` is the slope of a fused LeakyRelu. Shifts beyond a real DPU's limits are computed, not
+    refused.
     """
     shift, bias_shift = np.ravel(shift), np.ravel(bias_shift)
     if shift.dtype.kind != "i" or bias_shift.dtype.kind != "i":

@@ -15,23 +15,26 @@ Kernel = Callable[[Values], dict[str, Value]]
 
 @dataclass(frozen=True)
 class Plan:
-    """How a layer runs, and why on the CPU if it does."""
+    """The function that runs a layer and, if the NPU leaves the layer to the CPU, the reason."""
 
     run: Kernel
     refusal: str | None = None
 
 
 class Npu(Protocol):
+    """The rules of one NPU: which layers it takes, and how it computes them."""
+
     def plan(self, layer: Layer, given: Values) -> Plan:
-        """`given` holds the layer's inputs on the first run, for their types and shapes."""
+        """Return how the layer runs. `given` holds its inputs on the first run, for their types and shapes."""
 
 
 def in_float(cpu: Interpreter, layer: Layer, hook: NodeHook | None = None) -> Kernel:
+    """Return a function that runs the layer's nodes on the CPU's kernels, or through `hook`."""
     return partial(cpu.run, layer.nodes, wanted=layer.outputs, hook=hook)
 
 
 class Simulation:
-    """Each layer is planned, and its weights packed, once."""
+    """A graph on a simulated NPU. Each layer is planned, and its weights are packed, only once."""
 
     def __init__(self, npu: Npu, cpu: Interpreter) -> None:
         self._npu, self._cpu, self._layers = npu, cpu, find_layers(cpu.graph)
@@ -39,6 +42,7 @@ class Simulation:
         self.plans: dict[str, Plan] = {}
 
     def run(self, feed: Values, outputs: Sequence[str]) -> dict[str, Value]:
+        """Run all layers on one feed, and return the tensors named in `outputs`."""
         live, kept = dict(feed), set(outputs)
         for layer in self._layers:
             given = {name: live[name] for name in layer.inputs}

@@ -1,4 +1,4 @@
-"""VeriSilicon's NPU behind the VSINPU provider."""
+"""Simulates VeriSilicon's NPU as ONNX Runtime's VSINPU provider uses it."""
 
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter
@@ -13,10 +13,13 @@ CHIPS = {"a311d": 15, "imx8mp": 23}
 
 
 class VeriSilicon:
+    """The rules of VeriSilicon's NPU: which layers it takes, and how it computes them."""
+
     def __init__(self, cpu: Interpreter, chip: str) -> None:
         self._cpu, self._bits, self._partition = cpu, CHIPS[chip], Partition(cpu)
 
     def plan(self, layer: Layer, given: Values) -> Plan:
+        """Return how the layer runs: on the integer kernels, in float, or on the CPU."""
         product = as_product(self._cpu, layer, given)
         reason = self._partition.refusal(layer, given, is_product=product is not None)
         if reason or product is None or (product.activation and product.activation.op_type == "LeakyRelu"):

@@ -1,4 +1,7 @@
-"""Shows each layer to the VSINPU provider's limits as ONNX Runtime would: with fixed shapes, and QDQ units whole."""
+"""Decides which layers the VSINPU provider takes.
+
+Each layer is checked as ONNX Runtime would present it: with fixed shapes, and with QDQ units whole.
+"""
 
 from dataclasses import replace
 
@@ -13,6 +16,8 @@ from .vsi_support import Operand, refusal
 
 
 class Partition:
+    """The split of one graph's layers between the NPU and the CPU."""
+
     def __init__(self, cpu: Interpreter) -> None:
         self._cpu, graph = cpu, cpu.graph
         self._folded = set(graph.constants)  # constant once the inputs' shapes are fixed
@@ -27,7 +32,7 @@ class Partition:
                 self._unsized.update(node.output)
 
     def refusal(self, layer: Layer, given: Values, is_product: bool) -> str | None:
-        """Why the layer stays on the CPU, if it does."""
+        """Return the reason why the layer stays on the CPU, or None if the NPU takes it."""
         if self._folded.issuperset(layer.outputs):
             return "It only computes constants and shapes, which ONNX Runtime folds on the CPU."
         inner = [name for node in layer.nodes for name in node.output if name]
@@ -48,7 +53,7 @@ class Partition:
         return None
 
     def _operand(self, values: Values, name: str, neighbour: NodeProto | None) -> Operand | None:
-        """The tensor or, behind a neighbouring QuantizeLinear or DequantizeLinear, its codes."""
+        """Return the tensor as an operand or, if `neighbour` quantizes or dequantizes it, its quantized form."""
         if not name:
             return None
         if neighbour is None or neighbour.op_type not in ("QuantizeLinear", "DequantizeLinear"):

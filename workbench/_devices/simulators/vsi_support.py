@@ -1,4 +1,4 @@
-"""Which nodes ONNX Runtime's VSINPU provider takes, after onnxruntime/core/providers/vsinpu/builders.
+"""Which nodes ONNX Runtime's VSINPU provider takes, following onnxruntime/core/providers/vsinpu/builders.
 
 Checks that only an invalid model can fail are left out. So are those of the opset's version: the old forms of Pad,
 Reshape, Slice and Tile are known by their inputs, and that of BatchNormalization only if it sets `spatial`.
@@ -50,13 +50,13 @@ class _Unit:
         return operand.value if (operand := self.input(index)) else None
 
     def node_type(self, index: int) -> str | None:
-        """The type that the node itself reads: a dequantized input counts as float32."""
+        """Return the type that the node itself reads: a dequantized input counts as float32."""
         if (operand := self.input(index)) is None:
             return None
         return "float32" if operand.scale is not None else np.dtype(operand.dtype).name
 
     def is_initializer(self, index: int) -> bool:
-        """A constant behind a DequantizeLinear is not one."""
+        """Tell whether the input is an initializer. A constant behind a DequantizeLinear is not one."""
         operand = self.input(index)
         return operand is not None and operand.value is not None and operand.scale is None
 
@@ -65,7 +65,10 @@ _Limit = Callable[[_Unit], str | None]
 
 
 def refusal(node: onnx.NodeProto, inputs: Sequence[Operand | None], outputs: Sequence[Operand | None]) -> str | None:
-    """Why the provider would leave the node, or the QDQ unit around it, on the CPU. An omitted operand is None."""
+    """Return why the provider would leave the node, or the QDQ unit around it, on the CPU; None if it takes it.
+
+    An omitted operand is None.
+    """
     if node.op_type not in OPS:
         return f"VSINPU has no {node.op_type}."
     attributes = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -76,7 +79,7 @@ def refusal(node: onnx.NodeProto, inputs: Sequence[Operand | None], outputs: Seq
     return None
 
 
-# Each limit returns the end of that sentence, or None.
+# Each limit returns the end of the sentence "VSINPU takes no <operator> ...", or None if the node is within it.
 
 
 def _static(unit: _Unit) -> str | None:
@@ -102,7 +105,7 @@ def _types(unit: _Unit) -> str | None:
 
 
 def _data_type(unit: _Unit) -> str | None:
-    """For operators whose other inputs are settings, which may be int64."""
+    """Check the type of the first input only. The other inputs of these operators are settings, which may be int64."""
     return _typed(unit.inputs[:1])
 
 
@@ -111,7 +114,10 @@ def _numeric_data(unit: _Unit) -> str | None:
 
 
 def _constant(**indices: int) -> _Limit:
-    """An input that is skipped with an empty name fails too. One past the end of the list does not."""
+    """Return a limit that requires these inputs to be constant.
+
+    An input that is skipped with an empty name fails too. One past the end of the list does not.
+    """
 
     def limit(unit: _Unit) -> str | None:
         missing = (name for name, index in indices.items() if index < len(unit.inputs) and unit.value(index) is None)
@@ -219,7 +225,10 @@ def _reshape(unit: _Unit) -> str | None:
 
 
 def _resize(unit: _Unit) -> str | None:
-    """The provider means to refuse `antialias` and most coordinate modes too, but misspells both attributes."""
+    """Check the limits on Resize.
+
+    The provider means to refuse `antialias` and most coordinate modes too, but misspells both attributes.
+    """
     if len(unit.shape(0)) > 4:
         return "of more than four axes"
     if unit.attributes.get("mode") == b"cubic":

@@ -1,4 +1,4 @@
-"""Looks for few layers whose return to float brings a model's outputs up to a target SQNR."""
+"""Searches for a small set of layers to keep in float, so that a model's outputs reach a target SQNR."""
 
 import math
 from bisect import bisect_left
@@ -24,7 +24,10 @@ RANKING_SAMPLES = 2
 
 
 class FloatSearch:
-    """SQNR is that of the weakest output against the float model, on the CPU, over `feeds`."""
+    """The search for layers to keep in float.
+
+    Its SQNR is that of the worst output against the float model, on the CPU, over `feeds`.
+    """
 
     def __init__(self, judge: Judge, original: Graph, feeds: Sequence[Values]) -> None:
         self._cpu, self._feeds = judge.cpu, feeds
@@ -46,13 +49,14 @@ class FloatSearch:
             lossy, key=lambda unit: self.sqnr_db(set(self.mixer.units) - {unit}, samples=RANKING_SAMPLES)
         )
         products = [unit for unit in self._ranked if unit.narrow.has(op_traits.COMPUTE_BOUND)]
-        if self._ranked:  # all in float is no remedy
+        if self._ranked:  # one unit stays as it is: a model that is all float is not a remedy
             self._ranked.remove(products[-1] if len(products) > 1 else self._ranked[-1])
 
     def fewest(self, target: float, least: float) -> list[Unit]:
-        """The layers that cost most on their own are taken until the target is met. Then the idle ones are dropped.
+        """Return a small set of units to keep in float, so that the SQNR reaches `target`.
 
-        Where the target is out of reach, `least` will do.
+        The units that lose most on their own are added until the target is met. Then those that are not needed are
+        dropped. If the target cannot be reached, an SQNR of `least` is enough.
         """
         ranked = self._ranked
         if self.sqnr_db([]) >= target:
@@ -70,6 +74,7 @@ class FloatSearch:
         return [unit for unit in self.mixer.units if unit in kept]
 
     def sqnr_db(self, kept: Collection[Unit], samples: int | None = None) -> float:
+        """Return the SQNR of the worst output with the `kept` units in float, over the first `samples` feeds or all."""
         cpu = self._cpu.on(graph_of(self.mixer.mixed(kept)))
         totals = dict.fromkeys(self._outputs, Metrics())
         for feed, right in list(zip(self._feeds, self._right, strict=True))[:samples]:
@@ -86,11 +91,14 @@ def _dtypes(values: Values) -> dict[str, np.dtype]:
 
 
 def _at_opset_of(graph: Graph, original: Graph) -> Graph:
-    """Quantizers raise the opset, and the float nodes must mean the same in it."""
+    """Return `original` converted to the opset of `graph`.
+
+    Quantizers raise the opset, and the float nodes must keep their meaning in it.
+    """
     ours, theirs = ({o.domain: o.version for o in g.program.skeleton.opset_import}.get("") for g in (graph, original))
     if ours == theirs or ours is None or theirs is None:
         return original
     with suppress(RuntimeError, ValueError, version_converter.ConvertError, shape_inference.InferenceError):
-        if theirs < ours:  # on the way down, the converter may never end
+        if theirs < ours:  # the converter may hang when it lowers an opset
             return load_graph(version_converter.convert_version(original.program.complete(), ours))
     raise WorkbenchError(f"golden= has opset {theirs}, and the model {ours}. Export both with one opset.")

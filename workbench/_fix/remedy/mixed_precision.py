@@ -17,19 +17,22 @@ from ..._quantization.loss.float_twins import KEPT_FLOAT, Twin
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """Layers of the narrow model, and those of the float one that they stand for."""
+    """A region of the quantized or float16 model (`narrow`), and the float model's regions for it (`wide`)."""
 
     narrow: Region
     wide: tuple[Region, ...]
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The float nodes, the main op first."""
+        """The names of the float nodes, with the main operator first."""
         return tuple(dict.fromkeys(name for region in self.wide for name in region.names))
 
 
 class Mixer:
-    """`twins` matches the narrow model's tensors to the float one's."""
+    """A builder of models that mix the layers of a quantized or float16 model (`narrow`) and its original (`wide`).
+
+    `twins` matches the narrow model's tensors to the float model's.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,10 @@ class Mixer:
         self.units = [Unit(region, tuple(found)) for region, found in counterparts.items()]
 
     def mixed(self, kept: Collection[Unit]) -> Program:
-        """Values stay float from one kept layer to the next, and are converted where the two kinds meet."""
+        """Return the narrow model with the `kept` units in float.
+
+        Values stay float from one kept layer to the next, and are converted where float and narrow layers meet.
+        """
         exact = {name for unit in kept for region in unit.wide for name in region.outputs}
         forms: dict[str, list[str]] = {}
         for name in self._twins:

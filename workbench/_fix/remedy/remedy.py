@@ -1,4 +1,4 @@
-"""Finds a remedy, and has it confirmed."""
+"""Finds a remedy, and confirms it with a new comparison."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,11 +26,12 @@ Compare: TypeAlias = Callable[[Request], Comparison]
 
 # One fault can hide another, so a remedy is extended until the comparison passes, this many times at most.
 ROUNDS = 6
-# Layers are chosen on this many samples, and with this much to spare: other kernels round otherwise.
+# Layers are chosen on this many samples, and with this margin, because other kernels round differently.
 SEARCHED_SAMPLES, MARGIN_DB = 8, 0.3
 
 
 def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, compare: Compare) -> Remedy:
+    """Return a remedy that keeps faulty layers on the CPU and blocks bad fusions with taps, or raise."""
     if (live := request.target.device) is None:
         raise WorkbenchError("A log cannot be run again, so no remedy can be checked. Compare on the live device.")
     kept: set[str] = set()
@@ -38,7 +39,7 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
     result, graph, device = first, request.graph, live
     for _ in range(ROUNDS):
         failing = [finding for finding in result.findings if finding.fails]
-        if all(kept.issuperset(finding.layers) for finding in failing):  # none is left, or none that this can mend
+        if all(kept.issuperset(finding.layers) for finding in failing):  # none is left, or none that this can fix
             break
         for finding in failing:
             if finding.cause == "fusion" and finding.tap and finding.tap not in taps:
@@ -62,6 +63,7 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
 
 
 def for_sqnr(request: Request, judge: Judge, samples: Dataset, target: Any, compare: Compare) -> Remedy:
+    """Return a remedy that keeps layers in float so that the outputs reach `target` decibels, or raise."""
     if not isinstance(target, Real) or math.isnan(target):
         raise WorkbenchError(f"sqnr_db= is a number of decibels, not {target!r}.")
     if request.original is None:

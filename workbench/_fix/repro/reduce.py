@@ -19,7 +19,10 @@ from ..._model.subgraph import part
 
 @dataclass(frozen=True)
 class Repro:
-    """`tensor` is the output that shows the fault, on the last of `runs` runs."""
+    """A small model that shows a fault, with its inputs and its expected and actual outputs.
+
+    `tensor` is the output that shows the fault, on the last of `runs` runs.
+    """
 
     program: Program
     feed: Values
@@ -30,7 +33,10 @@ class Repro:
 
 
 class Reducer:
-    """A window is a stretch of layers in execution order. It is tapped as the model was when the fault showed."""
+    """The search for the smallest part of the model that shows a mismatch.
+
+    Each part is a range of layers in execution order. It has the taps that the model had when the fault showed.
+    """
 
     def __init__(self, judge: Judge, mismatch: Mismatch, golden: Values, taps: Collection[str], runs: int) -> None:
         self._judge, self._mismatch, self._taps, self._runs = judge, mismatch, taps, runs
@@ -39,17 +45,19 @@ class Reducer:
         self._first, self._last = (judge.layers.index(self._own[at]) for at in (0, -1))
 
     def as_logged(self) -> Repro:
+        """Return a repro of the fault's own layers from the logged tensors, without running a device."""
         program, feed = self._cut(self._own)
         name = self._mismatch.name
         return Repro(program, feed, {name: self._mismatch.expected}, {name: self._mismatch.actual}, name, self._runs)
 
     def smallest(self, compile: Compile) -> Repro:
+        """Return the smallest repro found that shows the fault on the device, or raise if none does."""
         tried: dict[tuple[int, int], Repro | None] = {}
 
         def shows(before: int, after: int) -> bool:
             key = min(before, self._first), min(after, len(self._judge.layers) - 1 - self._last)
             if key not in tried:
-                tried[key] = self._tried(compile, self._window(*key))
+                tried[key] = self._tried(compile, self._neighbourhood(*key))
             return tried[key] is not None
 
         if own := self._tried(compile, self._own):
@@ -63,8 +71,8 @@ class Reducer:
         bisect_left(range(reach), True, key=lambda count: shows(before, count))
         return min(filter(None, tried.values()), key=lambda repro: len(repro.program.skeleton.graph.node))
 
-    def _window(self, before: int, after: int) -> list[Layer]:
-        """Those of its layers that are connected to the fault's."""
+    def _neighbourhood(self, before: int, after: int) -> list[Layer]:
+        """Return the layers connected to the fault's, from `before` layers before it to `after` layers after it."""
         layers = self._judge.layers[self._first - before : self._last + after + 1]
         members = set(self._own)
         for sweep in (layers[::-1], layers, layers[::-1]):
