@@ -1,4 +1,4 @@
-"""What values each float tensor takes on the samples."""
+"""Records the values that each float tensor takes on the samples."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ MAGNITUDES = ((np.arange(0x7F800000 >> BUCKET_SHIFT, dtype=np.uint32) * 2 + 1) <
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """`counts` has the number of values near each of `MAGNITUDES`, if asked for. `shape` is that of the last sample."""
+    """The range, and optionally the histogram, of one tensor's values. `+` merges two.
+
+    `counts` has the number of values near each of `MAGNITUDES`, if asked for. `shape` is that of the last sample.
+    """
 
     low: float
     high: float
@@ -28,6 +31,7 @@ class Seen:
 
     @classmethod
     def of(cls, x: np.ndarray, histogram: bool) -> "Seen":
+        """Return the statistics of one float32 array."""
         counts: np.ndarray | int = 0
         if histogram:
             buckets = (x.ravel().view(np.uint32) & 0x7FFFFFFF) >> BUCKET_SHIFT
@@ -41,7 +45,7 @@ class Seen:
 
 
 def calibrate(graph: Graph, samples: Iterable[Values], histograms: bool) -> dict[str, Seen]:
-    """Every float32 tensor of the graph, weights too. No tensor is kept."""
+    """Return the statistics of every float32 tensor in the graph, weights included. No tensor is kept."""
     cpu = Interpreter(graph)
     seen: dict[str, Seen] = {}
 

@@ -1,4 +1,4 @@
-"""Writes the DPU's approximations into a model, in the form that AMD Quark gives them. All edit it in place."""
+"""Writes the DPU's approximations into a model, in place, in the form that AMD Quark gives them."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -16,7 +16,10 @@ RECIPROCALS = {3: 7 / 64, 5: 10 / 256, 6: 7 / 256, 7: 21 / 1024, 14: 21 / 4096}
 
 
 def replace_activations(graph: GraphProto) -> None:
-    """Before calibration: sigmoids become hard, and a LeakyRelu's slope a multiple of 1/256."""
+    """Replace sigmoids with hard sigmoids, and round each LeakyRelu's slope to a multiple of 1/256.
+
+    Call this before calibration.
+    """
     for node in list(graph.node):
         if node.op_type == "LeakyRelu":
             alpha = round(256 * ops.attribute(node, "alpha", 0.01)) / 256
@@ -30,7 +33,7 @@ def replace_activations(graph: GraphProto) -> None:
 
 
 def factors(nodes: Collection[NodeProto], seen: Mapping[str, Seen]) -> dict[str, float]:
-    """What the DPU's result is to the exact one, for each hard sigmoid and average."""
+    """Return the ratio of the DPU's result to the exact one, for each hard sigmoid and average, by node name."""
     found = {node.name: SIGMOID_FACTOR for node in nodes if dpu_rules.is_sixth(node)}
     for node in nodes:
         if node.op_type in dpu_rules.AVERAGES and node.input[0] in seen:
@@ -43,7 +46,7 @@ def factors(nodes: Collection[NodeProto], seen: Mapping[str, Seen]) -> dict[str,
 
 
 def apply_factors(graph: GraphProto, by_node: Mapping[str, float]) -> None:
-    """After quantization: a Mul by a float constant goes between each of those nodes and its quantizer."""
+    """Insert a Mul by its factor between each of these nodes and its quantizer. Call this after quantization."""
     for node in list(graph.node):
         if by_node.get(node.name, 1) != 1:
             exact, factor, result = f"{node.name}/exact", f"{node.name}/factor", node.output[0]
@@ -53,7 +56,10 @@ def apply_factors(graph: GraphProto, by_node: Mapping[str, float]) -> None:
 
 
 def remove_quantizers(graph: GraphProto, tensors: Collection[str]) -> None:
-    """After quantization: the readers of these tensors take them unrounded."""
+    """Remove the quantizers of these tensors, so that their readers get them unrounded.
+
+    Call this after quantization.
+    """
     codes = {n.output[0]: n.input[0] for n in graph.node if n.op_type == "QuantizeLinear" and n.input[0] in tensors}
     source = {node.output[0]: codes[node.input[0]] for node in graph.node if node.input and node.input[0] in codes}
     kept = [node for node in graph.node if node.output[0] not in codes and node.output[0] not in source]

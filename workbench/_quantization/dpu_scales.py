@@ -14,18 +14,24 @@ FUSING = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "MaxPool", "AverageP
 FUSED = ("Relu", "Clip", "LeakyRelu", "PRelu")
 ALIGNED = (*dpu_rules.MOVES, "AveragePool", "GlobalAveragePool")
 MAX_ADD_SHIFT, MAX_SIGMOID_INPUT, MAX_SIGMOID_SHIFT = 7, 15, 14
-FINEST = 60  # where a tensor of zeros starts: any position holds it
+FINEST = 60  # the starting position for a tensor of zeros, which any position can hold
 
 
 def fused_tensors(graph: Graph) -> dict[str, NodeProto]:
-    """The tensors between an operator and the activation that the DPU applies before it rounds, with that node."""
+    """Return the tensors between an operator and its fused activation, each with that activation's node.
+
+    The DPU applies such an activation before it rounds.
+    """
     inner = (node.output[0] for node in graph.nodes if node.op_type in FUSING and node.output[0] not in graph.outputs)
     only = {name: graph.consumers[name][0] for name in inner if len(graph.consumers[name]) == 1}
     return {name: node for name, node in only.items() if node.op_type in FUSED and node.input[0] == name}
 
 
 def choose_positions(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen]) -> dict[str, int]:
-    """The best position for each tensor of `nodes`, then lowered until all limits hold. Lowering never clips."""
+    """Return a position for each tensor of `nodes`: the best one, lowered until all limits hold.
+
+    Lowering a position makes the scale larger, so it never clips values.
+    """
     names = {name for node in nodes for name in (*node.input, *node.output) if name in seen}
     position = {name: _best(seen[name]) for name in names}
     fused = fused_tensors(graph)
@@ -41,7 +47,7 @@ def choose_positions(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str
 
 
 def _best(seen: Seen) -> int:
-    """The position with the least squared error, from one that holds every value to those that clip outliers."""
+    """Return the position with the least squared error, among one that holds every value and three that clip."""
     if not (peak := max(-seen.low, seen.high)):
         return FINEST
     used = np.flatnonzero(seen.counts)
@@ -56,7 +62,7 @@ def _best(seen: Seen) -> int:
 
 
 def _limits(node: NodeProto, after: NodeProto | None, position: Mapping[str, int]) -> Iterator[tuple[str, int]]:
-    """The highest position that the node allows each of its tensors. `after` is its fused activation."""
+    """Yield the node's tensors with the highest position that it allows each. `after` is its fused activation."""
     inputs = [name for name in node.input if name in position]
     outputs = [name for name in (after or node).output if name in position]
     if not inputs or not outputs:

@@ -13,8 +13,10 @@ OLDEST_OPSET, UPGRADED_OPSET = 11, 13
 
 
 def folded(graph: Graph) -> ModelProto:
-    """A new model in which constants are initializers, batch normalization is part of its convolution, and float16
-    is float32."""
+    """Return a new model with constants and batch normalization folded.
+
+    Constants become initializers, batch normalization becomes part of its convolution, and float16 becomes float32.
+    """
     cpu, model = Interpreter(graph), graph.program.copy_skeleton()
     weights: dict[str, np.ndarray] = {}
     nodes: dict[str, NodeProto] = {}
@@ -51,7 +53,7 @@ def _upgraded(model: ModelProto, name: str) -> ModelProto:
 
 
 def _widen(graph: GraphProto) -> None:
-    """Turns float16 into float32 in place. Casts keep the types of the inputs and the outputs."""
+    """Turn float16 into float32, in place. Casts are added to keep the types of the graph's inputs and outputs."""
     half, single = TensorProto.FLOAT16, TensorProto.FLOAT
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
@@ -90,7 +92,7 @@ def _is_foldable(graph: Graph, node: NodeProto) -> bool:
 
 
 def _fold(cpu: Interpreter, conv: NodeProto, norm: NodeProto) -> dict[str, np.ndarray]:
-    """Rewires `conv` to write the normalized tensor, and returns its new weights."""
+    """Change `conv` to write the output of `norm`, and return its new weights."""
     kernel, *bias = (np.asarray(cpu.constant(name)) for name in conv.input[1:] if name)
     gain, offset, mean, variance = (np.asarray(cpu.constant(name), np.float64) for name in norm.input[1:])
     gain = gain / np.sqrt(variance + ops.attribute(norm, "epsilon", 1e-5))

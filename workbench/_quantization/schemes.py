@@ -1,4 +1,4 @@
-"""The two NPUs' schemes, both per tensor and in QDQ form."""
+"""Quantizes a float model to the scheme of VeriSilicon's NPU or of AMD's DPU. Both are per tensor, in QDQ form."""
 
 import logging
 import math
@@ -22,14 +22,15 @@ from .fold import folded
 VSI_OPS = (dpu_rules.OPS - {"PRelu"}) | {"Sigmoid", "Tanh", "HardSwish", "Softmax", "GlobalMaxPool", "Gather"}
 # No 8-bit scale serves both an attention mask and the data, so the nodes that carry one stay in float.
 MASK_CARRIERS = op_traits.MOVEMENT | {"Add", "Sub", "Mul", "Div", "Cast"}
-# What comes before the Sqrt of a normalization that is spelled out, each the last variable input of the one before.
+# The operators before the Sqrt of a normalization that is built from single operators, going backwards. Each writes
+# the last variable input of the previous one in this list.
 VARIANCE = ("Add", "ReduceMean", "Pow", "Sub", "ReduceMean")
 # Half of int32, which leaves the other half to the sum of products.
 BIAS_STEPS = 2**30
 
 
 def asymmetric_uint8(original: Graph, samples: Iterable[Values]) -> ModelProto:
-    """Each tensor's range is that of its smallest and largest value."""
+    """Return the model quantized to asymmetric uint8. Each tensor's range is from its smallest to its largest value."""
     graph = load_graph(folded(original))
     seen = calibrate(graph, samples, histograms=False)
     nodes = _quantizable(graph, VSI_OPS, seen)
@@ -43,7 +44,10 @@ def asymmetric_uint8(original: Graph, samples: Iterable[Values]) -> ModelProto:
 
 
 def power_of_two(original: Graph, samples: Iterable[Values]) -> ModelProto:
-    """Symmetric int8 for activations, weights and biases, with the DPU's approximations written in."""
+    """Return the model quantized to symmetric int8 with power-of-two scales, for the DPU.
+
+    That covers activations, weights and biases. The DPU's approximations are written into the model.
+    """
     model = folded(original)
     dpu_rewrites.replace_activations(model.graph)
     graph = load_graph(model)
@@ -85,7 +89,7 @@ def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, Seen])
 
 
 def _variances(graph: Graph) -> Iterator[str]:
-    """The inner tensors of such normalizations. Their squares are too wide for 8 bits."""
+    """Yield the inner tensors of normalizations that match `VARIANCE`. Their squares are too wide for 8 bits."""
     for root in (node for node in graph.nodes if node.op_type == "Sqrt"):
         node = root
         for kind in VARIANCE:
@@ -97,7 +101,7 @@ def _variances(graph: Graph) -> Iterator[str]:
 
 
 def _room_for_biases(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen]) -> dict[str, Any]:
-    """Wider ranges for the weights whose bias would overflow int32 at input scale * weight scale."""
+    """Return wider ranges for the weights whose bias would overflow int32 at input scale * weight scale."""
     stretch: dict[str, float] = {}
     for node in nodes:
         if (
@@ -117,7 +121,7 @@ def _range(seen: Seen, factor: float = 1) -> list[dict[str, Any]]:
 
 
 def _captured(graph: Graph) -> set[str]:
-    """The computed tensors that subgraphs read."""
+    """Return the computed tensors that are read by nodes with subgraphs."""
     branching = (node for node in graph.nodes if any(ops.subgraphs(node)))
     return {name for node in branching for name in graph.reads[node.name] if name in graph.producer}
 
@@ -133,7 +137,7 @@ def _quantize(
     from onnxruntime.quantization.calibrate import TensorsData
 
     model = graph.program.complete()
-    # The quantizer is blind to what subgraphs read, but keeps the names of outputs.
+    # The quantizer ignores what subgraphs read, but keeps the names of outputs.
     lent = sorted(_captured(graph).intersection(seen).difference(graph.outputs))
     model.graph.output.extend(map(_as_float, lent))
     # The quantizer looks tensors' types up here, and the calibration knows them even after a contrib operator.

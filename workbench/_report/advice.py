@@ -33,6 +33,7 @@ CHECK_HANDOVER = (
 
 
 def advice(finding: FindingData) -> str:
+    """Return the sentences that tell the user what to do about the finding."""
     if finding.accepted:
         return ACCEPTED
     if finding.severity == "disputed":

@@ -1,4 +1,4 @@
-"""Any value as plain numbers that can be drawn and listed."""
+"""Converts any value to plain numbers that can be drawn and listed."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,13 +13,14 @@ LARGEST = 1e150  # so that differences and squares stay finite
 
 
 def form(value: Value) -> str:
+    """Return the value's type and shape as text."""
     array = joined(value)
     kind = "text" if array.dtype.kind == "O" else array.dtype.name
     return f"{kind}, list of {len(value)}" if isinstance(value, list) else f"{kind} {list(array.shape)}"
 
 
 def numbers(value: Value) -> np.ndarray:
-    """Float64, with at least one axis. Complex values become their magnitudes, and text has no numbers."""
+    """Return the value as float64 with at least one axis. Complex values give their magnitudes, and text nothing."""
     array = np.atleast_1d(joined(value))
     if array.dtype.kind == "O":
         return np.empty(0)
@@ -30,7 +31,7 @@ def numbers(value: Value) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Extent:
-    """A value's form, the range of its finite numbers, and how many others it has."""
+    """A value's type and shape, the range of its finite numbers, and how many are NaN or Inf."""
 
     form: str
     low: float
@@ -39,6 +40,7 @@ class Extent:
 
 
 def extent(value: Value) -> Extent:
+    """Return the value's `Extent`."""
     array = numbers(value)
     finite = array[np.isfinite(array)]
     low, high = (finite.min(), finite.max()) if finite.size else (np.nan, np.nan)
@@ -46,9 +48,10 @@ def extent(value: Value) -> Extent:
 
 
 class Sides:
-    """An exhibit's arrays as numbers. `against` names the one that `error` is taken from, if any has the right shape.
+    """One layer's golden, replayed and device tensors, as float64 arrays.
 
-    That is the replay, unless the device equals it: then all that is left to see is the accumulated error.
+    `against` names the array that `error` is measured against, if any has the right shape. That is the replay, unless
+    the device equals it: then only the accumulated error is left to show.
     """
 
     def __init__(self, layer_tensors: LayerTensors) -> None:
@@ -58,19 +61,18 @@ class Sides:
         self.device = self.arrays["device"]
         self.whole = not is_float(joined(layer_tensors.device).dtype) and joined(layer_tensors.device).dtype.kind != "c"
         self.mask = mask_level(self.arrays["golden"]) if not self.whole else -np.inf
-        self.paired = [
-            name
-            for name in ("replayed", "golden")
-            if name in self.values
-            and shape_of(self.values[name]) == shape_of(layer_tensors.device)
-            and self.device.size
-        ]
+        shape = shape_of(layer_tensors.device)
+        present = [name for name in ("replayed", "golden") if name in self.values]
+        self.paired = [name for name in present if shape_of(self.values[name]) == shape and self.device.size]
         differing = [name for name in self.paired if not np.array_equal(self.arrays[name], self.device, equal_nan=True)]
         self.against = next(iter(differing or self.paired), "")
 
     @cached_property
     def error(self) -> np.ndarray:
-        """Zero where both sides are masks or the same NaN or Inf, and infinite where just one is not a number."""
+        """The device's array minus the one that `against` names.
+
+        It is zero where both sides are masks or the same NaN or Inf, and infinite where only one is not a number.
+        """
         expected, device = self.arrays[self.against], self.device
         with np.errstate(invalid="ignore"):
             error = device - expected
@@ -80,11 +82,11 @@ class Sides:
         return error
 
     def drawable(self, name: str) -> np.ndarray:
-        """Where an array is neither a mask, NaN nor Inf."""
+        """Return which elements of the named array are neither masks, NaN nor Inf."""
         return np.isfinite(self.arrays[name]) & (self.arrays[name] >= self.mask)
 
     def largest(self, count: int) -> list[tuple[list[int], dict[str, float]]]:
-        """The elements that are furthest off: each one's index, and its value on each side."""
+        """Return the `count` elements with the largest errors: each one's index, and its value in each array."""
         if not self.against:
             return []
         size = np.abs(self.error).ravel()

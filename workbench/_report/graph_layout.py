@@ -1,4 +1,4 @@
-"""Lays out the few layers around one, from top to bottom."""
+"""Lays out a diagram of one layer and its nearest neighbours, from top to bottom."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +11,11 @@ WIDTH, HEIGHT, GAP, BOW = 150, 32, 14, 26
 
 @dataclass(frozen=True)
 class Sketch:
-    """`boxes` has the top left corner of each row's box. `arrows` are SVG paths. `omitted` neighbours did not fit."""
+    """The diagram of a layer and its neighbours.
+
+    `boxes` has the top left corner of each layer's box. `arrows` are SVG paths. `omitted` counts the neighbours that
+    did not fit.
+    """
 
     width: int
     height: int
@@ -22,7 +26,7 @@ class Sketch:
 
 
 class Wiring:
-    """Layers go by their positions among the rows."""
+    """The connections between a result's layers. A layer is identified by the position of its row."""
 
     def __init__(self, verdict: ResultData) -> None:
         self.position = {row.name: index for index, row in enumerate(verdict.rows)}
@@ -32,6 +36,7 @@ class Wiring:
             self.readers[source].append(reader)
 
     def around(self, centre: int) -> Sketch:
+        """Return the diagram of the layer at position `centre` and its neighbours."""
         shown = sorted(_near(centre, self.sources) | _near(centre, self.readers))
         edges = [(source, reader) for reader in shown for source in self.sources[reader] if source in shown]
         depth = dict.fromkeys(shown, 0)
@@ -61,7 +66,7 @@ def _near(centre: int, neighbours: defaultdict[int, list[int]]) -> set[int]:
 
 
 def _arrow(x1: int, y1: int, x2: int, y2: int) -> str:
-    """Straight down to the next level, and else round the right side of those between."""
+    """Return an arrow's SVG path: straight down to the next level, or else around the right of the boxes between."""
     if y2 - y1 == HEIGHT + GAP:
         return f"M{x1 + WIDTH // 2} {y1 + HEIGHT}L{x2 + WIDTH // 2} {y2 - 6}v6m-3 -4l3 4l3 -4"
     side, middle = max(x1, x2) + WIDTH + BOW, HEIGHT // 2

@@ -26,53 +26,62 @@ class Subject:
 
     def __init__(self, verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> None:
         self.verdict, self._tensors, self.wiring = verdict, tensors, Wiring(verdict)
-        self.accusing = defaultdict[str, list[int]](list)
+        self.finding_numbers = defaultdict[str, list[int]](list)
         for number, finding in enumerate(verdict.findings):
             for name in finding.layers:
-                self.accusing[name].append(number)
+                self.finding_numbers[name].append(number)
 
     def centre(self, finding: FindingData) -> int | None:
+        """Return the position of the finding's first layer that has a row, or None."""
         return next((self.wiring.position[name] for name in finding.layers if name in self.wiring.position), None)
 
     def layer_tensors(self, tensor: str) -> LayerTensors | None:
         return self._tensors.get(tensor)
 
     def overview(self) -> str:
+        """Return the overview plot as a data URL."""
         right = 2.7 if self.verdict.losses else 2.45
         return picture(lambda figure: model_plots.overview(figure, self.verdict), 10, 4.4, right)
 
     def picture(self, kind: str, width: float, right: float) -> str:
+        """Return one kind of plot of the whole result as a data URL."""
         draw = model_plots.KINDS[kind]
         return picture(lambda figure: draw(figure.add_subplot(), self.verdict, self._tensors), width, 2.8, right)
 
     def top5(self) -> list[Any]:
+        """Return the top-5 rows of the item on which the device and golden agree least."""
         table = top5(self.verdict, self._tensors)
         return [] if table is None else least_alike(table).to_dict("records")
 
 
 def report(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> str:
+    """Return the HTML of the whole report page."""
     return _encodable(_macros(verdict, tensors, page=True).report())
 
 
 def result(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> str:
+    """Return the HTML that a notebook shows for a result."""
     return _encodable(_macros(verdict, tensors).result_cell())
 
 
 def finding(verdict: ResultData, tensors: Mapping[str, LayerTensors], found: FindingData) -> str:
+    """Return the HTML that a notebook shows for a finding."""
     return _encodable(_macros(verdict, tensors).finding_cell(found))
 
 
 def layer(verdict: ResultData, tensors: Mapping[str, LayerTensors], index: int, tensor: str) -> str:
+    """Return the HTML that a notebook shows for a layer."""
     return _encodable(_macros(verdict, tensors).layer_cell(index, tensor))
 
 
 def log(logged: Mapping[str, Value]) -> str:
+    """Return the HTML that a notebook shows for a log."""
     macros: Any = _template().make_module({"page": False})
     return _encodable(macros.log_cell(logged))
 
 
 def _encodable(markup: str) -> str:
-    """A file's name need not be UTF-8."""
+    """Escape the characters that UTF-8 cannot encode. A file's name may hold some."""
     return markup.encode(errors="backslashreplace").decode()
 
 
@@ -104,7 +113,7 @@ def _panels(sides: arrays.Sides, limit: int | None) -> dict[str, str]:
 
 
 def _worst(rows: Sequence[LayerRow | SampleRow], limit: int) -> list[int]:
-    """The positions of the worst rows, in their own order."""
+    """Return the positions of the `limit` worst rows, in ascending order."""
     badness = [(RANK[row.status], row.local_ratio if row.local_ratio > 0 else 0) for row in rows]
     return sorted(sorted(range(len(rows)), key=badness.__getitem__, reverse=True)[:limit])
 

@@ -1,4 +1,4 @@
-"""The verdict for other programs."""
+"""Writes the verdict as JSON and CSV, for other programs."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_json(verdict: ResultData) -> str:
-    """Standard JSON has no NaN or infinity: the first becomes null, the others "inf" and "-inf"."""
+    """Return the verdict as standard JSON. NaN becomes null, and infinities become "inf" and "-inf"."""
     content = {"ok": verdict.ok, **asdict(verdict)}
     content["layers"], content["quantization"] = content.pop("rows"), content.pop("losses")
     del content["edges"]
@@ -20,7 +20,7 @@ def as_json(verdict: ResultData) -> str:
 
 
 def as_csv(verdict: ResultData) -> str:
-    """The table of layers."""
+    """Return the table of layers as CSV."""
     file = io.StringIO()
     writer = csv.writer(file)
     writer.writerow(field.name for field in fields(LayerRow))
@@ -29,7 +29,7 @@ def as_csv(verdict: ResultData) -> str:
 
 
 def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    """Return the value for a CSV cell. A leading apostrophe keeps a spreadsheet from running a name as a formula."""
     if isinstance(value, str) and (value.lstrip().startswith(FORMULA_STARTS) or value.startswith(("\t", "\r"))):
         return f"'{value}"
     return "" if isinstance(value, float) and math.isnan(value) else value

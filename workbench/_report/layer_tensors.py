@@ -13,10 +13,10 @@ ARRAYS = ("golden", "device", "replayed", "wrong")
 
 @dataclass(frozen=True)
 class LayerTensors:
-    """One tensor on one sample: the worst one if its layer is accused, and else the first.
+    """The arrays of one tensor on one sample: the worst sample if its layer failed the check, and else the first.
 
-    `replayed` is what the device should have made of its own inputs, and `wrong` marks the elements that are off their
-    noise floor. Codes of a quantized tensor stand for (code - zero) * scale.
+    `replayed` is what the device should have computed from its own inputs, and `wrong` marks the elements that are off
+    their noise floor. A quantized value q stands for (q - zero) * scale.
     """
 
     sample: int
@@ -29,12 +29,15 @@ class LayerTensors:
 
 
 def only(tensors: Mapping[str, LayerTensors], names: Container[str]) -> dict[str, LayerTensors]:
-    """The others are never asked for, so a live result does not replay them."""
+    """Return the entries with these names. The others are never read, so a live result does not replay them."""
     return {name: tensors[name] for name in tensors if name in names}
 
 
 def packed(tensors: Mapping[str, LayerTensors]) -> tuple[dict[str, Any], list[Values]]:
-    """Facts, and one table for each tensor. An array that equals an earlier one is stored as that one's name."""
+    """Return the stored form: JSON facts, and one table of arrays for each tensor.
+
+    An array that equals an earlier one is stored as that one's name.
+    """
     facts: dict[str, Any] = {}
     tables: list[Values] = []
     for name, layer_tensors in tensors.items():
@@ -56,7 +59,7 @@ def packed(tensors: Mapping[str, LayerTensors]) -> tuple[dict[str, Any], list[Va
 
 
 class StoredTensors(Mapping[str, LayerTensors]):
-    """What `packed` made. Arrays are read when they are asked for."""
+    """The tensors of a loaded result, from the form that `packed` made. Arrays are read on demand."""
 
     def __init__(self, facts: Mapping[str, Any], tables: Sequence[Values]) -> None:
         self._stored = {

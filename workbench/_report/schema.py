@@ -19,10 +19,11 @@ RAN_ON_CPU = "ran-on-cpu"  # the device left these layers to the CPU
 
 @dataclass(frozen=True)
 class FindingData:
-    """`layers` are node names, the main op first. `sample` is the index of the input that shows it best, in `tensor`.
+    """One finding, as plain data.
 
-    `cost` is the error that this alone leaves in the model's outputs, as a share of all their error. `tap` is
-    the tensor that blocks a bad fusion when it is made an output.
+    `layers` are node names, with the main operator first. `sample` is the index of the input that shows it best, in
+    `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
+    `tap` is the tensor that blocks a bad fusion when it is made an output.
     """
 
     layers: tuple[str, ...]
@@ -38,12 +39,13 @@ class FindingData:
 
     @property
     def fails(self) -> bool:
+        """Whether the finding makes the comparison fail: it is a fault or disputed, and not accepted."""
         return self.severity != "imprecise" and not self.accepted
 
 
 @dataclass(frozen=True)
 class SampleRow:
-    """One sample. docs/datasets.md explains the columns."""
+    """One row of the table of samples. docs/datasets.md explains the columns."""
 
     sample: int
     status: Status
@@ -60,7 +62,7 @@ class SampleRow:
 
 @dataclass(frozen=True)
 class LayerRow:
-    """One layer. docs/api.md explains the columns; a figure that was not measured is NaN."""
+    """One row of the table of layers. docs/api.md explains the columns; a figure that was not measured is NaN."""
 
     name: str
     op: str
@@ -82,7 +84,7 @@ class LayerRow:
 
 @dataclass(frozen=True)
 class QuantizationRow:
-    """What quantization costs in one layer. docs/quantization.md explains the columns."""
+    """The quantization loss of one layer. docs/quantization.md explains the columns."""
 
     name: str
     op: str
@@ -101,7 +103,11 @@ class QuantizationRow:
 
 @dataclass(frozen=True)
 class ResultData:
-    """`partial` says why the data set was not finished. `edges` are pairs of rows' positions: a source, its reader."""
+    """The verdict: all that a comparison found, as plain data.
+
+    `partial` says why the data set was not finished. Each of `edges` has the positions of two rows: a layer, and one
+    that reads its output.
+    """
 
     model: str
     device: str

@@ -11,14 +11,17 @@ SHOWN_FINDINGS = 5
 
 
 def device_label(verdict: ResultData) -> str:
+    """Return the device's name, marked if it is a simulator."""
     return verdict.device + (" (simulator)" if verdict.simulator else "")
 
 
 def word(verdict: ResultData) -> str:
+    """Return the verdict in a word: "OK" or the worst severity, marked if the result is partial."""
     return ("OK" if verdict.ok else verdict.findings[0].severity.upper()) + (" (partial)" if verdict.partial else "")
 
 
 def headline(verdict: ResultData) -> str:
+    """Return the sentence that says whether the model matches and, if not, where it is wrong."""
     run = f"{verdict.model} on {device_label(verdict)}"
     if verdict.ok:
         kinds = Counter("accepted" if finding.accepted else "imprecise" for finding in verdict.findings)
@@ -33,6 +36,7 @@ def headline(verdict: ResultData) -> str:
 
 
 def place(finding: FindingData) -> str:
+    """Return the phrase that says where a finding is, such as "at 'conv2'"."""
     if finding.tap:
         return f"at {listing(finding.layers, 2)}, when fused"
     if finding.cause in ("fusion", "state") and len(finding.layers) > 1:
@@ -41,6 +45,7 @@ def place(finding: FindingData) -> str:
 
 
 def coverage(verdict: ResultData) -> str:
+    """Return the sentence that says how many layers and samples were checked."""
     status = Counter(row.status for row in verdict.rows)
     checked = len(verdict.rows) - status["unchecked"]
     counts = ", ".join(f"{status[name]} {name}" for name in ("ok", "imprecise", "fault") if status[name])
@@ -51,6 +56,7 @@ def coverage(verdict: ResultData) -> str:
 
 
 def summary(verdict: ResultData) -> str:
+    """Return the whole text summary."""
     lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial])]
     for finding in verdict.findings[:SHOWN_FINDINGS]:
         sample = f", sample {finding.sample}" if verdict.samples > 1 else ""
@@ -64,7 +70,7 @@ def summary(verdict: ResultData) -> str:
 
 
 def standing(row: LayerRow, verdict: ResultData) -> str:
-    """What a layer's status means."""
+    """Return the sentences that explain a layer's status."""
     if row.status == "unchecked":
         return f"It was not checked: {row.note}."
     if row.status != "ok":
@@ -77,24 +83,27 @@ def standing(row: LayerRow, verdict: ResultData) -> str:
 
 
 def no_arrays(row: LayerRow) -> str:
+    """Return the sentence that says why the result holds no arrays of a layer."""
     reason = row.note or "they were left out of a saved result, or did not fit in memory"
     return f"This result holds no arrays of {row.name!r}: {reason}."
 
 
 def names(verdict: ResultData, positions: Iterable[int]) -> list[str]:
+    """Return the names of the layers at these positions."""
     return [verdict.rows[position].name for position in positions]
 
 
 def short(name: str, length: int) -> str:
-    """The end of a long name says the most."""
+    """Shorten a name to `length` characters. The end is kept, because it says the most."""
     name = printable(name)
     return name if len(name) <= length else f"…{name[1 - length :]}"
 
 
 def printable(line: str) -> str:
-    """Names come from the model, and must not steer a terminal."""
+    """Escape the characters that are not printable. Names come from the model, and must not control a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
 
 
 def count(number: int, noun: str) -> str:
+    """Return the number with the noun, in the plural unless the number is 1."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -16,7 +16,7 @@ RANKS = 5
 
 
 def top5(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> "pd.DataFrame | None":
-    """A row for each output, item of its batch and rank."""
+    """Return a table with a row for each output, batch item and rank, or None if no output holds class scores."""
     import pandas as pd
 
     with np.errstate(all="ignore"):  # a faulty device's scores may be anything
@@ -26,7 +26,7 @@ def top5(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> "pd.DataFr
 
 
 def least_alike(table: "pd.DataFrame") -> "pd.DataFrame":
-    """The rows of the item with the lowest cosine."""
+    """Return the rows of the item with the lowest cosine similarity."""
     worst = table.sort_values("cosine", kind="stable", na_position="first").iloc[0]
     return table[(table["output"] == worst["output"]) & (table["item"] == worst["item"])]
 

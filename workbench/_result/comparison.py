@@ -1,4 +1,4 @@
-"""The result that users hold."""
+"""The result that `compare` returns, and the remedy that it can find."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Remedy:
-    """A way out, and the `comparison` that confirms it.
+    """A change that makes the comparison pass, and the `comparison` that confirms it.
 
     `layers` are kept on the CPU or in float. `nodes` adds what is fused to them: it is the list for ONNX Runtime's
     `nodes_to_exclude` and `node_block_list`. `taps` are outputs that were added to `model`, to block a bad fusion.
@@ -51,7 +51,7 @@ class Remedy:
 
 
 class Comparison:
-    """What `compare` found. Print it for a summary, or leave it bare in a notebook cell."""
+    """The result of `compare`. Print it for a summary, or make it the last expression of a notebook cell."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Comparison:
     ) -> None:
         self._verdict, self._tensors, self._export, self._remedy = verdict, tensors, export, remedy
         self.quantized_model = quantized_model
-        """What a simulator made of a float model, for `onnx.save`. It is not stored with the result."""
+        """The float model as a simulator quantized it, for `onnx.save`. It is not stored with the result."""
 
     @property
     def ok(self) -> bool:
@@ -77,19 +77,19 @@ class Comparison:
 
     @property
     def findings(self) -> list[Finding]:
-        """Worst first."""
+        """The findings, worst first."""
         return [Finding(data, self._verdict, self._tensors, self._export) for data in self._verdict.findings]
 
     @cached_property
     def layers(self) -> "pd.DataFrame":
-        """A row for each layer, in execution order."""
+        """A table with a row for each layer, in execution order."""
         import pandas as pd
 
         return pd.DataFrame(vars(row) for row in self._verdict.rows)
 
     @cached_property
     def samples(self) -> "pd.DataFrame":
-        """A row for each sample, with a column for each result of `metric=`."""
+        """A table with a row for each sample, and a column for each result of `metric=`."""
         import pandas as pd
 
         rows = ({"sample": row.sample, "label": row.label} | vars(row) for row in self._verdict.sample_rows)
@@ -97,24 +97,27 @@ class Comparison:
 
     @cached_property
     def quantization(self) -> "pd.DataFrame | None":
-        """With a float original, each layer's quantization loss, in execution order."""
+        """A table of each layer's quantization loss, in execution order. None without a float original."""
         import pandas as pd
 
         return pd.DataFrame(vars(loss) for loss in self._verdict.losses) if self._verdict.losses else None
 
     @cached_property
     def top5(self) -> "pd.DataFrame | None":
-        """For a classifier, golden's first five classes beside the device's, with their cosine similarity."""
+        """A table of golden's five best classes beside the device's, with their cosine similarity.
+
+        It is None unless the model is a classifier.
+        """
         return top5(self._verdict, self._tensors)
 
     def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
-        """Accumulated and local error by layer, or one `kind` of "error", "noise", "quantization" and "top5"."""
+        """Plot accumulated and local error by layer, or one `kind`: "error", "noise", "quantization" or "top5"."""
         from .._report.plots.model import plot
 
         return plot(self._verdict, self._tensors, ax, kind)
 
     def remedy(self, sqnr_db: float | None = None) -> Remedy:
-        """A way out that a new comparison confirms.
+        """Find a change that makes the comparison pass, and confirm it with a new comparison.
 
         For faults: the layers to keep on the CPU, and the taps that block bad fusions. With `sqnr_db`: layers of a
         quantized or float16 model to keep in float, so that its outputs reach that SQNR against the float original.
@@ -136,16 +139,19 @@ class Comparison:
         return write_file(path, [json_csv.as_json(self._verdict).encode()])
 
     def save(self, path: PathLike, *, arrays: bool = True) -> Path:
-        """Write a file that `workbench.load` opens. Without `arrays`, it holds those of findings and outputs alone."""
+        """Write a file that `workbench.load` opens.
+
+        With `arrays=False`, it holds only the arrays of findings and of the model's outputs.
+        """
         needed = {finding.tensor for finding in self._verdict.findings} | set(self._verdict.outputs)
         return save_result(path, self._verdict, self._tensors if arrays else only(self._tensors, needed))
 
     def __getitem__(self, layer: str | int) -> LayerResult:
-        """A layer's arrays and plots, by its name, its output's name or its position."""
+        """Return a layer's arrays and plots, by its name, its output's name or its position."""
         return LayerResult(self._verdict, self._tensors, *locate(self._verdict, layer))
 
     def __contains__(self, layer: object) -> bool:
-        """Whether `result[layer]` exists."""
+        """Tell whether `result[layer]` exists."""
         try:
             locate(self._verdict, layer)
         except WorkbenchError as error:
@@ -159,7 +165,7 @@ class Comparison:
         return list(keys(self._verdict))
 
     def __reduce__(self) -> tuple[type, tuple]:
-        """It leaves a process as a loaded result: without its sessions and its device."""
+        """Pickle the result like a loaded one: without its sessions and its device."""
         return Comparison, (self._verdict, dict(self._tensors), self.quantized_model)
 
     def __bool__(self) -> bool:
@@ -175,7 +181,7 @@ class Comparison:
 
 
 def load(path: PathLike) -> Comparison:
-    """The result that `Comparison.save` wrote."""
+    """Open a result that `Comparison.save` wrote."""
     return Comparison(*load_result(path))
 
 

@@ -1,4 +1,4 @@
-"""A finding as users hold it."""
+"""The finding that users get from `Comparison.findings`."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,6 +13,7 @@ Export: TypeAlias = Callable[[FindingData, PathLike], Path]
 
 
 def raise_no_device(*_: object) -> NoReturn:
+    """Raise the error for `export` or `remedy` on a loaded result, which cannot run anything."""
     raise WorkbenchError("A loaded result has neither its model nor its device. Run compare() again for this.")
 
 
@@ -34,7 +35,7 @@ class Finding(FindingData):
         return self._export(self._data, folder)
 
     def __reduce__(self) -> tuple[type, tuple]:
-        """It leaves a process as one of a loaded result, with its own arrays alone."""
+        """Pickle the finding like one of a loaded result, with only its own arrays."""
         return Finding, (self._data, self._verdict, only(self._tensors, {self.tensor}))
 
     def _repr_html_(self) -> str:

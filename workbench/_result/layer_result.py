@@ -1,4 +1,4 @@
-"""One layer of a result, as users hold it."""
+"""The view of one layer that users get from `result["name"]`."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class LayerResult:
-    """What `result["name"]` gives: the arrays of `tensor` on one sample. One that the result lacks is None."""
+    """One layer's arrays for `tensor` on one sample, from `result["name"]`. An array that the result lacks is None."""
 
     def __init__(self, verdict: ResultData, tensors: Mapping[str, LayerTensors], index: int, tensor: str) -> None:
         self._verdict, self._tensors, self._index, self.tensor = verdict, tensors, index, tensor
@@ -33,31 +33,31 @@ class LayerResult:
 
     @property
     def sample(self) -> int | None:
-        """The worst sample if the layer is accused, and else the first."""
+        """The index of the arrays' sample: the worst one if the layer failed the check, and else the first."""
         return self._layer_tensors.sample if self._layer_tensors else None
 
     @property
     def golden(self) -> Value | None:
-        """What the CPU makes of the model's inputs."""
+        """The tensor that the CPU computes from the model's inputs."""
         return self._layer_tensors.golden if self._layer_tensors else None
 
     @property
     def device(self) -> Value | None:
-        """What the device gave."""
+        """The tensor that the device gave."""
         return self._layer_tensors.device if self._layer_tensors else None
 
     @property
     def replayed(self) -> Value | None:
-        """What the layer should have made of the device's own inputs to it."""
+        """The tensor that the layer should have computed from the device's own inputs to it."""
         return self._layer_tensors.replayed if self._layer_tensors else None
 
     @property
     def wrong(self) -> np.ndarray | None:
-        """In an accused layer, which elements are off their noise floor."""
+        """A boolean array of the elements that are off their noise floor, if the layer failed the check."""
         return self._layer_tensors.wrong if self._layer_tensors else None
 
     def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
-        """One `kind` of "channels", "positions", "scatter", "errors" and "histogram", or all of them."""
+        """Plot one `kind` ("channels", "positions", "scatter", "errors" or "histogram"), or all of them."""
         from .._report.plots.tensor import plot
 
         if not self._layer_tensors:
@@ -65,7 +65,7 @@ class LayerResult:
         return plot(Sides(self._layer_tensors), ax, kind)
 
     def __reduce__(self) -> tuple[type, tuple]:
-        """It leaves a process with its own arrays alone."""
+        """Pickle the layer with only its own arrays."""
         return LayerResult, (self._verdict, only(self._tensors, {self.tensor}), self._index, self.tensor)
 
     def __repr__(self) -> str:
@@ -78,7 +78,10 @@ class LayerResult:
 
 
 def keys(verdict: ResultData) -> dict[str, tuple[int, str]]:
-    """Each name that opens a layer, with that layer's position and the tensor to show. Layers' own names win."""
+    """Return each name that `result[name]` accepts, with the layer's position and the tensor to show.
+
+    If a layer and a tensor have the same name, the layer is used.
+    """
     found = {row.name: (index, row.output) for index, row in enumerate(verdict.rows)}
     by_tensor = {row.output: (index, row.output) for index, row in enumerate(verdict.rows)}
     others = dict(by_tensor)
@@ -90,6 +93,7 @@ def keys(verdict: ResultData) -> dict[str, tuple[int, str]]:
 
 
 def locate(verdict: ResultData, key: object) -> tuple[int, str]:
+    """Return the layer's position and the tensor to show, for a name or a position, or raise if there is none."""
     count = len(verdict.rows)
     if isinstance(key, Integral):
         if not -count <= int(key) < count:

@@ -21,11 +21,13 @@ HINTS_IN_FORMAT_1 = {
 
 
 def save_result(path: PathLike, verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> Path:
+    """Write the verdict and the tensors to a file in the current format, and return its path."""
     facts, tables = packed(tensors)
     return container.save(path, "result", VERSION, asdict(verdict) | {"exhibits": facts}, tables)
 
 
 def load_result(path: PathLike) -> tuple[ResultData, StoredTensors]:
+    """Return the verdict and the tensors of a stored result of any released format."""
     content, tables, version = container.load(path, "result", VERSION)
     with container.reading(path):
         content = dict(content)

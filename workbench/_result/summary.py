@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 
 def summary(results: Iterable[Comparison] | Mapping[Any, Comparison], column: str | None = None) -> "pd.DataFrame":
-    """A row for each result, labelled by its key in a dict or else by its device.
+    """Return a table with a row for each result, labelled by its key in a dict or else by its device.
 
-    With `column`, one of those of `Comparison.layers`: a row for each layer, and that column from each result.
+    With `column`, a column of `Comparison.layers`, the table has a row for each layer and that column from each result.
     """
     import pandas as pd
 

@@ -27,7 +27,11 @@ from .notes import remarks
 
 @dataclass(frozen=True)
 class LayerLoss:
-    """`rounding` is the error energy of the output's quantizer alone; `low` and `high` are shares of its range."""
+    """The quantization loss at one layer's output. `+` merges samples.
+
+    `rounding` is the error energy of the output's quantizer alone. `low` and `high` are the extremes of the values, as
+    shares of the quantizer's range.
+    """
 
     accumulated: Metrics
     local: Metrics
@@ -50,12 +54,16 @@ class LayerLoss:
 
     @property
     def unrelated(self) -> bool:
+        """Whether the layer differs so much from its float form that it must have other weights."""
         return self.local.cosine < RELATED_COSINE and not self.rounding > RELATED_SHARE * self.local.error_energy
 
 
 class LossAnalysis:
-    """A layer's local loss is measured on the float model's inputs to it, rounded to their grids and given to both
-    forms of the layer. So it holds the error of the layer's weights and of its output's quantizer, and no other."""
+    """Measures the loss of a quantized model against its float original, layer by layer.
+
+    For a layer's local loss, the float model's inputs to it are rounded to their grids and given to both forms of the
+    layer. So that loss holds only the error of the layer's weights and of its output's quantizer.
+    """
 
     def __init__(self, quantized: Interpreter, layers: Sequence[Layer], original: Graph) -> None:
         self._quantized, self._layers, self._original = quantized, layers, Interpreter(original)
@@ -64,7 +72,7 @@ class LossAnalysis:
         self._axes: dict[str, int | None] = {}
 
     def measure(self, values: Values) -> dict[str, LayerLoss]:
-        """`values` holds the quantized model's inputs and layer outputs."""
+        """Return the loss on one sample, by tensor. `values` holds the quantized model's inputs and layer outputs."""
         floats = self.floats(values)
         self.pairs = self.pairs or self._pair(values, floats)
         with np.errstate(all="ignore"):  # float16 may overflow
@@ -72,7 +80,7 @@ class LossAnalysis:
         return {name: layer_loss for name, layer_loss in found.items() if layer_loss}
 
     def floats(self, values: Values) -> dict[str, Value]:
-        """Every tensor of the float model, on the quantized model's inputs."""
+        """Run the float model on the quantized model's inputs, and return all tensors that are not constant."""
         graph, own = self._original.graph, self._quantized.graph
         given = {self.twins[name].name: self._real(name, values[name]) for name in own.inputs}
         for name, value in given.items():  # a float16 converter changes the inputs' type too
@@ -89,6 +97,7 @@ class LossAnalysis:
         }
 
     def added_to(self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss]) -> ResultData:
+        """Return the verdict with the losses added, or raise if the float model has other weights."""
         measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
         unrelated = [layer_losses[name].unrelated for region, name in measured if region.has(op_traits.COMPUTE_BOUND)]
         if sum(unrelated) > max(1, len(unrelated) / 2):
@@ -97,7 +106,7 @@ class LossAnalysis:
         return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, self._original.graph.outputs)))
 
     def _pair(self, values: Values, floats: Values) -> list[tuple[Region, str, Region]]:
-        """Each region between matched tensors, its output, and the region of the float model that gives that."""
+        """Return each region between matched tensors, with its output and the float region that computes the twin."""
         self.twins = Matcher(self._quantized, self._original, values, floats).match(self._layers)
         theirs = Regions(self._original.graph, find_layers(self._original.graph))
         known = {twin.name for twin in self.twins.values()}
@@ -163,7 +172,7 @@ class LossAnalysis:
         return axis, np.cumsum([part.shape[axis] for part in parts[:-1]], dtype=int)
 
     def _clean(self, name: str, values: Values, floats: Values) -> Value:
-        """The float model's value of a tensor, as the quantized model would hold it."""
+        """Return the float model's value of a tensor, converted to the form that the quantized model holds."""
         twin = self.twins[name]
         if twin.grid is None:
             return _like(floats[twin.name], values[name])
@@ -174,7 +183,7 @@ class LossAnalysis:
 
     def _loss(self, region: Region, name: str, layer_loss: LayerLoss) -> QuantizationRow:
         main = next((layer for layer in region.layers if layer.op in op_traits.COMPUTE_BOUND), region.layers[-1])
-        # Behind a ruined input the layer's own signal may vanish, which is no fault of the layer.
+        # If quantization destroyed the layer's input, its own signal may vanish. That is not this layer's loss.
         signal = max(layer_loss.local.expected_energy, layer_loss.accumulated.expected_energy)
         local, channels = replace(layer_loss.local, expected_energy=signal), layer_loss.channels
         share = min(layer_loss.rounding / local.error_energy, 1.0) if local.error_energy else math.nan

@@ -15,7 +15,10 @@ Seams: TypeAlias = tuple[int, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Channels:
-    """Sums along `axis`, over `values` values each. `low` and `high` have a row before quantization and one after."""
+    """The signal, noise and range of each channel along `axis`. `+` merges samples.
+
+    Each sum is over `values` values. `low` and `high` have one row for before quantization, and one for after.
+    """
 
     axis: int
     seams: np.ndarray
@@ -27,7 +30,10 @@ class Channels:
 
     @classmethod
     def of(cls, actual: np.ndarray, expected: np.ndarray, axis: int | None, seams: Seams | None) -> "Channels | None":
-        """Without `axis`, a Concat's is taken if one of its inputs is lost, and else the likeliest."""
+        """Measure each channel of `actual` against `expected`, or return None if there is no channel axis.
+
+        Without `axis`, a Concat's axis is used if one of its inputs became all zeros, and else the likeliest axis.
+        """
 
         def along(axis: int) -> "Channels":
             others = tuple(a for a in range(expected.ndim) if a != axis)
@@ -61,17 +67,20 @@ class Channels:
 
     @property
     def worst(self) -> tuple[int, float]:
-        """The index and the SQNR of the worst channel that carries anything."""
-        telling = ((self.high[0] > self.low[0]) & (self.values >= LEAST_VALUES)) | self._in_lost_part()
-        if not telling.any():
+        """The index and the SQNR of the worst channel whose values vary, or (-1, NaN) if there is none."""
+        varying = ((self.high[0] > self.low[0]) & (self.values >= LEAST_VALUES)) | self._in_lost_part()
+        if not varying.any():
             return -1, math.nan
         with np.errstate(all="ignore"):
             sqnr = 10 * np.log10(self.signal / self.noise)
-        index = int(np.flatnonzero(telling)[sqnr[telling].argmin()])
+        index = int(np.flatnonzero(varying)[sqnr[varying].argmin()])
         return index, float(sqnr[index])
 
     def _in_lost_part(self) -> np.ndarray:
-        """The channels of each input of a Concat, or of a whole tensor, that varied and is now all zeros."""
+        """Return which channels are in a part that varied and is now all zeros.
+
+        A part is one input of a Concat, or else the whole tensor.
+        """
         lost = np.zeros(self.signal.size, bool)
         for part in np.split(np.arange(lost.size), self.seams):
             low, high = self.low[:, part], self.high[:, part]
@@ -80,7 +89,7 @@ class Channels:
 
 
 def _likeliest_axis(x: np.ndarray) -> int | None:
-    """The second or the last, whichever has enough values and the more uneven channels."""
+    """Guess the channel axis: the second or the last, whichever has enough values and the more uneven channels."""
 
     def merit(axis: int) -> tuple[bool, float]:
         energy = _energy(x, axis)

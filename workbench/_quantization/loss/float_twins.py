@@ -25,17 +25,21 @@ KEPT_FLOAT = "/float"
 
 @dataclass(frozen=True, eq=False)
 class Twin:
-    """The float tensor's name, and the quantized one's grid unless it is float too."""
+    """The float model's tensor that a tensor of the quantized model stands for.
+
+    `name` is the float tensor's name. `grid` is the quantized tensor's scale and zero point, or None if it has none.
+    """
 
     name: str
     grid: QuantParams | None
 
     def dequantize(self, value: np.ndarray) -> np.ndarray:
+        """Return the real values of the quantized model's tensor."""
         return self.grid.dequantize(value) if self.grid else value
 
 
 def match_inputs(quantized: Interpreter, original: Interpreter) -> dict[str, Twin]:
-    """By name or, where the quantizer has renamed them, in order."""
+    """Return the twin of each input, matched by name or, if the quantizer has renamed the inputs, in order."""
     own, theirs = quantized.graph.inputs, original.graph.inputs
     if len(own) != len(theirs):
         raise WorkbenchError(
@@ -49,13 +53,17 @@ def match_inputs(quantized: Interpreter, original: Interpreter) -> dict[str, Twi
 
 
 class Matcher:
-    """`values` and `floats` are the two models' tensors on one sample."""
+    """Finds the twins of a quantized model's tensors.
+
+    `values` and `floats` are the two models' tensors on one sample.
+    """
 
     def __init__(self, quantized: Interpreter, original: Interpreter, values: Values, floats: Values) -> None:
         self._quantized, self._original, self._values, self._floats = quantized, original, values, floats
         self._twins = match_inputs(quantized, original)
 
     def match(self, layers: Sequence[Layer]) -> dict[str, Twin]:
+        """Return the twins of the inputs, and of each layer output that has one."""
         for layer in layers:
             for index, name in enumerate(layer.outputs):
                 if twin := self._twin(layer, index, name):
@@ -88,7 +96,10 @@ class Matcher:
         return np.asarray(self._floats[name], real.dtype)
 
     def _by_name(self, name: str, quantized: bool) -> Iterator[str]:
-        """Quantizers keep the float name before the QuantizeLinear or after the DequantizeLinear, or add to it."""
+        """Yield the names that the twin may have.
+
+        Quantizers keep the float name before the QuantizeLinear or after the DequantizeLinear, or add a suffix to it.
+        """
         graph = self._quantized.graph
         if graph.producer[name].op_type == "QuantizeLinear":
             yield graph.producer[name].input[0]
@@ -98,7 +109,7 @@ class Matcher:
             yield from (name[: cut.start()] for cut in reversed(list(SUFFIX.finditer(name))))
 
     def _by_structure(self, layer: Layer, index: int) -> Iterator[str]:
-        """The outputs of the float nodes of the same kind that read the same tensors."""
+        """Yield the outputs of the float nodes that have the layer's operator and read the twins of its inputs."""
         if not layer.inputs or not self._twins.keys() >= set(layer.inputs):
             return
         sources = [self._twins[name].name for name in layer.inputs]
@@ -113,20 +124,23 @@ class Matcher:
                 fused = [member.op_type for member in layer.core[1:]]
                 for name in node.output[index : index + 1]:
                     while (after := self._only_reader(name)) and after.op_type in fused:
-                        if after.op_type == "Mul":  # the layer's own may be a DPU's factor, which is not this one
+                        if after.op_type == "Mul":  # the layer's Mul may be a DPU's factor, not this node
                             yield name
                         fused.remove(after.op_type)
                         name = after.output[0]
                     yield name
 
     def _chain(self, name: str) -> Iterator[str]:
-        """The tensor, and those that normalization, bias and activation make of it."""
+        """Yield the tensor, and the outputs of the normalization, bias and activation nodes that follow it."""
         yield name
         if (node := self._only_reader(name)) and node.op_type in (*FOLDABLE, *op_traits.EPILOGUES):
             yield from self._chain(node.output[0])
 
     def _through_folded(self, name: str, layer: Layer, grid: QuantParams | None) -> str:
-        """Moves on past a normalization that is now in the weights, and an activation that is now the range."""
+        """Return the float tensor after any following nodes that the quantizer has folded into the layer.
+
+        A normalization is folded into the weights, and an activation into the output's range.
+        """
         graph = self._quantized.graph
         while (node := self._only_reader(name)) and node.op_type in FOLDABLE and layer.op != "DequantizeLinear":
             if node.op_type == "BatchNormalization":
@@ -141,7 +155,7 @@ class Matcher:
         return name
 
     def _spans_no_more(self, grid: QuantParams, activation: NodeProto, layer: Layer) -> bool:
-        """Whether the activation leaves the grid's whole range as it is."""
+        """Tell whether the activation leaves the grid's whole range unchanged."""
         if not self._original.graph.constants.issuperset(filter(None, activation.input[1:])):
             return False
         ends = grid.dequantize(np.array(integer_range(joined(self._values[layer.outputs[0]]).dtype)))

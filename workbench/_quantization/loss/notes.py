@@ -1,4 +1,4 @@
-"""What the summary says of quantization loss."""
+"""Writes the summary's sentences on quantization loss."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -12,6 +12,7 @@ PROBABILITIES = ("Softmax", "Sigmoid")
 
 
 def remarks(losses: Sequence[QuantizationRow], outputs: Collection[str]) -> Iterator[str]:
+    """Yield sentences on the layer with the largest loss, and on layers whose channels have collapsed."""
     ends = [loss for loss in losses if loss.tensor in outputs]
     worst = min(losses, key=lambda loss: loss.local_sqnr_db, default=None)
     if worst and math.isfinite(worst.local_sqnr_db):

@@ -36,10 +36,12 @@ class Plot(Figure):
 
 
 def new_figure(width: float, height: float) -> Figure:
+    """Return an empty figure of this size in inches."""
     return Plot(figsize=(width, height), layout="constrained")
 
 
 def own_or_new(ax: Axes | None, width: float, height: float) -> Axes:
+    """Return the user's axes or, if there are none, those of a new figure of this size."""
     if not isinstance(ax, Axes | None):
         raise WorkbenchError(
             f"plot() takes matplotlib axes, not {ax!r}. Choose a plot with kind=, and write a file with "
@@ -49,19 +51,21 @@ def own_or_new(ax: Axes | None, width: float, height: float) -> Axes:
 
 
 def chosen(kind: str, kinds: Mapping[str, T]) -> T:
+    """Return `kinds[kind]`, or raise an error that names the known kinds of plot."""
     if not isinstance(kind, str) or kind not in kinds:
         raise WorkbenchError(f"There is no plot of kind {kind!r}. {choices(kind, kinds)}")
     return kinds[kind]
 
 
 def finish(ax: Axes, title: str, **labels: Any) -> None:
+    """Set the title and the labels, and hide the top and right borders."""
     ax.set_title(title, loc="left", fontsize="medium", parse_math=False)
     ax.set(**labels)
     ax.spines[["top", "right"]].set_visible(False)
 
 
 def picture(draw: Callable[[Figure], object], width: float, height: float, right: float) -> str:
-    """The source of an image in a page. Margins are fixed, in inches: fitting them would double the time."""
+    """Draw a figure, and return it as a PNG data URL. Margins are fixed, in inches: fitting would double the time."""
     with matplotlib.rc_context(PAGE_STYLE):
         figure = Figure((width, height))
         left = 0.85 if width > 4 else 0.75

@@ -24,6 +24,7 @@ TensorsByName = Mapping[str, LayerTensors]
 
 
 def plot(verdict: ResultData, tensors: TensorsByName, ax: Axes | None = None, kind: str | None = None) -> Figure:
+    """Draw one `kind` of plot of the result or, with neither axes nor a kind, the overview."""
     if ax is None and kind is None:
         return overview(new_figure(10, 4.4), verdict)
     ax = own_or_new(ax, *((5.5, 2.8) if kind == "top5" else (10, 3)))
@@ -32,7 +33,7 @@ def plot(verdict: ResultData, tensors: TensorsByName, ax: Axes | None = None, ki
 
 
 def overview(figure: Figure, verdict: ResultData) -> Figure:
-    """The errors, above their ratio to the noise floor."""
+    """Draw each layer's errors, and below them its score."""
     upper, lower = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     _error(upper, verdict, {})
     _noise(lower, verdict, {})
@@ -42,7 +43,7 @@ def overview(figure: Figure, verdict: ResultData) -> Figure:
 
 
 def _error(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
-    """Accumulated error as a line, and local error as dots. Quantization loss stands beside them."""
+    """Draw accumulated error as a line and local error as dots, and likewise any quantization loss."""
     rows = verdict.rows
     total, local = _relative([row.sqnr_db for row in rows]), _relative([row.local_sqnr_db for row in rows])
     lost, local_lost = (
@@ -52,7 +53,7 @@ def _error(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
     local[failed] = np.inf
     limits = _log_axis(ax, np.concatenate([total, local, lost, local_lost]))
     logged = np.flatnonzero(~np.isnan(total))
-    if len(rows) >= MANY_LAYERS:  # exact layers between inexact ones, such as shapes, would make a comb of the line
+    if len(rows) >= MANY_LAYERS:  # exact layers between inexact ones, such as shapes, would make the line zigzag
         inexact = total[logged] > 0
         logged = logged[inexact | (inexact.cumsum() == 0) | (inexact[::-1].cumsum()[::-1] == 0)]
     ax.plot(logged, total[logged].clip(*limits), color=DEVICE, linewidth=1.3, label="device error, accumulated")
@@ -68,7 +69,7 @@ def _error(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
 
 
 def _noise(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
-    """Each layer's score over the band that honest arithmetic stays in. That is one step for a quantized layer."""
+    """Draw each layer's score, and the band that correct arithmetic stays in: one step for a quantized layer."""
     ratios = np.array([row.local_ratio for row in verdict.rows])
     band = PRECISIONS.get(verdict.precision, FLOAT32).band
     allowed = np.array([band.ok if np.isnan(row.off_by_one) else 1.0 for row in verdict.rows])
@@ -128,7 +129,10 @@ def _loss_positions(verdict: ResultData) -> list[int]:
 
 
 def _log_axis(ax: Axes, values: np.ndarray) -> tuple[float, float]:
-    """A log axis has no zero and no infinity, so they get the two ticks at its ends, whose heights are returned."""
+    """Set up a logarithmic y axis, and return the heights at which zero and infinity are drawn.
+
+    A log axis has neither value, so they get the ticks at its two ends.
+    """
     powers = np.log10(values[(values > 0) & (values < np.inf)]).clip(-99, 99)
     low, high = (np.floor(powers.min()), np.ceil(powers.max())) if powers.size else (-7.0, 0.0)
     stride = max(1, np.ceil((high - low) / 4))
@@ -155,7 +159,7 @@ def _dots(ax: Axes, verdict: ResultData, heights: np.ndarray, label: str) -> Non
 
 
 def _name(ax: Axes, verdict: ResultData, indices: Sequence[int], heights: np.ndarray) -> None:
-    """Labels a few layers, passing over those whose labels would collide."""
+    """Label a few layers, skipping those whose labels would overlap."""
     count, named = len(verdict.rows), list[int]()
     for index in indices:
         if len(named) < NAMED_FAULTS and (not named or index - named[-1] > count / 3):

@@ -21,14 +21,14 @@ HEAT = LinearSegmentedColormap.from_list("error", SHADES).with_extremes(over="#7
 
 
 def kinds_for(sides: Sides) -> list[str]:
-    """The plots that these arrays allow, the most telling first."""
+    """Return the kinds of plot that these arrays allow, the most informative first."""
     if not sides.against:
         return ["histogram"] if any(array.size for array in sides.arrays.values()) else []
     return [kind for kind in KINDS if kind != "positions" or sides.device.ndim >= 4]
 
 
 def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None) -> Figure:
-    """With neither axes nor a kind: all that the arrays allow."""
+    """Draw one `kind` of plot or, with neither axes nor a kind, all that the arrays allow."""
     if not (kinds := kinds_for(sides)):
         raise WorkbenchError("This tensor is empty or holds text, so there is nothing to plot.")
     if ax is None and kind is None:
@@ -47,7 +47,10 @@ def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None) -> Figur
 
 
 def _channels(ax: Axes, sides: Sides) -> None:
-    """Channels are the second axis of an image, and else the last. A cell shows the worst of its batch."""
+    """Draw a heat map of the error by channel and position.
+
+    Channels are the second axis of an image, and else the last. A cell shows the largest error in its batch.
+    """
     size = np.abs(sides.error)
     axis = 1 if size.ndim >= 4 else size.ndim - 1
     grid = np.moveaxis(size, axis, 0)
@@ -61,10 +64,10 @@ def _positions(ax: Axes, sides: Sides) -> None:
 
 
 def _scatter(ax: Axes, sides: Sides) -> None:
-    """An even selection of the elements, and those that are furthest off."""
+    """Draw device values against expected ones, for a random selection and the elements with the largest errors."""
     device = sides.device.ravel()
-    twins = len(sides.paired) == 2 and same_bits(sides.arrays["golden"], sides.arrays["replayed"])
-    names = ["golden"] if twins else sides.paired[::-1]
+    identical = len(sides.paired) == 2 and same_bits(sides.arrays["golden"], sides.arrays["replayed"])
+    names = ["golden"] if identical else sides.paired[::-1]
     for name in names:
         expected = sides.arrays[name].ravel()
         at = np.flatnonzero(sides.drawable(name) & sides.drawable("device"))
@@ -83,7 +86,7 @@ def _scatter(ax: Axes, sides: Sides) -> None:
 
 
 def _errors(ax: Axes, sides: Sides) -> None:
-    """Whole numbers are counted by how many steps they are off."""
+    """Draw a histogram of the errors. Integers are counted by how many steps they are off."""
     error = sides.error[np.isfinite(sides.error)]
     if sides.whole:
         counts = np.bincount(error.clip(-STEPS, STEPS).astype(int) + STEPS, minlength=2 * STEPS + 1)
@@ -121,7 +124,7 @@ KINDS: dict[str, Callable[[Axes, Sides], None]] = {
 
 
 def _heat(ax: Axes, grid: np.ndarray, sides: Sides, **labels: str) -> None:
-    """A large grid shrinks by its maximum, so that a single wrong element still shows."""
+    """Draw a heat map. A large one is reduced by taking maxima, so that a single wrong element still shows."""
     height, width = grid.shape
     for axis, length in enumerate(grid.shape):
         grid = np.maximum.reduceat(grid, np.unique(np.arange(CELLS) * length // CELLS), axis)
