@@ -1,14 +1,21 @@
-"""Every boundary that the judge draws. docs/figures.md has the scores that healthy and faulty layers reach."""
+"""The numbers that decide a verdict, a cause or a dump's match, or that limit a search.
 
-# A score is `ok` up to the first figure of its band, and a `fault` above the second. Bands go by bits of fraction.
-# Long sums and fast `exp` are honest, yet thousands of ulps off, so float32 has a wide band.
+docs/figures.md has the scores that healthy and faulty layers reach. Facts, such as the limits of a number format, stay
+beside the code that uses them. An "energy" is a sum of squares.
+"""
+
+# --- Bands ---
+
+# A score is `ok` up to the first number of its band, and a `fault` above the second. Bands go by bits of fraction.
+# Long sums and fast `exp` are correct, yet thousands of ulps off, so float32 has a wide band.
 BAND_AT_23_BITS = 16, 16384
 # Winograd convolutions and 16-bit accumulators score up to 6.5.
 BAND_AT_10_BITS = 2, 16
 BAND_AT_7_BITS = 2, 4
-# However few digits a dump has, an error of this many times their rounding is a fault.
+# However few digits a text dump has, an error of this many times their rounding is a fault.
 PRINTED_FAULT = 16
 
+# --- Masks ---
 
 # Attention masks start at -10,000, less the scores added to them. They lie this many times beyond the other values.
 MASK, MASK_GAP = -9000.0, 4
@@ -17,107 +24,256 @@ MASK_LEVELS, MASK_LEVEL_FACTOR = 8, 1.05
 # Beyond this, a mask leaves nothing of the scores added to it, even in float32, so all devices agree on the sum.
 SWALLOWING_MASK = -(2.0**23)
 
+# --- The noise floor and the scores of float outputs ---
+
 # One noisy replay clears most layers. The others get more, since a single draw can be low by chance, or miss a step.
 DRAWS = (1, 4, 16)
 # No further draw can clear a smooth layer that is this many times beyond the boundary of a fault.
 EARLY_STOP_RATIO = 4
-
+# A score is at least the RMS error over the RMS floor. The same ratio of the largest elements is divided by the first
+# number, and that of a single channel or element by the second.
+PEAK_LEEWAY, CHANNEL_LEEWAY = 2, 2
 # Noise makes an element jump if it moves it by this share of the tensor's RMS, as at a tie of a nearest-neighbour
 # GridSample. That floor would cover any error. So this many times as many others may jump on the device, and no more.
 JUMP_RMS_SHARE, MAX_EXTRA_JUMPS = 0.1, 4
-
+# Those other elements may never be more than this share of the tensor.
+MAX_JUMPING_SHARE = 0.5
 # Where a narrow format's floor is as large as the data, it would cover any error. So an error of this share of a
 # tensor's RMS is reported even within the floor.
 MAX_RELATIVE_RMS = 0.05
+# With fewer values, a tensor or a single channel may be near zero, or constant, by chance.
+LEAST_VALUES = 16
 # Inside a merged layer, a device's rounding may lift values over a Relu's threshold from this many ulps below it.
 KINK_ULPS = 16
-
 # A fused kernel may recompute its inputs rather than read the tapped ones. That leaves errors of a few float32 ulps of
 # the tensor's largest value, which are not held against small elements.
 NEGLIGIBLE_ULPS = 16
 # In a narrow format that is no longer negligible, so an elementwise layer is also tried with this many before it.
 # Qualcomm's simulator does so in a Gelu, which is eight layers in its tanh form.
 RECOMPUTED_LAYERS = 10
+# The local error of a `reference=` changes with its inputs: by up to this many times their relative change.
+FLAW_DRIFT = 4
 
-# One step in a layer's quantized inputs explains a largest error of up to this many times what a replay with it gives.
-ONE_STEP_PEAK_RATIO = 2
+# --- Quantized outputs, in steps ---
 
-# Quantized outputs, in steps. Qualcomm's simulator is off by 2 to 10 steps in up to 1.1% of a healthy layer.
+# An output may be off by one step or, if that is more, by this many times the largest move that noise gives it.
+STEP_NOISE_LEEWAY = 1.5
+# Larger errors are a fault if they are in more than this share and count of the values, or this many times too large.
+# Qualcomm's simulator is off by 2 to 10 steps in up to 1.1% of a healthy layer.
 RARE_SHARE, RARE_COUNT, RARE_STEPS = 0.04, 2, 16
 # At 16 bits, table look-ups are good to some tens of steps. This many count as one 8-bit step.
 STEPS_AT_16_BITS = 64
-# Rounding is off by one both ways. A surplus in one direction of this share of the values is a bias.
-BIASED_SHARE, BIASED_COUNT = 0.2, 8
+# Rounding is off by one both ways. A surplus in one direction is a bias if it exceeds the sum of this share of the
+# values, this count, and this many standard deviations of the surplus that chance gives.
+BIASED_SHARE, BIASED_COUNT, BIASED_SIGMAS = 0.2, 8, 3
+# One step in a layer's quantized inputs explains a largest error of up to this many times what a replay with it gives.
+ONE_STEP_PEAK_RATIO = 2
 
-# Where quantizers lie inside a region, each is dithered by this share of a step, or by enough to flip a few values.
-DITHER, DITHER_FLIPS = 0.1, 8
+# --- Regions with quantizers inside ---
+
+# Each quantizer is dithered by this share of a step, or by enough to flip a few values, up to the third number.
+DITHER, DITHER_FLIPS, MAX_DITHER = 0.1, 8, 0.5
 # A value this close to a tie, in steps, was one before the noise: that moves 8-bit values by about 2^-15 of a step.
 TIE_WIDTH = 2.0**-12
-# The band of a region with quantizers inside.
+# The band of such a region.
 REQUANTIZED_BAND = 2, 3
 # There a single element may be this many times further out than the RMS allows: the rare errors above.
 REQUANTIZED_PEAK = 8
 
-# The untapped model is blamed only if it scores this many times worse than the tapped one.
+# --- The model's outputs, and the bisection of taps ---
+
+# The untapped model is reported only if it scores this many times worse than the tapped one.
 UNTAPPED_ERROR_RATIO = 2
-# The parts of a small loss can be found one by one if it has this many times the energy of the tapped run's error. One
-# that no stretch of this many layers shows is spread over the model.
+# The parts of a small error can be found one by one if it has this many times the energy of the tapped run's error. An
+# error that no stretch of this many layers shows comes from the whole model.
 BISECT_ENERGY_RATIO, LONGEST_FUSION = 64, 64
-# Outputs this many times beyond `ok`, with no layer accused, mean that later layers amplify a small error.
+# Outputs this many times beyond `ok`, with no failed layer, mean that later layers amplify a small error.
 AMPLIFIED = 4
 # The layer that is reported for it is the first whose error alone gives this share of the output's score.
 AMPLIFIED_SHARE = 0.5
-# In a model of this many layers, an output is first held to the floor of this share of them, the last ones.
+# In a model of this many layers, an output is first compared with the floor of this share of them, the last ones.
 DEEP_MODEL_LAYERS, TAIL_SHARE = 48, 1 / 16
-
 # A Sigmoid's input below this gives values in which the CPU's absolute error of 1e-7 is a visible share.
 SIGMOID_TAIL = -8
-# Taps hide a small loss if the untapped output's error has this many times the energy of the tapped one's. That is
+# Taps hide a small error if the untapped output's error has this many times the energy of the tapped one's. That is
 # looked into only with few quantizers: through many, one flipped rounding does as much. In the region that is found,
 # this share of the values must be off.
 DRIFT, FEW_QUANTIZERS, DRIFTED_SHARE = 1e6, 12, 0.25
-# A smaller model reproduces a fault if it keeps this share of the error's energy.
-REPRODUCED = 0.1
+# There a float is off if its error exceeds the tensor's RMS divided by this. Less may come from a flipped rounding.
+DRIFTED_RMS_DIVISOR = 100
+# A device that refuses the taps is tried with this many sets of them. One refused tap among 500 takes about 20.
+TAP_TRIALS = 32
+
+# --- The device's precision ---
 
 # A narrower format is proved when the error follows that of rounding the operands to it. Through many layers only the
 # weights' share stays correlated, about 0.5. Chance alone gives 1/√n.
 CORRELATION, CORRELATION_SIGMAS = 0.3, 5
-# Rounded operands leave even a whole model above this, so a merged layer below it is spared the costly proof.
+# A small tensor never needs a higher correlation than this. One with fewer values than this is too small for the test.
+MAX_NEEDED_CORRELATION, MIN_CORRELATED_VALUES = 0.99, 5
+# Rounded operands leave even a whole model above this, so the costly test is skipped for a merged layer below it.
 NARROW_SQNR_DB = 15
 # The share of non-zero values that must fit a format for a tensor to count as stored in it.
 STORED_SHARE = 0.98
 # How many contractions, and how many other layers, vote on a device's precision.
 PRECISION_VOTERS = 6
+# The other layers vote only if there are fewer contractions than this.
+MIN_CONTRACTION_VOTERS = PRECISION_VOTERS // 2
 
-# An exact factor this far from 1 is no approximation of a reciprocal or a root: those are good to 2^-12.
-SCALE_ERROR = 5e-4
+# --- Causes: when one is named ---
+
 # A replayed fault must bring the output within its floor, and leave less than this share of the error's energy. On a
 # device that is noisy besides, it may stay imprecise if it leaves less than the second share.
 PROOF_RESIDUE, NOISY_PROOF_RESIDUE = 0.1, 1e-3
 # With fewer wrong values than this, many faults come near a quantized output by chance. Then only the second share
 # proves one, and each merged node that it might lie in counts as a fitted number.
 MIN_WRONG_VALUES = 64
-# A fitted number proves nothing unless it sets this many wrong values right. A fit goes on while it gains this much.
-VALUES_PER_PARAMETER, FIT_GAIN = 4, 0.9
-# This many values at one bound are no coincidence.
-CLAMPED_COUNT = 3
+# With fewer booleans than this, an output can agree with a candidate by chance.
+MIN_BOOLEAN_VALUES = 32
+# Masks are not compared. So values that a candidate turns into masks must equal the device's to this relative error.
+NEW_MASK_TOLERANCE = 0.01
+# An exact factor this far from 1 is no approximation of a reciprocal or a root: those are good to 2^-12.
+SCALE_ERROR = 5e-4
+# A factor up to the first number counts as zero, and not as a scale. For a factor per channel, the median must exceed
+# the second: a channel of zeros has no factor.
+MIN_FACTOR, MIN_CHANNEL_FACTOR = SCALE_ERROR**2, 10 * SCALE_ERROR
+# A factor needs several different values in the output. They are counted among about this many.
+FACTOR_SAMPLE_SIZE = 65536
+# This many values at one bound are no coincidence. A fitted bound must clamp less than this share of the values.
+CLAMPED_COUNT, MAX_CLAMPED_SHARE = 3, 0.5
+# A bound is the limit of a number format if it equals that to this relative error.
+FORMAT_LIMIT_TOLERANCE = 1e-6
+# A pool's fitted padding value is zero up to the fit's step divided by this. Zeros there are `count_include_pad`'s.
+ZERO_FILL_DIVISOR = 100
+# A vector loop that drops its remainder still computes at least this share of the elements.
+MIN_VECTORIZED_SHARE = 0.5
+
+# --- Causes: fitting a parameter ---
+
+# A fitted number proves nothing unless it sets this many wrong values right. A fit goes on while each round leaves less
+# than this share of the error's energy, for up to this many rounds.
+VALUES_PER_PARAMETER, FIT_GAIN, MAX_FIT_ROUNDS = 4, 0.9, 8
+# A fitted attribute stays within this factor of the given one, or of 1: RoiAlign's work grows with its spatial_scale.
+MAX_FITTED_ATTRIBUTE_RATIO = 16
+# A fit measures a slope by moving its parameter by a step. Where there are several steps, each gets a fit.
+FACTOR_FIT_STEP, ZERO_POINT_FIT_STEPS, EPSILON_FIT_STEPS, ZERO_ATTRIBUTE_FIT_STEP = -0.25, (1, 8), (1e-3, 0.1), 0.1
+# These steps are shares: of an attribute's value, of the largest input to a padding, and of a clamped tensor's range.
+ATTRIBUTE_FIT_SHARE, FILL_FIT_SHARE, BOUND_FIT_SHARE = 1 / 4, 1 / 4, 1 / 32
+
+# --- Causes: limits of the search ---
+
 # The search for causes ends after this many faults, or this many imprecise layers, in which it found none.
 MAX_FAILED_SEARCHES = {"fault": 12, "imprecise": 3}
+# Each candidate at a node replays all that follows it. So in a long merged region, nodes are tried from the end until
+# one candidate at each adds up to this much work, which makes a search of some seconds. This many last layers are
+# always tried.
+MAX_SEARCH_WORK, MIN_SEARCHED_LAYERS = 25_000_000, 4
+# Work is counted in values written. A call costs as much as this many values, and this many products as much as one.
+CALL_WORK, PRODUCTS_PER_VALUE = 40_000, 32
+# The exact replay of a convolution's pair sums lists its input windows. It is skipped if they hold more values.
+MAX_WINDOW_VALUES = 1 << 24
+# Every order of the axes is tried for tensors up to this rank.
+MAX_PERMUTED_AXES = 5
+# This many ways to divide the padding between the ends of the axes are listed. The first is the right one.
+MAX_PADDING_SPLITS = 64
+# onnx.reference is asked about regions of up to this many nodes. For some operators it loops in Python, at up to 0.2 ms
+# for each element. Then the output may have this many elements.
+MAX_REFERENCE_NODES, MAX_REFERENCE_LOOPED_ELEMENTS = 32, 20_000
+
+# --- Findings ---
+
 # Costs are measured for this many findings: each takes a run of what lies below it.
 COSTED_FINDINGS = 12
-# A reference's own flaw changes with its inputs: by up to this many times their relative change.
-FLAW_DRIFT = 4
-# A device wrote nothing if this share of its tensors hold one value each. Shapes and masks may be right by chance.
-BLANK_SHARE = 0.6
+# A device wrote nothing if this share of its tensors hold one value each, and this many of those failed. Shapes and
+# masks may be right by chance.
+BLANK_SHARE, MIN_BLANK_FAULTS = 0.6, 2
+# Wrong elements are said to be confined on an axis if they lie at up to this share of its indices, side by side.
+CONFINED_SHARE = 0.75
+# Indices that are apart may be chance. They must be at most this share, with this many wrong elements for each.
+SCATTERED_SHARE, SCATTERED_COUNT = 0.5, 4
+# A smaller model reproduces a fault if it keeps this share of the error's energy.
+REPRODUCED = 0.1
+
+# --- Quantization loss ---
 
 # A layer has other weights than its float twin if their outputs on one input agree less than this, and the output's
 # quantizer explains less than this share of the difference. A wrong scale keeps the direction, or is that quantizer's.
 RELATED_COSINE, RELATED_SHARE = 0.8, 0.1
-# With fewer values, a single channel may be near zero, or constant, by chance.
-LEAST_VALUES = 16
-# Every CNN has some channels too weak for its scales: up to an eighth of a layer's in ResNet-50. A collapse is called
-# out beyond this share, in a model's output, and where a Concat puts unlike tensors under one scale.
+# Every CNN has some channels too weak for its scales: up to an eighth of a layer's in ResNet-50. A collapse is reported
+# beyond this share, in a model's output, and where a Concat puts unlike tensors under one scale.
 COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT = 0.5, 0.1
 
-# A device that refuses the taps is tried with this many sets of them. One refused tap among 500 takes about 20.
-TAP_TRIALS = 32
+# --- Dumps: how alike two tensors are ---
+
+# A distance is 0 for equal tensors, and about 1 for unrelated ones. Six printed digits give 1e-6, float16 1e-3, and a
+# healthy 8-bit layer up to 0.03. A Relu moves a tensor by 0.5.
+SAME_DISTANCE, CLOSE_DISTANCE, UNRELATED_DISTANCE = 2e-5, 0.2, 0.7
+# Within this distance, a file confirms the match of an earlier one, or is recognized as the start of a tensor.
+VERY_CLOSE_DISTANCE = CLOSE_DISTANCE / 4
+# A first comparison looks at this many values.
+COMPARED_VALUES = 512
+# Values from this size on are left out, like masks, NaN and Inf: they would hide all others.
+HUGE_VALUE = 1e30
+# With this many values or more, a distance is relative to their variation around the mean, and not to their size.
+MIN_CENTRED_VALUES = 5
+# The correlation from which a wrong tensor still shows what it should have been.
+RELATED_CORRELATION = 0.5
+# A correlation counts as chance up to this many times 1/√n, but not above the second number. With fewer values than
+# the third, it always does.
+CHANCE_SIGMAS, MAX_CHANCE_CORRELATION, MIN_SIMILAR_VALUES = 3, 0.999, 3
+
+# --- Dumps: matching files to tensors ---
+
+# A suffix is looked for within this many characters of a file's name.
+MAX_NAME_CHARACTERS = 1024
+# Matches within this factor of the best distance on a few values are compared again on all values.
+SHORTLIST_RATIO = 2
+# Files within this factor of the best distance on all values fit equally well.
+TIED_RATIO = 1.001
+# A file is kept for a later tensor if that leaves less than this share of the distance.
+LATER_TENSOR_SHARE = 0.9
+# A file goes to a tensor's Reshape, so that both layers are judged, if it is at most this factor further from that.
+RESHAPE_RATIO = 1.1
+# Of two ways to give two files to two equal tensors, one must be this many times nearer. Otherwise it is ambiguous.
+SWAP_RATIO = 2
+# A wrong file is tried as up to this many tensors. For each tensor, this many files are tried before all are.
+MAX_TRIED_TENSORS, FIRST_TRIED_FILES = 24, 10
+# Its effect is followed through this many layers such as convolutions, and through about this many tensors.
+MAX_FOLLOWED_PRODUCTS, MAX_FOLLOWED_TENSORS = 3, 32
+# A later file confirms the match if that brings it this many times nearer to its replay.
+CONFIRMING_RATIO = 4
+# A matched file fits as well as is usual within this factor of a typical distance. That is the one which is found
+# 1/n of the way through the sorted distances, with this n.
+USUAL_DISTANCE_RATIO, USUAL_DISTANCE_DIVISOR = 4, 3
+
+# --- Dumps: layouts ---
+
+# A less usual layout for the whole dump must make this much more of a tensor fit.
+LAYOUT_MARGIN = 0.5
+# One tensor is read in another layout than the rest if that leaves less than this share of its distance.
+LAYOUT_EXCEPTION_SHARE = 0.7
+# The distance in a format's less usual layout is multiplied by the first number, and the second is added: a Transpose's
+# output may be its input with channels last.
+UNUSUAL_LAYOUT_RATIO, UNUSUAL_LAYOUT_OFFSET = 1.25, 3 * SAME_DISTANCE
+
+# --- Dumps: truncated files, and dumps of another model ---
+
+# A truncated file is recognized as the start of a tensor by at least, and at most, this many values.
+MIN_HEAD_VALUES, MAX_HEAD_VALUES = 4, 256
+# Up to this many wrong shapes are never taken for another model's.
+FEW_WRONG_SHAPES = 2
+
+# --- Dumps: values that are printed as text ---
+
+# The number of printed digits is told from this many characters at the start of a file.
+DIGIT_SAMPLE_CHARACTERS = 1 << 14
+# Values may happen to be short, as 0.5 is. So fewer digits than C prints count only in this many different values, and
+# a fixed number of decimals only from this many on.
+MIN_VALUES_FOR_FEW_DIGITS, MIN_DECIMALS = 256, 2
+# This many different values, among this many at the start of a tensor, do not all fit a 16-bit format by chance.
+MIN_DISTINCT_VALUES, FORMAT_SAMPLE_SIZE = 8, 4096
+# A value fits such a format if it is within this many times the error of printing.
+PRINTING_LEEWAY = 1.1
+# That shows nothing unless the relative error of printing is this many times below float16's ulp, and the value is this
+# many times the absolute error of printing. Otherwise any value would fit.
+MIN_ULP_TO_PRINTING_ERROR, MIN_VALUE_TO_PRINTING_ERROR = 16, 2**14

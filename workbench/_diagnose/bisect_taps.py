@@ -9,7 +9,7 @@ from .._capture.sources import LiveSource
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.precision import Precision
 from .._core.status import Status
-from .._core.thresholds import DRIFTED_SHARE, LONGEST_FUSION
+from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE, LONGEST_FUSION
 from .._core.values import Value, Values, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
@@ -28,7 +28,7 @@ class _OutOfProbes(Exception):
 
 
 class _Diffuse(Exception):
-    """A small loss needs more layers to show than a device fuses."""
+    """A small error shows only with more untapped layers than a device fuses."""
 
 
 def bisect_taps(
@@ -55,7 +55,10 @@ def bisect_taps(
 
 
 class _Search:
-    """A probe is one compile with some of the taps. A tap inside a bad fusion blocks it, and the output comes right."""
+    """The bisection for one wrong output.
+
+    A probe is one compile with some of the taps. A tap inside a bad fusion prevents it, and the output is then right.
+    """
 
     def __init__(
         self, judge: Judge, source: LiveSource, precision: Precision, output: OutputMismatch, feed: Values, probes: int
@@ -68,7 +71,7 @@ class _Search:
         self._log: Values | None = None  # that of the window, if it was probed
 
     def regions(self) -> list[OutputMismatch]:
-        """A symptom for each. What is not narrowed down when the probes run out stays as wide as it is."""
+        """Return a mismatch for each bad region. If the probes run out, the last region is as wide as it was then."""
         found, end = list[OutputMismatch](), len(self._layers)
         try:
             while end:
@@ -84,7 +87,7 @@ class _Search:
         return found if found or self._output.kind == "drift" else [self._output]
 
     def _narrow(self, end: int) -> int:
-        """Closes the window of untapped layers on the last bad region before `end`, and returns where that starts."""
+        """Narrow the window of untapped layers to the last bad region before `end`, and return where that starts."""
         self._bisect(range(1, end), lambda start: self._shows(start, end), moves_start=True)
         start, reach = self._window[0], 1
         while start + reach < end and not self._shows(start, start + reach):  # regions are short
@@ -105,7 +108,7 @@ class _Search:
                 cuts = cuts[middle + 1 :] if shown == moves_start else cuts[:middle]
 
     def _shows(self, start: int, stop: int) -> bool | None:
-        """Whether the fault shows with these layers untapped. None if the device refuses that set of taps."""
+        """Tell whether the fault shows with these layers untapped. Return None if the device refuses the taps."""
         if self.spent == self._probes:
             raise _OutOfProbes
         self.spent += 1
@@ -122,28 +125,31 @@ class _Search:
         return True
 
     def _confirmed(self, start: int, stop: int) -> Iterator[OutputMismatch]:
-        """The merged regions of the window that are wrong on their own inputs."""
+        """Yield the merged regions of the window that are wrong on their own inputs."""
         if self._log is None and not self._shows(start, stop):
             return
         judge, output, first = self._judge, self._output, self._layers[start]
         logged = {**self._feed, **(self._log or {})}
-        sample = LayerChecker(judge.cpu, output.sample, self._golden, logged, judge.strict)
+        checker = LayerChecker(judge.cpu, output.sample, self._golden, logged, judge.strict)
         regions = [region for region in judge.regions.between(logged) if first in region.layers]
-        checks = list(sample.checks(regions, self._precision))
+        checks = list(checker.checks(regions, self._precision))
         for check in [check for check in checks if check.failed] or checks[:1]:
-            floor = sample.floor(check.region, self._precision)
+            floor = checker.floor(check.region, self._precision)
             mismatch = Mismatch(floor, check.name, logged[check.name], self._golden[check.name])
             narrowed = replace(output, region=check.region, mismatch=mismatch, tap=first.outputs[0])
             if output.kind != "drift":
-                yield replace(narrowed, score=Score(self._status(sample, check), output.score.ratio))
+                yield replace(narrowed, score=Score(self._status(checker, check), output.score.ratio))
             elif check.failed or _share_off(mismatch.actual, mismatch.expected) > DRIFTED_SHARE:
                 yield replace(narrowed, kind="fusion", score=Score("imprecise", check.score.ratio))
 
-    def _status(self, sample: LayerChecker, own: TensorCheck) -> Status:
-        """If every layer of the probe is on its floor, later ones only amplify a change of rounding."""
+    def _status(self, checker: LayerChecker, own: TensorCheck) -> Status:
+        """Return the status of a region that was found.
+
+        If every layer of the probe is within its floor, later layers only amplify a change of rounding: `imprecise`.
+        """
         if own.score.status == "fault":
             return "fault"
-        checks = sample.checks(self._judge.regions.between(sample.logged), self._precision)
+        checks = checker.checks(self._judge.regions.between(checker.logged), self._precision)
         wrong = own.failed or inner_quantizers(own.region) or any(check.failed for check in checks)
         return self._output.score.status if wrong else "imprecise"
 
@@ -157,9 +163,9 @@ class _Search:
 
 
 def _share_off(actual: Value, expected: Value) -> float:
-    """The share of values that are further off than a flipped rounding leaves them: a step, or 1% of their RMS."""
+    """Return the share of values whose error is more than a flipped rounding gives: a step, or 1% of their RMS."""
     if shape_of(actual) != shape_of(expected):
         return 1.0
     a, b = (joined(value).astype(np.float64) for value in (actual, expected))
-    allowed = 1 if joined(expected).dtype.kind in "iu" else np.sqrt(np.mean(b * b)) / 100
+    allowed = 1 if joined(expected).dtype.kind in "iu" else np.sqrt(np.mean(b * b)) / DRIFTED_RMS_DIVISOR
     return float(np.mean(abs(a - b) > allowed))

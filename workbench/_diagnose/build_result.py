@@ -1,4 +1,4 @@
-"""Puts the findings, a row for each layer and the notes on coverage together."""
+"""Builds the result: the findings, a row for each layer, and notes on what was checked."""
 
 import math
 from collections import Counter, defaultdict
@@ -23,7 +23,7 @@ NOT_LOGGED = "no tensor after it is logged"
 
 
 def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> ResultData:
-    """`feeds` holds the samples that findings rest on."""
+    """Return the result of a comparison. `feeds` holds the samples on which the findings were made."""
     origin = stats.origin
     found = [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
     rows = tuple(_rows(judge, stats, found))
@@ -79,11 +79,10 @@ def _rows(judge: Judge, stats: RunStats, found: Sequence[FindingData]) -> Iterat
             continue
         check = max(own or covering[layer.name], key=lambda check: check.score.order)
         row = replace(row, status=failed.get(layer.name, check.score.status), note=check.note)
-        yield (
-            _measured(row, check)
-            if own
-            else replace(row, note=row.note or f"merged into {check.region.layers[-1].name}")
-        )
+        if own:
+            yield _measured(row, check)
+        else:
+            yield replace(row, note=row.note or f"merged into {check.region.layers[-1].name}")
 
 
 def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
@@ -115,24 +114,28 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
         text = f"{merged} layers were judged in merged groups of up to {largest}, where small faults can hide."
         quantized = any(op_traits.quantizes(node) for region in regions for node in region.nodes)
         yield text + (" In a quantized model, a pass over a large group is weak evidence." if quantized else "")
-    if birth := _first_nonfinite(judge, stats):
-        yield f"On the CPU too, NaN or Inf is born at {birth!r}: it comes from the model or its inputs."
+    if nonfinite_layer := _first_nonfinite(judge, stats):
+        yield f"On the CPU too, NaN or Inf is born at {nonfinite_layer!r}: it comes from the model or its inputs."
     if stats.precision.judged_at.name != FLOAT32.name and not any(check.failed for check in stats.checks.values()):
-        yield from _of_lost_outputs(judge, stats)
+        yield from _of_accumulated_rounding(judge, stats)
     if len(stats.samples) > 1:
         yield from _of_samples(stats.samples)
     if stats.unspecified_outputs:
         names = listing(stats.unspecified_outputs, 3)
         yield f"The untapped model was not checked at {names}, on which right devices may differ."
     if any(row.nonfinite for row in rows if row.status == "ok" and row.output in judge.cpu.graph.outputs):
-        remedy = "Check the inputs." if birth else "The CPU's do not: fix the layer where they are born, and run again."
+        remedy = (
+            "Check the inputs."
+            if nonfinite_layer
+            else "The CPU's do not: fix the layer where they are born, and run again."
+        )
         yield f"The outputs hold NaN or Inf, and such values show little of the device. {remedy}"
     if not judge.strict and (steps := [row.off_by_one for row in rows if row.off_by_one > 0]):
         yield f"Up to {max(steps):.2%} of a quantized layer's values are off by one step, which counts as rounding."
 
 
-def _of_lost_outputs(judge: Judge, stats: RunStats) -> Iterator[str]:
-    """Layers that are each right can still add up to an output that is of no use."""
+def _of_accumulated_rounding(judge: Judge, stats: RunStats) -> Iterator[str]:
+    """Yield a note if the rounding of layers that are each right adds up to a large error in an output."""
     totals = {name: stats.checks[name].accumulated for name in judge.cpu.graph.outputs if name in stats.checks}
     shares = {name: total.error_share for name, total in totals.items() if total.size >= LEAST_VALUES}
     if shares and shares[worst := max(shares, key=shares.__getitem__)] > MAX_RELATIVE_RMS:
@@ -140,7 +143,7 @@ def _of_lost_outputs(judge: Judge, stats: RunStats) -> Iterator[str]:
 
 
 def _first_nonfinite(judge: Judge, stats: RunStats) -> str | None:
-    """The layer from which the CPU's own NaN or Inf spreads to an output."""
+    """Return the layer where the CPU's own NaN or Inf first appears on its way to an output."""
     spoiled = {n: c for n, c in stats.checks.items() if c.accumulated.expected_nan + c.accumulated.expected_inf}
     check = next((spoiled[name] for name in judge.cpu.graph.outputs if name in spoiled), None)
     while check and (source := next((spoiled[name] for name in check.region.inputs if name in spoiled), None)):

@@ -1,4 +1,4 @@
-"""How much of the outputs' error one finding carries."""
+"""The cost of a finding: its share of the error in the model's outputs."""
 
 import math
 
@@ -14,7 +14,10 @@ from .._model.quant_params import integer_range
 
 
 def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> float:
-    """Puts the suspect's local error into the golden run. `sqnr_db` is what all the device's errors leave."""
+    """Return the share of the outputs' error that one mismatch causes, from 0 to 1.
+
+    Its local error is added to the golden run. `sqnr_db` is that of the outputs with all of the device's errors.
+    """
     graph, spoiled = judge.cpu.graph, {mismatch.name}
     below: list[NodeProto] = []
     for layer in judge.layers:
@@ -29,11 +32,9 @@ def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> fl
         log_ignored(error, "The model cannot go on from the wrong tensor, so the finding carries all the error")
         return 1.0
     own = weakest_output(judge.cpu, outputs, golden)
-    if (
-        own is None
-        or own.nonfinite_mismatch
-        or any(shape_of(outputs[n]) != shape_of(golden[n]) for n in graph.outputs if n in golden)
-    ):
+    if own is None or own.nonfinite_mismatch:
+        return 1.0
+    if any(shape_of(outputs[n]) != shape_of(golden[n]) for n in graph.outputs if n in golden):
         return 1.0
     if own.sqnr_db == math.inf:
         return 0.0

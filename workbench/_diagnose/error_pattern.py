@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from .._core.thresholds import CONFINED_SHARE, SCATTERED_COUNT, SCATTERED_SHARE
+
 SHOWN = 4
 
 
 def describe_error_pattern(wrong: np.ndarray) -> str:
-    """A phrase to follow "N values are wrong", or nothing where there is no pattern to tell."""
+    """Return a phrase to follow "N values are wrong", or "" if there is no pattern to describe."""
     count = np.count_nonzero(wrong)
     if count < 2 or count == wrong.size:
         return ""
@@ -19,16 +21,13 @@ def describe_error_pattern(wrong: np.ndarray) -> str:
 
 
 def _confined(wrong: np.ndarray) -> list[str]:
-    """The axes on which the wrong elements keep to fewer indices than chance would give them."""
+    """Describe each axis on which the wrong elements lie at fewer indices than chance would give."""
     parts = []
     for axis, size in enumerate(wrong.shape):
         hit = np.flatnonzero(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))
         together = hit[-1] - hit[0] == hit.size - 1
-        if (
-            hit.size <= 0.75 * size
-            and (np.count_nonzero(wrong) >= 4 * hit.size or together)
-            and (together or hit.size <= size / 2)
-        ):
+        repeated = np.count_nonzero(wrong) >= SCATTERED_COUNT * hit.size
+        if hit.size <= CONFINED_SHARE * size and (together or (repeated and hit.size <= SCATTERED_SHARE * size)):
             parts.append(f"{_indices(hit, size, _noun(axis, wrong.ndim))} of {size} (axis {axis})")
     return parts
 

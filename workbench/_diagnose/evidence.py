@@ -1,4 +1,4 @@
-"""The sentences of findings."""
+"""The sentences that give a finding's evidence."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ RAN_ON_CPU = (
 
 
 def subject(check: TensorCheck) -> str:
+    """Return the words that name the checked output at the start of a sentence."""
     layers = check.region.layers
     if len(layers) == 1:
         return f"The output of {layers[0].op} {layers[0].name!r}"
@@ -40,7 +41,7 @@ def _became_constant(actual: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def difference(mismatch: Mismatch, ratio: float) -> str:
-    """How and where an output of the right shape differs from its replay."""
+    """Describe how and where an output of the right shape differs from its replay."""
     floor, name = mismatch.floor, mismatch.name
     actual, expected = joined(mismatch.actual), joined(floor.replay.expected[name])
     is_real = actual.dtype.kind not in "OcUS"
@@ -68,46 +69,49 @@ def difference(mismatch: Mismatch, ratio: float) -> str:
     return f"{text}; at {[int(i) for i in at]} it is {actual[at]!s} for {expected[at]!s}"
 
 
-def of_amplified(mismatch: OutputMismatch, check: TensorCheck, golden_is_off: bool) -> str:
+def of_amplified(output: OutputMismatch, check: TensorCheck, golden_is_off: bool) -> str:
+    """Describe a small error that later layers amplify."""
     how = f"is off by only {check.local.max_abs:.3g}" if check.local.max_abs else "differs only in its masks"
     if check.accumulated.nonfinite_mismatch and check.accumulated.expected_inf > check.accumulated.actual_inf:
         return (
             f"{subject(check)} is finite where the model's own types overflow: the device keeps a wider one, which "
-            f"another device may not. Against the run that overflows, {_output_error(mismatch)}."
+            f"another device may not. Against the run that overflows, {_output_error(output)}."
         )
     text = f"{subject(check)} {how}, but later layers amplify that until "
     opinion = "; onnx.reference is nearer to the device, so the CPU's value is the inexact one"
-    return f"{text}{_output_error(mismatch)}{opinion if golden_is_off else ''}."
+    return f"{text}{_output_error(output)}{opinion if golden_is_off else ''}."
 
 
-def of_untapped(mismatch: OutputMismatch) -> str:
-    error = _output_error(mismatch)
-    where = f"somewhere in {len(mismatch.region.layers)} layers (a higher max_probes= may narrow that down)"
-    when = "On the second run" if mismatch.kind == "state" else "Without taps"
-    if mismatch.mismatch is None:
+def of_untapped(output: OutputMismatch) -> str:
+    """Describe a wrong output of the model as shipped, for which no small region was found."""
+    error = _output_error(output)
+    where = f"somewhere in {len(output.region.layers)} layers (a higher max_probes= may narrow that down)"
+    when = "On the second run" if output.kind == "state" else "Without taps"
+    if output.mismatch is None:
         return f"{when}, {error}. That was on a worker, and it did not show again here."
-    if mismatch.is_diffuse:
-        return f"{when}, {error}. No few layers do that alone: small losses add up over {len(mismatch.region.layers)}."
-    if mismatch.kind == "state":
+    if output.is_diffuse:
+        return f"{when}, {error}. No few layers do that alone: small losses add up over {len(output.region.layers)}."
+    if output.kind == "state":
         return f"On the second run with the same inputs, {error}: the first run changed some state {where}."
     return f"Without taps, {error}; with taps it is not, so the device fuses or rewrites something wrongly {where}."
 
 
-def of_region(mismatch: OutputMismatch, clauses: Sequence[str]) -> str:
-    layers = mismatch.region.layers
+def of_region(output: OutputMismatch, clauses: Sequence[str]) -> str:
+    """Describe a region that is wrong only when it is not tapped."""
+    layers = output.region.layers
     ops = " → ".join(layer.op for layer in layers) if len(layers) <= 6 else f"{len(layers)} layers"
-    when = "on their second run" if mismatch.kind == "state" else "when they run together"
+    when = "on their second run" if output.kind == "state" else "when they run together"
     return (
-        f"From {layers[0].name!r} to {layers[-1].name!r}, {ops} are wrong {when}, and right when {mismatch.tap!r} is "
-        f"tapped: {'; '.join(clauses)}; so {_output_error(mismatch)}."
+        f"From {layers[0].name!r} to {layers[-1].name!r}, {ops} are wrong {when}, and right when {output.tap!r} is "
+        f"tapped: {'; '.join(clauses)}; so {_output_error(output)}."
     )
 
 
-def _output_error(mismatch: OutputMismatch) -> str:
-    metrics, ratio = mismatch.metrics, mismatch.score.ratio
+def _output_error(output: OutputMismatch) -> str:
+    metrics, ratio = output.metrics, output.score.ratio
     if not metrics.size:
-        return f"output {mismatch.name!r} has a wrong shape"
+        return f"output {output.name!r} has a wrong shape"
     if metrics.nonfinite_mismatch:
-        return f"output {mismatch.name!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
-    error = f"output {mismatch.name!r} is off by up to {metrics.max_abs:.3g}"
+        return f"output {output.name!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
+    error = f"output {output.name!r} is off by up to {metrics.max_abs:.3g}"
     return error + (f", {ratio:,.0f} times the whole run's noise floor" if 2 < ratio < math.inf else "")

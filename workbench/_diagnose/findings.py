@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from .._core.precision import FLOAT32
 from .._core.status import RANK, Severity
-from .._core.thresholds import BLANK_SHARE, COSTED_FINDINGS, MAX_FAILED_SEARCHES
+from .._core.thresholds import BLANK_SHARE, COSTED_FINDINGS, MAX_FAILED_SEARCHES, MIN_BLANK_FAULTS
 from .._core.values import Values, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
@@ -27,7 +27,7 @@ STATE = "it was right on the first run and is wrong on a later one, so something
 
 
 def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list[FindingData]:
-    """Worst first: by severity, then by cost, then by score."""
+    """Return the findings, the worst first: by severity, then by cost, then by score."""
     if untouched := _of_untouched_buffers(stats):
         return [untouched]
     failed_searches = Counter[str]()
@@ -39,11 +39,11 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
         failed_searches[status] += found[-1].cause == "unknown"
     merged: list[FindingData] = []
     for finding in sorted([*found, *_of_narrow_products(stats)], key=lambda f: -RANK[f.severity]):
-        twin = next((index for index, other in enumerate(merged) if _same_fault(finding, other)), None)
-        if twin is None:
+        same = next((index for index, other in enumerate(merged) if _same_fault(finding, other)), None)
+        if same is None:
             merged.append(finding)
         else:
-            merged[twin] = replace(merged[twin], layers=tuple(dict.fromkeys(merged[twin].layers + finding.layers)))
+            merged[same] = replace(merged[same], layers=tuple(dict.fromkeys(merged[same].layers + finding.layers)))
     merged = merge_input_findings(merged, stats, judge.cpu.graph.inputs) if stats.origin.inputs_assumed else merged
     if len(merged) > 1 or any(finding.fails for finding in merged):
         merged[:COSTED_FINDINGS] = _costed(judge, stats, feeds, merged[:COSTED_FINDINGS])
@@ -51,12 +51,12 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
 
 
 def is_about_whole_run(finding: FindingData) -> bool:
-    """Whether the finding is somewhere in its layers, not in all of them."""
+    """Tell whether the fault is somewhere among the finding's layers, and not in each of them."""
     return not finding.tensor
 
 
 def _same_fault(a: FindingData, b: FindingData) -> bool:
-    """One habit in many layers, or one unlogged layer seen through several outputs."""
+    """Tell whether two findings are one: a cause shared by many layers, or an unlogged layer with several outputs."""
     if is_about_whole_run(a) or is_about_whole_run(b) or (a.severity, a.cause) != (b.severity, b.cause):
         return False
     return a.evidence == b.evidence or (not set(a.layers).isdisjoint(b.layers) and a.tap == b.tap)
@@ -71,7 +71,7 @@ def _costed(
 
     for finding in found:
         mismatch = stats.mismatch_of(finding)
-        if mismatch is None or not set(finding.layers) <= set(mismatch.replay.region.names):  # a habit of many layers
+        if mismatch is None or not set(finding.layers) <= set(mismatch.replay.region.names):  # a shared cause
             yield finding
         else:
             total = stats.samples[finding.sample].sqnr_db
@@ -88,12 +88,9 @@ def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
     if not (mismatch and output.tap):
         return FindingData(names, severity, output.kind, evidence.of_untapped(output), output.sample)
     diagnosis = find_cause(mismatch, thorough=True)
-    if (
-        diagnosis
-        and diagnosis.severity == "fault"
-        and mismatch.floor.score_capped(mismatch.name, mismatch.actual).status != "ok"
-    ):
-        severity = "fault"
+    if diagnosis and diagnosis.severity == "fault":
+        is_ok = mismatch.floor.score_capped(mismatch.name, mismatch.actual).status == "ok"
+        severity = severity if is_ok else "fault"
     text = evidence.of_region(output, _clauses(mismatch, diagnosis, math.nan))
     return FindingData(names, severity, output.kind, text, output.sample, mismatch.name, tap=output.tap)
 
@@ -105,21 +102,24 @@ def _clauses(mismatch: Mismatch, diagnosis: Diagnosis | None, ratio: float) -> l
 
 
 def _of_untouched_buffers(stats: RunStats) -> FindingData | None:
-    """Where a device writes nothing from its first layer on, accusing each layer would hide the one cause."""
+    """Return one finding if the device wrote nothing from its first layer on.
+
+    A finding for each layer would hide that they have one cause.
+    """
     placement = stats.origin.placement
     checks = [check for check in stats.checks.values() if placement.get(check.region.layers[-1].name) != "cpu"]
     faults = [check for check in checks if check.mismatch]
     blank = sum(check.blank for check in checks)
-    if not faults or not faults[0].blank or sum(c.blank for c in faults) < 2 or blank < BLANK_SHARE * len(checks):
+    if not faults or not faults[0].blank:
+        return None
+    if sum(check.blank for check in faults) < MIN_BLANK_FAULTS or blank < BLANK_SHARE * len(checks):
         return None
     text = (
         f"The device returned without an error, but left its output buffers untouched: {blank} of {len(checks)} "
         "tensors hold one value throughout. A failed compile or run may show only in its driver's log."
     )
-    names = dict.fromkeys(name for check in faults for name in check.region.names)
-    return FindingData(
-        tuple(names), "fault", "unknown", text, faults[0].sample, faults[0].name, hints=(UNWRITTEN_OUTPUT,)
-    )
+    first, names = faults[0], tuple(dict.fromkeys(name for check in faults for name in check.region.names))
+    return FindingData(names, "fault", "unknown", text, first.sample, first.name, hints=(UNWRITTEN_OUTPUT,))
 
 
 def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool) -> FindingData:
@@ -148,7 +148,7 @@ def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool)
     if check.within_a_step and not diagnosis:
         clauses.append("one step in its quantized inputs does as much, so it may have read other codes than the logged")
     if severity == "fault" and not (diagnosis or judge.stated or judge.strict):
-        clauses += _doubts(mismatch)
+        clauses += _precision_advice(mismatch)
     other = f"that of {stats.reference}" if stats.reference else "the CPU's"
     text = f"{evidence.subject(check)} differs from {other} on the same inputs: {'; '.join(clauses)}."
     cause = diagnosis.cause if diagnosis else "unknown"
@@ -156,13 +156,13 @@ def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool)
     return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints)
 
 
-def _doubts(mismatch: Mismatch) -> Iterator[str]:
+def _precision_advice(mismatch: Mismatch) -> Iterator[str]:
     if narrow := excusing_format(mismatch.floor, mismatch.name, mismatch.actual):
         yield f"if the device computes in {narrow.name}, that is only rounding: pass precision={narrow.name!r}"
 
 
 def _of_narrow_products(stats: RunStats) -> Iterator[FindingData]:
-    """Where a device computes all products in a narrow format, they are judged at it, and that is reported here."""
+    """Yield findings for products that the device computes in a narrow format, at which they were judged `ok`."""
     if stats.precision.narrow and not stats.precision.narrow.stored:
         for check in stats.checks.values():
             at_float32 = check.score.ratio * stats.precision.judged_at.ulp / FLOAT32.ulp

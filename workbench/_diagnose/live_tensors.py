@@ -1,4 +1,4 @@
-"""The arrays to look into, made when they are asked for."""
+"""The tensors that a user can inspect after a comparison. They are computed on demand."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,17 +13,13 @@ from .._report.layer_tensors import LayerTensors
 
 
 class LiveTensors(Mapping[str, LayerTensors]):
-    """By tensor name. Without the tally's first sample, only accused tensors have one."""
+    """Each layer's tensors, by output name. If `stats` lacks the first sample, only failed layers have any."""
 
     def __init__(self, cpu: Interpreter, stats: RunStats) -> None:
         self._cpu, self._first, checks, first = cpu, stats.first, dict(stats.checks), stats.first
-        for output_mismatch in stats.output_mismatches.values():
-            if (
-                (mismatch := output_mismatch.mismatch)
-                and mismatch.name in checks
-                and not checks[mismatch.name].mismatch
-            ):
-                checks[mismatch.name] = replace(checks[mismatch.name], sample=output_mismatch.sample, mismatch=mismatch)
+        for output in stats.output_mismatches.values():
+            if (mismatch := output.mismatch) and mismatch.name in checks and not checks[mismatch.name].mismatch:
+                checks[mismatch.name] = replace(checks[mismatch.name], sample=output.sample, mismatch=mismatch)
         self._checks = {name: c for name, c in checks.items() if c.mismatch or (first and name in first.logged)}
 
     def __iter__(self) -> Iterator[str]:

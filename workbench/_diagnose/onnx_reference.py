@@ -6,21 +6,19 @@ import numpy as np
 from onnx import ModelProto
 
 from .._core.attention_masks import measure_unmasked
-from .._core.thresholds import PROOF_RESIDUE
+from .._core.thresholds import MAX_REFERENCE_LOOPED_ELEMENTS, MAX_REFERENCE_NODES, PROOF_RESIDUE
 from .._core.values import Value, as_value, joined, shape_of
 from .._judge.checks import Mismatch
 from .._judge.replay import Replay
 from .._model import op_traits
 
-# The reference loops in Python over the elements of other operators, at up to 0.2 ms each.
+# onnx.reference loops in Python over the elements of all other operators, which is slow.
 VECTORIZED = (op_traits.NO_ACCUMULATION | op_traits.DISCONTINUOUS) - {"MaxPool", "GatherND", "NonMaxSuppression"}
 VECTORIZED |= {"Conv", "MatMul", "Gemm", "Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "QuantizeLinear"}
-LOOPED_ELEMENTS = 20_000
-MOST_NODES = 32
 
 
 def reference_agrees_with_device(mismatch: Mismatch) -> bool | None:
-    """None if the reference cannot say, or would take too long."""
+    """Tell whether onnx.reference gives the device's output. Return None if it cannot run, or would take too long."""
     if (reference := _reference_value(mismatch)) is None:
         return None
     if shape_of(reference) != shape_of(mismatch.actual) or joined(reference).dtype != joined(mismatch.actual).dtype:
@@ -29,11 +27,14 @@ def reference_agrees_with_device(mismatch: Mismatch) -> bool | None:
 
 
 def reference_is_nearer_to_device(mismatch: Mismatch) -> bool:
-    """For an error within the floor, where the reference agrees with both sides."""
+    """Tell whether onnx.reference is much nearer to the device than to the CPU.
+
+    This serves errors within the floor, where it agrees with both.
+    """
     reference, sides = _reference_value(mismatch), (joined(mismatch.actual), joined(mismatch.expected))
-    if not isinstance(reference, np.ndarray) or any(
-        (x.shape, x.dtype) != (reference.shape, reference.dtype) for x in sides
-    ):
+    if not isinstance(reference, np.ndarray):
+        return False
+    if any((x.shape, x.dtype) != (reference.shape, reference.dtype) for x in sides):
         return False
     device, cpu = (measure_unmasked(side, reference).error_energy for side in sides)
     return device < PROOF_RESIDUE * cpu
@@ -42,7 +43,7 @@ def reference_is_nearer_to_device(mismatch: Mismatch) -> bool:
 def _reference_value(mismatch: Mismatch) -> Value | None:
     nodes = mismatch.replay.region.nodes
     looped = any(node.op_type not in VECTORIZED for node in nodes)
-    if len(nodes) > MOST_NODES or (looped and joined(mismatch.actual).size > LOOPED_ELEMENTS):
+    if len(nodes) > MAX_REFERENCE_NODES or (looped and joined(mismatch.actual).size > MAX_REFERENCE_LOOPED_ELEMENTS):
         return None
     try:
         return _evaluate(mismatch.replay, mismatch.name)

@@ -1,4 +1,7 @@
-"""A dump does not say which input it was made from, and a wrong one looks like a fault of the first layer."""
+"""Recognizes a dump that may have been made from another input.
+
+A dump does not say which input it was made from, and a wrong one looks like a fault of the first layer.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,7 +12,10 @@ from . import evidence
 
 
 def merge_input_findings(found: list[FindingData], stats: RunStats, inputs: Iterable[str]) -> list[FindingData]:
-    """Where all that reads an input's values is wrong for one reason, that is one finding, which says so."""
+    """Merge the findings of an input's readers, if all of them are wrong. The new finding says to check the input.
+
+    Only findings with the first one's cause, or with none, are merged.
+    """
     first: set[str] = set()
     for name in inputs:
         readers = [check for check in stats.checks.values() if name in check.region.inputs]

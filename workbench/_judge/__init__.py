@@ -1,1 +1,1 @@
-"""Asks of each layer: given the inputs that the device itself had, is the output right?"""
+"""The judge: checks each layer's output, given the inputs that the device itself had."""

@@ -1,4 +1,7 @@
-"""A device may log a tensor and never read it: a fused kernel computes it again, or keeps a finer copy."""
+"""Other inputs that a layer may have had on the device, in place of the logged ones.
+
+A device may log a tensor and never read it: a fused kernel computes it again, or keeps a more precise copy.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -19,17 +22,15 @@ from .replay import Replay
 
 @dataclass
 class AlternativeInputs:
-    """Tells, for a layer that is off its floor, what it may have had in place of its logged inputs."""
+    """Replays a layer that is off its floor with the other inputs that it may have had."""
 
     cpu: Interpreter
     logged: Values
-    sources: dict[str, Region] = field(default_factory=dict)  # what computes each tensor that was checked
-    mismatched: set[str] = field(default_factory=set)  # those off their floor
+    sources: dict[str, Region] = field(default_factory=dict)  # the region that computes each tensor that was checked
+    mismatched: set[str] = field(default_factory=set)  # the tensors that are off their floor
 
-    def alternatives(
-        self, floor: NoiseFloor, floor_of: Callable[[Region], NoiseFloor], strict: bool
-    ) -> Iterator[NoiseFloor]:
-        """The region together with those that compute such inputs."""
+    def floors(self, floor: NoiseFloor, floor_of: Callable[[Region], NoiseFloor], strict: bool) -> Iterator[NoiseFloor]:
+        """Yield the floors of the region merged with earlier layers whose logged outputs it may not have read."""
         region = floor.replay.region
         with ignoring_errors("A layer cannot be replayed with the wrong layers before it"):
             if mismatched := self.mismatched.intersection(region.inputs):  # they may be wrong in the tap or dump alone
@@ -46,7 +47,7 @@ class AlternativeInputs:
                 yield in_float32
 
     def is_within_a_step(self, replay: Replay, name: str) -> bool:
-        """Whether a float output is no further off than one step in each of the device's own codes would put it."""
+        """Tell whether an error of one step in each quantized input explains as large an error in a float output."""
         made = (n for n in replay.inputs if n in self.sources and any(map(op_traits.quantizes, self.sources[n].nodes)))
         codes = {n: x for n in made if (x := joined(replay.inputs[n])).dtype.kind in "iu" and x.itemsize <= 2}
         actual, expected = joined(self.logged[name]), joined(replay.expected[name])
@@ -60,15 +61,13 @@ class AlternativeInputs:
                 other = self.cpu.run(replay.region.nodes, {**replay.inputs, **moved}, [name])[name]
                 if shape_of(other) == expected.shape and not error.nonfinite_mismatch:
                     reach = measure_unmasked(joined(other), expected)
-                    if (
-                        error.error_energy <= reach.error_energy
-                        and error.max_abs <= ONE_STEP_PEAK_RATIO * reach.max_abs
-                    ):
+                    smaller = error.error_energy <= reach.error_energy
+                    if smaller and error.max_abs <= ONE_STEP_PEAK_RATIO * reach.max_abs:
                         return True
         return False
 
     def _chain(self, region: Region, follows: Callable[[str], bool]) -> set[str]:
-        """The nearest logged tensors above the region that are of one kind."""
+        """Return the nearest logged tensors before the region, going back only through those that `follows` accepts."""
         chain, pending = set[str](), list(region.inputs)
         while pending and len(chain) < RECOMPUTED_LAYERS:
             if (name := pending.pop(0)) in self.sources and follows(name):

@@ -1,4 +1,4 @@
-"""What the judge learns about one tensor, in a form that merges over samples."""
+"""The result of checking one tensor, in a form that can be merged over samples."""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ from .score import Score
 
 @dataclass(frozen=True)
 class Mismatch:
-    """An output that is off its floor, with all that it takes to explain why."""
+    """An output that is off its floor, with the tensors that are needed to explain it."""
 
     floor: NoiseFloor
     name: str
@@ -30,7 +30,11 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class TensorCheck:
-    """Metrics are summed over samples; the rest is that of the worst one. Only a suspect keeps tensors."""
+    """The result of checking one tensor, on one or more samples.
+
+    Metrics are summed over the samples. The other fields are those of the worst one. Only a failed check keeps tensors,
+    in `mismatch`.
+    """
 
     region: Region
     name: str
@@ -42,7 +46,7 @@ class TensorCheck:
     mismatch: Mismatch | None = None
     note: str = ""
     blank: bool = False  # one value throughout, and not the right one
-    within_a_step: bool = False  # a float output that other codes, one step away, could give
+    within_a_step: bool = False  # a float output whose error one step in the quantized inputs could explain
     later: bool = False  # wrong only after a first run that was right
 
     @property

@@ -56,7 +56,7 @@ class OutputMismatch:
 
     @property
     def key(self) -> str:
-        """Of the symptoms that share it, the worst is kept. Each output may have a bad fusion of its own."""
+        """The key under which only the worst mismatch is kept. Each output may have a bad fusion of its own."""
         return f"fusion at {self.name}" if self.kind == "fusion" else self.kind
 
     def __add__(self, other: "OutputMismatch") -> "OutputMismatch":
@@ -64,6 +64,8 @@ class OutputMismatch:
 
 
 class EndToEndChecker:
+    """Checks one sample's model outputs for errors that the checks of single layers do not show."""
+
     def __init__(self, checker: LayerChecker, regions: Regions, precision: Precision) -> None:
         self._checker, self._regions = checker, regions
         above = {name: regions.above([name]) for name in checker.cpu.graph.outputs if name in checker.logged}
@@ -73,7 +75,7 @@ class EndToEndChecker:
         self._floor = self._on_golden(regions.above(self._above))
 
     def shipped(self, first: Values, second: Values | None = None) -> Iterator[OutputMismatch]:
-        """Faults of the untapped model: those that taps hide, and those that only its second run has."""
+        """Yield the errors of the model as shipped: those that taps hide, and those that only its second run has."""
         for name in (name for name in self._above if name in first):
             tapped, expected = self._checker.logged[name], self._floor.replay.expected[name]
             strict = self._checker.strict
@@ -92,7 +94,7 @@ class EndToEndChecker:
                 yield self._output_mismatch("state", name, score, second[name], worse)
 
     def amplified(self, logged: Sequence[Region], failed: Collection[Region]) -> Iterator[OutputMismatch]:
-        """Outputs far off their floor although every layer above them is on its own."""
+        """Yield the outputs that are far off their floor although every layer before them is within its own."""
         for name, above in self._above.items():
             members, actual = set(above.layers), self._checker.logged[name]
             path = [region for region in logged if region.layers[-1] in members]
@@ -103,24 +105,18 @@ class EndToEndChecker:
                 if any(node.op_type not in op_traits.EXACT for later in path[first + 1 :] for node in later.nodes):
                     floor, own = self._checker.floor(path[first], self._floor.precision), path[first].outputs[0]
                     mismatch = Mismatch(floor, own, self._checker.logged[own], self._checker.golden[own])
-                    yield replace(
-                        self._output_mismatch("amplified", name, score, actual), region=path[first], mismatch=mismatch
-                    )
+                    found = self._output_mismatch("amplified", name, score, actual)
+                    yield replace(found, region=path[first], mismatch=mismatch)
 
     def _on_golden(self, region: Region) -> NoiseFloor:
         checker = self._checker
         inputs = {name: checker.golden[name] for name in region.inputs}
-        floor = NoiseFloor(
-            Replay.of(checker.cpu, region, inputs, checker.golden, is_golden=True), self._precision, whole_run=True
-        )
-        return (
-            floor.with_expected({**checker.reference.logged, **checker.reference.shipped})
-            if checker.reference
-            else floor
-        )
+        replay = Replay.of(checker.cpu, region, inputs, checker.golden, is_golden=True)
+        floor, reference = NoiseFloor(replay, self._precision, whole_run=True), checker.reference
+        return floor.with_expected({**reference.logged, **reference.shipped}) if reference else floor
 
     def _near(self, name: str, actual: Value, cleared: Value | None = None, leeway: float = 1) -> bool:
-        """Whether the noise of the last layers alone accounts for the output, which spares a noisy run of them all."""
+        """Tell whether the noise of the last layers alone explains the output. That saves a noisy run of all layers."""
         if same_bits(actual, self._floor.replay.expected[name]) or (cleared is not None and same_bits(actual, cleared)):
             return True
         return not self._checker.strict and self._tail is not None and self._tail.clears(name, actual, leeway)
@@ -143,7 +139,10 @@ class EndToEndChecker:
         return self._smoothed(self._floor)
 
     def _smoothed(self, floor: NoiseFloor) -> NoiseFloor:
-        """In the tail of a Sigmoid the CPU's own error jumps about, and would pass for the effect of the noise."""
+        """Return the floor without the CPU's own error in the tails of Sigmoids.
+
+        That error changes irregularly with the input, and would be taken for the effect of the noise.
+        """
         golden, sigmoids = self._checker.golden, (n for n in floor.replay.region.nodes if n.op_type == "Sigmoid")
         known = [n for n in sigmoids if n.input[0] in golden and n.output[0] in golden]
         tails = [n for n in known if (joined(golden[n.input[0]]) < SIGMOID_TAIL).any()]
@@ -154,14 +153,16 @@ class EndToEndChecker:
         return score if score.status != "ok" and score.ratio > AMPLIFIED * self._floor.precision.band.ok else None
 
     def _first_to_matter(self, name: str, path: Sequence[Region], final: Score) -> int:
-        """Bisects for the point from which the CPU, taking over from the device, no longer gets the output right."""
+        """Return the index in `path` of the first region whose error makes the output wrong.
+
+        It is found by bisection: the CPU continues from the device's tensors at that point.
+        """
 
         def spoiled(count: int) -> bool:
             known = {tensor for region in path[: count + 1] for tensor in region.outputs} - {name}
             rest = self._checker.floor(self._regions.above([name], known), self._floor.precision)
-            return (
-                self._smooth.score(name, rest.replay.expected[name], max_draws=1).ratio >= final.ratio * AMPLIFIED_SHARE
-            )
+            score = self._smooth.score(name, rest.replay.expected[name], max_draws=1)
+            return score.ratio >= final.ratio * AMPLIFIED_SHARE
 
         return bisect_left(range(len(path)), True, key=spoiled)
 
@@ -175,23 +176,25 @@ class EndToEndChecker:
 
 
 def _worse(floor: NoiseFloor, name: str, before: Value, exact: bool, value: Value) -> Score | None:
-    """The score of an output that is clearly worse than it was before. With `exact`, any other bit is."""
+    """Return the output's score if it is clearly worse than `before`. With `exact`, any changed bit is worse."""
     if same_bits(value, before) or same_bits(value, floor.replay.expected[name]):
         return None
     if exact:
         return Score("fault", floor.score(name, value, max_draws=1).ratio)
     for max_draws in (1, ALL_DRAWS):
         score = floor.score_capped(name, value, max_draws)
-        if (
-            score.status in ("ok", "unchecked")
-            or score.ratio <= UNTAPPED_ERROR_RATIO * floor.score(name, before, max_draws=1).ratio
-        ):
+        if score.status in ("ok", "unchecked"):
+            return None
+        if score.ratio <= UNTAPPED_ERROR_RATIO * floor.score(name, before, max_draws=1).ratio:
             return None
     return score
 
 
 def _most_of(worse: Callable[[Value], object], expected: Value, tapped: Value, shipped: Value) -> Callable:
-    """Where a loss barely stands out of the tapped run's error, only a part that has most of it can be told."""
+    """Return the test of whether a probe's output reproduces a small error.
+
+    If the error is not much larger than the tapped run's, only a probe that has most of it can be recognized.
+    """
     then, whole = _measured(tapped, expected), _measured(shipped, expected)
     if not (then and whole) or whole.error_energy > BISECT_ENERGY_RATIO * then.error_energy:
         return worse

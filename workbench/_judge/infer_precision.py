@@ -1,4 +1,4 @@
-"""Tells when float32 tensors were stored or computed in a narrower format."""
+"""Finds out whether float32 tensors were stored or computed in a narrower format."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,7 +20,11 @@ from .noise_floor import NoiseFloor
 
 @dataclass(frozen=True)
 class InferredPrecision:
-    """`stored`: the values themselves fit the format. Otherwise they are float32, and products' operands do."""
+    """The number format that a device was found to use.
+
+    With `stored`, the values themselves fit the format. Otherwise they are float32, and only the operands of products
+    are rounded to it.
+    """
 
     precision: Precision
     stored: bool
@@ -44,7 +48,7 @@ class RunPrecision:
 
 
 def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredPrecision | None:
-    """The format that explains an output which is off its float32 floor."""
+    """Return the narrow format that explains an output which is off its float32 floor, or None."""
     actual, expected = joined(value), joined(floor.replay.expected[name])
     if expected.dtype != np.float32 or shape_of(value) != shape_of(floor.replay.expected[name]):
         return None
@@ -57,31 +61,34 @@ def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredP
         if floor.with_precision(precision).score(name, value).status == "ok":
             # Deep in a model the data's rounding is unlike the device's, and only blurs that of the weights.
             for nearest, first in ((True, 0), (False, 0), (True, 1)):
-                rounded = floor.replay.run(partial(_rounding_step, floor, precision.bits, nearest, first))[name]
+                rounded = floor.replay.run(partial(_run_with_rounded_operands, floor, precision.bits, nearest, first))[
+                    name
+                ]
                 if _correlated(actual, joined(rounded), expected) or _reproduces(floor, name, value, rounded):
                     return InferredPrecision(precision, stored=False)
     return None
 
 
 def excusing_format(floor: NoiseFloor, name: str, value: Value) -> Precision | None:
-    """The narrow format whose noise would cover a merged layer's error. Through many layers, none can be proved."""
+    """Return a narrow format whose noise would cover a merged layer's error, or None.
+
+    This is only a possibility: through many layers, no format can be proved.
+    """
     actual, expected = joined(value), joined(floor.replay.expected[name])
     if floor.precision is not FLOAT32 or len(floor.replay.region.layers) == 1 or expected.dtype != np.float32:
         return None
     if actual.shape != expected.shape or measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB:
         return None
-    return next(
-        (p for p in (FLOAT16, BFLOAT16) if floor.with_precision(p).score(name, value, max_draws=1).status == "ok"),
-        None,
-    )
+    formats = (FLOAT16, BFLOAT16)
+    return next((p for p in formats if floor.with_precision(p).score(name, value, max_draws=1).status == "ok"), None)
 
 
 def infer_precision(
     regions: Sequence[Region], logged: Values, floor_of: Callable[[Region], NoiseFloor]
 ) -> InferredPrecision | None:
-    """The format that a device uses throughout: the one proved on most of a sample of its layers, else float32.
+    """Return the format that a device uses throughout: the one proved on most of some layers, or else float32.
 
-    None if no layer tells, as on a blank input.
+    Return None if no layer shows its format, as on a blank input.
     """
     computing = [
         region
@@ -90,7 +97,7 @@ def infer_precision(
         and any(node.op_type not in op_traits.EXACT | {"DequantizeLinear"} for node in region.nodes)
     ]
     voters = _spaced([region for region in computing if region.has(op_traits.CONTRACTIONS)])
-    if len(voters) < t.PRECISION_VOTERS // 2:
+    if len(voters) < t.MIN_CONTRACTION_VOTERS:
         voters += _spaced([region for region in computing if not region.has(op_traits.CONTRACTIONS)])
     votes = []
     for region in voters:
@@ -116,13 +123,18 @@ def _spaced(regions: list[Region]) -> list[Region]:
 
 
 def _fits(x: np.ndarray, precision: Precision) -> bool:
-    """Whether the fraction's low bits are clear. Qualcomm sets the very lowest when it widens float16."""
+    """Tell whether the values fit the format: the low bits of their fractions are zero.
+
+    The very lowest bit is ignored, because Qualcomm sets it when it widens float16.
+    """
     bits = x[np.isfinite(x) & (x != 0)].view(np.uint32)
     return np.count_nonzero(bits & ((1 << FLOAT32.bits - precision.bits) - 2) == 0) >= t.STORED_SHARE * bits.size
 
 
-def _rounding_step(floor: NoiseFloor, bits: int, nearest: bool, first: int, node: NodeProto, given: Values) -> dict:
-    """Products get their operands, from the `first` on, with so many bits of fraction."""
+def _run_with_rounded_operands(
+    floor: NoiseFloor, bits: int, nearest: bool, first: int, node: NodeProto, given: Values
+) -> dict:
+    """Run a node. If it is a product, round its operands from index `first` on to `bits` bits of fraction."""
     dropped = 1 << FLOAT32.bits - bits
     rounded = dict(given)
     for name in node.input[first:2] if node.op_type in op_traits.CONTRACTIONS else ():
@@ -132,17 +144,21 @@ def _rounding_step(floor: NoiseFloor, bits: int, nearest: bool, first: int, node
 
 
 def _reproduces(floor: NoiseFloor, name: str, actual: Value, rounded: Value) -> bool:
-    """The proof for a tensor too small for statistics."""
+    """Tell whether the rounded replay gives the device's output. This serves tensors too small for a correlation."""
     return floor.with_expected({name: rounded}).score(name, actual).status == "ok"
 
 
 def _correlated(actual: np.ndarray, rounded: np.ndarray, expected: np.ndarray) -> bool:
-    """Whether two results miss `expected` alike and about as much. A common factor is set aside: it proves nothing."""
+    """Tell whether two results differ from `expected` in the same way, and by about as much.
+
+    A common factor is removed first, because it does not show the format.
+    """
     if rounded.shape != expected.shape:
         return False
     keep = np.isfinite(actual) & np.isfinite(rounded) & np.isfinite(expected) & (expected > mask_level(expected))
     y = expected[keep].astype(np.float64)
     with np.errstate(all="ignore"):
         a, b = (x - y * (x @ y) / (y @ y) for x in (actual[keep] - y, rounded[keep] - y))
-        needed = np.clip(t.CORRELATION_SIGMAS / np.sqrt(y.size), t.CORRELATION, 0.99)
-        return bool(y.size > 4 and a @ a >= t.CORRELATION**2 * (b @ b) and a @ b / np.sqrt((a @ a) * (b @ b)) >= needed)
+        needed = np.clip(t.CORRELATION_SIGMAS / np.sqrt(y.size), t.CORRELATION, t.MAX_NEEDED_CORRELATION)
+        enough = y.size >= t.MIN_CORRELATED_VALUES and a @ a >= t.CORRELATION**2 * (b @ b)
+        return bool(enough and a @ b / np.sqrt((a @ a) * (b @ b)) >= needed)

@@ -21,7 +21,7 @@ from .per_layer import LayerChecker
 
 @dataclass(frozen=True)
 class SampleVerdict:
-    """What one sample showed. `checks` are by tensor. `output_mismatches` has the worst one of each kind."""
+    """The results of one sample. `checks` are by tensor. `output_mismatches` has the worst one of each kind."""
 
     checker: LayerChecker
     precision: RunPrecision

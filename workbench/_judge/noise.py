@@ -1,4 +1,4 @@
-"""One draw of what honest arithmetic can do to a region."""
+"""Random rounding noise for one replay of a region: one draw of the noise floor."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from onnx import NodeProto, helper
 
 from .._core.attention_masks import mask_level
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, PRECISIONS, TF32, Precision
-from .._core.thresholds import DITHER, DITHER_FLIPS, KINK_ULPS, MASK, SWALLOWING_MASK, TIE_WIDTH
+from .._core.thresholds import DITHER, DITHER_FLIPS, KINK_ULPS, MASK, MAX_DITHER, SWALLOWING_MASK, TIE_WIDTH
 from .._core.values import Value, Values, is_float, subsample
 from .._ext import loops
 from .._golden.casts import cast
@@ -26,7 +26,7 @@ UNIT_RMS = math.sqrt(3)  # the half-width of uniform noise whose RMS is 1
 
 
 def coarsest(device: Precision, dtypes: Iterable[np.dtype]) -> Precision:
-    """The precision of arithmetic on tensors of these types. float64 is held to float32's floor."""
+    """Return the precision of arithmetic on tensors of these types. float64 gets the floor of float32."""
     stored = (_precision_of(dtype) for dtype in set(dtypes) if is_float(dtype) and dtype.itemsize < 4)
     return min([device, *stored], key=lambda precision: precision.bits)
 
@@ -37,24 +37,25 @@ def _precision_of(dtype: np.dtype) -> Precision:
 
 
 def is_rounded(region: Region, name: str, dtype: np.dtype) -> bool:
-    """Whether the region computes in this tensor's type. Logged float8 is a code, which it only reads."""
+    """Tell whether the region computes in this tensor's type. A logged float8 input is quantized, and only read."""
     return is_float(dtype) and (dtype.itemsize > 1 or name not in region.inputs)
 
 
 def is_step(node: NodeProto) -> bool:
+    """Tell whether the node is discontinuous, so that a tiny change of its input can make its output jump."""
     if node.op_type == "Cast":
         return not is_float(helper.tensor_dtype_to_np_dtype(ops.attribute(node, "to")))
     return node.op_type in op_traits.DISCONTINUOUS or node.op_type in op_traits.TREES
 
 
 def inner_quantizers(region: Region) -> set[str]:
-    """The quantizers whose rounding is not logged."""
+    """Return the names of the region's quantizers whose outputs are not logged."""
     unlogged = (node for node in region.nodes if op_traits.quantizes(node) and node.output[0] not in region.outputs)
     return {node.name for node in (*unlogged, *filter(op_traits.quantizes_within, region.nodes))}
 
 
 def as_real(x: np.ndarray) -> np.ndarray:
-    """The array, flat, as float32 or, where that would lose digits, float64."""
+    """Return the array, flat, as float32 or, where that would lose digits, as float64."""
     if x.dtype.kind == "c":
         return np.ravel(x).view(x.real.dtype)
     wide = x.dtype.itemsize >= 4 and x.dtype != np.float32
@@ -62,7 +63,7 @@ def as_real(x: np.ndarray) -> np.ndarray:
 
 
 def scale_of(x: np.ndarray) -> float:
-    """About the RMS of the values that are finite, and no masks."""
+    """Estimate the RMS of the values that are finite and are not masks."""
     some = subsample(x.real)
     some = some[np.isfinite(some) & (some > mask_level(some))]
     return math.hypot(*some) / math.sqrt(some.size or 1)
@@ -70,9 +71,9 @@ def scale_of(x: np.ndarray) -> float:
 
 @dataclass
 class Noise:
-    """A step for `Interpreter.run` that nudges the float data going into each computing node by about one ulp.
+    """A hook for `Interpreter.run` that moves the float inputs of each computing node by about one ulp.
 
-    With `approximate`, functions that are accurate in absolute terms only get that error too. With `flush`, float16
+    With `approximate`, functions that are accurate only in absolute terms get that error too. With `flush`, float16
     subnormals become zero, and no float16 value stays as it was.
     """
 
@@ -88,18 +89,17 @@ class Noise:
         self._inner = inner_quantizers(self.region)
 
     def __call__(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
-        outputs = self._step(node, arguments)
+        outputs = self._run_node(node, arguments)
         if node.op_type in op_traits.CLIPPING and node.input[0] not in self.region.inputs:
             return {name: self._leaking(node, arguments, np.asarray(y)) for name, y in outputs.items()}
         return outputs
 
-    def _step(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+    def _run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if node.op_type in op_traits.EXACT:
             return self.cpu.run_node(node, arguments)
         if op_traits.quantizes_within(node):
-            return self.cpu.run_node(
-                node, {**arguments, node.input[0]: self._unrounded(node, arguments[node.input[0]])}
-            )
+            source = node.input[0]
+            return self.cpu.run_node(node, {**arguments, source: self._unrounded(node, arguments[source])})
         if node.name in self._inner and node.op_type not in op_traits.QUANTIZERS:
             return {name: self._flip(value) for name, value in self.cpu.run_node(node, arguments).items()}
         parameters = node.input[op_traits.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
@@ -128,25 +128,27 @@ class Noise:
         return outputs
 
     def _data(self, node: NodeProto, name: str, arguments: Values, precision: Precision) -> np.ndarray:
-        """One of the node's float inputs, as a device may have it."""
+        """Return one of the node's float inputs with the noise that it may have on a device."""
         x, logged = np.asarray(arguments[name]), name in self.region.inputs
         if node.name in self._inner:
             step = _step_size(node, arguments)
             return self._nudge(_ties_up(x, step), precision.ulp, _dither(x.size) * step)
         if node.op_type in ("Softmax", "LogSoftmax") and not logged:
-            # In a row that is all masked, the result hangs on how the scores were rounded beside the mask.
+            # In a row that is all masked, the result depends on how the scores were rounded beside the mask.
             return self._nudge(x, precision.ulp, lowest=SWALLOWING_MASK)
         printed = precision.name == FLOAT32.name and precision is not FLOAT32
-        tied = (
-            printed and node.op_type in op_traits.DISCONTINUOUS | op_traits.TREES
-        )  # printing makes ties, whole ones too
+        # Printing makes ties, also at whole numbers.
+        tied = printed and node.op_type in op_traits.DISCONTINUOUS | op_traits.TREES
         if tied or node.op_type in op_traits.INEXACT:
             return self._nudge(x, precision.ulp, precision.absolute)
         exact = _whole(x, precision) or (precision is FLOAT32 and logged and is_step(node))
         return x if exact else self._nudge(x, precision.ulp, precision.absolute)
 
     def _leaking(self, node: NodeProto, arguments: Values, y: np.ndarray) -> np.ndarray:
-        """Zeros that were nearly not clipped get up to an ulp of noise. A dead channel would have no floor at all."""
+        """Add up to an ulp of noise to zeros that were only just clipped.
+
+        Without it, a channel of zeros would have no floor at all.
+        """
         x = np.asarray(arguments[node.input[0]])
         if not is_float(x.dtype) or (precision := coarsest(self.device, [x.dtype])) is FLOAT32:
             return y
@@ -155,7 +157,7 @@ class Noise:
         return np.where(y == 0, np.asarray(lifted) / KINK_ULPS, y).astype(y.dtype)
 
     def _unrounded(self, node: NodeProto, value: Value) -> np.ndarray:
-        """The input of a node that quantizes within, moved by as much as that rounding moves it."""
+        """Return the input of a node that quantizes internally, with noise of the size of that rounding."""
         x = np.asarray(value, np.float32)
         if node.op_type == "MatMulNBits":
             block, size = ops.attribute(node, "block_size"), x.shape[-1]
@@ -165,7 +167,7 @@ class Noise:
         return (x + step * self.rng.uniform(-0.5, 0.5, x.shape)).astype(np.asarray(value).dtype)
 
     def _nudge(self, x: np.ndarray, ulp: float, absolute: float = 0, lowest: float | None = None) -> np.ndarray:
-        """Values below `lowest` stay as they are: by default, all masks."""
+        """Return `x` with random noise. Values below `lowest` stay as they are: by default, all masks."""
         flat = as_real(x)
         out, high = np.empty_like(flat), float(ml_dtypes.finfo(x.dtype).max)
         low = mask_level(flat) if lowest is None else lowest
@@ -174,7 +176,7 @@ class Noise:
         return _off_its_value(nudged, x, out) if self.flush and x.dtype == np.float16 else nudged
 
     def _flip(self, value: Value) -> np.ndarray:
-        """Dither for an integer kernel, whose real-valued result cannot be reached: some values move by one step."""
+        """Move some quantized values by one step. This dithers an integer kernel, whose real result is not visible."""
         q = np.array(value)
         if q.dtype.kind in "iu" and q.size:
             at = self.rng.integers(q.size, size=math.ceil(q.size * _dither(q.size) / 2))
@@ -184,13 +186,13 @@ class Noise:
 
 
 def _off_its_value(nudged: np.ndarray, x: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """Float16 rounds many nudges away, and some elements would get no floor. Those go one value toward zero."""
+    """Move the elements whose noise was rounded away to the next float16 toward zero, so that they get a floor."""
     stuck = (nudged == x) & (exact.reshape(x.shape) != x) & (x != 0)
     return np.asarray(nudged.view(np.uint16) - stuck).view(np.float16)
 
 
 def _flushed(nudged: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """`nudged`, with zeros where `x` is below float16's normal range."""
+    """Return `nudged` with zeros where `x` is below float16's normal range."""
     if x.dtype != np.float16:
         return np.asarray(nudged * (abs(x) >= FLOAT16.tiny))
     normal = x.view(np.uint16) & 0x7C00 != 0
@@ -202,11 +204,14 @@ def _sigmoid(x: Value) -> np.ndarray:
 
 
 def _dither(size: int) -> float:
-    return min(max(DITHER, DITHER_FLIPS / size), 0.5)
+    return min(max(DITHER, DITHER_FLIPS / size), MAX_DITHER)
 
 
 def _ties_up(x: np.ndarray, step: float) -> np.ndarray:
-    """Power-of-two scales make ties common, and a DPU rounds them all up: a bias that no average cancels."""
+    """Move the values that lie at a rounding tie up by half a step.
+
+    Power-of-two scales make ties common, and a DPU rounds them all up. That is a bias, which no average cancels.
+    """
     if math.frexp(step)[0] != 0.5:
         return x
     return np.where(abs(x / step % 1 - 0.5) < TIE_WIDTH, x + step / 2, x).astype(x.dtype)
@@ -220,6 +225,6 @@ def _step_size(quantizer: NodeProto, arguments: Values) -> float:
 
 
 def _whole(x: np.ndarray, precision: Precision) -> bool:
-    """Whether the tensor holds counts, sizes or masks, on which arithmetic is exact."""
+    """Tell whether the tensor holds only counts, sizes or masks, on which arithmetic is exact."""
     parts = (x.ravel()[:: x.size // 64 + 1], x)
     return all(((part == np.rint(part)) & ((abs(part) <= 1 / precision.ulp) | (part < MASK))).all() for part in parts)

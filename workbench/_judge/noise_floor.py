@@ -1,4 +1,4 @@
-"""How far correct arithmetic can be from a replay, and a device's output scored against that."""
+"""The noise floor: how far correct arithmetic can be from a replay. A device's output is scored against it."""
 
 import numpy as np
 

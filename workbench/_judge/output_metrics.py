@@ -1,4 +1,4 @@
-"""What a sample's errors mean for the model's task: its outputs' quality, its classes, and the user's own measure."""
+"""Measures one sample's model outputs: their error, their top classes, and the user's own metric."""
 
 import inspect
 from collections.abc import Collection, Iterable, Mapping
@@ -21,20 +21,18 @@ from .score import UNCHECKED
 
 
 def sample_row(
-    sample: LayerChecker,
+    checker: LayerChecker,
     device_run: DeviceRun,
     checks: Collection[TensorCheck],
     output_mismatches: Collection[OutputMismatch],
     metric: Metric | None,
 ) -> SampleRow:
-    """A live device's outputs are taken as shipped."""
-    cpu = sample.cpu
-    outputs = {
-        **sample.logged,
-        **(cast_to_model_types(cpu.graph, device_run.shipped[0], sample.golden) if device_run.shipped else {}),
-    }
-    names = [name for name in cpu.graph.outputs if name in outputs and name in sample.right]
-    expected, actual = ({name: values[name] for name in names} for values in (sample.right, outputs))
+    """Return one sample's row of the result. A live device's outputs are taken as shipped."""
+    cpu = checker.cpu
+    shipped = cast_to_model_types(cpu.graph, device_run.shipped[0], checker.golden) if device_run.shipped else {}
+    outputs = {**checker.logged, **shipped}
+    names = [name for name in cpu.graph.outputs if name in outputs and name in checker.right]
+    expected, actual = ({name: values[name] for name in names} for values in (checker.right, outputs))
     pairs = _pairs(cpu, actual, expected)
     weakest = _weakest(pairs)
     judged: list[TensorCheck | OutputMismatch] = [*checks, *output_mismatches]
@@ -43,7 +41,7 @@ def sample_row(
     classes = next((pair for pair in pairs if is_classes(pair[1])), None)
     top1, top5 = _agreement(*classes) if classes else (np.nan, np.nan)
     return SampleRow(
-        sample=sample.index,
+        sample=checker.index,
         status=score.status,
         layer=worst.region.names[0] if isinstance(worst, TensorCheck) and worst.failed else "",
         local_ratio=score.ratio,
@@ -52,12 +50,12 @@ def sample_row(
         sqnr_db=weakest.sqnr_db if weakest else np.nan,
         top1=top1,
         top5=top5,
-        metrics=_user_measure(metric, expected, actual, sample.index) if metric else {},
+        metrics=_user_measure(metric, expected, actual, checker.index) if metric else {},
     )
 
 
 def weakest_output(cpu: Interpreter, actual: Values, expected: Values) -> Metrics | None:
-    """The metrics of the output with the lowest SQNR, among those of the right shape."""
+    """Return the metrics of the output with the lowest SQNR, among those of the right shape."""
     return _weakest(_pairs(cpu, actual, expected))
 
 
@@ -73,7 +71,7 @@ def _pairs(cpu: Interpreter, actual: Values, expected: Values) -> list[tuple[np.
 
 
 def _agreement(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
-    """The shares of the batch in which the expected class is the device's first, and among its first five."""
+    """Return the shares of the batch in which the expected class is the device's first, and among its first five."""
     actual, expected = (x.reshape(len(x), -1).astype(np.float64) for x in (actual, expected))
     order = np.argsort(-actual, kind="stable")[:, :5]
     found = order == np.argsort(-expected, kind="stable")[:, :1]

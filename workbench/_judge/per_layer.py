@@ -27,7 +27,10 @@ from .score import EQUAL, UNCHECKED, Score
 
 @dataclass
 class LayerChecker:
-    """`golden` holds the inputs and every layer's output; `logged` the inputs and what the device gave."""
+    """Checks the regions of one sample.
+
+    `golden` holds the inputs and every layer's output on the CPU. `logged` holds the inputs and the device's tensors.
+    """
 
     cpu: Interpreter
     index: int
@@ -39,16 +42,18 @@ class LayerChecker:
     _broken: set[str] = field(default_factory=set)  # those with another shape, or with NaN or Inf of their own
 
     def __post_init__(self) -> None:
-        self._alternatives = AlternativeInputs(self.cpu, self.logged)
+        self._other_inputs = AlternativeInputs(self.cpu, self.logged)
 
     def replay(self, region: Region, is_golden: bool = False) -> Replay:
         """Replay the region on the inputs that the device had."""
         return Replay.of(self.cpu, region, {name: self.logged[name] for name in region.inputs}, self.golden, is_golden)
 
     def floor(self, region: Region, precision: Precision) -> NoiseFloor:
+        """Return the noise floor of the region's replay on the device's inputs."""
         return NoiseFloor(self.replay(region), precision)
 
     def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[TensorCheck]:
+        """Yield a check for each output of the regions, which must be in execution order."""
         for region in self.cpu.budget.trimming(regions):
             accumulated = {name: self._accumulated(name) for name in region.outputs}
             note = unspecified(self.cpu, region)
@@ -65,10 +70,11 @@ class LayerChecker:
 
     @property
     def right(self) -> Values:
-        """What the device's log should be."""
+        """The values that the device's log should have: the reference's, or else golden."""
         return self.reference.logged if self.reference else self.golden
 
     def expected_floor(self, region: Region, precision: Precision) -> NoiseFloor:
+        """Return the floor that the device is judged by: around the reference's result, or else the CPU's."""
         if self.reference:
             return NoiseFloor(expecting_reference(self.reference, self.replay(region)), precision)
         return NoiseFloor(self.replay(region, is_golden=self._drifted.isdisjoint(region.inputs)), precision)
@@ -77,12 +83,12 @@ class LayerChecker:
         region, actual = floor.replay.region, self.logged[name]
         floor = self._with_own_zero_point(floor, name)
         score = self._score(floor, name)
-        alternatives = self._alternatives.alternatives(floor, partial(self.floor, precision=precision), self.strict)
+        alternatives = self._other_inputs.floors(floor, partial(self.floor, precision=precision), self.strict)
         for alternative in alternatives if score.status != "ok" and not self.reference else ():
             if (second := self._score(alternative, name)).status == "ok":
                 floor, score = alternative, second
                 break
-        self._alternatives.sources[name] = region
+        self._other_inputs.sources[name] = region
         expected = floor.replay.expected[name]
         if expected is self.right[name]:
             local = accumulated
@@ -91,27 +97,29 @@ class LayerChecker:
         else:
             local = self._measure(name, expected)
         blank = name in self._drifted and is_blank(actual)
-        check = TensorCheck(
-            region, name, self.index, score, accumulated, local, floor.replay.in_steps(name), blank=blank
-        )
+        in_steps = floor.replay.in_steps(name)
+        check = TensorCheck(region, name, self.index, score, accumulated, local, in_steps, blank=blank)
         if score.status == "ok":
             return check
         if score.status == "unchecked":
             return replace(check, note="rounding noise changes its shape")
         if shape_of(expected) == shape_of(self.golden[name]):
-            self._alternatives.mismatched.add(name)
-        if not self._broken.isdisjoint(region.inputs):  # devices differ in what they make of those
+            self._other_inputs.mismatched.add(name)
+        if not self._broken.isdisjoint(region.inputs):  # devices differ in how they treat such inputs
             return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")
         if self.reference and reference_might_agree(self.reference, floor.replay, name, actual):
             return replace(check, score=UNCHECKED, note="the reference departs from the CPU, and had other inputs")
-        if score.status == "fault" and not self.strict and self._alternatives.is_within_a_step(floor.replay, name):
+        if score.status == "fault" and not self.strict and self._other_inputs.is_within_a_step(floor.replay, name):
             check = replace(check, score=Score("imprecise", score.ratio), within_a_step=True)
         if self.cpu.budget.exceeded:
             floor.move_to(self._disk)
         return replace(check, mismatch=Mismatch(floor, name, actual, self.right[name]))
 
     def _with_own_zero_point(self, floor: NoiseFloor, name: str) -> NoiseFloor:
-        """On symmetric data, a dynamic quantizer's zero point is a tie. Its codes follow the device's choice."""
+        """Shift a DynamicQuantizeLinear's expected values to the device's zero point, if that is one step off.
+
+        On symmetric data the zero point is a rounding tie, so both choices are right.
+        """
         node = self.cpu.graph.producer[name]
         if node.op_type != "DynamicQuantizeLinear" or name != node.output[0] or self.strict:
             return floor
@@ -120,9 +128,8 @@ class LayerChecker:
         shift = np.median(theirs.astype(np.int16) - ours) if ours.size and ours.shape == theirs.shape else 0
         if abs(shift) != 1:
             return floor
-        return floor.with_expected(
-            {name: np.asarray(np.clip(joined(floor.replay.expected[name]) + shift, 0, 255), np.uint8)}
-        )
+        shifted = np.clip(joined(floor.replay.expected[name]) + shift, 0, 255)
+        return floor.with_expected({name: np.asarray(shifted, np.uint8)})
 
     def _score(self, floor: NoiseFloor, name: str) -> Score:
         strict = self.strict and (self.reference is None or reference_had_same_inputs(self.reference, floor.replay))
@@ -139,12 +146,15 @@ class LayerChecker:
 
     @cached_property
     def _unpacked(self) -> Interpreter | None:
-        """ONNX Runtime is not asked to pack a big model's weights, and that gives a second set of right bits."""
+        """For a big model, an interpreter whose results `strict=` accepts too.
+
+        ONNX Runtime is not asked to pack a big model's weights, and that gives other bits, which are also right.
+        """
         return Interpreter(self.cpu.graph) if self.cpu.graph.program.is_big and not self.reference else None
 
     @cached_property
     def _plain_session(self) -> Values:
-        """A float16 model has a second set of right bits."""
+        """For a float16 model, the tensors from a single ONNX Runtime session. `strict=` accepts their bits too."""
         half = not self.reference and any(joined(value).dtype == np.float16 for value in self.golden.values())
         return in_one_session(self.cpu.graph, {name: self.golden[name] for name in self.logged}) if half else {}
 
@@ -163,7 +173,7 @@ class LayerChecker:
         return measure_unmasked(joined(self.logged[name]), joined(expected), self._zero_point(name))
 
     def _zero_point(self, name: str) -> float:
-        """Without it, the offset of a uint8 tensor would count as signal."""
+        """Return the tensor's zero point, or 0. Without it, the offset of a uint8 tensor would count as signal."""
         node = self.cpu.graph.producer[name]
         if node.op_type == "DynamicQuantizeLinear" and name == node.output[0]:
             return float(np.mean(self.golden.get(node.output[2], 0)))
@@ -171,7 +181,7 @@ class LayerChecker:
 
 
 def unspecified(cpu: Interpreter, region: Region) -> str:
-    """Why two right devices may differ on the region, if they may."""
+    """Return the reason why two correct devices may differ on the region, or "" if there is none."""
     for node in region.nodes:
         if cpu.graph.is_random(node):
             return f"{node.op_type} is random"

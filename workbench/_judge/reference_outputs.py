@@ -1,4 +1,4 @@
-"""Another device's results, to hold a device to in place of the CPU's."""
+"""Compares a device with the results of a `reference=`, in place of the CPU's."""
 
 import numpy as np
 
@@ -9,28 +9,27 @@ from .replay import Replay
 
 
 def reference_had_same_inputs(reference: ReferenceOutputs, replay: Replay) -> bool:
-    """Whether the reference has computed the region on the very inputs that the device had."""
+    """Tell whether the reference has computed the region on exactly the inputs that the device had."""
     if all(name in reference.replayed for name in replay.region.outputs):
         return True
     return all(same_bits(value, reference.logged[name]) for name, value in replay.inputs.items())
 
 
 def expecting_reference(reference: ReferenceOutputs, replay: Replay) -> Replay:
-    """The trial with the reference's result as the expected one. The floor stays the CPU's."""
+    """Return the replay with the reference's result as the expected one. The floor stays the CPU's."""
     outputs = replay.region.outputs
     if reference_had_same_inputs(reference, replay):
         return replay.with_expected({name: reference.replayed.get(name, reference.logged[name]) for name in outputs})
     own = replay.cpu.run(replay.region.nodes, {name: reference.logged[name] for name in replay.inputs}, outputs)
-    return replay.with_expected(
-        {name: _shifted(replay.expected[name], own[name], reference.logged[name]) for name in outputs}
-    )
+    shifted = {name: _shifted(replay.expected[name], own[name], reference.logged[name]) for name in outputs}
+    return replay.with_expected(shifted)
 
 
 def reference_might_agree(reference: ReferenceOutputs, replay: Replay, name: str, actual: Value) -> bool:
-    """Whether a flaw of the reference, known only on other inputs, could account for `actual` on these."""
-    if reference_had_same_inputs(reference, replay) or not shape_of(actual) == shape_of(
-        replay.expected[name]
-    ) == shape_of(reference.logged[name]):
+    """Tell whether the reference's own local error, which is known only on other inputs, could explain `actual`."""
+    if reference_had_same_inputs(reference, replay):
+        return False
+    if not shape_of(actual) == shape_of(replay.expected[name]) == shape_of(reference.logged[name]):
         return False
     flaw = _distance(replay.expected[name], replay.run()[name])
     pairs = ((value, reference.logged[source]) for source, value in replay.inputs.items())
@@ -39,7 +38,7 @@ def reference_might_agree(reference: ReferenceOutputs, replay: Replay, name: str
 
 
 def _distance(value: Value, other: Value | None) -> float:
-    """Euclidean: from `other`, or else from the value's own mean. Zero where it has no meaning."""
+    """Return the Euclidean distance from `other`, or else from the value's own mean. It is 0 where undefined."""
     x = joined(value)
     if not x.size or x.dtype.kind in "OUc" or (other is not None and shape_of(other) != shape_of(value)):
         return 0.0
@@ -49,7 +48,7 @@ def _distance(value: Value, other: Value | None) -> float:
 
 
 def _shifted(value: Value, origin: Value, target: Value) -> Value:
-    """`value`, moved by the reference's own local error, so that a flaw that both devices share is not reported."""
+    """Return `value` plus the reference's own local error, so that an error that both devices have is not reported."""
     if isinstance(value, list) or not shape_of(value) == shape_of(origin) == shape_of(target):
         return value
     if not is_float(value.dtype) and (value.dtype.kind not in "iu" or value.itemsize > 2):

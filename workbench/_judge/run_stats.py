@@ -1,4 +1,4 @@
-"""What some samples have shown, in a form that merges."""
+"""The statistics of some samples, in a form that can be merged."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

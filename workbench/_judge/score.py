@@ -1,4 +1,4 @@
-"""Sets a tensor's error against its noise floor."""
+"""The rules that turn a tensor's error and its noise floor into a score."""
 
 import math
 from collections.abc import Sequence
@@ -17,11 +17,14 @@ from .noise import as_real, scale_of
 
 @dataclass(frozen=True)
 class Score:
+    """A status, and the local error divided by the noise floor."""
+
     status: Status
     ratio: float
 
     @property
     def order(self) -> tuple[int, float]:
+        """A sort key: a worse score is greater."""
         return RANK[self.status], self.ratio
 
 
@@ -29,13 +32,14 @@ EQUAL, UNEQUAL, UNCHECKED = Score("ok", 0.0), Score("fault", math.inf), Score("u
 
 
 class NoiseStats:
-    """How far noisy replays have moved each element of a tensor: `typical` is the RMS, `extreme` the maximum."""
+    """The noise in each element of a tensor, over the draws: `typical` is the RMS, `extreme` the maximum."""
 
     def __init__(self) -> None:
         self._draws = 0
         self.typical = self.extreme = np.zeros(0)
 
     def add(self, drawn: np.ndarray, expected: np.ndarray) -> None:
+        """Add one draw."""
         if drawn.dtype.kind == "O":
             move = (drawn != expected).ravel().astype(np.float32)
         else:
@@ -59,10 +63,10 @@ def floats(
     by_element: bool = False,
     negligible: bool = False,
 ) -> Score:
-    """The worst ratio of the whole tensor, of each channel along `axes` and, if asked, of each element.
+    """Score a float output by the worst ratio of the whole tensor, the channels along `axes` and, if asked, elements.
 
     A ratio is that of the RMS values, or half that of the largest ones. With `negligible`, channels and elements whose
-    error is mere float32 rounding at the scale of the whole tensor are passed over.
+    error is only float32 rounding at the scale of the whole tensor are skipped.
     """
     error, floor = error_and_floor(actual, expected, noise, precision)
     scale, band = scale_of(expected), precision.band
@@ -71,15 +75,16 @@ def floats(
     shape = expected.shape if error.size == expected.size else (*expected.shape, 2)
     sums = [(_channels(error, shape, axis), _channels(floor, shape, axis)) for axis in axes or [None]]
     (error_energy, error_peak), (floor_energy, floor_peak) = sums[0]
-    ratio = max(_ratio(error_energy.sum(), floor_energy.sum()) ** 0.5, _ratio(error_peak.max(), 2 * floor_peak.max()))
+    peak_ratio = _ratio(error_peak.max(), t.PEAK_LEEWAY * floor_peak.max())
+    ratio = max(_ratio(error_energy.sum(), floor_energy.sum()) ** 0.5, peak_ratio)
     least = t.NEGLIGIBLE_ULPS * floor_peak.max() * FLOAT32.ulp / precision.ulp if negligible else 0
     if error_peak.max() > least:
         for (error_energy, error_peak), (floor_energy, _) in sums if axes else ():
             seen = error_peak > least
-            ratio = max(ratio, _ratio(error_energy[seen], floor_energy[seen]) ** 0.5 / 2)
+            ratio = max(ratio, _ratio(error_energy[seen], floor_energy[seen]) ** 0.5 / t.CHANNEL_LEEWAY)
         if by_element:
             seen = error > least
-            ratio = max(ratio, _ratio(error[seen], floor[seen]) / 2)
+            ratio = max(ratio, _ratio(error[seen], floor[seen]) / t.CHANNEL_LEEWAY)
     if precision.absolute:
         band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
     if ratio <= band.fault and floor_peak.max() > t.JUMP_RMS_SHARE * scale > 0:
@@ -88,43 +93,46 @@ def floats(
 
 
 def _beside_poles(error: np.ndarray, floor: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """A large value that noise moves by much of itself, as 1/x near 0, may come out as anything finite."""
-    wild = (
-        (size > np.mean(size, where=floor > 0, dtype=np.float64))
-        & (floor > t.JUMP_RMS_SHARE * size)
-        & np.isfinite(error)
-    )
-    return np.where(wild, np.minimum(error, floor), error)
+    """Return the errors, limited to the floor near poles.
+
+    A large value that noise moves by a large share of itself, as 1/x near 0, may be anything finite.
+    """
+    large = size > np.mean(size, where=floor > 0, dtype=np.float64)
+    near_pole = large & (floor > t.JUMP_RMS_SHARE * size) & np.isfinite(error)
+    return np.where(near_pole, np.minimum(error, floor), error)
 
 
 def _beside_jumps(error: np.ndarray, floor: np.ndarray, jump: float, fault: float) -> float:
-    """The ratio of the elements that jump on the device and not under noise, if they are too many for chance."""
+    """Return the ratio of the elements that jump on the device and not under noise, or 0 if chance explains them."""
     far = (error > jump) & (error / fault > floor)
-    if far.mean() <= min(t.MAX_EXTRA_JUMPS * float(np.mean(floor > jump)), 0.5):
+    if far.mean() <= min(t.MAX_EXTRA_JUMPS * float(np.mean(floor > jump)), t.MAX_JUMPING_SHARE):
         return 0.0
     return _ratio(np.median(error[far]), np.median(floor[far]))
 
 
 def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats | None, zero: float) -> Score:
-    """A quantizer's output. Off by one is rounding, unless it is widely so, and up, down or toward the zero point."""
+    """Score a quantized output, in steps.
+
+    An error of one step is rounding, unless many values are off in one direction: up, down or toward the zero point.
+    """
     error = actual.astype(np.int32).ravel() - expected.astype(np.int32).ravel()
-    size, allowed = np.abs(error), max(1.0, 1.5 * float(noise.extreme.max()) if noise else 0)
+    size, allowed = np.abs(error), max(1.0, t.STEP_NOISE_LEEWAY * float(noise.extreme.max()) if noise else 0)
     unit = t.STEPS_AT_16_BITS if expected.itemsize == 2 else 1
     coarse, ratio = max(allowed + 0.5, unit), float(size.max() // 1 / allowed)
     if np.count_nonzero(size > coarse) > t.RARE_SHARE * size.size + t.RARE_COUNT or size.max() > t.RARE_STEPS * coarse:
         return Score("fault", ratio)
-    free = np.count_nonzero((expected != expected.min()) & (expected != expected.max()))  # saturated values stay put
+    free = np.count_nonzero((expected != expected.min()) & (expected != expected.max()))  # saturated values cannot move
     off = np.flatnonzero(error)
     up = np.sign(error[off])
     surplus = max(abs(int(up.sum())), -int(up @ np.sign(expected.ravel()[off].astype(np.float32) - zero)))
-    biased = surplus > t.BIASED_SHARE * free + t.BIASED_COUNT + 3 * off.size**0.5
+    biased = surplus > t.BIASED_SHARE * free + t.BIASED_COUNT + t.BIASED_SIGMAS * off.size**0.5
     return Score("imprecise" if ratio > 1 or biased else "ok", ratio)
 
 
 def requantized(
     actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, precision: Precision, step: float
 ) -> Score:
-    """The output of a region with quantizers inside, where values differ by a step here and there at best."""
+    """Score the output of a region with quantizers inside. Even on a correct device, some values differ by a step."""
     error, floor = error_and_floor(actual, expected, noise.typical + step / 2, precision)
     (error_energy, error_peak), (floor_energy, floor_peak) = (_channels(x, x.shape, None) for x in (error, floor))
     ratio = max(_ratio(error_energy, floor_energy) ** 0.5, _ratio(error_peak, t.REQUANTIZED_PEAK * floor_peak))
@@ -133,7 +141,7 @@ def requantized(
 
 
 def exact(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats) -> Score:
-    """Indices, counts, flags and text. Where noise flips some, as many others may flip."""
+    """Score indices, counts, booleans or text. If noise changes some elements, as many others may differ."""
     unstable = noise.extreme > 0
     wrong = np.count_nonzero((actual != expected).ravel() & ~unstable)
     ratio = _ratio(wrong, np.count_nonzero(unstable))
@@ -143,7 +151,7 @@ def exact(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats) -> Score:
 def error_and_floor(
     actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, precision: Precision
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each element, flat: its error, and the spread plus one rounding."""
+    """Return two flat arrays: each element's error, and its floor, which is the noise plus one rounding."""
     a, b = as_real(actual), as_real(expected)
     error, floor = np.empty_like(b), np.empty_like(b)
     noise = noise + precision.absolute if precision.absolute else noise
@@ -153,7 +161,7 @@ def error_and_floor(
 
 
 def _channels(x: np.ndarray, shape: tuple[int, ...], axis: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The sum of squares and the maximum of each channel."""
+    """Return the sum of squares and the maximum of each channel."""
     x = x.reshape(1, 1, -1) if axis is None else x.reshape(math.prod(shape[:axis]), shape[axis], -1)
     energy, peak = np.zeros(x.shape[1]), np.zeros(x.shape[1])
     loops.channel_sums(x, energy, peak)
@@ -161,7 +169,7 @@ def _channels(x: np.ndarray, shape: tuple[int, ...], axis: int | None) -> tuple[
 
 
 def _ratio(error: ArrayLike, floor: ArrayLike) -> float:
-    """The largest quotient, where 0/0 is 0."""
+    """Return the largest quotient, where 0/0 is 0."""
     with np.errstate(all="ignore"):
         return float(np.fmax.reduce(np.divide(error, floor), axis=None, initial=0))
 

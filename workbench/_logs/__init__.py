@@ -1,1 +1,1 @@
-"""Layer logs: what devices and dumps all end in."""
+"""Logs: a device's tensors by name, recorded live or read from a dump."""

@@ -18,8 +18,11 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """What made a log. `precision` is None unless the device states it; `placement` is by layer name, as are the
-    `reasons` for leaving layers on the CPU. `printed` is the error of values in a text dump: relative, and absolute."""
+    """The device that made a log.
+
+    `precision` is None unless the device states it. `placement` is by layer name, as are the `reasons` for leaving
+    layers on the CPU. `printed` is the error of values in a text dump: relative, and absolute.
+    """
 
     device: str
     runtime: str = ""
@@ -28,12 +31,12 @@ class DeviceInfo:
     placement: Mapping[str, str] = field(default_factory=dict)
     reasons: Mapping[str, str] = field(default_factory=dict)
     printed: Sequence[float] = ()
-    inputs_assumed: bool = False  # nothing but the user's word ties the tensors to the inputs
+    inputs_assumed: bool = False  # the log does not hold its inputs, so those that the user gave are trusted
     notes: Sequence[str] = ()
 
 
 class Match(NamedTuple):
-    """What became of one file of a dump, or of one array in it. docs/dumps.md explains the columns."""
+    """The tensor that one file of a dump, or one array in it, was matched to. docs/dumps.md explains the columns."""
 
     file: str
     tensor: str = ""
@@ -45,12 +48,14 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
+    """The inputs of one run, and the tensors that the device computed from them."""
+
     inputs: Values
     tensors: Values
 
 
 class Log(Mapping[str, Value]):
-    """Tensor name → array, in execution order, for the first of its `samples`."""
+    """A device's tensors by name, in execution order. As a mapping, it holds the first of its `samples`."""
 
     def __init__(self, samples: Sequence[Sample], origin: DeviceInfo, matches: Sequence[Match] = ()) -> None:
         self.samples, self.origin, self._matches = tuple(samples), origin, tuple(matches)
@@ -97,6 +102,7 @@ class Log(Mapping[str, Value]):
 
 
 def load_log(path: PathLike) -> Log:
+    """Read a file that `Log.save` wrote."""
     content, tables, _ = container.load(path, "log", VERSION)
     with container.reading(path):
         samples = [Sample(*pair) for pair in zip(tables[::2], tables[1::2], strict=True)]

@@ -19,6 +19,7 @@ from .read import read
 def open_log(
     source: PathLike | Mapping[str, Any], graph: Graph, inputs: Dataset | None, mapping: FileMapping | None = None
 ) -> Log:
+    """Return the log that `source` stands for: a dump, a saved log, a `Log` or a dict of arrays."""
     if isinstance(source, str | os.PathLike) and is_dump(path := as_path(source)):
         if inputs is not None:
             inputs.keep()

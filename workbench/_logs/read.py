@@ -13,6 +13,7 @@ from .log import DeviceInfo, Log, Sample, load_log
 
 
 def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
+    """Return a `Log`, a saved log or a dict of arrays as a log. Raise if it does not belong to the model."""
     if isinstance(source, Log):
         log = source
     elif isinstance(source, Mapping):
@@ -34,7 +35,7 @@ def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
 
 
 def cast_to_model_types(graph: Graph, log: Values, golden: Values) -> dict[str, Value]:
-    """The layer outputs that a log holds, in execution order."""
+    """Return the layer outputs that a log holds, in the model's types and in execution order."""
     return {
         name: _cast_to_model_type(name, log[name], golden[name])
         for name in golden
@@ -43,7 +44,7 @@ def cast_to_model_types(graph: Graph, log: Values, golden: Values) -> dict[str, 
 
 
 def _cast_to_model_type(name: str, logged: Value, golden: Value) -> Value:
-    """A logged value in the model's own type, where a runtime or a dump has stored it in another."""
+    """Return a logged value in the model's own type. A runtime or a dump may have stored it in another."""
     if isinstance(logged, list) and isinstance(golden, list):
         like = np.empty(0, golden[0].dtype) if golden else None
         return logged if like is None else [np.asarray(_cast_to_model_type(name, item, like)) for item in logged]

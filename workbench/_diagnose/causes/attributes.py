@@ -1,4 +1,4 @@
-"""A device that ignores an attribute, or takes another value for it."""
+"""Causes in which a device ignores an attribute, or takes another value for it."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,6 +7,12 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
+from ..._core.thresholds import (
+    ATTRIBUTE_FIT_SHARE,
+    EPSILON_FIT_STEPS,
+    MAX_FITTED_ATTRIBUTE_RATIO,
+    ZERO_ATTRIBUTE_FIT_STEP,
+)
 from ..._model import ops
 from .fault_injector import Candidate, FaultInjector
 
@@ -24,8 +30,6 @@ TEXTS = {
     "reduction": "none add mul max min sum mean",
 }
 NUMBERS = {"epsilon": (1e-3, 1e-5, 1e-6, 1e-12, 0.0), "cubic_coeff_a": (-0.5, -0.75), "p": (1, 2)}
-# A fitted value stays within this factor of the given one, or of 1: RoiAlign's work grows with its spatial_scale.
-FIT_REACH = 16
 # These say how the weights are stored, or belong to padding. With another value, a kernel could read out of bounds.
 FIXED = [
     "group",
@@ -53,38 +57,35 @@ FIXED = [
 
 
 def attribute(injector: FaultInjector) -> Iterator[Candidate]:
-    for node in [
-        *injector.nodes(),
-        *(n for n in injector.nodes("QuantizeLinear", "DequantizeLinear") if injector.input(n, 1).size > 1),
-    ]:
+    """Yield candidates in which an attribute is ignored, or has another common value."""
+    per_axis = [n for n in injector.nodes("QuantizeLinear", "DequantizeLinear") if injector.input(n, 1).size > 1]
+    for node in [*injector.nodes(), *per_axis]:
         for name, (now, default) in _attributes(injector, node).items():
             others = [value for value in _plausible(injector, node, name, now) if value not in (now, default)]
             if now != default:
                 words = f"it behaves as if {name}={_shown(now)} were ignored{injector.location_text(node)}"
                 yield words, injector.with_node(node, {}, **{name: None})
                 if name == "dilations" and (pads := ops.attribute(node, "pads")):  # and pads to keep the shape
-                    yield (
-                        words,
-                        injector.with_node(
-                            node, dilations=None, pads=[p // d for p, d in zip(pads, now * 2, strict=False)]
-                        ),
-                    )
+                    smaller = [p // d for p, d in zip(pads, now * 2, strict=False)]
+                    yield words, injector.with_node(node, dilations=None, pads=smaller)
             for value in others:
                 yield _words(injector, node, name, value, now), injector.with_node(node, {}, **{name: value})
 
 
 def fitted_attribute(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a float attribute has a value that is fitted to the device's output."""
     for node in injector.nodes():
         for name, (now, _) in _attributes(injector, node).items():
             if isinstance(now, float):
-                replay = partial(_with, injector, node, name, FIT_REACH * max(abs(now), 1))
-                for step in (1e-3, 0.1) if name == "epsilon" else (abs(now) / 4 or 0.1,):
+                replay = partial(_with, injector, node, name, MAX_FITTED_ATTRIBUTE_RATIO * max(abs(now), 1))
+                own_step = abs(now) * ATTRIBUTE_FIT_SHARE or ZERO_ATTRIBUTE_FIT_STEP
+                for step in EPSILON_FIT_STEPS if name == "epsilon" else (own_step,):
                     for value in injector.fit(replay, now, step):
                         yield _words(injector, node, name, float(value), now), replay(value)
 
 
 def _attributes(injector: FaultInjector, node: NodeProto) -> dict[str, tuple[Any, Any]]:
-    """Each one's value and its default. None is a default that depends on the inputs."""
+    """Return each attribute's value and its default. A default of None depends on the inputs."""
     own = {found.name: _value(found) for found in node.attribute}
     version = next((o.version for o in injector.cpu.graph.program.skeleton.opset_import if o.domain == node.domain), 1)
     try:

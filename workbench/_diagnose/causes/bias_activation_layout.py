@@ -1,10 +1,11 @@
-"""Faults in what a layer reads and does: its bias, its activation, and the order of its axes."""
+"""Causes in a layer's bias, its activation, and the order of its axes."""
 
 from collections.abc import Callable, Iterator
 from itertools import permutations
 
 import numpy as np
 
+from ..._core.thresholds import MAX_PERMUTED_AXES
 from ..._core.values import is_float
 from ..._model import op_traits
 from .fault_injector import Candidate, FaultInjector
@@ -23,21 +24,20 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "a HardSigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
 }
-MOST_AXES = 5
 
 
 def missing_bias(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a bias is left out."""
     for node in injector.nodes():
         added = [at for at, name in enumerate(node.input) if name not in injector.variables and node.op_type == "Add"]
         for position in [op_traits.BIAS[node.op_type]] if node.op_type in op_traits.BIAS else added:
             if (bias := injector.input(node, position)) is not None:
-                yield (
-                    f"the bias is left out{injector.location_text(node)}",
-                    injector.with_node(node, {position: np.zeros_like(bias)}),
-                )
+                words = f"the bias is left out{injector.location_text(node)}"
+                yield words, injector.with_node(node, {position: np.zeros_like(bias)})
 
 
 def activation(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which an activation is left out, replaced or added."""
     for node in () if injector.has_too_few_values else injector.nodes():
         name, where = node.output[0], injector.location_text(node)
         if not is_float(injector.output(node).dtype) and injector.output(node).dtype.kind != "i":
@@ -50,22 +50,20 @@ def activation(injector: FaultInjector) -> Iterator[Candidate]:
             if node.op_type in op_traits.ACTIVATIONS:
                 swapped = function(injector.input(node, 0).astype(np.float32))
                 yield f"{words} stands in for the {node.op_type}{where}", injector.with_tensor(name, swapped)
-            yield (
-                f"{words} is added{where}",
-                injector.with_tensor(name, function(injector.output(node).astype(np.float32))),
-            )
+            activated = function(injector.output(node).astype(np.float32))
+            yield f"{words} is added{where}", injector.with_tensor(name, activated)
 
 
 def transposed_weights(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which the weights are read with their axes in another order, or flipped."""
     for node in injector.nodes("MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulInteger", "ConvInteger"):
         position = 0 if node.input[1] in injector.variables and node.input[0] not in injector.variables else 1
         weights, where = injector.input(node, position), injector.location_text(node)
         for words, reordered in _reorderings(weights):
             yield f"the weights are read {words}{where}", injector.with_node(node, {position: reordered})
         source = injector.producer.get(node.input[position])
-        if (
-            source and source.op_type == "DequantizeLinear" and injector.input(source, 1).size > 1
-        ):  # the scales stay put
+        if source and source.op_type == "DequantizeLinear" and injector.input(source, 1).size > 1:
+            # Only the quantized values are reordered, and not their scales.
             for words, reordered in _reorderings(injector.input(source, 0)):
                 yield f"the weights are read {words}{where}", injector.with_node(source, {0: reordered})
         if "Conv" in node.op_type:
@@ -74,6 +72,7 @@ def transposed_weights(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def layout(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which an input, an inner tensor or the output has its axes in another order."""
     expected, shape = injector.expected, injector.actual.shape
     for order in _orders(expected.shape) if shape != expected.shape else ():
         if (transposed := expected.transpose(order)).shape == shape:
@@ -82,21 +81,19 @@ def layout(injector: FaultInjector) -> Iterator[Candidate]:
         yield f"it holds the right values, {words}", reordered
     for node in injector.nodes():
         for words, reordered in _reorderings(injector.output(node)) if node is not injector.nodes()[-1] else ():
-            yield (
-                f"the result is written {words}{injector.location_text(node)}",
-                injector.with_tensor(node.output[0], reordered),
-            )
+            where = injector.location_text(node)
+            yield f"the result is written {words}{where}", injector.with_tensor(node.output[0], reordered)
     for name, value in injector.mismatch.replay.inputs.items():
         for words, reordered in _reorderings(value) if isinstance(value, np.ndarray) else ():
             yield f"its input {name!r} is read {words}", injector.with_tensor(name, reordered)
 
 
 def _orders(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-    return list(permutations(range(len(shape))))[1:] if len(shape) <= MOST_AXES else []
+    return list(permutations(range(len(shape))))[1:] if len(shape) <= MAX_PERMUTED_AXES else []
 
 
 def _reorderings(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """The same buffer and shape, where one side of a hand-over assumes another order of the axes."""
+    """Yield `x` as it appears, in the same shape, if its writer and its reader assume different orders of the axes."""
     seen = {tuple(axis for axis in range(x.ndim) if x.shape[axis] > 1)}
     for order in _orders(x.shape):
         if (moved := tuple(axis for axis in order if x.shape[axis] > 1)) not in seen:

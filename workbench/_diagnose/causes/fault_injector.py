@@ -1,4 +1,4 @@
-"""Replays a suspect's region with one thing changed, and tells whether that gives the device's output."""
+"""Replays a mismatch's region with one thing changed, and tells whether that gives the device's output."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -20,17 +20,9 @@ from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
 # What the device does, in words, and the output that this would give. None stands for a replay that failed.
 Candidate: TypeAlias = tuple[str, np.ndarray | None]
 
-FIT_ROUNDS = 8
-SCANT_FLAGS = 32
-# Each guess at a node replays all that follows it. So in a long merged region, nodes are tried from the end until one
-# guess at each adds up to MOST_WORK, which makes a search of some seconds. Its last few layers are always tried.
-MOST_WORK, FEWEST_LAYERS = 25_000_000, 4
-# Work is counted in values written. A call costs as much as this many, and so do this many products.
-CALL_WORK, PRODUCTS_PER_VALUE = 40_000, 32
-
 
 class FaultInjector:
-    """`values` holds every tensor of the right replay, weights included."""
+    """Replays a mismatch's region with a fault put in. `values` holds every tensor of the right replay, and weights."""
 
     def __init__(self, mismatch: Mismatch) -> None:
         self.mismatch, self.cpu = mismatch, mismatch.replay.cpu
@@ -50,34 +42,36 @@ class FaultInjector:
             self.variables.update(() if self.variables.isdisjoint(reads) else node.output)
 
     def nodes(self, *kinds: str) -> list[NodeProto]:
-        """Those of these operators or, by default, all that compute on data and are no quantizers."""
+        """Return the nodes of these operators or, by default, all that compute on data and are not quantizers."""
         if kinds:
             return [node for node in self._tried if node.op_type in kinds]
         data = [node for node in self._tried if node.output[0] in self.variables and node.input]
         return [node for node in data if node.op_type not in op_traits.QUANTIZERS] or data
 
     def input(self, node: NodeProto, position: int) -> Any:
+        """Return the right value of one of the node's inputs, or None if it has no such input."""
         return self.values.get(node.input[position]) if position < len(node.input) else None
 
     def output(self, node: NodeProto) -> np.ndarray:
+        """Return the right value of the node's first output."""
         return self.values[node.output[0]]
 
     def location_text(self, node: NodeProto) -> str:
-        """Words that point to a node, where the region has several."""
+        """Return the words that name a node in a message, or "" if the region has only one."""
         several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.mismatch.replay.region.layers) > 1)
         return f" in {node.op_type} {node.name!r}" if several else ""
 
     def with_tensor(self, name: str, value: np.ndarray) -> np.ndarray | None:
-        """The region's output when a tensor has another value."""
+        """Return the region's output when a tensor has another value."""
         return self._after({name: _like(value, self.values[name].dtype)})
 
     def with_node(self, node: NodeProto, inputs: Mapping[int, np.ndarray] = {}, **attributes: Any) -> np.ndarray | None:
-        """The region's output when a node has other inputs or attributes. An attribute that is None is left out."""
+        """Return the region's output when a node has other inputs or attributes. An attribute of None is left out."""
         outputs = self.changed_outputs(node, inputs, **attributes)
         return self._after(outputs) if outputs else None
 
     def changed_outputs(self, node: NodeProto, inputs: Mapping[int, np.ndarray], **attributes: Any) -> dict[str, Value]:
-        """The changed node's own outputs; nothing if it cannot run."""
+        """Return the outputs of the changed node itself, or an empty dict if it cannot run."""
         changed = NodeProto(name=node.name, op_type=node.op_type, domain=node.domain, output=node.output)
         changed.attribute.extend(found for found in node.attribute if found.name not in attributes)
         changed.attribute.extend(helper.make_attribute(k, v) for k, v in attributes.items() if v is not None)
@@ -91,8 +85,15 @@ class FaultInjector:
             return {}
 
     def match(self, candidate: np.ndarray | None) -> Literal["exact", "near"] | None:
-        """Whether a candidate gives the device's output within the floor, or as nearly as a noisy device would."""
-        if candidate is None or (residue := self.distance(candidate)) >= self._allowed or self._hides(candidate):
+        """Tell how well a candidate gives the device's output.
+
+        It is "exact" within the floor, and "near" if it comes as close as it would on a noisy device.
+        """
+        if (
+            candidate is None
+            or (residue := self.distance(candidate)) >= self._allowed
+            or self._makes_new_masks(candidate)
+        ):
             return None
         if residue > t.PROOF_RESIDUE * self._variation:
             return None
@@ -103,7 +104,7 @@ class FaultInjector:
         return "near" if status == "imprecise" and residue < t.NOISY_PROOF_RESIDUE * self._error else None
 
     def distance(self, candidate: np.ndarray | None) -> float:
-        """The energy of what a candidate leaves unexplained."""
+        """Return the energy of the difference between a candidate and the device's output."""
         if candidate is None or (candidate.shape, candidate.dtype) != (self.actual.shape, self.actual.dtype):
             return math.inf
         metrics = measure_unmasked(self.actual, candidate)
@@ -112,18 +113,19 @@ class FaultInjector:
     def fit(
         self, replay: Callable[[Any], np.ndarray | None], start: float, step: float, axis: int | None = None
     ) -> Iterator[Any]:
-        """The parameter, or one for each index along `axis`, that brings a replay nearest to the device's output.
+        """Yield the parameter, or one for each index along `axis`, that brings a replay nearest to the device's output.
 
-        It is found by Gauss-Newton steps, and not given if the output has too few wrong values to pin it down.
+        It is found by Gauss-Newton steps. Nothing is yielded if the output has too few wrong values to determine it.
         """
         others = tuple(other for other in range(self.actual.ndim) if other != axis)
         free = self.wrong.any(axis=others, keepdims=axis is not None)
-        scant = np.count_nonzero(self.wrong) < t.VALUES_PER_PARAMETER * np.count_nonzero(free)
-        if scant or (axis is not None and self._is_lost):  # one rounding of a row's divisor is a factor too
+        too_few = np.count_nonzero(self.wrong) < t.VALUES_PER_PARAMETER * np.count_nonzero(free)
+        # One rounding of a row's divisor is a factor too.
+        if too_few or (axis is not None and self._is_below_resolution):
             return
         best = np.full(free.shape, float(start))
         now = replay(best)
-        for _ in range(FIT_ROUNDS):
+        for _ in range(t.MAX_FIT_ROUNDS):
             moved = replay(best + step)
             if now is None or moved is None or not now.shape == moved.shape == self.actual.shape:
                 return
@@ -138,7 +140,7 @@ class FaultInjector:
 
     @cached_property
     def wrong(self) -> np.ndarray:
-        """Where the output is off. A bias of single steps is off too."""
+        """The elements of the output that are wrong. In a quantized output, errors of one step count too."""
         if self.actual.shape != self.expected.shape:
             return np.zeros(self.actual.shape, bool)
         if self.in_steps:
@@ -147,26 +149,26 @@ class FaultInjector:
 
     @property
     def has_too_few_values(self) -> bool:
-        """Whether the output says so little that chance puts a 0 or a 1 where a guess does."""
-        return self.actual.size < (SCANT_FLAGS if self.actual.dtype == bool else t.VALUES_PER_PARAMETER)
+        """Whether the output is so small that it could agree with a candidate's zeros and ones by chance."""
+        return self.actual.size < (t.MIN_BOOLEAN_VALUES if self.actual.dtype == bool else t.VALUES_PER_PARAMETER)
 
     @cached_property
     def _tried(self) -> list[NodeProto]:
-        """The nodes near enough to the end, with the dequantizers of their weights."""
-        last = self.mismatch.replay.region.layers[-FEWEST_LAYERS:]
+        """The nodes at which faults are tried: those near enough to the end, with the dequantizers of their weights."""
+        last = self.mismatch.replay.region.layers[-t.MIN_SEARCHED_LAYERS :]
         always = {node.output[0] for layer in last for node in layer.nodes}
         tried, replay, total = list[NodeProto](), 0, 0
         for node in reversed(self._nodes):
             if node.output[0] in self.variables:
                 replay += self._work(node)
                 total += replay
-            wanted = total <= MOST_WORK or node.output[0] in always
+            wanted = total <= t.MAX_SEARCH_WORK or node.output[0] in always
             if wanted or (self._is_inner(node) and any(node.output[0] in other.input for other in tried)):
                 tried.append(node)
         return [node for node in reversed(tried) if self._is_plain(node)]
 
     def _is_inner(self, node: NodeProto) -> bool:
-        """Whether it prepares a weight, or is a part of a lowered node."""
+        """Tell whether the node prepares a weight, or is a part of a QOperator node that was rewritten as QDQ."""
         return node.output[0] not in self.variables or node.output[0] not in self.cpu.graph.producer
 
     def _work(self, node: NodeProto) -> int:
@@ -174,49 +176,58 @@ class FaultInjector:
         depth = 0
         if node.op_type in op_traits.COMPUTE_BOUND and len(node.input) > 1 and result.ndim > 1:
             depth = np.size(self.input(node, 1)) // max(result.shape[1 if "Conv" in node.op_type else -1], 1)
-        return CALL_WORK + result.size * (1 + depth // PRODUCTS_PER_VALUE)
+        return t.CALL_WORK + result.size * (1 + depth // t.PRODUCTS_PER_VALUE)
 
     def _is_plain(self, node: NodeProto) -> bool:
-        """Whether it works on real tensors, and is no function that merely has an operator's name."""
+        """Tell whether the node works on real tensors, and is not a function that only has an operator's name."""
         namesake = node.domain not in RUNTIME_DOMAINS and defs.has(node.op_type)
         tensors = (self.values[name] for name in (*node.input, *node.output) if name)
         return not namesake and all(map(_is_real, tensors))
 
-    def _hides(self, candidate: np.ndarray) -> bool:
-        """Masks are not compared, so a guess could explain any very negative values by making masks of them."""
+    def _makes_new_masks(self, candidate: np.ndarray) -> bool:
+        """Tell whether the candidate has new masks that differ from the device's values.
+
+        Masks are not compared, so a candidate could otherwise explain any very negative values.
+        """
         made = candidate < mask_level(candidate)
         if self.expected.shape == candidate.shape:
             made &= ~(self.expected < mask_level(self.expected))
-        return bool(made.any()) and not np.allclose(candidate[made], self.actual[made], rtol=0.01)
+        return bool(made.any()) and not np.allclose(candidate[made], self.actual[made], rtol=t.NEW_MASK_TOLERANCE)
 
     @cached_property
     def _allowed(self) -> float:
-        """The energy that a proof may leave unexplained."""
+        """The energy that a candidate may leave unexplained."""
         region, wrong = self.mismatch.replay.region, np.count_nonzero(self.wrong)
         reshaped = self.actual.shape != self.expected.shape
-        if self._is_lost:  # any candidate is within such a floor, and any small change may flip the same steps
-            return (
-                0
-                if self.mismatch.name in self.mismatch.replay.discontinuous_outputs
-                else t.NOISY_PROOF_RESIDUE * self._error
-            )
+        if (
+            self._is_below_resolution
+        ):  # any candidate is within such a floor, and any small change may flip the same steps
+            jumps = self.mismatch.name in self.mismatch.replay.discontinuous_outputs
+            return 0 if jumps else t.NOISY_PROOF_RESIDUE * self._error
         if reshaped or wrong >= t.MIN_WRONG_VALUES or not any(map(op_traits.quantizes, region.nodes)):
             return t.PROOF_RESIDUE * self._error
-        telling = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
-        return t.NOISY_PROOF_RESIDUE * self._error if telling else 0
+        enough = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
+        return t.NOISY_PROOF_RESIDUE * self._error if enough else 0
 
     @cached_property
-    def _is_lost(self) -> bool:
+    def _is_below_resolution(self) -> bool:
         return self.mismatch.floor.is_below_format_resolution(self.mismatch.name, self.mismatch.actual)
 
     @cached_property
     def _error(self) -> float:
-        """A reference may be the one that is off: then no change at all explains the device, and is no cause."""
+        """The energy of the error that is to be explained.
+
+        It is measured from the CPU's value too. If a `reference=` is the one that is off, the unchanged replay gives
+        the device's output, and that is not a cause.
+        """
         return min(self.distance(self.expected), self.distance(joined(self.values[self.mismatch.name])))
 
     @cached_property
     def _variation(self) -> float:
-        """The energy of a quantized output around its median. Many faults flatten an output: only this tells which."""
+        """The energy of a quantized output around its median.
+
+        Many faults make an output nearly constant. Only the variation that is left tells them apart.
+        """
         if not self.in_steps or self.actual.size < 2:
             return math.inf
         return self.distance(np.full_like(self.actual, np.median(self.actual.astype(np.int32))))

@@ -1,4 +1,4 @@
-"""Faults of number formats: too few bits, another rounding, and values that are clamped or wrap."""
+"""Causes in number formats: too few bits, another rounding, and values that are clamped or wrap around."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.thresholds import BIASED_COUNT, CLAMPED_COUNT
+from ..._core.thresholds import BIASED_COUNT, BOUND_FIT_SHARE, CLAMPED_COUNT, FORMAT_LIMIT_TOLERANCE, MAX_CLAMPED_SHARE
 from ..._core.values import is_float
 from ..._model import op_traits, ops
 from ..._model.quant_params import QuantParams, integer_range
@@ -28,6 +28,7 @@ FORMAT_LIMITS = (65504, 131008, 32767, 32768)
 
 
 def narrow_integers(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which integers go through a narrower type, or a quantizer keeps fewer bits."""
     for node, operands in _on_integers(injector):
         name, result, where = node.output[0], injector.output(node), injector.location_text(node)
         for words, dtype in (("float32", np.float32), ("32 bits", np.int32)) if result.itemsize > 2 else ():
@@ -39,27 +40,21 @@ def narrow_integers(injector: FaultInjector) -> Iterator[Candidate]:
             yield words, injector.with_node(node, {at: x.astype(dtype).astype(x.dtype) for at, x in operands.items()})
             for value in narrow if node.op_type == "Div" and dtype is np.float32 else ():
                 by_reciprocal = operands[0].astype(dtype) * (1 / operands[1].astype(dtype))
-                yield from (
-                    (words, injector.with_tensor(name, f(x)))
-                    for x in (value, by_reciprocal)
-                    for f in (np.trunc, np.floor)
-                )
+                for quotient in (value, by_reciprocal):
+                    yield from ((words, injector.with_tensor(name, f(quotient))) for f in (np.trunc, np.floor))
         if result.dtype == np.int64:
-            yield (
-                f"its int64 values are clamped to 32 bits{where}",
-                injector.with_tensor(name, result.clip(*integer_range(np.dtype("i4")))),
-            )
+            clamped = result.clip(*integer_range(np.dtype("i4")))
+            yield f"its int64 values are clamped to 32 bits{where}", injector.with_tensor(name, clamped)
     for node in injector.nodes("QuantizeLinear"):
-        codes = injector.output(node).astype(np.int32)
-        for lost in (
-            range(1, 4 * injector.output(node).itemsize + 1) if injector.output(node).dtype.kind in "iu" else ()
-        ):
-            words = f"it keeps {8 * injector.output(node).itemsize - lost} bits of its codes"
+        codes, stored = injector.output(node).astype(np.int32), injector.output(node).dtype
+        for lost in range(1, 4 * stored.itemsize + 1) if stored.kind in "iu" else ():
+            words = f"it keeps {8 * stored.itemsize - lost} bits of its codes"
             for rounding in (np.floor, np.rint, TIES["ties toward +∞"]):
                 yield words, injector.with_tensor(node.output[0], rounding(codes / 2**lost) * 2**lost)
 
 
 def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates that compute in a narrower float format, or round a product's input or weights to 8 bits."""
     for node in injector.nodes():
         if not is_float((result := injector.output(node)).dtype):
             continue
@@ -78,35 +73,32 @@ def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
             yield words, injector.with_node(node, {0: _through_int8(x, block)})
     for node in injector.nodes(*op_traits.CONTRACTIONS):
         if node.input[1:] and node.input[1] not in injector.variables and (weights := injector.input(node, 1)).size:
-            words, span = (
-                f"it rounds its weights to 8 bits{injector.location_text(node)}",
-                np.ptp(np.append(weights, 0)),
-            )
+            words = f"it rounds its weights to 8 bits{injector.location_text(node)}"
+            span = np.ptp(np.append(weights, 0))
             for step in (span / 255, abs(weights).max() / 127, abs(weights).max() / 127.5):
                 yield words, injector.with_node(node, {1: (np.rint(weights / step) * step).astype(weights.dtype)})
 
 
 def tie_rounding(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a quantizer does not round ties to even."""
     for words, result in _quantizing(injector, TIES):
         yield f"the device rounds {words}, where ONNX rounds ties to even", result
 
 
 def rounding(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a quantizer, Round, Cast or integer Div rounds in another direction."""
     for words, result in _quantizing(injector, DIRECTED):
         yield f"its quantizer rounds {words}, not to the nearest", result
     for node in injector.nodes("Round", "Cast", "Div"):
         if node.op_type == "Round" or injector.output(node).dtype.kind in "iu":
-            exact = injector.input(node, 0).astype(np.float64) / (
-                injector.input(node, 1) if node.op_type == "Div" else 1
-            )
+            divisor = injector.input(node, 1) if node.op_type == "Div" else 1
+            exact, where = injector.input(node, 0).astype(np.float64) / divisor, injector.location_text(node)
             for words, function in ({"to the nearest": np.rint} | TIES | DIRECTED).items():
-                yield (
-                    f"it rounds {words}{injector.location_text(node)}",
-                    injector.with_tensor(node.output[0], function(exact)),
-                )
+                yield f"it rounds {words}{where}", injector.with_tensor(node.output[0], function(exact))
 
 
 def wrapping(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a quantizer or an integer result wraps around."""
     for node in injector.nodes("QuantizeLinear"):
         if grid := _grid(injector, node):
             codes = np.rint(grid.steps(injector.input(node, 0).astype(np.float32))).astype(np.int64)
@@ -118,6 +110,7 @@ def wrapping(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def saturation(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which the output is clamped, or integers saturate where they should wrap around."""
     actual, expected = injector.actual, injector.expected
     if actual.shape == expected.shape and actual.size:
         low, high = actual.min(), actual.max()
@@ -125,14 +118,11 @@ def saturation(injector: FaultInjector) -> Iterator[Candidate]:
         ends = [(words, end, past) for words, end, past in sides if (past & injector.wrong).any()]
         clamped = sum(np.count_nonzero(past & (actual == end)) for _, end, past in ends)
         if clamped >= CLAMPED_COUNT or any(_is_format_limit(end) for _, end, _ in ends):
-            yield (
-                f"it is clamped {' and '.join(f'{words} at {end!s}' for words, end, _ in ends)}",
-                expected.clip(low, high),
-            )
+            bounds = " and ".join(f"{words} at {end!s}" for words, end, _ in ends)
+            yield f"it is clamped {bounds}", expected.clip(low, high)
     for node, operands in _on_integers(injector):
-        wide = injector.changed_outputs(node, {at: x.astype(np.float64) for at, x in operands.items()}).get(
-            node.output[0]
-        )
+        as_floats = {at: x.astype(np.float64) for at, x in operands.items()}
+        wide = injector.changed_outputs(node, as_floats).get(node.output[0])
         exact = injector.input(node, 0).astype(np.float64) if node.op_type == "Cast" else wide
         if exact is not None:
             dtype, where = injector.output(node).dtype, injector.location_text(node)
@@ -141,26 +131,26 @@ def saturation(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def format_limit(injector: FaultInjector) -> Iterator[Candidate]:
-    """Such a bound tells even where every value lies beyond it."""
+    """Yield a candidate that is clamped at a number format's limit. That is evidence even if all values are clamped."""
     if _is_format_limit(end := injector.actual.flat[0]) and not injector.in_steps:
         words, clamp = ("above", np.minimum) if end > 0 else ("below", np.maximum)
         yield f"it is clamped {words} at {end!s}", clamp(injector.expected, end)
 
 
 def _is_format_limit(value: float) -> bool:
-    return bool(np.isclose(abs(float(value)), FORMAT_LIMITS, rtol=1e-6).any())
+    return bool(np.isclose(abs(float(value)), FORMAT_LIMITS, rtol=FORMAT_LIMIT_TOLERANCE).any())
 
 
 def inner_saturation(injector: FaultInjector) -> Iterator[Candidate]:
-    """In merged layers the bound does not show in the output, and is fitted."""
+    """Yield candidates that clamp a tensor inside a merged layer. The output does not show the bound: it is fitted."""
     for node in injector.nodes()[:-1]:
         if is_float((result := injector.output(node)).dtype) and result.size and np.isfinite(result).all():
             low, high = float(result.min()), float(result.max())
             for words, clamp, end in (("above", np.minimum, high), ("below", np.maximum, low)):
                 replay = partial(_clamped, injector, node, clamp)
-                for bound in injector.fit(replay, (low + high + 2 * end) / 4, (high - low) / 32):
+                for bound in injector.fit(replay, (low + high + 2 * end) / 4, (high - low) * BOUND_FIT_SHARE):
                     clamped = np.count_nonzero(clamp(result, bound) != result)
-                    if CLAMPED_COUNT <= clamped < result.size / 2:
+                    if CLAMPED_COUNT <= clamped < MAX_CLAMPED_SHARE * result.size:
                         yield f"it is clamped {words} at {bound:.4g}{injector.location_text(node)}", replay(bound)
 
 
@@ -169,29 +159,19 @@ def _clamped(injector: FaultInjector, node: NodeProto, clamp: np.ufunc, bound: n
 
 
 def _on_integers(injector: FaultInjector) -> Iterator[tuple[NodeProto, dict[int, np.ndarray]]]:
-    """The nodes that give plain integers, with their operands of that type."""
+    """Yield the nodes whose outputs are integers that are not quantized, with their operands of that type."""
     for node in injector.nodes():
         if (dtype := injector.output(node).dtype).kind in "iu" and not op_traits.quantizes(node):
-            data = node.input[
-                : 2 if node.op_type in op_traits.NO_ACCUMULATION - op_traits.MOVEMENT or node.op_type == "Mod" else 1
-            ]
-            yield (
-                node,
-                {
-                    at: injector.values[name]
-                    for at, name in enumerate(data)
-                    if name and injector.values[name].dtype == dtype
-                },
-            )
+            binary = node.op_type in op_traits.NO_ACCUMULATION - op_traits.MOVEMENT or node.op_type == "Mod"
+            operands = {at: injector.values[name] for at, name in enumerate(node.input[: 2 if binary else 1]) if name}
+            yield node, {at: x for at, x in operands.items() if x.dtype == dtype}
 
 
 def _grid(injector: FaultInjector, quantizer: NodeProto) -> QuantParams | None:
     if ops.attribute(quantizer, "block_size") or "int" not in injector.output(quantizer).dtype.name:
         return None
-    zero = injector.input(quantizer, 2)
-    return QuantParams(
-        injector.input(quantizer, 1), np.zeros(()) if zero is None else zero, ops.attribute(quantizer, "axis", 1)
-    )
+    zero, axis = injector.input(quantizer, 2), ops.attribute(quantizer, "axis", 1)
+    return QuantParams(injector.input(quantizer, 1), np.zeros(()) if zero is None else zero, axis)
 
 
 def _quantizing(injector: FaultInjector, roundings: dict[str, Rounding]) -> Iterator[Candidate]:
@@ -202,12 +182,8 @@ def _quantizing(injector: FaultInjector, roundings: dict[str, Rounding]) -> Iter
             codes = grid.quantize(injector.input(node, 0).astype(np.float32), injector.output(node).dtype, function)
             yield words, injector.with_tensor(node.output[0], codes)
             if function is np.trunc:  # a cast, after the zero point is added
-                yield (
-                    words,
-                    injector.with_tensor(
-                        node.output[0], np.trunc(grid.steps(injector.input(node, 0).astype(np.float32)))
-                    ),
-                )
+                steps = grid.steps(injector.input(node, 0).astype(np.float32))
+                yield words, injector.with_tensor(node.output[0], np.trunc(steps))
 
 
 def _through_int8(x: np.ndarray, block: int) -> np.ndarray:

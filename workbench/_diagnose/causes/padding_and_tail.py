@@ -1,4 +1,4 @@
-"""Faults at the ends of axes: another padding, and vector loops that drop their remainder."""
+"""Causes at the ends of axes: another padding, and vector loops that drop their remainder."""
 
 import math
 from collections.abc import Iterator
@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
+from ..._core.thresholds import FILL_FIT_SHARE, MAX_PADDING_SPLITS, MIN_VECTORIZED_SHARE, ZERO_FILL_DIVISOR
 from ..._core.values import is_float
 from ..._model import op_traits, ops
 from .fault_injector import Candidate, FaultInjector
 
 FILLS = {"edge": "copies of the edge", "reflect": "a reflection", "symmetric": "a mirror image", "wrap": "the far side"}
 WIDTHS = (4, 8, 16, 32, 64, 2)
-MOST_SHIFTS = 64
 # The sums that a vector loop may leave unfinished.
 TAIL_SUMS = op_traits.SUMS - {"AveragePool", "CumSum"}
 
 
 def padding(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which the padding is placed differently, or filled with other values."""
     for node in injector.nodes(*op_traits.SLIDING_WINDOW):
         before, after = _pads(injector, node)
         where = injector.location_text(node)
@@ -38,26 +39,24 @@ def padding(injector: FaultInjector) -> Iterator[Candidate]:
             yield f"the border is padded with code 0, not the zero point{where}", padded()
         if not is_float(injector.input(node, 0).dtype):
             continue
-        step = float(np.abs(injector.input(node, 0).astype(np.float32)).max(initial=0)) / 4 or 1.0
+        step = float(np.abs(injector.input(node, 0).astype(np.float32)).max(initial=0)) * FILL_FIT_SHARE or 1.0
         for fill in injector.fit(lambda fill, padded=padded: padded(constant_values=fill), 0, step):  # type: ignore[misc]
-            if node.op_type == "Conv" or abs(fill) > step / 100:  # zeros in an average are count_include_pad's
+            # Zeros in an average are a wrong count_include_pad, which is another cause.
+            if node.op_type == "Conv" or abs(fill) > step / ZERO_FILL_DIVISOR:
                 yield f"the border is padded with {fill:.4g}{where}", padded(constant_values=fill)
     for node in injector.nodes("Pad"):
         for mode in ("constant", "edge", "reflect", "wrap"):
             yield f"it pads as with mode={mode!r}{injector.location_text(node)}", injector.with_node(node, mode=mode)
         if (pads := injector.input(node, 1)) is not None:
-            filled = partial(_filled, injector, node)
-            yield (
-                f"the pads before and after are swapped{injector.location_text(node)}",
-                injector.with_node(node, {1: np.roll(pads, len(pads) // 2)}),
-            )
-            yield from (
-                (f"it pads with {fill:.4g}{injector.location_text(node)}", filled(fill))
-                for fill in injector.fit(filled, 0, 1)
-            )
+            filled, where = partial(_filled, injector, node), injector.location_text(node)
+            swapped = np.roll(pads, len(pads) // 2)
+            yield f"the pads before and after are swapped{where}", injector.with_node(node, {1: swapped})
+            for fill in injector.fit(filled, 0, 1):
+                yield f"it pads with {fill:.4g}{where}", filled(fill)
 
 
 def tail(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a vector loop skips the elements after its last whole vector."""
     if injector.has_too_few_values:
         return
     for node in injector.nodes():
@@ -65,20 +64,15 @@ def tail(injector: FaultInjector) -> Iterator[Candidate]:
         for what, keep in _tails(result.shape):
             yield f"{what} are left at zero{where}", injector.with_tensor(name, result * keep)
             if node.op_type in op_traits.NO_ACCUMULATION and injector.input(node, 0).shape == result.shape:
-                yield (
-                    f"{what} pass through unchanged{where}",
-                    injector.with_tensor(name, np.where(keep, result, injector.input(node, 0))),
-                )
-        for position in (
-            range(len(node.input[:2])) if node.op_type in op_traits.CONTRACTIONS or node.op_type in TAIL_SUMS else ()
-        ):
+                partly = np.where(keep, result, injector.input(node, 0))
+                yield f"{what} pass through unchanged{where}", injector.with_tensor(name, partly)
+        has_sums = node.op_type in op_traits.CONTRACTIONS or node.op_type in TAIL_SUMS
+        for position in range(len(node.input[:2])) if has_sums else ():
             operand = injector.input(node, position)
             for what, keep in _tails(operand.shape) if position == 0 or node.op_type in op_traits.COMPUTE_BOUND else ():
                 which = "the input" if node.input[position] in injector.variables else "the weights"
-                yield (
-                    f"the sums leave out {what} of {which}{where}",
-                    injector.with_node(node, {position: operand * keep}),
-                )
+                words = f"the sums leave out {what} of {which}{where}"
+                yield words, injector.with_node(node, {position: operand * keep})
         for what, keep in _tails(result.shape) if node.op_type == "Softmax" else ():
             kept = (result * keep).sum(ops.attribute(node, "axis", -1), keepdims=True)
             yield f"the sum leaves out {what}{where}", injector.with_tensor(name, result / kept)
@@ -89,7 +83,10 @@ def tail(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def _tails(shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
-    """Masks of what a vector loop reaches, along one axis or along the last axes run together."""
+    """Yield words for the elements that a vector loop may skip, and a boolean array of those that it computes.
+
+    The loop runs along one axis, or along the last axes as one.
+    """
     runs = [(axis, axis + 1) for axis in reversed(range(len(shape)))]
     runs += [(axis, len(shape)) for axis in range(len(shape) - 1) if 1 < shape[axis] < math.prod(shape[axis:])]
     for start, stop in runs:
@@ -97,7 +94,7 @@ def _tails(shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
         along = f"axis {start}" if stop == start + 1 else f"axes {start} to {stop - 1}"
         widths = {size - (size % width or width): width for width in reversed(WIDTHS)}  # or one whole vector too few
         for kept, width in widths.items():
-            if kept >= max(width, size / 2):
+            if kept >= max(width, MIN_VECTORIZED_SHARE * size):
                 keep = (np.arange(size) < kept).reshape(shape[start:stop] + (1,) * (len(shape) - stop))
                 yield f"the last {size - kept} of {size} elements along {along} (past a multiple of {width})", keep
 
@@ -117,10 +114,10 @@ def _pads(injector: FaultInjector, node: NodeProto) -> tuple[list[int], list[int
 
 
 def _shifted(before: list[int], after: list[int]) -> Iterator[list[int]]:
-    """As much padding on each axis, but shared out otherwise between its ends."""
+    """Yield paddings with the same total on each axis, divided differently between its two ends."""
     totals = [a + b for a, b in zip(before, after, strict=True)]
     options = (dict.fromkeys((a, b, 0, a + b, (a + b) // 2)) for a, b in zip(before, after, strict=True))
-    for starts in islice(product(*options), 1, MOST_SHIFTS):
+    for starts in islice(product(*options), 1, MAX_PADDING_SPLITS):
         yield [*starts, *(total - start for total, start in zip(totals, starts, strict=True))]
 
 

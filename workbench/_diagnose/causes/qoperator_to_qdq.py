@@ -18,7 +18,10 @@ OWN_ATTRIBUTES = ("channels_last", "opset")
 
 
 def lowered(node: NodeProto) -> Iterator[NodeProto]:
-    """The float op keeps the node's name. Any other node stays as it is, but for a first output that it leaves out."""
+    """Yield a QOperator node as QDQ nodes, of which the float operator keeps the node's name.
+
+    Any other node is yielded as it is, except that an omitted first output gets a name.
+    """
     if not node.output[0]:
         node = deepcopy(node)
         node.output[0] = f"{node.name}/unused"

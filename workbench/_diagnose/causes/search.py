@@ -1,4 +1,4 @@
-"""Tries the known faults on a suspect, the more particular before the more general."""
+"""Tries the known causes on a mismatch, the more specific before the more general."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,15 +18,20 @@ from .fault_injector import Candidate, FaultInjector
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The cause of a mismatch, its severity, and the clause that describes it in a finding."""
+
     cause: str
     severity: Severity
     clause: str
-    shared: bool = False  # a habit of the device, which is reported once for all layers that show it
+    shared: bool = False  # a property of the whole device, which is reported once for all layers that show it
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """`by_design` marks a way of computing that is a choice of design, and no fault."""
+    """A cause, and the function that yields the outputs which it could give.
+
+    `by_design` marks a way of computing that is a choice of design, and not a fault.
+    """
 
     cause: str
     candidates: Callable[[FaultInjector], Iterator[Candidate]]
@@ -67,7 +72,7 @@ HYPOTHESES = (
 
 
 def find_cause(mismatch: Mismatch, thorough: bool) -> Diagnosis | None:
-    """Without `thorough`, only what takes no search is tried."""
+    """Return the cause of a mismatch, or None. Without `thorough`, only causes that need no search are tried."""
     actual, expected = shape_of(mismatch.actual), shape_of(mismatch.expected)
     if actual != expected:
         found = _search(mismatch, RESHAPING) if thorough else None
@@ -79,13 +84,14 @@ def find_cause(mismatch: Mismatch, thorough: bool) -> Diagnosis | None:
         _first_nonfinite(mismatch)
         or _narrow(mismatch)
         or _search(mismatch, HYPOTHESES if thorough else (TIES,))
-        or _lost(mismatch)
+        or _below_resolution(mismatch)
     )
 
 
-def narrowed(narrowing: InferredPrecision) -> Diagnosis:
-    name = narrowing.precision.name.replace("tf32", "TF32")
-    how = "stores values" if narrowing.stored else "rounds the operands of its products"
+def narrowed(inferred: InferredPrecision) -> Diagnosis:
+    """Return the diagnosis for a device that computes float32 tensors in a narrower format."""
+    name = inferred.precision.name.replace("tf32", "TF32")
+    how = "stores values" if inferred.stored else "rounds the operands of its products"
     return Diagnosis(
         "precision", "imprecise", f"the tensors are float32, but the device {how} in {name} precision", shared=True
     )
@@ -103,11 +109,11 @@ def _first_nonfinite(mismatch: Mismatch) -> Diagnosis | None:
 def _narrow(mismatch: Mismatch) -> Diagnosis | None:
     if mismatch.floor.precision is not FLOAT32:
         return None
-    narrowing = prove_narrow_format(mismatch.floor, mismatch.name, mismatch.actual)
-    return narrowed(narrowing) if narrowing else None
+    inferred = prove_narrow_format(mismatch.floor, mismatch.name, mismatch.actual)
+    return narrowed(inferred) if inferred else None
 
 
-def _lost(mismatch: Mismatch) -> Diagnosis | None:
+def _below_resolution(mismatch: Mismatch) -> Diagnosis | None:
     floor, name, actual = mismatch.floor, mismatch.name, mismatch.actual
     if not floor.is_below_format_resolution(name, actual) or floor.score_capped(name, actual).status == "fault":
         return None
@@ -118,7 +124,7 @@ def _lost(mismatch: Mismatch) -> Diagnosis | None:
 
 
 def _search(mismatch: Mismatch, hypotheses: tuple[Hypothesis, ...]) -> Diagnosis | None:
-    """A replay that only comes near the device's output is named if no later one gives it exactly."""
+    """Return the first cause that gives the device's output exactly or, if there is none, the first that comes near."""
     actual = mismatch.actual
     if not isinstance(actual, np.ndarray) or actual.dtype.kind in "Oc" or not actual.any():
         return None
@@ -139,9 +145,8 @@ def _search(mismatch: Mismatch, hypotheses: tuple[Hypothesis, ...]) -> Diagnosis
             for clause, candidate in hypothesis.candidates(injector):
                 match = injector.match(candidate)
                 if match == "exact" or (match and hypothesis.by_design and not near):
-                    return Diagnosis(
-                        hypothesis.cause, "imprecise" if hypothesis.by_design else "fault", clause, hypothesis is TIES
-                    )
+                    severity: Severity = "imprecise" if hypothesis.by_design else "fault"
+                    return Diagnosis(hypothesis.cause, severity, clause, shared=hypothesis is TIES)
                 if match and not near:
                     near = Diagnosis(hypothesis.cause, "fault", f"{clause}, or nearly so")
     return near

@@ -1,4 +1,4 @@
-"""One tensor as a dump holds it, before the model says what it is."""
+"""One array of a dump, before it is matched to a tensor of the model."""
 
 from dataclasses import dataclass, field
 
@@ -7,13 +7,16 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class DumpArray:
-    """It has `values`, or `raw` bytes of unknown type. A file that can be read both ways has both."""
+    """One array of a dump, with what its file says about it. Variables call it an `entry`.
+
+    It has `values`, or `raw` bytes of unknown type. A file that can be read both ways has both.
+    """
 
     label: str  # the file's path inside the dump, then `:key` if it holds several
     name: str = ""  # what the dump calls the tensor
     values: np.ndarray | None = None
     raw: np.ndarray | None = None
-    verbatim: bool = False  # no file system has mangled the name
+    verbatim: bool = False  # the name is exact, and was not changed to suit a file system
     shaped: bool = False  # `values` has the tensor's own shape
     dims: tuple[int, ...] = ()  # a shape that only the file's name states
     slack: int = 0  # how many bytes at the end of `raw` may be blank lines
@@ -32,9 +35,10 @@ class DumpArray:
 
     @property
     def size(self) -> int:
-        """Of its values or, if it has none, of its bytes."""
+        """The number of its values or, if it has none, of its bytes."""
         return next((held.size for held in (self.values, self.raw) if held is not None), 0)
 
     @property
     def amount(self) -> str:
+        """The size with its unit, for messages."""
         return f"{self.size:,} {'bytes' if self.values is None else 'values'}"

@@ -1,4 +1,4 @@
-"""Each format: how its files are named, and a function from such a file to its entries."""
+"""The dump formats: how each one names its files, and the function that reads such a file."""
 
 import math
 import re
@@ -22,14 +22,15 @@ RKNN_RUNS = ("runtime", "simulator", "golden")
 
 
 def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read an `npu_res` file of the VSINPU provider, with its `expected_res` file as the CPU's copy."""
     if found["side"] == "expected":
         yield replace(entry, name="", run_rank=1)
         return
     entry = replace(entry, name="", run_rank=0, complete=True)
-    actual, twin = text.numbers_or_bytes(path, entry), path.with_name(path.name.replace("npu_res", "expected_res"))
-    cpu_copy = text.numbers_or_bytes(twin, replace(entry, label=twin.name)) if twin.exists() else None
+    actual, cpu_path = text.numbers_or_bytes(path, entry), path.with_name(path.name.replace("npu_res", "expected_res"))
+    cpu_copy = text.numbers_or_bytes(cpu_path, replace(entry, label=cpu_path.name)) if cpu_path.exists() else None
     if cpu_copy and actual.values is not None and cpu_copy.values is not None and actual.size != cpu_copy.size:
-        short, long = (path, twin) if actual.size < cpu_copy.size else (twin, path)
+        short, long = (path, cpu_path) if actual.size < cpu_copy.size else (cpu_path, path)
         raise WorkbenchError(
             f"{short} is truncated, or from another run: it is shorter than {long.name}. Copy it again."
         )
@@ -37,6 +38,7 @@ def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
 
 
 def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read an ovxlib text file, whose name gives the node's number and the shape in reverse order."""
     dims = tuple(int(size) for size in reversed(found["dims"].split("_")))
     entry = text.numbers(path, replace(entry, name="", dims=dims, order=int(found["uid"])))
     if entry.values is not None and entry.values.size != math.prod(dims):
@@ -48,10 +50,12 @@ def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
 
 
 def vsi_driver(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a text file of VeriSilicon's driver, whose name gives the node's number."""
     yield text.numbers(path, replace(entry, name="", order=int(found["node"])))
 
 
 def plain_text(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a text file of numbers. Any other text gives an entry with a `problem`."""
     try:
         yield text.numbers(path, entry)
     except WorkbenchError as error:
@@ -60,23 +64,28 @@ def plain_text(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[D
 
 
 def vitis(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a Vitis AI file: the raw bytes of one item of a batch."""
     entry = replace(entry, name=found["name"], sample=int(found["batch"]), batch_item=True, channels_last=True)
     yield _raw(path, entry)
 
 
 def qnn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a QNN `.raw` file."""
     yield _raw(path, replace(entry, name=entry.name.removesuffix("_native"), channels_last=True))
 
 
 def plain_bytes(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a file of raw bytes."""
     yield _raw(path, entry)
 
 
 def rknn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read an RKNN `.npy` file, whose folder says which run it is from."""
     return numpy(path, replace(entry, name=found["name"], run_rank=RKNN_RUNS.index(found["run"])), found)
 
 
 def numpy(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a `.npy` or `.npz` file."""
     content = array_files.read_numpy(path)
     if isinstance(content, np.ndarray):
         yield _typed(entry, content)
@@ -87,19 +96,23 @@ def numpy(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpAr
 
 
 def safetensors(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read each array of a `.safetensors` file."""
     return _members(entry, array_files.read_safetensors(path))
 
 
 def tensorproto(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a serialized ONNX TensorProto."""
     name, array = array_files.read_tensorproto(path)
     yield _typed(replace(entry, name=name or entry.name, verbatim=bool(name)), array)
 
 
 def onnx_test_data(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read an `input_N.pb` or `output_N.pb` file, which is matched by its position."""
     return tensorproto(path, replace(entry, name="", port=(found["side"], int(found["index"]))), found)
 
 
 def polygraphy(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read the JSON that Polygraphy saves. An ONNX Runtime run beside another one is the tool's own reference."""
     if (data := array_files.read_bytes(path)) and not re.search(rb'"polygraphy_class"|"lst"|"array"', data):
         yield replace(entry, problem=f"{path} is not JSON that Polygraphy saved. Pass what --save-outputs wrote.")
         return

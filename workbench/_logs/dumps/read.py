@@ -30,7 +30,10 @@ REFERENCE = "it is the tool's own reference"
 
 
 def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping: FileMapping | None) -> Log:
-    """`mapping` goes from a file's path in the dump, or a pattern of it, to a tensor or a layer, or to None."""
+    """Read a dump and match its files to the model's tensors.
+
+    `mapping` goes from a file's path in the dump, or a pattern of it, to a tensor or a layer, or to None.
+    """
     mapping = _checked(mapping)
     layers, cpu = find_layers(graph), Interpreter(graph)
     names = Names(graph, layers)
@@ -75,7 +78,10 @@ def _checked(mapping: FileMapping | None) -> FileMapping:
 
 
 def _key(mapping: FileMapping, label: str) -> str | None:
-    """The key for an entry: its path, its file's name with or without the ending, its key in a file, or a pattern."""
+    """Return the key of `mapping` that applies to an entry.
+
+    That may be its path, its file's name with or without the extension, its key in a file, or a pattern.
+    """
     forms = (label, Path(label).name, Path(label).stem, label.partition(":")[2], label.partition(":")[0])
     exact = (form for form in forms if form and form in mapping)
     return next(exact, None) or next((key for key in mapping if fnmatchcase(label, key)), None)
@@ -92,6 +98,7 @@ def _name_match(entry: DumpArray, names: Names, mapping: FileMapping) -> NameMat
 def _set_aside(
     entries: Sequence[DumpArray], names: Names, mapping: FileMapping, root: Path
 ) -> Iterator[tuple[DumpArray, str]]:
+    """Yield the entries that are not to be matched, each with the reason."""
     foremost = min((entry.run_rank for entry in entries if entry.run_rank is not None), default=0)
     for entry in entries:
         key = _key(mapping, entry.label)
@@ -108,7 +115,7 @@ def _set_aside(
 
 
 def _runs(entries: Sequence[DumpArray], graph: Graph, given: Sequence[Values] | None) -> list[list[DumpArray]]:
-    """The entries of each sample. A DPU writes a file for each item of a batch: those are one sample of the model."""
+    """Group the entries by sample. A DPU writes a file for each item of a batch: those are joined into one sample."""
     groups: dict[int, list[DumpArray]] = defaultdict(list)
     for entry in entries:
         groups[entry.sample].append(entry)

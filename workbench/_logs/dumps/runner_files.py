@@ -18,7 +18,7 @@ OWN_LIST = re.compile(rb":=raw_0/\d+_\w*\.raw\s|\A\n+\Z")  # strings have no raw
 
 
 def replaced_by_kit(folder: Path) -> list[Path]:
-    """The files that a kit may write over. They must be those of an earlier kit."""
+    """Return the files in the folder that a new kit would replace. Raise if they are not from an earlier kit."""
     try:
         taken = [path for pattern in FILES for path in sorted(folder.glob(pattern))]
     except OSError as error:
@@ -30,7 +30,7 @@ def replaced_by_kit(folder: Path) -> list[Path]:
 
 
 def write_kit(folder: Path, model: ModelProto, feeds: Iterable[Values]) -> None:
-    """The model, and each sample as ONNX test data and as raw files, which `input_list.txt` lists in QNN's way."""
+    """Write the model, and each sample as ONNX test data and as raw files. `input_list.txt` lists those for QNN."""
     lines = []
     for sample, feed in enumerate(feeds):
         listed, files = [], {}

@@ -15,11 +15,12 @@ SAMPLE_FOLDER = re.compile(r"(?:^|.*/)(?:Result|test_data_set)_(\d+)/")
 
 
 def is_dump(path: Path) -> bool:
+    """Tell whether the path is a folder, or a file in a known dump format."""
     return os.path.isdir(path) or (not is_stored(path) and _format_of(path) is not None)
 
 
 def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> list[DumpArray]:
-    """The entries of a folder or of one file. A file of no known format, or a skipped one, has an empty entry."""
+    """Return the entries of a folder or of one file. A skipped file, or one of no known format, gets an empty entry."""
     entries: list[DumpArray] = []
     for path in _files(root):
         label = path.name if path == root else path.relative_to(root).as_posix()

@@ -1,4 +1,4 @@
-"""Dumps in text: numbers between white space, or VSINPU's bytes between newlines."""
+"""Reads text dumps: numbers between white space, or VSINPU's bytes between newlines."""
 
 import codecs
 import io
@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from ..._core.errors import WorkbenchError
+from ..._core.thresholds import DIGIT_SAMPLE_CHARACTERS
 from ..._io.array_files import read_bytes
 from .entry import DumpArray
 
-LOOKED_AT = 1 << 14  # characters from which the number of printed digits is told
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
 ONE_A_LINE = bytes.maketrans(b" \t\r", b"\n\n\n")
 IN_NUMBERS = b"0123456789+-.\neEnNaAiIfFtTyY"
@@ -21,11 +21,15 @@ SEPARATORS = b"\n "
 
 
 def numbers(path: Path, entry: DumpArray) -> DumpArray:
+    """Return the entry with the file's numbers as its values."""
     return _with_numbers(entry, read_bytes(path), path)
 
 
 def numbers_or_bytes(path: Path, entry: DumpArray) -> DumpArray:
-    """C++ streams print an 8-bit value as a character. A file of single digits may be either."""
+    """Return the entry with the file's numbers, its bytes, or both.
+
+    C++ streams print an 8-bit value as a character, so a file of single digits may be either.
+    """
     data = read_bytes(path)
     body = data.removeprefix(codecs.BOM_UTF8)
     for lines in (body, body.replace(b"\r\n", b"\n")) if body[1:2] in b"\r" + SEPARATORS else ():
@@ -48,7 +52,7 @@ def _with_numbers(entry: DumpArray, data: bytes, path: Path) -> DumpArray:
         table = pd.read_csv(io.BytesIO(words), names=[0], dtype=np.float64, keep_default_na=False, na_values=NANS)
     except (ValueError, MemoryError) as error:
         raise WorkbenchError(f"{path} is {_complaint(data)}.") from error
-    head = words if len(words) < LOOKED_AT else words[:LOOKED_AT].rpartition(b"\n")[0]
+    head = words if len(words) < DIGIT_SAMPLE_CHARACTERS else words[:DIGIT_SAMPLE_CHARACTERS].rpartition(b"\n")[0]
     parts = re.findall(rb"(?<![\d.])(\d+)\.(\d+)([eE]?)", head)
     digits = max((len((whole + fraction).lstrip(b"0")) for whole, fraction, _ in parts), default=0)
     places = {0 if exponent else len(fraction) for _, fraction, exponent in parts}
@@ -56,7 +60,10 @@ def _with_numbers(entry: DumpArray, data: bytes, path: Path) -> DumpArray:
 
 
 def _complaint(data: bytes) -> str:
-    """A cut leaves half a number or half a line's end, and a failed copy leaves bytes that are no text."""
+    """Say why the text cannot be read as numbers, and what to do.
+
+    A truncated file ends in half a number or half a line ending. A failed copy leaves bytes that are not text.
+    """
     damaged = "truncated, damaged or not a list of numbers: {}. Copy it again"
     other = "not a plain list of numbers: {}. Write only numbers between white space, with no header and no commas"
     text = data.decode("utf-8-sig", "replace")

@@ -1,43 +1,53 @@
-"""What printing has done to a dump's values."""
+"""The rounding error that printing as text has added to a dump's values."""
 
 from collections.abc import Iterable
 
 import ml_dtypes
 import numpy as np
 
+from ..._core.thresholds import (
+    FORMAT_SAMPLE_SIZE,
+    MIN_DECIMALS,
+    MIN_DISTINCT_VALUES,
+    MIN_ULP_TO_PRINTING_ERROR,
+    MIN_VALUE_TO_PRINTING_ERROR,
+    MIN_VALUES_FOR_FEW_DIGITS,
+    PRINTING_LEEWAY,
+)
 from ..._core.values import subsample
 from .entry import DumpArray
 
-# Values may happen to be short, as 0.5 is. So fewer digits than C prints count only in so many different values, and
-# one decimal never does. Nine digits tell any two float32 values apart.
-USUAL_DIGITS, MANY_VALUES, FEWEST_DECIMALS, EXACT_DIGITS = 6, 256, 2, 9
-# So many different values do not all fit a 16-bit format by chance.
-MIN_DISTINCT_VALUES = 8
+# C prints six digits by default. Nine digits tell any two float32 values apart.
+USUAL_DIGITS, EXACT_DIGITS = 6, 9
 
 
 def rounding(entries: Iterable[DumpArray]) -> tuple[float, float]:
-    """The largest error of a printed value: relative to it, and absolute."""
+    """Return the largest error of a printed value: relative, and absolute."""
     printed = [entry for entry in entries if entry.digits]
-    fixed = [entry.decimals for entry in printed if entry.decimals >= FEWEST_DECIMALS]
+    fixed = [entry.decimals for entry in printed if entry.decimals >= MIN_DECIMALS]
     if 2 * len(fixed) > len(printed):
         return 0.0, 0.5 * 10.0 ** -min(fixed)
     digits = max((entry.digits for entry in printed), default=EXACT_DIGITS)
-    if digits < USUAL_DIGITS and all(np.unique(subsample(np.asarray(e.values))).size < MANY_VALUES for e in printed):
+    distinct = (np.unique(subsample(np.asarray(entry.values))).size for entry in printed)
+    if digits < USUAL_DIGITS and all(count < MIN_VALUES_FOR_FEW_DIGITS for count in distinct):
         digits = USUAL_DIGITS
     return (5 * 10.0**-digits if digits < EXACT_DIGITS else 0.0), 0.0
 
 
 def restored(entry: DumpArray, value: np.ndarray) -> np.ndarray:
-    """Values that were 16-bit floats before they were printed, exactly, so that their format can be seen."""
-    if not entry.digits or value.dtype != np.float32 or np.unique(value.flat[:4096]).size < MIN_DISTINCT_VALUES:
+    """Return the exact values, if they were 16-bit floats before they were printed. Their format can then be seen."""
+    if not entry.digits or value.dtype != np.float32:
+        return value
+    head = np.asarray(value.flat[:FORMAT_SAMPLE_SIZE])
+    if np.unique(head).size < MIN_DISTINCT_VALUES:
         return value
     relative, absolute = rounding([entry])
-    if relative > np.finfo(np.float16).eps / 16:  # any value would fit
+    if relative > np.finfo(np.float16).eps / MIN_ULP_TO_PRINTING_ERROR:  # any value would fit
         return value
+    rtol, atol = PRINTING_LEEWAY * relative, PRINTING_LEEWAY * absolute
     with np.errstate(all="ignore"):
         for narrow in ml_dtypes.bfloat16, np.float16:
-            parts = (np.asarray(value.flat[:4096]), value)
-            if all(np.allclose(x.astype(narrow).astype(x.dtype), x, 1.1 * relative, 1.1 * absolute) for x in parts):
-                first_after_weights = np.unique(parts[0][abs(parts[0]) > absolute * 2**14]).size >= MIN_DISTINCT_VALUES
-                return value.astype(narrow).astype(value.dtype) if first_after_weights else value
+            if all(np.allclose(x.astype(narrow).astype(x.dtype), x, rtol, atol) for x in (head, value)):
+                large = np.unique(head[abs(head) > absolute * MIN_VALUE_TO_PRINTING_ERROR])
+                return value.astype(narrow).astype(value.dtype) if large.size >= MIN_DISTINCT_VALUES else value
     return value

@@ -1,4 +1,4 @@
-"""Sets VSINPU's npu_res files against their expected_res twins, with no model."""
+"""Compares VSINPU's npu_res files with their expected_res files, with no model."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def diff(folder: PathLike) -> "pd.DataFrame":
-    """A row for each `npu_res{i}.txt` in the folder: how far it is from `expected_res{i}.txt`.
+    """Return a row for each `npu_res{i}.txt` in the folder: how far it is from `expected_res{i}.txt`.
 
     These are accumulated errors, in the order of the files. It takes the model, and `compare`, to find a faulty layer.
     """
@@ -27,29 +27,30 @@ def diff(folder: PathLike) -> "pd.DataFrame":
     return pd.DataFrame(rows)
 
 
-def _row(entry: DumpArray, twin: DumpArray) -> dict[str, Any]:
-    actual, expected = _values(entry, twin)
+def _row(entry: DumpArray, cpu_copy: DumpArray) -> dict[str, Any]:
+    actual, expected = _values(entry, cpu_copy)
     if actual.size != expected.size or not actual.size:
         raise WorkbenchError(
-            f"{entry.label} holds {actual.size:,} values and {twin.label} {expected.size:,}, so one is truncated or "
-            "they are from different runs. Copy both again."
+            f"{entry.label} holds {actual.size:,} values and {cpu_copy.label} {expected.size:,}, so one is truncated "
+            "or they are from different runs. Copy both again."
         )
     metrics = measure(actual, expected)
     tops = {f"{side}_top5": _top(values) for side, values in (("npu", actual), ("expected", expected))}
-    figures = {
-        name: getattr(metrics, name) for name in ("size", "differing", "max_abs", "mean_abs", "cosine", "sqnr_db")
-    }
+    names = ("size", "differing", "max_abs", "mean_abs", "cosine", "sqnr_db")
+    figures = {name: getattr(metrics, name) for name in names}
     return {"file": entry.label, **figures, **tops}
 
 
-def _values(entry: DumpArray, twin: DumpArray) -> tuple[np.ndarray, np.ndarray]:
-    if entry.values is not None and twin.values is not None:
-        return entry.values, twin.values
-    if entry.raw is None or twin.raw is None:
-        raise WorkbenchError(f"Of {entry.label} and {twin.label}, one holds bytes and one does not. Copy both again.")
-    size = max(entry.raw.size - entry.slack, twin.raw.size - twin.slack, min(entry.raw.size, twin.raw.size))
-    codes = min(np.uint8, np.int8, key=lambda dtype: np.asarray(twin.raw).view(dtype).std())  # the files do not say
-    return entry.raw[:size].view(codes).astype(np.float64), twin.raw[:size].view(codes).astype(np.float64)
+def _values(entry: DumpArray, cpu_copy: DumpArray) -> tuple[np.ndarray, np.ndarray]:
+    if entry.values is not None and cpu_copy.values is not None:
+        return entry.values, cpu_copy.values
+    if entry.raw is None or cpu_copy.raw is None:
+        raise WorkbenchError(
+            f"Of {entry.label} and {cpu_copy.label}, one holds bytes and one does not. Copy both again."
+        )
+    size = max(entry.raw.size - entry.slack, cpu_copy.raw.size - cpu_copy.slack, min(entry.raw.size, cpu_copy.raw.size))
+    codes = min(np.uint8, np.int8, key=lambda dtype: np.asarray(cpu_copy.raw).view(dtype).std())  # the files do not say
+    return entry.raw[:size].view(codes).astype(np.float64), cpu_copy.raw[:size].view(codes).astype(np.float64)
 
 
 def _top(values: np.ndarray) -> list[int]:

@@ -1,4 +1,4 @@
-"""Tells a cut file, another model's dump and a quantized model's from a faulty device."""
+"""Recognizes truncated files, and dumps of another or a quantized model, so that the device is not blamed for them."""
 
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import replace
@@ -6,6 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..._core.errors import WorkbenchError, listing
+from ..._core.thresholds import (
+    CLOSE_DISTANCE,
+    FEW_WRONG_SHAPES,
+    MAX_HEAD_VALUES,
+    MIN_HEAD_VALUES,
+    UNRELATED_DISTANCE,
+    VERY_CLOSE_DISTANCE,
+)
 from ..._core.values import Values, is_float
 from ..._model import op_traits
 from .entry import DumpArray
@@ -13,18 +21,14 @@ from .match.by_name import SUFFIXED
 from .match.choose_layout import Decoded
 from .match.expected import ExpectedTensors
 from .match.name_conflicts import NameResolver
-from .match.similarity import CLOSE
 from .match.state import SIMILARITY, SIZE, Pair
 from .match.tensor_spec import TensorSpec, is_whole
-
-HEAD_LEAST, HEAD_MOST = 4, 256  # values by which a file is known for the start of a tensor
-UNRELATED = 0.7  # a distance
 
 
 def refuse_cut_files(
     model: ExpectedTensors, resolver: NameResolver, pairs: Mapping[str, Pair], expected: Values
 ) -> None:
-    """An empty file that is no tensor's is left out of the `resolver`."""
+    """Raise if a file is truncated. An empty file that belongs to no tensor is only left out of the `resolver`."""
     for name, (entry, _) in resolver.named.items():
         if entry.raw is not None:  # half of a float32 file has the size of a float16 one
             _refuse_cut(entry, [model.specs[name]], expected)
@@ -42,7 +46,10 @@ def refuse_cut_files(
 
 
 def _is_stray(empty: DumpArray, model: ExpectedTensors, resolver: NameResolver, pairs: Mapping[str, Pair]) -> bool:
-    """A text file such as stderr.txt. It may be a tensor's if one is missing, and other texts bear no tensor's name."""
+    """Tell whether an empty file is an unrelated text file, such as stderr.txt.
+
+    It may be a tensor's file if a tensor is missing, and other matched text files do not have a tensor's name either.
+    """
     if not pairs or not _is_plain_text(empty):
         return False
     loose = (entry for entry, by in pairs.values() if entry in resolver.choices or by == SUFFIXED)
@@ -54,16 +61,16 @@ def _is_plain_text(entry: DumpArray) -> bool:
 
 
 def _refuse_cut(entry: DumpArray, specs: Iterable[TensorSpec], expected: Values) -> None:
-    """Raises if the entry is only the start of one of these tensors."""
+    """Raise if the entry is only the start of one of these tensors."""
     for spec in specs:
         for head, size in _heads(entry, spec):
-            if head.size >= HEAD_LEAST and size < spec.size:
+            if head.size >= MIN_HEAD_VALUES and size < spec.size:
                 value = np.asarray(expected[spec.name])
                 start = replace(spec, shape=(head.size,))
                 orders = [value, np.moveaxis(value, 1, -1)] if value.ndim > 2 else [value]
                 heads = (order.flat[: head.size] for order in orders)
                 probe = [DumpArray(entry.label, values=head)]
-                if any(h.min() < h.max() and start.distances(probe, h)[0] < CLOSE / 4 for h in heads):
+                if any(h.min() < h.max() and start.distances(probe, h)[0] < VERY_CLOSE_DISTANCE for h in heads):
                     raise WorkbenchError(
                         f"{entry.label} is truncated: it holds the first {size:,} of the {spec.size:,} values of "
                         f"{spec.name!r}. Copy it again."
@@ -71,16 +78,16 @@ def _refuse_cut(entry: DumpArray, specs: Iterable[TensorSpec], expected: Values)
 
 
 def _heads(entry: DumpArray, spec: TensorSpec) -> Iterable[tuple[np.ndarray, int]]:
-    """The first values in each type that the entry may have, and how many it then holds."""
+    """Return the entry's first values in each type that it may have, and how many values it then holds."""
     found = [] if entry.values is None or entry.shaped else [entry.values]
     if entry.raw is not None:
         types = {np.dtype("<f4"), spec.dtype} if entry.name else {np.dtype("u1")}
         found += [entry.raw[: entry.raw.size // t.itemsize * t.itemsize].view(t) for t in types if spec.numeric]
-    return [(values[:-1][:HEAD_MOST], values.size) for values in found if spec.numeric]
+    return [(values[:-1][:MAX_HEAD_VALUES], values.size) for values in found if spec.numeric]
 
 
 def lacks_scales(model: ExpectedTensors, entries: Collection[DumpArray]) -> bool:
-    """Whether the model is a float one, and most entries are 8-bit integers where it computes fractions."""
+    """Tell whether the model is a float one, and most entries are 8-bit integers where it computes fractions."""
     if any(spec.grid for spec in model.specs.values()):
         return False
     floats = (spec for spec in model.specs.values() if spec.numeric and is_float(spec.dtype))
@@ -95,10 +102,10 @@ def _are_codes(values: np.ndarray) -> bool:
 
 
 def refuse_other_shapes(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> None:
-    """A device's wrong shape starts somewhere. Another model's are wrong from the start."""
+    """Raise if most shapes are wrong, from the first tensor on. That is another model: a fault starts later."""
     names = [name for name in model.position if name in entries and model.specs[name].numeric]
     wrong = [name for name in names if not model.specs[name].holds(entries[name])]
-    if len(wrong) > max(2, len(names) / 2) and wrong[0] == names[0]:
+    if len(wrong) > max(FEW_WRONG_SHAPES, len(names) / 2) and wrong[0] == names[0]:
         entry, spec = entries[wrong[0]], model.specs[wrong[0]]
         shape = list(np.asarray(entry.values).shape)
         raise WorkbenchError(
@@ -109,7 +116,10 @@ def refuse_other_shapes(model: ExpectedTensors, entries: Mapping[str, DumpArray]
 
 
 def first_after_weights(model: ExpectedTensors, matched: Container[str]) -> list[str]:
-    """The matched tensors that are first after a layer with weights. A Relu fits any model's dump, and these do not."""
+    """Return the first matched tensors after each layer with weights.
+
+    These show whether the dump is from this model. A layer such as a Relu fits the dump of any model.
+    """
     pending, found = set[str](), []
     for layer in model.layers:
         if layer.op in op_traits.COMPUTE_BOUND or not pending.isdisjoint(layer.inputs):
@@ -119,23 +129,25 @@ def first_after_weights(model: ExpectedTensors, matched: Container[str]) -> list
 
 
 def has_other_weights(model: ExpectedTensors, decoded: Decoded) -> bool:
-    """Whether there are several such tensors, and each is unrelated to its replay without being blank."""
+    """Tell whether several tensors follow weights, and each is unrelated to its replay without being constant."""
     names = first_after_weights(model, decoded.distances)
-    unrelated = len(names) > 1 and all(decoded.distances[name] > UNRELATED for name in names)
+    unrelated = len(names) > 1 and all(decoded.distances[name] > UNRELATED_DISTANCE for name in names)
     return unrelated and all(np.unique(decoded.values[name]).size > 1 for name in names)
 
 
 def refuse_other_model(
     model: ExpectedTensors, resolver: NameResolver, entries: Mapping[str, DumpArray], decoded: Decoded
 ) -> None:
-    """One that has the same names and shapes cannot be told from a device on which all products are wrong."""
+    """Raise if the dump is from another model, or if a file that must be a tensor has the size of none.
+
+    A model with the same names and shapes cannot be told from a device on which all products are wrong.
+    """
     matched = set(entries.values())
     left = [entry for entry in resolver.choices if entry not in matched]
     weighted = any(layer.op in op_traits.COMPUTE_BOUND for layer in model.layers)
     outputs = [name for name in entries if name in model.position]
-    fits = any(
-        decoded.distances[name] <= CLOSE for name in (first_after_weights(model, entries) if weighted else outputs)
-    )
+    deciding = first_after_weights(model, entries) if weighted else outputs
+    fits = any(decoded.distances[name] <= CLOSE_DISTANCE for name in deciding)
     strange = len(left) > max(len(outputs) / 2, 1) or (not resolver.named and has_other_weights(model, decoded))
     if not outputs or (strange and not fits and len(resolver.named) < len(resolver.choices)):
         labels = listing((entry.label for entry in (*left, *resolver.left_out, *entries.values())), 3)

@@ -1,4 +1,4 @@
-"""Places a wrong entry at the tensor in whose place it makes the most later entries come out right."""
+"""Matches a file with wrong values by trying it as each tensor, and testing whether later files then fit."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,17 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...._core.thresholds import (
+    CONFIRMING_RATIO,
+    MAX_FOLLOWED_PRODUCTS,
+    MAX_TRIED_TENSORS,
+    SAME_DISTANCE,
+    USUAL_DISTANCE_DIVISOR,
+    USUAL_DISTANCE_RATIO,
+    VERY_CLOSE_DISTANCE,
+)
 from ...._model import op_traits
 from ..entry import DumpArray
-from .similarity import CLOSE, SAME, distance
+from .similarity import distance
 from .state import CONSUMERS, Assignment, MatchState, Pair
 
-# How far the effect of a guess is followed, in layers such as convolutions, and for how many tensors one is made.
-HORIZON, GUESSED_TENSORS = 3, 24
 
+class _Attempt(NamedTuple):
+    """An entry that was tried as the tensor `name`, and that later entries confirm.
 
-class _Guess(NamedTuple):
-    """`digits` are those to which later entries fit it. `position` is that of the tensor's layer."""
+    `digits` is the sum of the digits to which they fit. `position` is that of the tensor's layer.
+    """
 
     digits: int
     position: int
@@ -26,33 +35,34 @@ class _Guess(NamedTuple):
 
 
 class ConsumerVote:
+    """Matches a wrong entry by replaying the layers after a tensor on it, and comparing them with later entries."""
+
     def __init__(self, state: MatchState) -> None:
-        self._board = state
+        self._state = state
         self._tried: dict[str, int] = {}  # how many entries failed as each tensor
 
     def place(self, left: Sequence[DumpArray], most: int) -> Assignment | None:
-        """Tries at `most` so many of the entries as each tensor."""
-        if not (found := self._guesses(left, most)):
+        """Return the match that later entries confirm best, or None. Up to `most` entries are tried as each tensor."""
+        if not (found := self._attempts(left, most)):
             return None
-        best = max(found, key=lambda guess: (guess.digits, guess.position))
-        tied = (g for g in found if (g.digits, g.name) == (best.digits, best.name) and g.entry is not best.entry)
-        if any(distance(other.value.ravel(), best.value.ravel()) > SAME for other in tied):
+        best = max(found, key=lambda attempt: (attempt.digits, attempt.position))
+        tied = (a for a in found if (a.digits, a.name) == (best.digits, best.name) and a.entry is not best.entry)
+        if any(distance(other.value.ravel(), best.value.ravel()) > SAME_DISTANCE for other in tied):
             return None
         return Assignment(best.name, Pair(best.entry, CONSUMERS), best.value)
 
-    def _guesses(self, left: Sequence[DumpArray], most: int) -> list[_Guess]:
-        state, found = self._board, list[_Guess]()
-        untried = [
-            n for n in _doubtful(state) if self._tried.get(n, 0) < min(most, len(state.candidates_among(n, left)))
-        ]
+    def _attempts(self, left: Sequence[DumpArray], most: int) -> list[_Attempt]:
+        state, found = self._state, list[_Attempt]()
+        counts = {name: min(most, len(state.candidates_among(name, left))) for name in _doubtful(state)}
+        untried = [name for name, count in counts.items() if self._tried.get(name, 0) < count]
         products = 0  # past the first, only the entries already found are tried: zeros may be its input or its output
-        for name in untried[:GUESSED_TENSORS]:
+        for name in untried[:MAX_TRIED_TENSORS]:
             position = state.model.position[name]
             if found and state.model.layers[position].op in op_traits.COMPUTE_BOUND:
                 products += 1
             if products > 1 or (found and position < found[-1].position):
                 break
-            entries = state.candidates_among(name, [guess.entry for guess in found] if products else left)
+            entries = state.candidates_among(name, [attempt.entry for attempt in found] if products else left)
             for entry in sorted(entries, key=self._distance_from_golden, reverse=True)[:most]:
                 found += _tried_as(state, name, entry, [other for other in left if other is not entry])
             if not found:
@@ -60,16 +70,20 @@ class ConsumerVote:
         return found
 
     def _distance_from_golden(self, entry: DumpArray) -> float:
-        """The wrong layer's own entry is likely among those that look least like any golden tensor."""
-        return min(self._board.to_golden[name][entry] for name in self._board.choices[entry])
+        """Return the entry's distance from the nearest golden tensor. The wrong layer's entry is likely to be far."""
+        return min(self._state.to_golden[name][entry] for name in self._state.choices[entry])
 
 
 def _doubtful(state: MatchState) -> list[str]:
-    """The open tensors. Those come last for which a later one vouches, by fitting as well as is usual here."""
+    """Return the unmatched tensors, those most likely to be wrong first.
+
+    A tensor comes last if a later one fits as well as is usual in this dump, since it is then probably right.
+    """
     model = state.model
     held = {name: pair.entry for name, pair in state.pairs.items() if model.specs[name].holds(pair.entry)}
     misses = {name: state.gap(name, entry) for name, entry in held.items()}
-    usual = min(CLOSE / 4, 4 * min(sorted(misses.values())[len(misses) // 3 :], default=0) + SAME)
+    typical = min(sorted(misses.values())[len(misses) // USUAL_DISTANCE_DIVISOR :], default=0)
+    usual = min(VERY_CLOSE_DISTANCE, USUAL_DISTANCE_RATIO * typical + SAME_DISTANCE)
     doubted = set(model.graph.outputs)
     for layer in reversed(model.layers):
         if any(misses[name] > usual if name in misses else name in doubted for name in layer.outputs):
@@ -77,31 +91,31 @@ def _doubtful(state: MatchState) -> list[str]:
     return sorted(state.open_tensors(), key=lambda name: name not in doubted)
 
 
-def _tried_as(state: MatchState, name: str, entry: DumpArray, others: Sequence[DumpArray]) -> Iterator[_Guess]:
+def _tried_as(state: MatchState, name: str, entry: DumpArray, others: Sequence[DumpArray]) -> Iterator[_Attempt]:
     spec, cpu_copy = state.model.specs[name], state.cpu_copy(entry, name)
     for decoding in spec.decodings(cpu_copy):
         value = spec.read(cpu_copy, decoding).reshape(spec.shape)
         if digits := _confirmed_downstream(state, name, value, others):
-            yield _Guess(digits, state.model.position[name], entry, name, value)
+            yield _Attempt(digits, state.model.position[name], entry, name, value)
 
 
 def _confirmed_downstream(state: MatchState, name: str, value: np.ndarray, left: Sequence[DumpArray]) -> int:
-    """The digits to which entries fit what follows from the value, and did not before."""
+    """Return the sum of the digits to which later entries fit a replay from `value`, if they did not fit before."""
     fitted, proved = dict[DumpArray, int](), False
-    for spec, downstream in state.model.after(name, value, state.values, HORIZON):
+    for spec, downstream in state.model.after(name, value, state.values, MAX_FOLLOWED_PRODUCTS):
         own = [state.pairs[spec.name].entry] if spec.name in state.pairs else state.candidates_among(spec.name, left)
         if own and spec.holds(own[0]):
             now = state.probe(spec.name, own, downstream)
-            near = [entry for entry in own if now[entry] < CLOSE / 4 and entry not in fitted]
+            near = [entry for entry in own if now[entry] < VERY_CLOSE_DISTANCE and entry not in fitted]
             before = state.probe(spec.name, near, state.expected[spec.name]) if near else {}
-            fits = {entry for entry in near if now[entry] < before[entry] / 4}
+            fits = {entry for entry in near if now[entry] < before[entry] / CONFIRMING_RATIO}
             proved |= bool(fits) and not _merely_moves(state, name, spec.name)
-            fitted |= {entry: -int(math.log10(max(now[entry], SAME))) for entry in fits}
+            fitted |= {entry: -int(math.log10(max(now[entry], SAME_DISTANCE))) for entry in fits}
     return sum(fitted.values()) if proved else 0
 
 
 def _merely_moves(state: MatchState, start: str, end: str) -> bool:
-    """Copies and Relus alone are no proof."""
+    """Tell whether only layers such as copies and Relus lie between two tensors. Those do not confirm a match."""
     position = state.model.position
     between = state.model.layers[position[start] + 1 : position[end] + 1]
     return all(layer.op in op_traits.NO_ACCUMULATION and len(layer.inputs) == 1 for layer in between)

@@ -1,67 +1,69 @@
-"""Places a wrong entry that no later one bears out: by its likeness, or because nothing else is left for it."""
+"""Matches the wrong files that no later file confirms: by similarity, or to the only tensor of their size."""
 
 from collections.abc import Sequence, Set
 
 import numpy as np
 
+from ...._core.thresholds import RELATED_CORRELATION, SAME_DISTANCE
 from ..entry import DumpArray
-from .similarity import RELATED, SAME, correlation, distance, probes
+from .similarity import correlation, distance, probes
 from .state import SIMILARITY, SIZE, Ambiguous, Assignment, MatchState
 
 
 def by_similarity(state: MatchState, left: Sequence[DumpArray]) -> Assignment | None:
-    """The tensor that an entry clearly follows best: one that is scaled, noisy or reordered does."""
+    """Match an entry to the tensor that it is clearly most similar to. This finds scaled, noisy or reordered values."""
     position = state.model.position
     for name in state.open_tensors():
         entries = state.candidates_among(name, left)
         for entry in entries:
-            if (own := _similarity(state, entry, name)) < RELATED:
+            if (own := _similarity(state, entry, name)) < RELATED_CORRELATION:
                 continue
             if (copied := _copied(state, entry)) and position.get(copied, -1) > position[name]:
                 continue
-            candidates = [
-                _similarity(state, entry, other) for other in state.choices[entry] if other not in state.pairs
-            ]
-            candidates += [_similarity(state, other, name) for other in entries]
-            if own >= max(candidates) - SAME:
+            others = [other for other in state.choices[entry] if other not in state.pairs]
+            similarities = [_similarity(state, entry, other) for other in others]
+            similarities += [_similarity(state, other, name) for other in entries]
+            if own >= max(similarities) - SAME_DISTANCE:
                 return state.assignment(name, entry, SIMILARITY)
     return None
 
 
 def by_size(state: MatchState, left: Sequence[DumpArray]) -> Assignment | None:
-    """The one tensor that is left for an entry, or the first of several if their order is plain or does not matter."""
+    """Match an entry to the only tensor of its size, or to the first if their order is known or does not matter."""
     complete = len(state.open_tensors()) <= len(left)
     for entry in left:
-        if not (names := _narrowed(state, entry)) or (_copied(state, entry) and not complete):
+        if not (names := _possible_tensors(state, entry)) or (_copied(state, entry) and not complete):
             continue
-        candidates = [other for other in left if names[0] in _narrowed(state, other)]
+        entries = [other for other in left if names[0] in _possible_tensors(state, other)]
         first = state.read(names[0], entry, state.expected[names[0]])
-        alike = all(np.array_equal(state.read(names[0], other, first), first, equal_nan=True) for other in candidates)
-        numbered = all(other.order is not None for other in candidates) and len(candidates) == len(names)
+        alike = all(np.array_equal(state.read(names[0], other, first), first, equal_nan=True) for other in entries)
+        numbered = all(other.order is not None for other in entries) and len(entries) == len(names)
         distinct = [name for name in names if state.model.copies.get(name) not in names]
-        if (alike and len(candidates) >= len(distinct)) or numbered:
-            return state.assignment(names[0], min(candidates, key=lambda other: other.order or 0), SIZE)
+        if (alike and len(entries) >= len(distinct)) or numbered:
+            return state.assignment(names[0], min(entries, key=lambda other: other.order or 0), SIZE)
     return None
 
 
 def refuse_ambiguous(state: MatchState, optional: Set[DumpArray]) -> None:
-    """To leave out an entry that may be a wrong tensor would pass the device."""
+    """Raise if an unmatched entry may be a wrong tensor. Leaving it out would let a faulty device pass."""
     left = state.free_entries(but=optional)
-    if unsure := [entry for entry in left if _narrowed(state, entry) and not _copied(state, entry)]:
-        raise Ambiguous(unsure, _narrowed(state, unsure[0]))
+    if unsure := [entry for entry in left if _possible_tensors(state, entry) and not _copied(state, entry)]:
+        raise Ambiguous(unsure, _possible_tensors(state, unsure[0]))
 
 
 def _similarity(state: MatchState, entry: DumpArray, name: str) -> float:
     spec, expected, cpu_copy = state.model.specs[name], np.asarray(state.expected[name]), state.cpu_copy(entry, name)
     at, read = probes(spec.size), [spec.read(cpu_copy, decoding).ravel() for decoding in spec.decodings(cpu_copy)]
     best = max(correlation(values[at], expected.flat[at]) for values in read)
-    if best < RELATED and any(distance(np.sort(values), np.sort(expected, axis=None)) < SAME for values in read):
+    if best < RELATED_CORRELATION and any(
+        distance(np.sort(values), np.sort(expected, axis=None)) < SAME_DISTANCE for values in read
+    ):
         return 1.0
     return best
 
 
-def _narrowed(state: MatchState, entry: DumpArray) -> list[str]:
-    """The open tensors that an entry may be. Its shape, its type, its number and the outputs narrow them down."""
+def _possible_tensors(state: MatchState, entry: DumpArray) -> list[str]:
+    """Return the unmatched tensors that an entry may be, by its shape, its type, its number and the model's outputs."""
     specs, position = state.model.specs, state.model.position
     names = [name for name in state.choices[entry] if name not in state.pairs]
     names = [name for name in names if specs[name].has_shape_of(entry)] or names
@@ -78,11 +80,15 @@ def _narrowed(state: MatchState, entry: DumpArray) -> list[str]:
 
 
 def _copied(state: MatchState, entry: DumpArray) -> str | None:
-    """The tensor whose values the entry repeats, in any order: drivers add copies and transposes of their own."""
+    """Return the tensor whose values the entry repeats, in any order. Drivers add their own copies and transposes."""
     for name, spec in state.model.specs.items():
         if (name in state.pairs or name in state.model.graph.inputs) and spec.holds(entry):
             known = np.sort(state.values[name], axis=None)
             read = (np.sort(spec.read(entry, decoding), axis=None) for decoding in spec.decodings(entry))
-            if known.size == spec.size and known[0] != known[-1] and any(distance(v, known) < SAME for v in read):
+            if (
+                known.size == spec.size
+                and known[0] != known[-1]
+                and any(distance(v, known) < SAME_DISTANCE for v in read)
+            ):
                 return name
     return None

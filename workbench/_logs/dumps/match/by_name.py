@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...._core.thresholds import MAX_NAME_CHARACTERS
 from ...._model.graph import Graph
 from ...._model.layers import Layer
 from ..entry import DumpArray
@@ -15,13 +16,15 @@ TRUST = (MAPPED, POSITION, NAME, INNER, SUFFIXED)
 
 
 class NameMatch(NamedTuple):
-    """An entry is one of these tensors. It has none if the name is known, but of no layer's output."""
+    """The tensors that an entry's name may stand for. There are none if the name is known, but is no layer's output."""
 
     tensors: tuple[str, ...]
     by: str
 
 
 class Names:
+    """An index of the names that a dump may use for the model's tensors."""
+
     def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
         self._graph = graph
         self._exact: dict[str, NameMatch] = {}
@@ -36,9 +39,11 @@ class Names:
         return (name for name, name_match in self._exact.items() if name_match.tensors)
 
     def exact(self, name: str) -> NameMatch | None:
+        """Return the tensors that have exactly this name, or None."""
         return self._exact.get(name)
 
     def name_match(self, entry: DumpArray) -> NameMatch | None:
+        """Return the tensors that an entry's name or position stands for. Punctuation and suffixes may differ."""
         exact = self._exact.get(entry.name)
         if exact and (entry.verbatim or not _squash(entry.name)):
             return exact
@@ -50,14 +55,17 @@ class Names:
         for stem in stems:
             if name_matches := self._squashed.get(_squash(stem)):
                 return _joined(sorted(name_matches, key=lambda name_match: name_match is not exact))
-        for end in reversed([gap.start() for gap in re.finditer(r"[\W_]+", stems[-1][:1024])]):
+        for end in reversed([gap.start() for gap in re.finditer(r"[\W_]+", stems[-1][:MAX_NAME_CHARACTERS])]):
             if name_matches := self._squashed.get(_squash(stems[-1][:end])):
                 return NameMatch(_joined(name_matches).tensors, SUFFIXED)
         return None
 
 
 def _known(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[str, NameMatch]]:
-    """A vendor may call a quantized tensor after the float one on either side of it, and any tensor after its node."""
+    """Yield each name that a dump may use, with its tensors.
+
+    A vendor may name a quantized tensor after the float one on either side of it, and any tensor after its node.
+    """
     outputs = dict.fromkeys([*graph.inputs, *(name for layer in layers for name in layer.outputs)])
     for name in outputs:
         yield name, NameMatch((name,), NAME)
@@ -75,9 +83,8 @@ def _known(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[str, NameMat
 def _joined(name_matches: Sequence[NameMatch]) -> NameMatch:
     useful = [name_match for name_match in name_matches if name_match.tensors] or name_matches
     by = min((name_match.by for name_match in useful), key=TRUST.index)
-    return NameMatch(
-        tuple(dict.fromkeys(name for name_match in useful if name_match.by == by for name in name_match.tensors)), by
-    )
+    tensors = (name for name_match in useful if name_match.by == by for name in name_match.tensors)
+    return NameMatch(tuple(dict.fromkeys(tensors)), by)
 
 
 def _squash(name: str) -> str:

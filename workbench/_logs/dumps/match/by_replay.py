@@ -1,17 +1,18 @@
-"""Goes down the layers, replays each on the entries matched so far, and gives it the entry that fits."""
+"""Replays each layer on the entries that are matched so far, and matches the entry that fits its output."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ...._core.thresholds import CLOSE_DISTANCE, LATER_TENSOR_SHARE, SAME_DISTANCE, SHORTLIST_RATIO, TIED_RATIO
 from ..entry import DumpArray
-from .similarity import CLOSE, SAME, distance
+from .similarity import distance
 from .state import CONTENT, Ambiguous, Assignment, MatchState, Pair
 from .tensor_spec import TensorSpec
 
 
 def match_by_replay(state: MatchState, fixed: Sequence[Assignment]) -> None:
-    """Clears the board of all but the `fixed` entries, and fills it again."""
+    """Forget all matches except the `fixed` ones, and match the layers again in execution order."""
     given = {name: value for name, _, value in fixed}
     state.pairs = {name: pair for name, pair, _ in fixed}
     state.used = {pair.entry for pair in state.pairs.values()}
@@ -30,17 +31,17 @@ def match_by_replay(state: MatchState, fixed: Sequence[Assignment]) -> None:
 
 
 def _fitting(state: MatchState, name: str) -> DumpArray | None:
-    """The entry that is close to the tensor, and no closer to a later one."""
+    """Return the entry that is close to the tensor and no closer to a later one, or None."""
     spec, expected = state.model.specs.get(name), state.expected[name]
     free = [entry for entry in state.candidates.get(name, ()) if entry not in state.used]
     if spec is None or not free:
         return None
     probed = {entry: min(d, state.to_golden[name][entry]) for entry, d in state.probe(name, free, expected).items()}
-    if not (close := [entry for entry in free if probed[entry] <= CLOSE]):
+    if not (close := [entry for entry in free if probed[entry] <= CLOSE_DISTANCE]):
         return None
     best = min(close, key=probed.__getitem__)
-    plain = best.order is None and not best.shaped and best.cpu_copy is None  # nothing but content speaks for it
-    if plain and probed[best] <= SAME and spec.nearest(best, np.asarray(expected))[0] <= SAME:
+    plain = best.order is None and not best.shaped and best.cpu_copy is None  # only its values identify it
+    if plain and probed[best] <= SAME_DISTANCE and spec.nearest(best, np.asarray(expected))[0] <= SAME_DISTANCE:
         return best
     later = dict(state.model.after(name, expected, state.values, 0))
     own = [entry for entry in close if not _belongs_later(state, entry, name, probed[entry], later)]
@@ -49,24 +50,24 @@ def _fitting(state: MatchState, name: str) -> DumpArray | None:
         return own[0] if own and not _comes_second(state, own[0], name) else None
     if all(entry.order is not None for entry in own):
         return min(own, key=lambda entry: entry.order or 0)
-    bound = 2 * min(probed[entry] for entry in own) + SAME
+    bound = SHORTLIST_RATIO * min(probed[entry] for entry in own) + SAME_DISTANCE
     return _nearest(state, spec, [entry for entry in own if probed[entry] <= bound])
 
 
 def _nearest(state: MatchState, spec: TensorSpec, entries: Sequence[DumpArray]) -> DumpArray:
-    """Over all values. Entries that are equally near must be alike."""
+    """Return the entry that is nearest over all values. Raise if equally near entries differ from each other."""
     views = [np.asarray(values[spec.name]) for values in (state.expected, state.model.golden)]
     fits = {entry: min((spec.nearest(entry, view) for view in views), key=lambda fit: fit[0]) for entry in entries}
     best = min(entries, key=lambda entry: fits[entry][0])
     gap, value = fits[best]
-    tied = [entry for entry in entries if fits[entry][0] <= 1.001 * gap]
-    if any(distance(fits[entry][1].ravel(), value.ravel()) > max(gap, SAME) for entry in tied):
+    tied = [entry for entry in entries if fits[entry][0] <= TIED_RATIO * gap]
+    if any(distance(fits[entry][1].ravel(), value.ravel()) > max(gap, SAME_DISTANCE) for entry in tied):
         raise Ambiguous(tied, [spec.name])
     return best
 
 
 def _comes_second(state: MatchState, entry: DumpArray, name: str) -> bool:
-    """Whether the entry's number makes it the tensor's Reshape, after a wrong original."""
+    """Tell whether the entry's number shows that it is the tensor's Reshape, and an earlier entry the wrong tensor."""
     if entry.order is None or state.model.copies.get(name) not in state.choices[entry]:
         return False
     earlier = {other.order: other for other in state.choices if other.order is not None and other.order < entry.order}
@@ -78,7 +79,7 @@ def _belongs_later(
 ) -> bool:
     specs, position, golden = state.model.specs, state.model.position, state.model.golden
     others = [other for other in state.choices[entry] if other not in state.pairs and position[other] > position[name]]
-    bound = 2 * probed + SAME
+    bound = SHORTLIST_RATIO * probed + SAME_DISTANCE
     views = [(specs[other], golden[other]) for other in others if state.to_golden[other][entry] <= bound]
     near = ((spec, value) for spec, value in later.items() if spec.name in others)
     views += [(spec, value) for spec, value in near if state.probe(spec.name, [entry], value)[entry] <= bound]
@@ -88,8 +89,8 @@ def _belongs_later(
     here = min(specs[name].nearest(cpu_copy, np.asarray(values[name]))[0] for values in (state.expected, golden))
     for spec, value in views:
         shaped_there = not shaped and spec.has_shape_of(entry)
-        if here > SAME or shaped_there:
+        if here > SAME_DISTANCE or shaped_there:
             there = spec.nearest(state.cpu_copy(entry, spec.name), np.asarray(value))[0]
-            if there < 0.9 * here - SAME or (shaped_there and there <= here + SAME):
+            if there < LATER_TENSOR_SHARE * here - SAME_DISTANCE or (shaped_there and there <= here + SAME_DISTANCE):
                 return True
     return False

@@ -1,4 +1,7 @@
-"""Chooses how matched entries are read. The whole dump decides, so that one layer's fault is not read away."""
+"""Chooses the layout and the coding in which the matched entries are read.
+
+The choice is made for the whole dump. A choice for each file could hide a layer's fault.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Set
@@ -6,17 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...._core.thresholds import CLOSE_DISTANCE, LAYOUT_EXCEPTION_SHARE, LAYOUT_MARGIN, SAME_DISTANCE
 from ..entry import DumpArray
 from .expected import ExpectedTensors
-from .similarity import CLOSE, SAME, distance, probes
+from .similarity import distance, probes
 from .tensor_spec import Decoding, TensorSpec
-
-# A less usual layout must make this much more of a tensor fit.
-MARGIN = 0.5
 
 
 class Decoded(NamedTuple):
-    """`distances` are distances from the nearer of golden and the replay on the dump's own tensors."""
+    """The matched entries, read as the model's tensors.
+
+    Each of the `distances` is from golden or from the replay on the dump's own tensors, whichever is nearer.
+    """
 
     values: dict[str, np.ndarray]
     decodings: dict[str, Decoding]
@@ -24,11 +28,12 @@ class Decoded(NamedTuple):
 
     @property
     def wrong(self) -> float:
-        """About how many tensors do not fit."""
-        return sum(min(tensor_distance / CLOSE, 1) for tensor_distance in self.distances.values())
+        """The approximate number of tensors that do not fit."""
+        return sum(min(tensor_distance / CLOSE_DISTANCE, 1) for tensor_distance in self.distances.values())
 
 
 def choose_layouts(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> Decoded:
+    """Read the entries in the layout in which the most tensors fit."""
     codings = _codings(model, entries)
     ranks = {len(model.specs[n].shape) for n, entry in entries.items() if len(model.specs[n].layouts(entry)) > 1}
     orders = [frozenset(), frozenset(ranks & {4}), frozenset(ranks)]  # the ranks that have channels last
@@ -37,16 +42,22 @@ def choose_layouts(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> 
     last, *others = dict.fromkeys(orders)
     best = _walk(model, entries, codings, last)
     for other in others:
-        if best.wrong > MARGIN and (found := _walk(model, entries, codings, other)).wrong < best.wrong - MARGIN:
-            best, last = found, other
-    if last and best.wrong > MARGIN:  # such runtimes keep the model's order after a Reshape, and often at its ends
+        if best.wrong > LAYOUT_MARGIN:
+            found = _walk(model, entries, codings, other)
+            if found.wrong < best.wrong - LAYOUT_MARGIN:
+                best, last = found, other
+    # Channels-last runtimes keep the model's order after a Reshape, and often at the model's inputs and outputs.
+    if last and best.wrong > LAYOUT_MARGIN:
         mixed = _walk(model, entries, codings, last, exceptions=True)
-        return mixed if mixed.wrong < best.wrong - MARGIN else best
+        return mixed if mixed.wrong < best.wrong - LAYOUT_MARGIN else best
     return best
 
 
 def _codings(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> dict[str, str]:
-    """Whole numbers may be codes of either sign, or real values. Their spread tells, in any layout and on any input."""
+    """Choose for each entry whether its whole numbers are signed or unsigned quantized values, or real values.
+
+    The distribution of the values shows that, in any layout and on any input.
+    """
     options = {name: model.specs[name].codings(entry) for name, entry in entries.items()}
     votes: Counter[str] = Counter()
     for name, codings in options.items():
@@ -54,7 +65,7 @@ def _codings(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> dict[s
             spec, golden = model.specs[name], _sorted_sample(np.asarray(model.golden[name]))
             read = {coding: spec.read(entries[name], Decoding(coding, False)) for coding in codings}
             gaps = {coding: float(distance(_sorted_sample(values), golden)) for coding, values in read.items()}
-            votes.update(coding for coding, gap in gaps.items() if gap <= min(gaps.values()) + SAME)
+            votes.update(coding for coding, gap in gaps.items() if gap <= min(gaps.values()) + SAME_DISTANCE)
     return {name: max(codings, key=votes.__getitem__) for name, codings in options.items()}
 
 
@@ -77,18 +88,15 @@ def _walk(
         for layout in layouts if exceptions else layouts[:1]:
             value = spec.read(entries[name], decoding := Decoding(codings[name], layout))
             tensor_distance = min(_distance(spec, value, np.asarray(other[name])) for other in (values, model.golden))
-            if name not in decoded.values or tensor_distance < 0.7 * decoded.distances[name]:
-                decoded.values[name], decoded.decodings[name], decoded.distances[name] = (
-                    value,
-                    decoding,
-                    tensor_distance,
-                )
+            if name not in decoded.values or tensor_distance < LAYOUT_EXCEPTION_SHARE * decoded.distances[name]:
+                decoded.values[name], decoded.decodings[name] = value, decoding
+                decoded.distances[name] = tensor_distance
         values[name] = decoded.values[name]
 
     for name in model.graph.inputs:
         if name in entries:
             take(model.specs[name])
-            decoded.distances[name] = 0.0  # golden comes from a guess at this very entry
+            decoded.distances[name] = 0.0  # golden was computed from a first reading of this entry
     for layer in model.layers:
         values |= model.outputs(layer, values)
         for name in layer.outputs:

@@ -1,54 +1,60 @@
-"""Sorts out tensors that should hold the same values, and that content alone cannot tell apart."""
+"""Matches tensors that should hold the same values, and that their values alone cannot tell apart."""
 
 from collections.abc import Container, Mapping
 
 import numpy as np
 
+from ...._core.thresholds import RESHAPE_RATIO, SAME_DISTANCE, SWAP_RATIO
 from ...._core.values import Value
-from .similarity import SAME, distance, probes
+from .similarity import distance, probes
 from .state import CONSUMERS, CONTENT, Ambiguous, MatchState, Pair
 
 
 def resolve_equal_tensors(state: MatchState) -> None:
-    """Where two branches differ and should not, only what follows them can tell which is wrong."""
-    guessed = [name for name, pair in state.pairs.items() if pair.entry in state.choices]
-    for name in (name for name in guessed if _apart(state.values[name], state.expected[name])):
+    """Swap the entries of two tensors that should be equal and are not, if the later layers then fit better.
+
+    Only the layers after them can show which of the two is wrong. Raise if they do not.
+    """
+    by_content = [name for name, pair in state.pairs.items() if pair.entry in state.choices]
+    for name in (name for name in by_content if _apart(state.values[name], state.expected[name])):
         entry = state.pairs[name].entry
-        if twin := next((twin for twin in state.choices[entry] if _may_swap(state, name, twin, guessed)), None):
-            other = state.pairs[twin].entry
-            kept, swapped = _distance(state, {name: name, twin: twin}), _distance(state, {name: twin, twin: name})
-            if swapped < kept / 2:
-                state.pairs[name], state.pairs[twin] = Pair(other, CONSUMERS), Pair(entry, CONSUMERS)
-                state.values[name], state.values[twin] = state.values[twin], state.values[name]
-            elif swapped <= 2 * kept + SAME:
-                raise Ambiguous([entry, other], [name, twin])
+        siblings = (sibling for sibling in state.choices[entry] if _may_swap(state, name, sibling, by_content))
+        if sibling := next(siblings, None):
+            other = state.pairs[sibling].entry
+            kept = _distance(state, {name: name, sibling: sibling})
+            swapped = _distance(state, {name: sibling, sibling: name})
+            if swapped < kept / SWAP_RATIO:
+                state.pairs[name], state.pairs[sibling] = Pair(other, CONSUMERS), Pair(entry, CONSUMERS)
+                state.values[name], state.values[sibling] = state.values[sibling], state.values[name]
+            elif swapped <= SWAP_RATIO * kept + SAME_DISTANCE:
+                raise Ambiguous([entry, other], [name, sibling])
 
 
 def move_to_reshapes(state: MatchState) -> None:
-    """One entry for a tensor and its Reshape goes to the later, so that both layers are judged."""
+    """Move an entry that fits both a tensor and its Reshape to the Reshape, so that both layers are judged."""
     for name, copy in state.model.copies.items():
         pair = state.pairs.get(name)
         if pair and copy not in state.pairs and copy in state.choices.get(pair.entry, ()):
             here, there = (state.gap(at, pair.entry) for at in (name, copy))
-            if pair.by != CONTENT or there <= 1.1 * here + SAME:
+            if pair.by != CONTENT or there <= RESHAPE_RATIO * here + SAME_DISTANCE:
                 state.pairs[copy] = state.pairs.pop(name)
 
 
-def _may_swap(state: MatchState, name: str, twin: str, guessed: Container[str]) -> bool:
-    if twin == name or twin not in guessed or _apart(state.expected[twin], state.expected[name]):
+def _may_swap(state: MatchState, name: str, sibling: str, by_content: Container[str]) -> bool:
+    if sibling == name or sibling not in by_content or _apart(state.expected[sibling], state.expected[name]):
         return False
-    entry, other = state.pairs[name].entry, state.pairs[twin].entry
+    entry, other = state.pairs[name].entry, state.pairs[sibling].entry
     return (
-        _apart(state.values[twin], state.values[name])
-        and twin not in state.model.descendants(name)
-        and name not in state.model.descendants(twin)
+        _apart(state.values[sibling], state.values[name])
+        and sibling not in state.model.descendants(name)
+        and name not in state.model.descendants(sibling)
         and name in state.choices[other]
         and None in (entry.order, other.order)
     )
 
 
 def _distance(state: MatchState, sources: Mapping[str, str]) -> float:
-    """How far the matched tensors are from their replay, if each of these took the value of another."""
+    """Return the total distance of the matched tensors from their replays, if each key took the value of its source."""
     model, values, total = state.model, dict(state.values), 0.0
     for layer in model.layers:
         for name, value in model.outputs(layer, values).items():
@@ -63,4 +69,7 @@ def _distance(state: MatchState, sources: Mapping[str, str]) -> float:
 
 def _apart(first: Value, second: Value) -> bool:
     a, b = np.ravel(first), np.ravel(second)
-    return bool(a.size != b.size or distance(a[probes(a.size)], b[probes(a.size)]) > SAME or distance(a, b) > SAME)
+    if a.size != b.size:
+        return True
+    at = probes(a.size)
+    return bool(distance(a[at], b[at]) > SAME_DISTANCE or distance(a, b) > SAME_DISTANCE)

@@ -1,4 +1,4 @@
-"""What the model says that one sample's tensors should be, alone and after the device's own earlier ones."""
+"""The expected values of one sample's tensors: golden, and replayed on the dump's earlier tensors."""
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ...._core.errors import ignoring_errors
+from ...._core.thresholds import MAX_FOLLOWED_TENSORS
 from ...._core.values import Value, Values, is_float, shape_of
 from ...._golden.interpreter import Interpreter
 from ...._model import op_traits
@@ -18,7 +19,7 @@ COPYING = op_traits.RESHAPES | {"DequantizeLinear"}
 
 
 class ExpectedTensors:
-    """`specs` are the inputs and the layers' outputs, in execution order."""
+    """The model's tensors for one sample. `specs` describes the inputs and the layers' outputs, in execution order."""
 
     def __init__(self, cpu: Interpreter, layers: Sequence[Layer], feed: Values) -> None:
         self.graph, self.layers, self._cpu = cpu.graph, layers, cpu
@@ -39,7 +40,7 @@ class ExpectedTensors:
         return {layer.inputs[0]: layer.outputs[0] for layer in moves if readers[layer.inputs[0]] == 1}
 
     def outputs(self, layer: Layer, values: Values) -> dict[str, Value]:
-        """The layer on `values`. Golden's stand in where those are the same, or so wrong that it cannot run."""
+        """Replay the layer on `values`. Golden is used where those equal golden, or are so wrong that it cannot run."""
         golden = {name: self.golden[name] for name in layer.outputs}
         given = {name: values[name] for name in layer.inputs if self._is_data(name, values[name])}
         if any(value is not self.golden[name] for name, value in given.items()):
@@ -49,25 +50,30 @@ class ExpectedTensors:
         return golden
 
     def after(self, name: str, value: Value, values: Values, products: int) -> Iterator[tuple[TensorSpec, np.ndarray]]:
-        """What follows from a tensor's value, through so many layers such as convolutions."""
+        """Yield the later tensors, replayed from this value through at most `products` layers such as convolutions."""
         changed = {name: value}
         known = ChainMap(changed, values)  # type: ignore[arg-type]
         for layer in self.layers[self.position[name] + 1 :]:
             if not changed.keys().isdisjoint(layer.inputs):
-                if (products := products - (layer.op in op_traits.COMPUTE_BOUND)) < 0 or len(changed) > 32:
+                products -= layer.op in op_traits.COMPUTE_BOUND
+                if products < 0 or len(changed) > MAX_FOLLOWED_TENSORS:
                     return
                 outputs = self.outputs(layer, known)
                 changed |= outputs
                 yield from ((self.specs[n], np.asarray(outputs[n])) for n in outputs if n in self.specs)
 
     def descendants(self, name: str) -> set[str]:
+        """Return the tensors that depend on this one."""
         found = {name}
         for layer in self.layers[self.position[name] + 1 :]:
             found.update(() if found.isdisjoint(layer.inputs) else layer.outputs)
         return found - {name}
 
     def _is_data(self, name: str, value: Value) -> bool:
-        """Wide integers may be sizes, and a misread size could ask for any amount of memory."""
+        """Tell whether a dump's value is safe to replay on.
+
+        Wide integers are not: they may be sizes, and a misread size could ask for any amount of memory.
+        """
         spec = self.specs.get(name)
         if spec is None or isinstance(value, list):
             return spec is None

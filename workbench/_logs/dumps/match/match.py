@@ -30,6 +30,8 @@ NO_SCALES = "The dump seems to hold 8-bit integers, and a float model has no sca
 
 @dataclass(frozen=True)
 class Matched:
+    """One sample of a log, how each of its entries was matched, and notes for the user."""
+
     sample: Sample
     matches: dict[DumpArray, Match]
     notes: list[str]
@@ -38,7 +40,10 @@ class Matched:
 def match_sample(
     cpu: Interpreter, layers: Sequence[Layer], named: Mapping[DumpArray, NameMatch | None], given: Values | None
 ) -> Matched:
-    """Without `given` inputs, the dump's own count. If it has none, seeded ones at least give the shapes."""
+    """Match one run's entries to the model's tensors.
+
+    Without `given` inputs, those in the dump are used. If it has none, seeded random ones at least give the shapes.
+    """
     model = ExpectedTensors(cpu, layers, _own_inputs(cpu, named) if given is None else given)
     if not wrong_dump_checks.lacks_scales(model, named):
         return _match(model, named, given)

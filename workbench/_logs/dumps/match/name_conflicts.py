@@ -1,4 +1,4 @@
-"""Sorts one sample's entries by their names: settled, to be matched by content, or left out."""
+"""Sorts one sample's entries into three groups: matched by name, to be matched by content, and left out."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,18 +6,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ...._core.errors import WorkbenchError, listing
+from ...._core.thresholds import SAME_DISTANCE
 from ..entry import DumpArray
 from .by_name import INNER, SUFFIXED, TRUST, NameMatch
 from .expected import ExpectedTensors
-from .similarity import SAME, distance
+from .similarity import distance
 from .state import Pair
 
 
 class NameResolver:
-    """`choices` are the tensors that an entry may be. An `optional` one is matched only if it fits one of them."""
+    """Sorts the entries by their names into `named`, `choices` and `left_out`.
+
+    `choices` are the tensors that an entry may be. An `optional` entry is matched only if it fits one of them.
+    """
 
     def __init__(self, model: ExpectedTensors, name_matches: Mapping[DumpArray, NameMatch | None]) -> None:
-        self._replay = model
+        self._model = model
         self.named: dict[str, Pair] = {}
         self.choices: dict[DumpArray, list[str]] = {}
         self.optional: set[DumpArray] = set()
@@ -30,7 +34,7 @@ class NameResolver:
             self._choose(name, sorted(pairs, key=lambda pair: TRUST.index(pair.by)))
 
     def _sort(self, entry: DumpArray, name_match: NameMatch | None) -> tuple[str, Pair] | None:
-        specs, graph = self._replay.specs, self._replay.graph
+        specs, graph = self._model.specs, self._model.graph
         names = [name for name in name_match.tensors if name in specs] if name_match else []
         fitting = [name for name in names if self._fits(entry, name)]
         if name_match and name_match.by != SUFFIXED and not names:
@@ -40,7 +44,7 @@ class NameResolver:
         elif len(fitting) == 1 or (fitting and fitting[0] in graph.inputs):
             return fitting[0], Pair(entry, name_match.by)
         elif fitting:
-            self.choices[entry] = sorted(set(fitting) - set(graph.inputs), key=self._replay.position.__getitem__)
+            self.choices[entry] = sorted(set(fitting) - set(graph.inputs), key=self._model.position.__getitem__)
         elif entry.shaped or entry.size == specs[names[0]].size == 0:
             return names[0], Pair(entry, name_match.by)
         else:
@@ -58,10 +62,10 @@ class NameResolver:
         return None
 
     def _choose(self, name: str, pairs: Sequence[Pair]) -> None:
-        """Of several entries for one tensor, the best named counts. Its equals must agree with it."""
+        """Choose the entry with the most trusted name, of several for one tensor. Equally trusted ones must agree."""
         best, *others = pairs
         if best.by == SUFFIXED and others:
-            self.choices |= {pair.entry: [name] for pair in pairs if name not in self._replay.graph.inputs}
+            self.choices |= {pair.entry: [name] for pair in pairs if name not in self._model.graph.inputs}
             self.optional.update(pair.entry for pair in others)
             return
         self.named[name] = best
@@ -77,16 +81,16 @@ class NameResolver:
                 )
 
     def _by_content(self, entry: DumpArray, optional: bool) -> None:
-        self.choices[entry] = [name for name in self._replay.position if self._fits(entry, name)]
+        self.choices[entry] = [name for name in self._model.position if self._fits(entry, name)]
         if optional:
             self.optional.add(entry)
 
     def _fits(self, entry: DumpArray, name: str) -> bool:
-        return name in self._replay.specs and self._replay.specs[name].holds(entry)
+        return name in self._model.specs and self._model.specs[name].holds(entry)
 
     def _agree(self, name: str, first: DumpArray, second: DumpArray) -> bool:
-        spec = self._replay.specs[name]
+        spec = self._model.specs[name]
         if not (spec.holds(first) and spec.holds(second)):
             return np.array_equal(np.asarray(first.values), np.asarray(second.values))
-        ours = spec.nearest(first, np.asarray(self._replay.golden[name]))[1]
-        return bool(distance(spec.nearest(second, ours)[1].ravel(), ours.ravel()) <= SAME)
+        ours = spec.nearest(first, np.asarray(self._model.golden[name]))[1]
+        return bool(distance(spec.nearest(second, ours)[1].ravel(), ours.ravel()) <= SAME_DISTANCE)

@@ -1,4 +1,4 @@
-"""The state of a matching by content: which entry lies at which tensor, and what the layers make of those."""
+"""The state of a matching by content: which entry each tensor has, and the layers' replays on those entries."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -14,12 +14,14 @@ CONTENT, CONSUMERS, SIMILARITY, SIZE = "content", "the layers after it", "likene
 
 
 class Pair(NamedTuple):
+    """A tensor's entry, and the way in which it was matched."""
+
     entry: DumpArray
     by: str
 
 
 class Assignment(NamedTuple):
-    """The tensor `name` is the pair's entry, which reads as `value`."""
+    """A match of the tensor `name` to the pair's entry, which reads as `value`."""
 
     name: str
     pair: Pair
@@ -27,6 +29,8 @@ class Assignment(NamedTuple):
 
 
 class Ambiguous(WorkbenchError):
+    """Several matches fit equally well, and the choice would change the verdict."""
+
     def __init__(self, entries: Sequence[DumpArray], tensors: Sequence[str]) -> None:
         super().__init__(
             f"Cannot tell which of {listing(tensors, 4)} is in {listing((entry.label for entry in entries), 4)}: they "
@@ -36,7 +40,10 @@ class Ambiguous(WorkbenchError):
 
 
 class MatchState:
-    """`choices` are the tensors that each entry may be, and `candidates` the entries that each tensor may be."""
+    """The matches that have been made so far, and those that are still possible.
+
+    `choices` are the tensors that each entry may be, and `candidates` the entries that each tensor may be.
+    """
 
     def __init__(self, model: ExpectedTensors, choices: Mapping[DumpArray, Sequence[str]]) -> None:
         self.model, self.choices = model, choices
@@ -51,29 +58,33 @@ class MatchState:
         self.expected = dict(model.golden)  # the replay of each tensor on those
 
     def open_tensors(self) -> list[str]:
+        """Return the unmatched tensors that some entry may be, in execution order."""
         return [name for name in self.model.position if name in self.candidates and name not in self.pairs]
 
     def free_entries(self, but: Collection[DumpArray]) -> list[DumpArray]:
+        """Return the unmatched entries, except those in `but`."""
         return [entry for entry in self.choices if entry not in self.used and entry not in but]
 
     def candidates_among(self, name: str, entries: Iterable[DumpArray]) -> list[DumpArray]:
+        """Return those of the entries that may be this tensor."""
         wanted = set(entries)
         return [entry for entry in self.candidates.get(name, ()) if entry in wanted]
 
     def cpu_copy(self, entry: DumpArray, name: str) -> DumpArray:
-        """What the CPU gave for the same tensor tells best which it is, if the dump has that."""
+        """Return the dump's CPU copy of the entry if it has one, or else the entry. The copy is easier to match."""
         return entry.cpu_copy if entry.cpu_copy and self.model.specs[name].holds(entry.cpu_copy) else entry
 
     def probe(self, name: str, entries: Sequence[DumpArray], value: Value) -> dict[DumpArray, float]:
-        """How far each entry, read as this tensor, is from `value`."""
+        """Return the distance from `value` of each entry, read as this tensor."""
         found = self.model.specs[name].distances([self.cpu_copy(entry, name) for entry in entries], np.asarray(value))
         return dict(zip(entries, found.tolist(), strict=True))
 
     def gap(self, name: str, entry: DumpArray) -> float:
+        """Return the distance of an entry from the tensor's replay."""
         return self.probe(name, [entry], self.expected[name])[entry]
 
     def read(self, name: str, entry: DumpArray, like: Value) -> np.ndarray:
-        """The entry as this tensor, in the reading that is nearest to `like`."""
+        """Return the entry as this tensor, in the decoding that is nearest to `like`."""
         spec, cpu_copy = self.model.specs[name], self.cpu_copy(entry, name)
         return spec.nearest(cpu_copy, np.asarray(like))[1] if spec.holds(cpu_copy) else np.asarray(like)
 

@@ -8,22 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...._core.thresholds import UNUSUAL_LAYOUT_OFFSET, UNUSUAL_LAYOUT_RATIO
 from ...._core.values import is_float
 from ...._model.quant_params import QuantParams, integer_range
 from ..entry import DumpArray
-from .similarity import SAME, distance, probes
+from .similarity import distance, probes
 
 PLAIN, RAW, REAL, FLIPPED = "", "raw", "dequantized", "raw, other sign"
 
 
 class Decoding(NamedTuple):
+    """One way to read an entry: how its numbers are coded, and whether its channels come last."""
+
     coding: str
     channels_last: bool
 
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:
-    """`grid` is set for a quantized tensor, and for a float one that is only its dequantized form."""
+    """The name, shape and type of a tensor of the model.
+
+    `grid` is set for a quantized tensor, and for a float one that is only its dequantized form.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -39,7 +45,7 @@ class TensorSpec:
         return self.size > 0 and self.dtype.kind not in "Oc"
 
     def numbers(self, entry: DumpArray) -> np.ndarray | None:
-        """The entry's values, flat, if it has as many as this tensor."""
+        """Return the entry's values, flat, if it has as many as this tensor. Otherwise return None."""
         raw, own = entry.raw, self.grid.zero.dtype if self.grid else self.dtype
         values = entry.values.reshape(-1) if entry.values is not None and entry.values.size == self.size else None
         if not self.numeric or (values is not None and values.dtype.kind in "Oc"):
@@ -52,23 +58,23 @@ class TensorSpec:
         if rest or entry.slack or not entry.name:
             return values
         if width == 4:
-            return (
-                raw.view("<f4") if is_float(self.dtype) or self.grid or is_whole(raw.view("<f4")) else raw.view("<i4")
-            )
+            floats = raw.view("<f4")
+            return floats if is_float(self.dtype) or self.grid or is_whole(floats) else raw.view("<i4")
         types = (self.dtype, own, *([np.dtype("<f2")] if is_float(self.dtype) else []))
         return next((raw.view(dtype) for dtype in types if dtype.itemsize == width), None)
 
     def holds(self, entry: DumpArray) -> bool:
-        """Whether the entry has as many values as this tensor."""
+        """Tell whether the entry has as many values as this tensor."""
         if entry.raw is None and (entry.values is None or entry.values.size != self.size):
             return False
         return self.numbers(entry) is not None
 
     def is_exceeded_by(self, entry: DumpArray) -> bool:
-        """Whether the entry is too long for this tensor in any type that it may have, and so was not cut short."""
+        """Tell whether the entry is too long for this tensor in any type that it may have, and so is not truncated."""
         return entry.size > self.size * (max(self.dtype.itemsize, 4) if entry.values is None else 1)
 
     def codings(self, entry: DumpArray) -> list[str]:
+        """Return the codings that the entry's numbers may have as this tensor."""
         numbers = self.numbers(entry)
         if self.grid is None or numbers is None:
             return [PLAIN]
@@ -82,22 +88,26 @@ class TensorSpec:
         return [coding for coding in possible if possible[coding]]
 
     def layouts(self, entry: DumpArray) -> list[bool]:
-        """Channels last is one only where it makes a difference."""
+        """Return the possible values of `channels_last`. True is among them only where it makes a difference."""
         last = (*self.shape[:1], *self.shape[2:], *self.shape[1:2])
         if entry.values is not None and entry.shaped and entry.values.ndim == len(self.shape):
             return [False, True] if len(last) > 2 and entry.values.shape == last else [False]
         return [False, True] if self._moves else [False]
 
     def has_shape_of(self, entry: DumpArray) -> bool:
-        """Whether the entry states a shape that has this tensor's sizes, in any order."""
+        """Tell whether the entry states a shape that has this tensor's sizes, in any order."""
         stated = entry.values.shape if entry.shaped and entry.values is not None else entry.dims
         return bool(stated) and sorted(n for n in stated if n > 1) == sorted(n for n in self.shape if n > 1)
 
     def decodings(self, entry: DumpArray) -> list[Decoding]:
+        """Return every way in which the entry may be read as this tensor."""
         return [Decoding(coding, last) for coding in self.codings(entry) for last in self.layouts(entry)]
 
     def read(self, entry: DumpArray, decoding: Decoding) -> np.ndarray:
-        """In the model's type and order. An array that has another shape of its own keeps it, for the judge to see."""
+        """Return the entry in the model's type and order of axes.
+
+        An array that has another shape of its own keeps it, so that the judge reports it.
+        """
         if (numbers := self.numbers(entry)) is None:
             return np.zeros(self.shape, self.dtype) if entry.values is None or not entry.shaped else entry.values
         flat = self._decoded(numbers, decoding.coding)
@@ -108,7 +118,7 @@ class TensorSpec:
         return flat.reshape(own if len(own) == len(self.shape) else self.shape)
 
     def distances(self, entries: Sequence[DumpArray], value: np.ndarray) -> np.ndarray:
-        """From each entry to `value` in the nearest reading, on a few of the values."""
+        """Return each entry's distance from `value` in its nearest decoding, measured on a few of the values."""
         at = probes(self.size)
         key = self.size, self.dtype, self.grid and self.grid.zero.dtype
         with np.errstate(all="ignore"):
@@ -121,7 +131,7 @@ class TensorSpec:
         return np.min([distance(self._decoded(rows, coding), other) for coding in codings for other in probed], axis=0)
 
     def nearest(self, entry: DumpArray, value: np.ndarray) -> tuple[float, np.ndarray]:
-        """The distance to `value` over all values, and the entry in the reading that gives it.
+        """Return the distance from `value` over all values, and the entry in the decoding that gives it.
 
         The format's less usual layout counts as further: a Transpose's output may be its input with channels last.
         """
@@ -131,7 +141,9 @@ class TensorSpec:
         if others:
             best = min(read, key=lambda decoding: float(distance(read[decoding].flat[at], value.flat[at])))
         found = float(distance(read[best].ravel(), value.ravel()))
-        return 1.25 * found + 3 * SAME if best.channels_last > entry.channels_last else found, read[best]
+        if best.channels_last > entry.channels_last:
+            found = UNUSUAL_LAYOUT_RATIO * found + UNUSUAL_LAYOUT_OFFSET
+        return found, read[best]
 
     @property
     def _moves(self) -> bool:
@@ -149,6 +161,7 @@ class TensorSpec:
 
 
 def is_whole(x: np.ndarray) -> bool:
+    """Tell whether all values are finite whole numbers."""
     with np.errstate(all="ignore"):
         parts = (x[probes(x.size)], x)
         return not is_float(x.dtype) or all(bool((np.isfinite(p) & (p == np.rint(p))).all()) for p in parts)
