@@ -1,8 +1,21 @@
-"""On CI everything is installed, so a skipped test fails the run."""
+"""Marks the quick tests. On CI everything is installed, so a skipped test fails the run."""
 
 import os
 
 import pytest
+
+# `pytest -m quick`: some tests of each folder, none of which needs an emulator, a browser or a vendor's package.
+QUICK = (
+    *("test_architecture", "test_released", "capture/", "core/", "golden/test_kernels", "inputs/", "io/", "model/"),
+    *("devices/test_function", "devices/process/test_frames", "devices/simulators/test_vsi_support"),
+    *("judge/test_faults", "judge/test_quantized", "diagnose/test_fusion", "diagnose/causes/test_damage"),
+    *("logs/test_read", "report/test_advice", "quantization/loss/test_figures", "pipeline/test_progress"),
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.removeprefix("tests/").startswith(QUICK):
+        item.add_marker(pytest.mark.quick)
 
 
 def pytest_sessionfinish(session):

@@ -9,7 +9,9 @@ import onnxruntime
 from ._api import assert_matches, compare, quantize, read_log, record, tap
 from ._core.errors import WorkbenchError
 from ._devices.c_backends.build import get_include
+from ._devices.conformance import check_device
 from ._devices.discover import devices
+from ._devices.protocol import Runtime
 from ._devices.registry import device
 from ._logs.dumps.vsinpu_diff import diff
 from ._logs.log import Log
@@ -25,8 +27,10 @@ __all__ = [
     "Finding",
     "LayerResult",
     "Log",
+    "Runtime",
     "WorkbenchError",
     "assert_matches",
+    "check_device",
     "compare",
     "device",
     "devices",

@@ -72,7 +72,7 @@ def compare(
         preprocess: turns a picture, a PIL image in RGB, into an array or a dict of arrays.
         options: those of a device given by name, as in `device()`.
     """
-    if precision is not None and "precision" in registry.options_of(device):
+    if precision is not None and registry.takes_precision(device):
         options["precision"], precision = precision, None  # a request: the device says what it made of it
     layers = list(layers) if isinstance(layers, Iterator) else layers
     compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory))

@@ -13,7 +13,7 @@ from .._logs.log import DeviceInfo
 from .._model.dtype_bridge import DtypeBridge
 from .._model.program import Program
 from .base import Compile, Device
-from .process.agent import lend_weights
+from .runtimes.ort_provider import lend_weights
 
 
 @dataclass(frozen=True)

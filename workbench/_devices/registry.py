@@ -1,51 +1,62 @@
-"""Devices by name."""
+"""Finds devices by name: the built-in ones, any execution provider, and plugins."""
 
 import inspect
+import json
+import os
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from .._core.errors import WorkbenchError, choices, listing
 from .base import Device
 from .c_backends.native import NativeDevice
 from .c_backends.riscv import RvvDevice, ShlDevice
 from .cpu import CpuDevice
-from .process.agent import CPU
-from .process.remote_shell import Via
-from .runtimes.openvino import OpenVinoDevice
-from .runtimes.ort_provider import SUFFIX, ProviderDevice
-from .runtimes.qnn import QnnDevice
-from .runtimes.vitisai import VitisAiDevice
-from .runtimes.vsinpu import VsiNpuDevice
+from .process.agent import installed_plugins
+from .process.python_host import HostedDevice
+from .runtimes.openvino import OpenVino
+from .runtimes.ort_provider import CPU, SUFFIX, OrtProvider
+from .runtimes.qnn import Qnn
+from .runtimes.vitisai import VitisAi
+from .runtimes.vsinpu import VsiNpu
 from .simulators.devices import DpuSimulator, VsiSimulator
 
-
-def _provider(provider: str) -> Callable[..., Device]:
-    special = {kind.provider: kind for kind in (QnnDevice, VitisAiDevice, VsiNpuDevice)}
-    return special.get(provider) or partial(ProviderDevice, provider=provider)
+# Workbench's own options for every runtime in a child process. They are not passed on to it.
+CHILD_OPTIONS = ("timeout", "via", "python")
 
 
-def _cpu(name: str, python: str | None = None, timeout: float | None = None, via: Via | None = None) -> Device:
-    if python is None and timeout is None and via is None:
-        return CpuDevice(name)
-    limit = ProviderDevice.timeout if timeout is None else timeout
-    return ProviderDevice(name=name, provider=CPU, python=python, timeout=limit, via=via)
+@dataclass(frozen=True)
+class BuiltIn:
+    """One row of `DEVICES`. `factory` is a `Device` class or a runtime, and `fixed` are options that it always gets."""
+
+    kind: str
+    factory: type
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def options(self) -> list[str]:
+        own = [option for option in inspect.signature(self.factory).parameters if option not in ("name", *self.fixed)]
+        return own if issubclass(self.factory, Device) else [*CHILD_OPTIONS, *own]
 
 
-DEVICES: dict[str, tuple[str, Callable[..., Device]]] = {
-    "cpu": ("provider", _cpu),
-    "cuda": ("provider", _provider("CUDAExecutionProvider")),
-    "tensorrt": ("provider", _provider("TensorrtExecutionProvider")),
-    "qnn": ("provider", QnnDevice),
-    "vitisai": ("provider", VitisAiDevice),
-    "vsinpu": ("provider", VsiNpuDevice),
-    "openvino": ("runtime", OpenVinoDevice),
-    "vsi-sim": ("simulator", VsiSimulator),
-    "dpu-sim": ("simulator", DpuSimulator),
-    "native": ("backend", NativeDevice),
-    "rvv": ("backend", RvvDevice),
-    "shl": ("backend", ShlDevice),
+DEVICES = {
+    "cpu": BuiltIn("provider", OrtProvider, {"provider": CPU, "options": {}, "library": None}),
+    "cuda": BuiltIn("provider", OrtProvider, {"provider": "CUDAExecutionProvider"}),
+    "tensorrt": BuiltIn("provider", OrtProvider, {"provider": "TensorrtExecutionProvider"}),
+    "qnn": BuiltIn("provider", Qnn),
+    "vitisai": BuiltIn("provider", VitisAi),
+    "vsinpu": BuiltIn("provider", VsiNpu),
+    "openvino": BuiltIn("runtime", OpenVino),
+    "vsi-sim": BuiltIn("simulator", VsiSimulator),
+    "dpu-sim": BuiltIn("simulator", DpuSimulator),
+    "native": BuiltIn("backend", NativeDevice),
+    "rvv": BuiltIn("backend", RvvDevice),
+    "shl": BuiltIn("backend", ShlDevice),
 }
+ALIASES = {"QNNExecutionProvider": "qnn", "VitisAIExecutionProvider": "vitisai", "VSINPUExecutionProvider": "vsinpu"}
+
 # Kinds of hardware, which are one letter from "cpu" and do not mean it.
 HARDWARE = {
     "gpu": ("cuda", "tensorrt", "openvino"),
@@ -55,30 +66,82 @@ HARDWARE = {
 }
 
 
-def is_device_name(name: object) -> bool:
-    return isinstance(name, str) and (name in DEVICES or (name.endswith(SUFFIX) and name.isidentifier()))
-
-
-def options_of(name: Any) -> list[str]:
-    parameters = inspect.signature(_maker(name)).parameters if is_device_name(name) else ()
-    return [option for option in parameters if option not in ("name", "provider")]
-
-
-def _maker(name: str) -> Callable[..., Device]:
-    return DEVICES[name][1] if name in DEVICES else _provider(name)
-
-
 def device(name: str, **options: Any) -> Device:
-    """A device to pass to `compare` or `record`. `devices()` lists the names, and docs/devices.md the options."""
+    """Return a device to pass to `compare` or `record`. `devices()` lists the names, docs/devices.md the options."""
     return named(name, options)
 
 
 def named(name: str, options: Mapping[str, Any]) -> Device:
-    if not is_device_name(name):
-        meant = HARDWARE.get(str(name).lower().partition(":")[0])
-        offer = f"Choose from {listing(meant, len(meant))}." if meant else choices(name, DEVICES)
-        raise WorkbenchError(f"Unknown device {name!r}. {offer} Any …{SUFFIX}, or the path of a log, works too.")
+    """Return the device of that name. With `python=` or `via=`, it may be a plugin that is installed only there."""
+    if row := built_in(name):
+        return _built_in_device(name, row, options)
+    plugins = installed_plugins()
+    if not isinstance(name, str) or not (name in plugins or options.get("python") or options.get("via")):
+        raise WorkbenchError(f"Unknown device {name!r}. {_suggestion(name, plugins)}")
+
+    def refuse(value: object) -> str:
+        raise WorkbenchError(f"The options of {name!r} go to another process as JSON, which cannot hold {value!r:.60}.")
+
+    child, own = _split_options(options, refuse)
+    advice: dict[str, Any] = {} if name in plugins else {"advice": _suggestion(name, plugins)}
+    return HostedDevice(name=name, entry=plugins.get(name, ""), options=own, **child, **advice)
+
+
+def built_in(name: object) -> BuiltIn | None:
+    if not isinstance(name, str):
+        return None
+    if row := DEVICES.get(ALIASES.get(name, name)):
+        return row
+    is_provider = name.endswith(SUFFIX) and name.isidentifier()
+    return BuiltIn("provider", OrtProvider, {"provider": name}) if is_provider else None
+
+
+def is_device_name(name: object) -> bool:
+    return isinstance(name, str) and (built_in(name) is not None or name in installed_plugins())
+
+
+def takes_precision(name: object) -> bool:
+    """Tell whether `precision=` goes to the device. For a plugin, the child process decides what to do with it."""
+    return "precision" in row.options if (row := built_in(name)) else is_device_name(name)
+
+
+def _built_in_device(name: str, row: BuiltIn, options: Mapping[str, Any]) -> Device:
     for option in options:
-        if option not in options_of(name):
-            raise WorkbenchError(f"Unknown option {option!r} for device {name!r}. {choices(option, options_of(name))}")
-    return _maker(name)(name=name, **options)
+        if option not in row.options:
+            raise WorkbenchError(f"Unknown option {option!r} for device {name!r}. {choices(option, row.options)}")
+    if issubclass(row.factory, Device):
+        make: Callable[..., Device] = row.factory
+        return make(name=name, **options)
+    child, own = _split_options({**options, **row.fixed}, str)
+    if name == "cpu" and not child:
+        return CpuDevice(name)
+    try:
+        runtime: Any = row.factory(**own)
+    except ValueError as error:
+        raise WorkbenchError(str(error)) from error
+    entry = f"{row.factory.__module__.rpartition('.')[2]}:{row.factory.__name__}"
+    return HostedDevice(name=name, entry=entry, options=own, built_in=runtime, advice=runtime.advice, **child)
+
+
+def _split_options(options: Mapping[str, Any], other: Callable[[object], str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the child's options, and the runtime's as JSON values. `other` converts what JSON cannot hold."""
+
+    def plain(value: object) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        return dict(value) if isinstance(value, Mapping) else other(value)
+
+    child = {key: options[key] for key in CHILD_OPTIONS if options.get(key) is not None}
+    own = {key: value for key, value in options.items() if key not in CHILD_OPTIONS}
+    try:
+        return child, json.loads(json.dumps(own, default=plain))
+    except (TypeError, ValueError) as error:
+        raise WorkbenchError(f"A device's options go to another process as JSON, and these cannot: {error}.") from error
+
+
+def _suggestion(name: object, plugins: Mapping[str, str]) -> str:
+    meant = HARDWARE.get(str(name).lower().partition(":")[0])
+    offer = f"Choose from {listing(meant, len(meant))}." if meant else choices(name, [*DEVICES, *plugins])
+    return f"{offer} Any …{SUFFIX}, or the path of a log, works too."

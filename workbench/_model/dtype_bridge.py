@@ -1,6 +1,6 @@
-"""Carries bfloat16, float8 and int4 tensors across runtimes' Python bindings, as float32, which holds them exactly."""
+"""Passes bfloat16, float8 and int4 tensors across runtimes' Python bindings, as float32, which holds them exactly."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,19 +25,26 @@ class DtypeBridge:
         )
 
     def feed(self, feed: Values) -> dict[str, Value]:
-        """In the order of the graph's inputs."""
+        """Return the feed for the changed graph, in the order of its inputs."""
         return dict(self._carried(name, feed[name]) for name in self._inputs if name in feed)
 
     def _carried(self, name: str, value: Value) -> tuple[str, Value]:
         return (name + SUFFIX, np.asarray(value, np.float32)) if name in self._cast_inputs else (name, value)
 
     def results(self, results: Iterable[Any]) -> dict[str, Value]:
-        """The graph's outputs by name, from a list of them in order."""
+        """Return the original graph's outputs by name, from a list of the changed graph's outputs in order."""
+        return {name: self._result(name, raw) for name, raw in zip(self._outputs, results, strict=True)}
+
+    def named_results(self, results: Mapping[str, Any]) -> dict[str, Value]:
+        """Return the original graph's outputs by name, from those of the changed graph by name."""
+        names = {name + SUFFIX if name in self._cast_outputs else name: name for name in self._outputs}
+        return {name: self._result(name, results[changed]) for changed, name in names.items() if changed in results}
+
+    def _result(self, name: str, raw: Any) -> Value:
+        if name not in self._cast_outputs:
+            return as_value(raw)
         with np.errstate(invalid="ignore"):  # a faulty device may give NaN for an int4
-            return {
-                name: raw.astype(self._cast_outputs[name]) if name in self._cast_outputs else as_value(raw)
-                for name, raw in zip(self._outputs, results, strict=True)
-            }
+            return np.asarray(raw).astype(self._cast_outputs[name])
 
 
 def _cast(source: str, target: str, kind: int) -> NodeProto:

@@ -1,30 +1,33 @@
 """The program in the child process, and the frames that it speaks (see docs/formats.md).
 
 It is sent as source to any Python from 3.8 on, so it imports nothing but NumPy and the runtime that it hosts.
+`Runtime` in ../protocol.py says what it expects of that runtime.
 """
 
 from __future__ import annotations
 
 import faulthandler
-import hashlib
+import functools
 import importlib
+import inspect
 import json
 import math
 import os
-import platform
 import select
 import struct
 import sys
-import tempfile
 import threading
 import time
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+import traceback
+from collections.abc import Mapping
+from importlib.machinery import ModuleSpec
+from typing import IO, Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    Arrays = dict[str, Any]
+GROUP = "workbench.devices"
+# The optional attributes of a runtime that the caller reads.
+FACTS = ["version", "precision", "placement", "simulator", "static_shapes", "big_models", "failures", "providers"]
 
 MAGIC, VERSION = b"WBFR", 1
 FRAME = struct.Struct("<4sI8sII")  # magic, version, verb, bytes of text, number of values
@@ -33,7 +36,6 @@ SEQUENCE, STRING = 0, 8
 DTYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8", 12: "u4", 13: "u8"}
 CODES = {np.dtype(dtype).str: code for code, dtype in DTYPES.items()}
 MOST_BYTES, MOST_TEXT, MOST_BANNER, MOST_RANK = 1 << 31, 1 << 26, 1 << 16, 32
-CPU = "CPUExecutionProvider"
 
 
 def write_frame(stream: IO[bytes], verb: str, text: str, values: dict[str, Any]) -> None:
@@ -50,7 +52,7 @@ def _write_value(stream: IO[bytes], name: bytes, value: Any) -> None:
         for item in value or ():
             _write_value(stream, b"", item)
         return
-    array = np.asarray([value[key] for key in sorted(value)] if isinstance(value, dict) else value)
+    array = _as_array(value)
     if array.dtype.kind in "OU":
         code, data = STRING, memoryview(b"".join(string.encode() + b"\xff" for string in array.flat))
     else:
@@ -102,173 +104,139 @@ def _read(stream: Any, size: int, most: int = MOST_BYTES) -> np.ndarray:
     return data
 
 
-class Missing(Exception):
-    """The runtime or the hardware is not there."""
+def _as_array(value: Any) -> np.ndarray:
+    """Return a tensor as an array, and a map as the array of its values in key order."""
+    return np.asarray([value[key] for key in sorted(value)] if isinstance(value, dict) else value)
 
 
-def lend_weights(ort: Any, options: Any, weights: Arrays, big: bool) -> list[Any]:
-    """Gives a session the weights that `Program.with_placeholders` left out. Keep the result as long as the session.
-
-    A recent ONNX Runtime reads them where they are. Packing would copy them after all, so a big model goes without.
-    """
-    if big:
-        options.add_session_config_entry("session.disable_prepacking", "1")
-    if not hasattr(options, "add_external_initializers_from_files_in_memory"):
-        values = [ort.OrtValue.ortvalue_from_numpy(weight) for weight in weights.values()]
-        options.add_external_initializers(list(weights), values)
-        return values
-    files = [np.ravel(weight).view(np.uint8) for weight in weights.values()]
-    if files:
-        names, sizes = [str(position) for position in range(len(files))], [file.size for file in files]
-        options.add_external_initializers_from_files_in_memory(names, files, sizes)
-        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
-    return files
+def _checked(name: str, value: Any) -> Any:
+    """Return a runtime's output in a form that a frame can hold, or raise."""
+    if value is None or isinstance(value, list):
+        return [_checked(name, item) for item in value or ()]
+    array = _as_array(value)
+    is_text = array.dtype.kind in "OU" and all(isinstance(item, str) for item in array.flat)
+    if not is_text and array.dtype.str not in CODES:
+        raise TypeError(f"its output {name!r} is a {type(value).__name__} of {array.dtype}. Return NumPy arrays")
+    return array
 
 
-class OnnxRuntime:
-    def __init__(self, provider: str, options: dict[str, str], plugin: str, library: str | None) -> None:
-        import onnxruntime as ort
+class SentModules:
+    """An importer for the modules whose source came over the connection. Installed modules come first."""
 
-        ort.disable_telemetry_events()
-        ort.set_default_logger_severity(3)
-        self.ort, self.provider, self.options, self.devices = ort, provider, options, []
-        self.facts = {"runtime": f"onnxruntime {ort.__version__}", "system": [platform.system(), platform.machine()]}
-        built_in = self.facts["providers"] = ort.get_available_providers()
-        if provider in built_in and not library:
-            return
-        absent = f"onnxruntime {ort.__version__} in {sys.executable} has only {', '.join(built_in)}"
-        try:
-            package = None if library else importlib.import_module(plugin)
-        except ImportError:
-            raise Missing(absent) from None
-        if not hasattr(ort, "register_execution_provider_library"):
-            raise Missing(f"{absent}, and is too old for plugins")
-        ort.register_execution_provider_library(
-            provider, package.get_library_path() if package else os.path.abspath(os.path.expanduser(library or ""))
-        )
-        self.devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
-        if not self.devices:
-            raise Missing(f"the plugin for {provider} finds no hardware that it can use")
-        if package and hasattr(package, "get_qnn_htp_path") and options.get("backend_type") == "htp":
-            del options["backend_type"]
-            options["backend_path"] = package.get_qnn_htp_path()
+    def __init__(self, sources: dict[str, str]) -> None:
+        self.sources = sources
 
-    def compile(self, model: bytes, weights: Arrays, options: dict[str, str], feed: Arrays) -> tuple[Any, Any]:
-        """A function that runs the model, and the providers that took its nodes."""
-        if hasattr(self.ort.InferenceSession, "get_provider_graph_assignment_info"):
-            session = self._session(model, weights, options)
-            parts = session.get_provider_graph_assignment_info()
-            nodes = {node.name: part.ep_name for part in parts for node in part.get_nodes()}
-        else:  # before 1.24, only the profile of a run tells
-            with tempfile.TemporaryDirectory() as folder:
-                session = self._session(model, weights, options, profile=os.path.join(folder, "profile"))
-                session.run(None, feed)
-                with open(session.end_profiling(), encoding="utf-8") as file:
-                    events = [event for event in json.load(file) if event["name"].endswith("_kernel_time")]
-            nodes = {event["name"][: -len("_kernel_time")]: event["args"]["provider"] for event in events}
-        return lambda feed: session.run(None, feed), {"nodes": nodes}
+    def find_spec(self, name: str, *_: Any) -> Any:
+        is_package = f"{name}.__init__" in self.sources
+        if not is_package and name not in self.sources:
+            return None
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
-    def _session(self, model: bytes, weights: Arrays, extra: dict[str, str], profile: str = "") -> Any:
-        settings = {**self.options, **extra}
-        options = self.ort.SessionOptions()
-        options.log_severity_level = 3
-        options.enable_profiling, options.profile_file_prefix = bool(profile), profile
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        lent = lend_weights(self.ort, options, weights, big=True) if weights else []
-        if self.devices:
-            options.add_provider_for_devices(self.devices[:1], settings)
-        providers = None if self.devices else [(self.provider, settings)]
-        session = self.ort.InferenceSession(model, options, providers, enable_fallback=0)
-        session.disable_fallback()
-        session.lent_weights = lent
-        if self.provider not in session.get_providers():
-            raise Missing(f"{self.provider} is installed but did not load")
-        return session
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__name__
+        exec(compile(self.sources.get(f"{name}.__init__", self.sources.get(name, "")), name, "exec"), vars(module))
 
 
-class OpenVino:
-    def __init__(self, target: str, config: dict[str, str]) -> None:
-        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # importing it sends telemetry
-        import openvino
+def installed_plugins() -> dict[str, str]:
+    """Return the entry point of each device that a package adds to this interpreter. None of them is imported."""
+    from importlib import metadata
 
-        self.core, self.target, self.config = openvino.Core(), target, config
-        self.facts = {"runtime": f"openvino {openvino.get_version().split('-')[0]}"}
-        found = self.core.available_devices
-        if target.split(":")[0].split(".")[0] not in ["AUTO", "HETERO", *(name.split(".")[0] for name in found)]:
-            raise Missing(f"OpenVINO finds no {target}, only {', '.join(found)}")
+    found: Any = metadata.entry_points()
+    points = found.select(group=GROUP) if hasattr(found, "select") else found.get(GROUP, ())  # a dict before 3.10
+    return {point.name: point.value for point in points}
 
-    def compile(self, model: bytes, weights: Arrays, options: dict[str, str], feed: Arrays) -> tuple[Any, Any]:
-        """A function that runs the model, and the precision and hardware that OpenVINO chose."""
-        compiled = self.core.compile_model(self._read(model, weights), self.target, {**self.config, **options})
-        request = compiled.create_infer_request()
 
-        def run(feed: dict[str, Any]) -> list[Any]:
-            request.infer(list(feed.values()))  # by position: an input that a Dropout reads loses its name
-            return [
-                t.str_data if t.element_type.get_type_name() == "string" else t.data for t in request.output_tensors
-            ]
+def _load(entry: str) -> Any:
+    """Import what an entry point such as `module:Class` names."""
+    module, _, path = entry.partition("[")[0].partition(":")
+    return functools.reduce(getattr, filter(None, path.strip().split(".")), importlib.import_module(module.strip()))
 
-        hardware = compiled.get_property("EXECUTION_DEVICES")
-        facts = {"hardware": [hardware] if isinstance(hardware, str) else list(hardware), "precision": None}
-        if "INFERENCE_PRECISION_HINT" in compiled.get_property("SUPPORTED_PROPERTIES"):
-            facts["precision"] = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        return run, facts
 
-    def _read(self, serialized: bytes, weights: Arrays) -> Any:
-        """OpenVINO takes external data only from files, so the model has these weights as inputs."""
-        from openvino.op import Constant
-
-        model = self.core.read_model(serialized)
-        for parameter in model.get_parameters():
-            for name in parameter.output(0).get_names() & weights.keys():
-                parameter.output(0).replace(Constant(weights[name], shared_memory=True).output(0))
-                model.remove_parameter(parameter)
-        return model
+def _option_error(factory: Any, options: dict[str, Any]) -> str:
+    """Return why `factory` cannot be called with these options, or "" if it can."""
+    try:
+        signature = inspect.signature(factory)
+        signature.bind(**options)
+    except ValueError:  # a class written in C has no signature
+        return ""
+    except TypeError as error:
+        return f"{error}. Its options are: {', '.join(signature.parameters) or 'none'}" if callable(factory) else ""
+    return ""
 
 
 class Agent:
-    """One method for each verb. Each returns the facts and the values of its reply."""
+    """Answers requests, with one method for each verb. Each returns the facts and the values of its reply."""
 
     def __init__(self) -> None:
         self.parts: dict[str, np.ndarray] = {}
         self.programs: dict[str, Any] = {}
         self.runtime: Any = None
-        self.timeout = 0.0
+        self.timeout, self.built_in = 0.0, True
 
     def open(self, facts: Any, _: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """`files` are options that name a file here. The reply has their full paths, and a digest of their content."""
-        self.timeout, paths, digest = facts.pop("timeout"), {}, hashlib.sha256()
-        for option, path in facts.pop("files").items():
-            paths[option] = os.path.abspath(os.path.expanduser(path))
-            if option.endswith("_file"):
-                try:
-                    digest.update(Path(paths[option]).read_bytes())
-                except OSError as error:
-                    raise ValueError(f"Cannot read {option} {path}: {error.strerror}. Check the path") from None
-        self.runtime = {"onnxruntime": OnnxRuntime, "openvino": OpenVino}[facts.pop("runtime")](**facts)
-        return {**self.runtime.facts, "paths": paths, "digest": digest.hexdigest()}, {}
+        """Make the runtime from its entry point and the user's options."""
+        self.timeout, self.built_in, options = facts["timeout"], facts["built_in"], facts["options"]
+        sys.path += [folder for folder in facts["path"] if folder not in sys.path]
+        sys.meta_path.append(SentModules(facts["sources"]))
+        entry = facts["entry"] or installed_plugins().get(facts["name"])
+        if not entry:
+            raise ImportError(f"no package in {sys.executable} adds a device of that name")
+        factory = _load(entry)
+        if _option_error(factory, options):  # then precision= only says what the device computes in
+            options.pop("precision", None)
+        if _option_error(factory, options):
+            raise TypeError(_option_error(factory, options))
+        self.runtime = factory(**options)
+        if not callable(getattr(self.runtime, "compile", None)):
+            raise TypeError(f"{entry} gave a {type(self.runtime).__name__}, which has no compile(model) method")
+        getattr(self.runtime, "open", lambda: None)()
+        return {**_facts(self.runtime), "took_precision": "precision" in options}, {}
+
+    def plugins(self, *_: Any) -> tuple[Any, dict[str, Any]]:
+        return sorted(installed_plugins()), {}
 
     def store(self, _: Any, parts: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         self.parts.update(parts)
         return {}, {}
 
-    def compile(self, facts: Any, feed: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def compile(self, facts: Any, _: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         # Serialized protobuf messages merge when they are joined, so a model is its skeleton and then its weights.
         model = b"".join(self.parts[name].data for name in facts["parts"])
+        if not getattr(self.runtime, "serialized", False):
+            model = importlib.import_module("onnx").load_from_string(model)
         weights = {name: self.parts[f"array/{name}"] for name in facts["arrays"]}
         self.programs.pop(facts["label"], None)
-        self.programs[facts["label"]], found = self.runtime.compile(model, weights, facts["options"], feed)
-        return found, {}
+        run = self.runtime.compile(model, weights) if weights else self.runtime.compile(model)
+        if not callable(run):
+            raise TypeError(f"compile() returned a {type(run).__name__}. Return a function run(feed)")
+        self.programs[facts["label"]] = run, facts["outputs"]
+        return {}, {}
 
     def run(self, facts: Any, feed: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        return {}, {str(index): value for index, value in enumerate(self.programs[facts["label"]](feed))}
+        """Run a program. The reply has its outputs by name and, if asked, what the runtime says of it."""
+        run, names = self.programs[facts["label"]]
+        outputs = run(feed)
+        if isinstance(outputs, (list, tuple)) and len(outputs) == len(names):
+            outputs = dict(zip(names, outputs))
+        if not isinstance(outputs, Mapping) or not any(name in outputs for name in names):
+            got = f"the keys {list(outputs)[:3]}" if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
+            raise TypeError(f"run() returned {got}. Return a dict of the graph's outputs by name: {names[:3]}")
+        values = {name: _checked(name, outputs[name]) for name in names if name in outputs}
+        return {**_facts(self.runtime), **_facts(run)} if facts["describe"] else {}, values
 
 
-def _end_with_input() -> None:
-    """A runtime that hangs must not outlive its connection."""
+def _facts(source: Any) -> dict[str, Any]:
+    """Return the optional attributes that a runtime, or one of its compiled models, has set."""
+    return {name: getattr(source, name) for name in FACTS if getattr(source, name, None) is not None}
+
+
+def _end_with_input(descriptor: int) -> None:
+    """End the process when its input closes, so that a runtime that hangs does not outlive its connection."""
     poll = select.poll()
-    poll.register(0, getattr(select, "POLLRDHUP", 0))
+    poll.register(descriptor, getattr(select, "POLLRDHUP", 0))
     poll.poll()
     time.sleep(1)
     os._exit(1)
@@ -276,24 +244,29 @@ def _end_with_input() -> None:
 
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # runtimes print
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a runtime that reads or prints must not touch the frames
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
     if sys.platform == "linux":
-        threading.Thread(target=_end_with_input, daemon=True).start()
+        threading.Thread(target=_end_with_input, args=[requests.fileno()], daemon=True).start()
     agent = Agent()
     write_frame(replies, "hello", "", {})
     while True:
         try:
-            verb, text, values = read_frame(sys.stdin.buffer)
+            verb, text, values = read_frame(requests)
         except EOFError:
+            getattr(agent.runtime, "close", lambda: None)()
             return
         if agent.timeout:  # this ends even a hang that holds Python's lock
             faulthandler.dump_traceback_later(agent.timeout + 1, exit=True)
         try:
             facts, values = getattr(agent, verb)(json.loads(text), values)
-            verb, text = "ok", json.dumps(facts)
+            verb, text = "ok", json.dumps(facts, default=str)
         except Exception as error:
-            verb, text, values = "missing" if isinstance(error, (Missing, ImportError)) else "error", str(error), {}
+            verb, text, values = "missing" if isinstance(error, ImportError) else "error", str(error) or repr(error), {}
+            if not agent.built_in and verb == "error":
+                traceback.print_exc()  # the plugin's author needs the line
         faulthandler.cancel_dump_traceback_later()
         write_frame(replies, verb, text, values)
 

@@ -1,50 +1,76 @@
 """Intel's OpenVINO runtime."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
 from typing import Any
 
-from onnx import ModelProto
-
-from ..._core.errors import WorkbenchError, choices
-from ..._logs.log import DeviceInfo
-from ..._model.program import Program
-from ..process.python_host import HostedDevice
+import numpy as np
 
 HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
+SCRIPT = """\
+sys.modules["openvino.tools.ovc"] = None  # importing it sends telemetry
+import openvino
 
-@dataclass(frozen=True, kw_only=True)
-class OpenVinoDevice(HostedDevice):
-    """`precision` is a request. The run is judged at the precision that OpenVINO reports back."""
+compiled = openvino.Core().compile_model(MODEL, {target!r}, {config!r})
 
-    target: str = "CPU"
-    precision: str = "float32"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if str(self.precision) not in HINTS:
-            raise WorkbenchError(f"OpenVINO has no precision {self.precision!r}. {choices(self.precision, HINTS)}")
+def run(feed):
+    return compiled(list(feed.values()))[TENSOR]  # by position: OpenVINO renames some inputs
+"""
 
-    @property
-    def static_shapes(self) -> bool:
-        return "NPU" in str(self.target)
 
-    @property
-    def advice(self) -> str:
-        return "Install openvino and the target's driver, or pass python= with an interpreter that has them."
+class OpenVino:
+    """OpenVINO on one `target`. `precision` is a request: the run is judged at what OpenVINO reports back."""
 
-    def settings(self) -> dict[str, Any]:
-        config = {"INFERENCE_PRECISION_HINT": HINTS[self.precision]}
-        return {"runtime": "openvino", "target": str(self.target), "config": config}
+    serialized, big_models = True, "inputs"  # OpenVINO takes external data only from files
+    advice = "Install openvino and the target's driver, or pass python= with an interpreter that has them."
 
-    def without_weights(self, program: Program) -> ModelProto:
-        return program.with_weights_as_inputs()
+    def __init__(self, target: str = "CPU", precision: str = "float32") -> None:
+        if str(precision) not in HINTS:
+            raise ValueError(f"OpenVINO has no precision {precision!r}. Choose from {', '.join(map(repr, HINTS))}.")
+        self.target, self.config = str(target), {"INFERENCE_PRECISION_HINT": HINTS[precision]}
+        self.static_shapes = "NPU" in self.target
 
-    def origin(self, program: Program, facts: dict[str, Any]) -> DeviceInfo:
-        on_cpu = {"CPU" in name and self.target != "CPU" for name in facts["hardware"]}
-        place = "unknown" if len(on_cpu) != 1 else "cpu" if True in on_cpu else "device"
-        precision = next((name for name, hint in HINTS.items() if hint == facts["precision"]), None)
-        placement = {node.name: place for node in program.skeleton.graph.node}
-        return DeviceInfo(
-            self.name, f"{facts['runtime']} on {', '.join(facts['hardware'])}", False, precision, placement
-        )
+    def open(self) -> None:
+        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # importing it sends telemetry
+        import openvino
+
+        self.core, self.version = openvino.Core(), f"openvino {openvino.get_version().split('-')[0]}"
+        found = self.core.available_devices
+        if self.target.split(":")[0].split(".")[0] not in ["AUTO", "HETERO", *(name.split(".")[0] for name in found)]:
+            raise ImportError(f"OpenVINO finds no {self.target}, only {', '.join(found)}")
+
+    def compile(self, model: bytes, weights: Mapping[str, np.ndarray] = {}) -> _Compiled:
+        from openvino.op import Constant
+
+        graph = self.core.read_model(model)
+        for parameter in graph.get_parameters():
+            for name in parameter.output(0).get_names() & weights.keys():
+                parameter.output(0).replace(Constant(weights[name], shared_memory=True).output(0))
+                graph.remove_parameter(parameter)
+        return _Compiled(self, self.core.compile_model(graph, self.target, self.config))
+
+    def script(self, run: Any) -> str:
+        return SCRIPT.format(target=self.target, config=self.config)
+
+
+class _Compiled:
+    """A compiled model, with the precision and the hardware that OpenVINO chose for it."""
+
+    def __init__(self, runtime: OpenVino, compiled: Any) -> None:
+        self._request, used = compiled.create_infer_request(), compiled.get_property("EXECUTION_DEVICES")
+        hardware = [used] if isinstance(used, str) else list(used)
+        on_cpu = {"CPU" in name and runtime.target != "CPU" for name in hardware}
+        self.version = f"{runtime.version} on {', '.join(hardware)}"
+        self.placement = "unknown" if len(on_cpu) != 1 else "cpu" if True in on_cpu else "device"
+        if "INFERENCE_PRECISION_HINT" in compiled.get_property("SUPPORTED_PROPERTIES"):
+            chosen = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+            self.precision = next((name for name, hint in HINTS.items() if hint == chosen), None)
+
+    def __call__(self, feed: dict[str, Any]) -> list[Any]:
+        self._request.infer(list(feed.values()))  # by position: an input that a Dropout reads loses its name
+        tensors = self._request.output_tensors
+        return [t.str_data if t.element_type.get_type_name() == "string" else t.data for t in tensors]

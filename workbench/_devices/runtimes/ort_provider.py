@@ -1,18 +1,19 @@
 """Any ONNX Runtime execution provider, built in or plugin."""
 
+from __future__ import annotations
+
+import importlib
+import json
 import os
-import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+import sys
+import tempfile
+from collections.abc import Mapping
 from typing import Any
 
-from ..._core.errors import WorkbenchError
-from ..._logs.log import DeviceInfo
-from ..._model.program import Program
-from ..process.agent import CPU
-from ..process.python_host import HostedDevice
+import numpy as np
 
 SUFFIX = "ExecutionProvider"
+CPU = "CPUExecutionProvider"
 TAKE_DYNAMIC_SHAPES = (CPU, "CUDAExecutionProvider")
 PACKAGES = {
     CPU: "onnxruntime",
@@ -23,51 +24,152 @@ PACKAGES = {
     "WebGpuExecutionProvider": "onnxruntime-ep-webgpu",
 }
 
+SCRIPT = """\
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime as ort
 
-@dataclass(frozen=True, kw_only=True)
-class ProviderDevice(HostedDevice):
-    """`options` go to the provider as they are. `library` is the file of a plugin that has no Python package."""
-
-    provider: str
-    options: Mapping[str, Any] = field(default_factory=dict)
-    library: str | os.PathLike[str] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.options, Mapping):
-            raise WorkbenchError(f"options= is a dict of {self.provider}'s options, not {self.options!r}.")
-        if not isinstance(self.library, str | os.PathLike | None):
-            raise WorkbenchError(f"library= is the path of a plugin, not {self.library!r}.")
-
-    @property
-    def static_shapes(self) -> bool:
-        return self.provider not in TAKE_DYNAMIC_SHAPES
-
-    @property
-    def advice(self) -> str:
-        package = PACKAGES.get(self.provider, f"a build of ONNX Runtime with {self.provider}")
-        return f"Install {package} and its drivers, or pass python= with an interpreter that has it."
-
-    def settings(self) -> dict[str, Any]:
-        return {
-            "runtime": "onnxruntime",
-            "provider": self.provider,
-            "options": {key: str(value) for key, value in self.options.items()},
-            "plugin": f"onnxruntime_ep_{self.provider.removesuffix(SUFFIX).lower()}",
-            "library": self.library and os.fspath(self.library),
-        }
-
-    def origin(self, program: Program, facts: dict[str, Any]) -> DeviceInfo:
-        names = {node.name for node in program.skeleton.graph.node}
-        where = {name: "device" if self.provider == CPU or ep != CPU else "cpu" for name, ep in facts["nodes"].items()}
-        placement = {_original(name, names): place for name, place in where.items() if name not in names}
-        placement |= {name: place for name, place in where.items() if name in names}
-        if len(places := set(where.values()) or {"device" if self.provider == CPU else "cpu"}) == 1:
-            placement = dict.fromkeys(names, places.pop())  # nodes that were fused away ran there too
-        return DeviceInfo(self.name, facts["runtime"], False, "float32" if self.provider == CPU else None, placement)
+ort.disable_telemetry_events()
+{session}
 
 
-def _original(name: str, names: Collection[str]) -> str:
-    """The node that ONNX Runtime made this one from. It appends to names: n0_token_1, n1/MatMulAddFusion."""
-    stems = (name[: match.start()] for match in reversed(list(re.finditer("[_/]", name))))
-    return next((stem for stem in stems if stem in names), "")
+def run(feed):
+    return session.run([TENSOR], feed)[0]
+"""
+CPU_SESSION = "session = ort.InferenceSession(MODEL, providers=[({provider!r}, {options!r})])"
+PLUGIN_SESSION = """\
+provider, settings = {provider!r}, ort.SessionOptions()
+options = {{key: os.path.expanduser(value) for key, value in {options!r}.items()}}
+library, providers = os.path.expanduser({library!r}), [(provider, options)]
+if library or provider not in ort.get_available_providers():
+    plugin = None if library else __import__({plugin!r})
+    ort.register_execution_provider_library(provider, library or plugin.get_library_path())
+    if options.get("backend_type") == "htp" and plugin:
+        del options["backend_type"]
+        options["backend_path"] = plugin.get_qnn_htp_path()
+    settings.add_provider_for_devices([d for d in ort.get_ep_devices() if d.ep_name == provider][:1], options)
+    providers = None
+session = ort.InferenceSession(MODEL, settings, providers)"""
+
+
+class OrtProvider:
+    """One provider. `options` go to it as they are. `library` is the file of a plugin that has no Python package."""
+
+    serialized, big_models = True, "external"
+    path_options: tuple[str, ...] = ()
+
+    def __init__(self, provider: str, options: Mapping[str, Any] = {}, library: str | None = None) -> None:
+        if not isinstance(options, Mapping):
+            raise ValueError(f"options= is a dict of {provider}'s options, not {options!r}.")
+        if not isinstance(library, (str, type(None))):
+            raise ValueError(f"library= is the path of a plugin, not {library!r}.")
+        self.provider, self.library = provider, library
+        self.options = {key: str(value) for key, value in options.items()}
+        self.plugin = f"onnxruntime_ep_{provider[: -len(SUFFIX)].lower()}"
+        self.static_shapes = provider not in TAKE_DYNAMIC_SHAPES
+        self.precision = "float32" if provider == CPU else None
+        package = PACKAGES.get(provider, f"a build of ONNX Runtime with {provider}")
+        self.advice = f"Install {package} and its drivers, or pass python= with an interpreter that has it."
+
+    def open(self) -> None:
+        import onnxruntime as ort
+
+        ort.disable_telemetry_events()
+        ort.set_default_logger_severity(3)
+        self.ort, self.version, self.providers = ort, f"onnxruntime {ort.__version__}", ort.get_available_providers()
+        self.package: Any = None
+        self.hardware = self._register_plugin() if self.library or self.provider not in self.providers else []
+
+    def compile(self, model: bytes, weights: Mapping[str, np.ndarray] = {}) -> _Session:
+        return _Session(self, model, weights)
+
+    def session_options(self, model: bytes, weights: Mapping[str, np.ndarray]) -> dict[str, str]:
+        """Return the provider's options for one model."""
+        return self.options
+
+    def script_options(self, simulator: bool) -> dict[str, str]:
+        """Return the options with which the user's own script gets the same device."""
+        return self.options
+
+    def script(self, run: Any) -> str:
+        options = self.script_options(run.simulator)
+        options = {key: run.path(value) if key in self.path_options else value for key, value in options.items()}
+        session = (CPU_SESSION if self.provider == CPU else PLUGIN_SESSION).format(
+            provider=self.provider, options=options, library=run.path(self.library or ""), plugin=self.plugin
+        )
+        return SCRIPT.format(session=session)
+
+    def _register_plugin(self) -> list[Any]:
+        """Load the provider's library, and return the hardware that it finds."""
+        absent = f"{self.version} in {sys.executable} has only {', '.join(self.providers)}"
+        try:
+            self.package = None if self.library else importlib.import_module(self.plugin)
+        except ImportError:
+            raise ImportError(absent) from None
+        if not hasattr(self.ort, "register_execution_provider_library"):
+            raise ImportError(f"{absent}, and is too old for plugins")
+        path = os.path.abspath(os.path.expanduser(self.library)) if self.library else self.package.get_library_path()
+        self.ort.register_execution_provider_library(self.provider, path)
+        hardware = [device for device in self.ort.get_ep_devices() if device.ep_name == self.provider]
+        if not hardware:
+            raise ImportError(f"the plugin for {self.provider} finds no hardware that it can use")
+        return hardware
+
+
+class _Session:
+    """A compiled model. `placement` is known after its first run."""
+
+    def __init__(self, runtime: OrtProvider, model: bytes, weights: Mapping[str, np.ndarray]) -> None:
+        ort, self._provider = runtime.ort, runtime.provider
+        self.placement: str | dict[str, str] | None = None
+        options, settings = ort.SessionOptions(), runtime.session_options(model, weights)
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._profiles = None
+        if not hasattr(ort.InferenceSession, "get_provider_graph_assignment_info"):  # before 1.24, only a profile tells
+            self._profiles = tempfile.TemporaryDirectory()
+            options.enable_profiling, options.profile_file_prefix = True, os.path.join(self._profiles.name, "profile")
+        self._weights = lend_weights(ort, options, weights, big=True) if weights else []
+        if runtime.hardware:
+            options.add_provider_for_devices(runtime.hardware[:1], settings)
+        providers = None if runtime.hardware else [(self._provider, settings)]
+        self._session = ort.InferenceSession(model, options, providers, enable_fallback=0)
+        self._session.disable_fallback()
+        if self._provider not in self._session.get_providers():
+            raise ImportError(f"{self._provider} is installed but did not load")
+
+    def __call__(self, feed: dict[str, Any]) -> list[Any]:
+        outputs = self._session.run(None, feed)
+        if self.placement is None:
+            on_cpu = "device" if self._provider == CPU else "cpu"
+            where = {name: on_cpu if ep == CPU else "device" for name, ep in self._node_providers().items()}
+            places = set(where.values()) or {on_cpu}
+            self.placement = places.pop() if len(places) == 1 else where  # nodes that were fused away ran there too
+        return outputs
+
+    def _node_providers(self) -> dict[str, str]:
+        if self._profiles is None:
+            parts = self._session.get_provider_graph_assignment_info()
+            return {node.name: part.ep_name for part in parts for node in part.get_nodes()}
+        with self._profiles, open(self._session.end_profiling(), encoding="utf-8") as file:
+            events = [event for event in json.load(file) if event["name"].endswith("_kernel_time")]
+        return {event["name"][: -len("_kernel_time")]: event["args"]["provider"] for event in events}
+
+
+def lend_weights(ort: Any, options: Any, weights: Mapping[str, np.ndarray], big: bool) -> list[Any]:
+    """Give a session the weights that `Program.with_placeholders` left out. Keep the result as long as the session.
+
+    A recent ONNX Runtime reads them where they are. Packing would copy them after all, so a big model goes without.
+    """
+    if big:
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    if not hasattr(options, "add_external_initializers_from_files_in_memory"):
+        values = [ort.OrtValue.ortvalue_from_numpy(weight) for weight in weights.values()]
+        options.add_external_initializers(list(weights), values)
+        return values
+    files = [np.ravel(weight).view(np.uint8) for weight in weights.values()]
+    if files:
+        names, sizes = [str(position) for position in range(len(files))], [file.size for file in files]
+        options.add_external_initializers_from_files_in_memory(names, files, sizes)
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+    return files

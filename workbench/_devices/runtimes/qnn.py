@@ -1,36 +1,34 @@
 """Qualcomm's HTP, through the QNN provider. On x86-64 Linux that is Qualcomm's simulator."""
 
-from dataclasses import dataclass, replace
+from __future__ import annotations
+
+import platform
+from collections.abc import Mapping
 from typing import Any
 
-from ..._logs.log import DeviceInfo
-from ..._model.program import Program
-from .ort_provider import ProviderDevice
+import numpy as np
 
-SIMULATOR_HOST = ["Linux", "x86_64"]
-SIMULATED_SOC = "60"
+from .ort_provider import OrtProvider
+
+SIMULATOR_HOST = ("Linux", "x86_64")
+SIMULATED_SOC = {"soc_model": "60"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class QnnDevice(ProviderDevice):
-    provider: str = "QNNExecutionProvider"
+class Qnn(OrtProvider):
+    def __init__(self, options: Mapping[str, Any] = {}, library: str | None = None) -> None:
+        super().__init__("QNNExecutionProvider", options, library)
+        backend = {} if "backend_path" in self.options else {"backend_type": "htp"}
+        self.plugin, self.options = "onnxruntime_qnn", {"offload_graph_io_quantization": "0", **backend, **self.options}
+        self._on_simulator_host = (platform.system(), platform.machine()) == SIMULATOR_HOST
+        if "htp" in (self.options.get("backend_path") or self.options.get("backend_type", "htp")).lower():
+            self.simulator, self.precision = self._on_simulator_host, "float16"
 
-    def settings(self) -> dict[str, Any]:
-        settings = super().settings()
-        defaults = {"offload_graph_io_quantization": "0"}
-        if "backend_path" not in self.options:
-            defaults["backend_type"] = "htp"
-        return settings | {"plugin": "onnxruntime_qnn", "options": defaults | settings["options"]}
+    def session_options(self, model: bytes, weights: Mapping[str, np.ndarray]) -> dict[str, str]:
+        options = self.script_options(self._on_simulator_host)
+        if hasattr(self.package, "get_qnn_htp_path") and options.get("backend_type") == "htp":
+            del options["backend_type"]
+            options["backend_path"] = self.package.get_qnn_htp_path()
+        return options
 
-    def program_options(self, program: Program, facts: dict[str, Any]) -> dict[str, str]:
-        simulated = facts["system"] == SIMULATOR_HOST and "soc_model" not in self.options
-        return {"soc_model": SIMULATED_SOC} if simulated else {}
-
-    def portable_options(self, origin: DeviceInfo) -> dict[str, str]:
-        return ({"soc_model": SIMULATED_SOC} if origin.simulator else {}) | self.settings()["options"]
-
-    def origin(self, program: Program, facts: dict[str, Any]) -> DeviceInfo:
-        origin = super().origin(program, facts)
-        if "htp" not in str(self.options.get("backend_path") or self.options.get("backend_type", "htp")).lower():
-            return origin
-        return replace(origin, simulator=facts["system"] == SIMULATOR_HOST, precision="float16")
+    def script_options(self, simulator: bool) -> dict[str, str]:
+        return {**(SIMULATED_SOC if simulator else {}), **self.options}

@@ -1,5 +1,8 @@
 """The script that goes with an exported fault. For a vendor's device, it needs only NumPy and that runtime."""
 
+import json
+import os
+from dataclasses import dataclass
 from typing import Any
 
 from ..._devices import registry
@@ -7,8 +10,8 @@ from ..._devices.base import Device
 from ..._devices.c_backends.base import BackendDevice
 from ..._devices.c_backends.native import NativeDevice
 from ..._devices.cpu_fallback import SplitDevice
-from ..._devices.process.agent import CPU
 from ..._devices.process.python_host import HostedDevice
+from ..._devices.runtimes import ort_provider
 from ..._devices.simulators.devices import Simulator
 from ..._io.paths import as_path
 from ..._logs.log import DeviceInfo
@@ -59,48 +62,15 @@ shows = gap(result, right) > gap(result, wrong) or gap(result, right) == np.inf
 print("The fault shows." if shows else "The fault does not show.")
 sys.exit(int(shows))
 '''
-ONNX_RUNTIME = """\
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime as ort
-
-ort.disable_telemetry_events()
-{session}
-
-
-def run(feed):
-    return session.run([TENSOR], feed)[0]
-"""
-BUILT_IN = "session = ort.InferenceSession(MODEL, providers=[({provider!r}, {options!r})])"
 ANY_PROVIDER = f"""\
 # Name the execution provider on the command line, or put the device's own runner into run().
-session = ort.InferenceSession(MODEL, providers=sys.argv[1:] or [{CPU!r}])"""
-PLUGIN = """\
-provider, settings = {provider!r}, ort.SessionOptions()
-options = {{key: os.path.expanduser(value) for key, value in {options!r}.items()}}
-library, providers = os.path.expanduser({library!r}), [(provider, options)]
-if library or provider not in ort.get_available_providers():
-    plugin = None if library else __import__({plugin!r})
-    ort.register_execution_provider_library(provider, library or plugin.get_library_path())
-    if options.get("backend_type") == "htp" and plugin:
-        del options["backend_type"]
-        options["backend_path"] = plugin.get_qnn_htp_path()
-    settings.add_provider_for_devices([d for d in ort.get_ep_devices() if d.ep_name == provider][:1], options)
-    providers = None
-session = ort.InferenceSession(MODEL, settings, providers)"""
-OPENVINO = """\
-sys.modules["openvino.tools.ovc"] = None  # importing it sends telemetry
-import openvino
-
-compiled = openvino.Core().compile_model(MODEL, {target!r}, {config!r})
-
-
-def run(feed):
-    return compiled(list(feed.values()))[TENSOR]  # by position: OpenVINO renames some inputs
-"""
+session = ort.InferenceSession(MODEL, providers=sys.argv[1:] or [{ort_provider.CPU!r}])"""
 WORKBENCH = """\
+import json
+
 import workbench
 
-device = workbench.device({name!r}, **{options!r})
+device = workbench.device({name!r}, **{options})
 
 
 def run(feed):
@@ -108,38 +78,86 @@ def run(feed):
 """
 
 
+PLUGIN = """\
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import json
+from importlib.metadata import EntryPoint
+
+import onnx
+
+runtime = EntryPoint("device", {entry!r}, "workbench.devices").load()(**{options})
+getattr(runtime, "open", lambda: None)()
+model = onnx.load(MODEL)
+names = [output.name for output in model.graph.output]
+compiled = runtime.compile(model.SerializeToString() if getattr(runtime, "serialized", False) else model)
+
+
+def run(feed):
+    outputs = compiled(feed)
+    return outputs[names.index(TENSOR) if isinstance(outputs, (list, tuple)) else TENSOR]
+"""
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """What a built-in runtime needs to know to write its part of the script."""
+
+    simulator: bool
+    on_board: bool
+
+    def path(self, path: str) -> str:
+        """Return a path that means the same in any folder. A path on a board stays as it was given."""
+        return path if self.on_board or not path else str(as_path(path).absolute())
+
+
 def script(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
+    """Return the text of reproduce.py. `device` is None for a log."""
     return SCRIPT.format(heading=HEADING, tensor=repro.tensor, runs=repro.runs, runtime=_runtime(repro, device, origin))
 
 
 def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
+    """Return the code that defines `run(feed)` on the device."""
     if isinstance(device, SplitDevice):
         return _runtime(repro, device.inner, origin)
+    if isinstance(device, HostedDevice) and hasattr(device.built_in, "script"):
+        return str(device.built_in.script(RunFacts(origin.simulator, device.via is not None)))
+    if isinstance(device, HostedDevice) and _needs_only_the_plugin(device):
+        return PLUGIN.format(entry=device.entry, options=_literal(_hosted_options(device)))
     if isinstance(device, HostedDevice):
-        return _vendors(device, origin)
+        child = {"python": device.python and _interpreter(device), "via": device.via, "timeout": device.timeout}
+        return WORKBENCH.format(name=device.name, options=_literal(_hosted_options(device) | child), runs=repro.runs)
     if isinstance(device, Simulator | BackendDevice):
-        return WORKBENCH.format(name=device.name, options=_options(device), runs=repro.runs)
-    return ONNX_RUNTIME.format(session=ANY_PROVIDER)
+        return WORKBENCH.format(name=device.name, options=_literal(_options(device)), runs=repro.runs)
+    return ort_provider.SCRIPT.format(session=ANY_PROVIDER)
 
 
-def _vendors(device: HostedDevice, origin: DeviceInfo) -> str:
-    def absolute(path: str) -> str:
-        """The script may run in any folder. A path on a board stays as it was given."""
-        return path if device.via or not path else str(as_path(path).absolute())
+def _needs_only_the_plugin(device: HostedDevice) -> bool:
+    """Tell whether the script can call the plugin itself. Only the agent knows whether it takes `precision`."""
+    return device.built_in is None and device.is_in_this_python and "precision" not in device.options
 
-    settings, files = device.settings(), device.files()
-    if settings["runtime"] == "openvino":
-        return OPENVINO.format(**settings)
-    options = {
-        key: absolute(value) if key in files else value for key, value in device.portable_options(origin).items()
-    }
-    settings |= {"options": options, "library": absolute(settings["library"] or "")}
-    return ONNX_RUNTIME.format(session=(BUILT_IN if settings["provider"] == CPU else PLUGIN).format(**settings))
+
+def _hosted_options(device: HostedDevice) -> dict[str, Any]:
+    """Return the runtime's options, with the full path for each that names a local file."""
+
+    def is_file(value: object) -> bool:
+        return device.via is None and isinstance(value, str) and os.path.isfile(value)
+
+    return {key: os.path.abspath(value) if is_file(value) else value for key, value in device.options.items()}
+
+
+def _interpreter(device: HostedDevice) -> str:
+    python = os.fspath(device.python or "")
+    return RunFacts(False, device.via is not None).path(python) if os.path.dirname(python) else python
+
+
+def _literal(options: dict[str, Any]) -> str:
+    """Return code for the options. `repr` would write an infinity as a name that Python does not know."""
+    return f"json.loads({json.dumps(options, default=str)!r})"
 
 
 def _options(device: Simulator | BackendDevice) -> dict[str, Any]:
-    """As literals that mean the same in any folder."""
-    options = {key: getattr(device, key) for key in registry.options_of(device.name)}
+    """Return the device's options, as literals that mean the same in any folder."""
+    options = {key: getattr(device, key) for key in registry.DEVICES[device.name].options}
     if isinstance(device, BackendDevice):
         options["options"] = {key: str(value) for key, value in device.options.items()}
     if isinstance(device, NativeDevice):

@@ -101,7 +101,7 @@ class LossAnalysis:
         measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
         unrelated = [layer_losses[name].unrelated for region, name in measured if region.has(op_traits.COMPUTE_BOUND)]
         if sum(unrelated) > max(1, len(unrelated) / 2):
-            raise self._wrong_original("have other weights than")
+            raise self._wrong_original("have other weights than they do")
         losses = tuple(self._loss(region, name, layer_losses[name]) for region, name in measured)
         return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, self._original.graph.outputs)))
 

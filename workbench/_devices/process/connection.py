@@ -1,0 +1,119 @@
+"""The caller's side of the agent: it sends programs and feeds, and reads outputs and facts."""
+
+import json
+import re
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from ..._core.errors import WorkbenchError, choices, listing
+from ..._core.precision import PRECISIONS
+from ..._core.values import Value, Values, shape_of
+from ..._logs.log import DeviceInfo
+from ..._model.dtype_bridge import DtypeBridge
+from ..._model.program import Program
+from ..._model.taps import with_static_shapes
+from ..base import Run
+from .child import Child
+
+PLACES = ("device", "cpu", "unknown")
+
+
+class Connection:
+    """An open runtime in a child process. `facts` are its optional attributes."""
+
+    def __init__(self, name: str, child: Child, opening: Mapping[str, Any]) -> None:
+        self.name, self._child = name, child
+        self.facts, _ = self.request("loading its runtime", "open", opening)
+        self._sent: set[str] = set()
+        # A runtime that does not take precision= cannot know better than the user.
+        stated = None if self.facts["took_precision"] else opening["options"].get("precision")
+        self._stated = {} if stated is None else {"precision": stated}
+
+    def request(self, doing: str, verb: str, facts: Any, values: Values | None = None) -> tuple[Any, dict[str, Any]]:
+        text, reply = self._child.request(doing, verb, json.dumps(facts), values or {})
+        try:
+            return json.loads(text), reply
+        except ValueError as error:
+            raise WorkbenchError(f"{self.name!r} sent a garbled reply while {doing}: {error}.") from error
+
+    def compile(self, program: Program) -> Run:
+        """Return a function that runs the program. It compiles at its first call, when the shapes are known."""
+        compiled: dict[Hashable, DtypeBridge] = {}
+        origin: DeviceInfo | None = None
+
+        def run(feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+            nonlocal origin
+            shapes = tuple(map(shape_of, feed.values())) if self.facts.get("static_shapes") else None
+            if shapes not in compiled:
+                compiled.clear()
+                fixed = program if shapes is None else with_static_shapes(program, feed)
+                origin, compiled[shapes] = None, self._compile(fixed)
+            bridge, request = compiled[shapes], {"label": program.label, "describe": origin is None}
+            facts, results = self.request(f"running the model {program.label}", "run", request, bridge.feed(feed))
+            self._raise_logged_failure()
+            origin = origin or self._describe(program, facts | self._stated)
+            return bridge.named_results(results), origin
+
+        return run
+
+    def _compile(self, program: Program) -> DtypeBridge:
+        """Send the program, and those of its weights that the child does not have yet."""
+        doing, model = f"compiling the model {program.label}", self._without_weights(program)
+        bridge = DtypeBridge(model.graph)
+        self.request(doing, "store", {}, {"skeleton": _serialized(model)})
+        keys = [f"{'array' if program.is_big else 'weight'}/{name}" for name in program.weights]
+        for key, (name, weight) in zip(keys, program.weights.items(), strict=True):
+            if key not in self._sent:
+                self.request(doing, "store", {}, {key: weight if program.is_big else _as_model(name, weight)})
+                self._sent.add(key)
+        parts, arrays = ([], list(program.weights)) if program.is_big else (keys, [])
+        outputs = [info.name for info in model.graph.output]
+        request = {"label": program.label, "parts": ["skeleton", *parts], "arrays": arrays, "outputs": outputs}
+        self.request(doing, "compile", request)
+        return bridge
+
+    def _without_weights(self, program: Program) -> ModelProto:
+        if not program.is_big:
+            return program.copy_skeleton()
+        if (form := self.facts.get("big_models")) is None:
+            raise WorkbenchError(
+                f"The model is over 2 GB, too large for the one ModelProto that {self.name!r} takes. Cut it with "
+                "onnx.utils.extract_model."
+            )
+        return program.with_weights_as_inputs() if form == "inputs" else program.with_placeholders()
+
+    def _raise_logged_failure(self) -> None:
+        printed = self._child.printed()
+        for logged, message in self.facts.get("failures", {}).items():
+            if logged in printed:
+                raise WorkbenchError(f"{self.name!r} {message}")
+
+    def _describe(self, program: Program, facts: Mapping[str, Any]) -> DeviceInfo:
+        """Check what the runtime says of a compiled program, and return it."""
+        precision, where = facts.get("precision"), facts.get("placement", {})
+        if precision is not None and str(precision) not in PRECISIONS:
+            raise WorkbenchError(f"{self.name!r} has the precision {precision!r}. {choices(precision, PRECISIONS)}")
+        names = {node.name for node in program.skeleton.graph.node}
+        where = where if isinstance(where, dict) else dict.fromkeys(names, where)
+        if odd := [place for place in where.values() if place not in PLACES]:
+            raise WorkbenchError(f"{self.name!r} has the placement {odd[0]!r}. Choose from {listing(PLACES)}.")
+        placement = {_original(name, names): place for name, place in where.items() if name not in names}
+        placement |= {name: place for name, place in where.items() if name in names}
+        return DeviceInfo(self.name, str(facts.get("version", "")), bool(facts.get("simulator")), precision, placement)
+
+
+def _original(name: str, names: Collection[str]) -> str:
+    """Return the node that a runtime made this one from. ONNX Runtime appends to names, as in n0_token_1."""
+    stems = (name[: match.start()] for match in reversed(list(re.finditer("[_/]", name))))
+    return next((stem for stem in stems if stem in names), "")
+
+
+def _as_model(name: str, weight: np.ndarray) -> np.ndarray:
+    return _serialized(Program(ModelProto(), {name: weight}).complete())
+
+
+def _serialized(model: ModelProto) -> np.ndarray:
+    return np.frombuffer(model.SerializeToString(), np.uint8)
