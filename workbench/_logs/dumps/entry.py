@@ -29,6 +29,9 @@ class DumpArray:
     complete: bool = False  # the format has only the model's own tensors, in their own types
     run_rank: int | None = None  # of several runs in one dump, only that with the lowest figure is read
     channels_last: bool = False  # what the format usually has
+    compiled: bool = False  # the format holds tensors of a compiler's rewritten graph
+    run: str = ""  # which run of an RKNN snapshot it is from
+    unread: str = ""  # why the file is not read, though nothing is lost by that
     cpu_copy: "DumpArray | None" = None  # what the CPU gave for the same tensor
     problem: str = ""  # why a file that may be no part of the dump could not be read
     probed: dict[object, np.ndarray] = field(default_factory=dict, init=False)  # a cache of `TensorSpec.distances`

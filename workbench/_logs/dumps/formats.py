@@ -18,8 +18,6 @@ from .entry import DumpArray
 # It gets the file, an entry with the label, the sample and the file's stem as a name, and the match of its pattern.
 Reader: TypeAlias = Callable[[Path, DumpArray, re.Match[str]], Iterator[DumpArray]]
 
-RKNN_RUNS = ("runtime", "simulator", "golden")
-
 
 def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read an `npu_res` file of the VSINPU provider, with its `expected_res` file as the CPU's copy."""
@@ -77,11 +75,6 @@ def qnn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArra
 def plain_bytes(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read a file of raw bytes."""
     yield _raw(path, entry)
-
-
-def rknn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
-    """Read an RKNN `.npy` file, whose folder says which run it is from."""
-    return numpy(path, replace(entry, name=found["name"], run_rank=RKNN_RUNS.index(found["run"])), found)
 
 
 def numpy(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
@@ -148,7 +141,6 @@ FORMATS: dict[str, Reader] = {
     r"/(input|internal|output)/(?P<batch>\d+)\.(?P<name>.+)\.bin": vitis,
     r"\.raw": qnn,
     r"\.bin": plain_bytes,
-    rf"/(?P<run>{'|'.join(RKNN_RUNS)})/(npy/)?(?P<name>[^/]+)\.npy": rknn,
     r"\.np[yz]": numpy,
     r"\.safetensors": safetensors,
     r"/(?P<side>input|output)_(?P<index>\d+)\.pb": onnx_test_data,

@@ -17,11 +17,12 @@ from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.types import dimensions
 from ..log import DeviceInfo, Log, Match
+from . import rknn
 from .entry import DumpArray
 from .formats import SUFFIXES
 from .match.by_name import MAPPED, SUFFIXED, NameMatch, Names
 from .match.match import match_sample
-from .scan import scan
+from .scan import SKIPPED, scan
 from .text_precision import rounding
 
 FileMapping: TypeAlias = Mapping[str, str | None]
@@ -60,10 +61,19 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     for entry in (entry for run in runs[len(samples) :] for entry in run):
         matches[entry] = Match(entry.label, note="inputs= has no sample for it")
     table = tuple(sorted(matches.values(), key=lambda match: not match.tensor))
-    printed = rounding(entry for entry, match in matches.items() if match.tensor)
-    notes = [*_summary(table, any(printed)), *dict.fromkeys(notes)]
+    used = [entry for entry, match in matches.items() if match.tensor]
+    printed = rounding(used)
+    if any(entry.run == rknn.GOLDEN for entry in used):
+        notes.append(rknn.GOLDEN_NOTE)
+    notes = [*_summary(matches, any(printed)), *dict.fromkeys(notes)]
     assumed = not any(match.tensor in graph.inputs for match in table)
-    origin = DeviceInfo(path.name or str(path), printed=printed, inputs_assumed=assumed, notes=tuple(notes))
+    origin = DeviceInfo(
+        path.name or str(path),
+        simulator=any(entry.run == rknn.SIMULATOR for entry in used),
+        printed=printed,
+        inputs_assumed=assumed,
+        notes=tuple(notes),
+    )
     return Log(samples, origin, table)
 
 
@@ -103,7 +113,9 @@ def _set_aside(
     for entry in entries:
         key = _key(mapping, entry.label)
         if key is not None and mapping[key] is None:
-            yield entry, "mapping= leaves it out"
+            yield entry, SKIPPED
+        elif entry.unread:
+            yield entry, entry.unread
         elif entry.problem:
             if root.is_file() or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
                 raise WorkbenchError(entry.problem)
@@ -130,14 +142,15 @@ def _runs(entries: Sequence[DumpArray], graph: Graph, given: Sequence[Values] | 
     return [[replace(same[0], raw=np.concatenate([np.asarray(e.raw) for e in same])) for same in items.values()]]
 
 
-def _summary(table: Sequence[Match], printed: bool) -> Iterator[str]:
-    found = [match for match in table if match.tensor]
+def _summary(matches: Mapping[DumpArray, Match], printed: bool) -> Iterator[str]:
+    found = [match for match in matches.values() if match.tensor]
     ways = ", ".join(f"{count} by {by}" for by, count in Counter(match.by for match in found).most_common())
     forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", "model"))
     read = "".join(f"; {count} {form}" for form, count in forms.items())
     tensors = "tensor" if len(found) == 1 else "tensors"
     yield f"Matched {len(found)} {tensors} of the dump: {ways}{read}. read_log(...).matches shows each."
-    if left := [match.file for match in table if not match.tensor and match.note != REFERENCE]:
+    needless = {REFERENCE, *(entry.unread for entry in matches)} - {SKIPPED, ""}
+    if left := [match.file for match in matches.values() if not match.tensor and match.note not in needless]:
         yield f"Left out of the dump: {listing(left, 3)}."
     if printed:
         yield "The dump's values are printed with few digits, so the noise floor is wider."

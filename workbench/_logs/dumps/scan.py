@@ -10,8 +10,10 @@ from ..._io.container import is_stored
 from ..._io.folders import by_number, files_in
 from .entry import DumpArray
 from .formats import FORMATS, Reader
+from .rknn import snapshot_entries
 
 SAMPLE_FOLDER = re.compile(r"(?:^|.*/)(?:Result|test_data_set)_(\d+)/")
+SKIPPED = "mapping= leaves it out"
 
 
 def is_dump(path: Path) -> bool:
@@ -21,18 +23,25 @@ def is_dump(path: Path) -> bool:
 
 def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> list[DumpArray]:
     """Return the entries of a folder or of one file. A skipped file, or one of no known format, gets an empty entry."""
+    blanks = {path: _blank(path, root, skipped) for path in _files(root)}
+    blanks |= dict(snapshot_entries(blanks))
     entries: list[DumpArray] = []
-    for path in _files(root):
-        label = path.name if path == root else path.relative_to(root).as_posix()
-        folder = SAMPLE_FOLDER.match(label)
-        name = label[folder.end() if folder else 0 :].removesuffix(path.suffix)
-        if skipped(label) or not (known := _format_of(path)):
-            entries.append(DumpArray(label))
+    for path, entry in blanks.items():
+        if entry.unread or not (known := _format_of(path)):
+            entries.append(entry)
         else:
             reader, found = known
-            entries += reader(path, DumpArray(label, name, sample=int(folder[1]) if folder else 0), found)
+            entries += reader(path, entry, found)
         limits.require(len(entries), limits.FILES, root, "tensors")
     return entries
+
+
+def _blank(path: Path, root: Path, skipped: Callable[[str], bool]) -> DumpArray:
+    """Return an entry with what the file's path says, and no values."""
+    label = path.name if path == root else path.relative_to(root).as_posix()
+    folder = SAMPLE_FOLDER.match(label)
+    name = label[folder.end() if folder else 0 :].removesuffix(path.suffix)
+    return DumpArray(label, name, sample=int(folder[1]) if folder else 0, unread=SKIPPED if skipped(label) else "")
 
 
 def _format_of(path: Path) -> tuple[Reader, re.Match[str]] | None:

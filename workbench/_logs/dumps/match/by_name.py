@@ -51,7 +51,8 @@ class Names:
             side, index = entry.port
             ports = list(self._graph.inputs) if side == "input" else self._graph.outputs
             return NameMatch((ports[index],), POSITION) if index < len(ports) else None
-        stems = [entry.name, *(entry.name[slash.end() :] for slash in re.finditer("/", entry.name))]
+        folders = () if entry.compiled else re.finditer("/", entry.name)  # a compiler's name has none before it
+        stems = [entry.name, *(entry.name[slash.end() :] for slash in folders)]
         for stem in stems:
             if name_matches := self._squashed.get(_squash(stem)):
                 return _joined(sorted(name_matches, key=lambda name_match: name_match is not exact))

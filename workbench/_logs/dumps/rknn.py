@@ -1,0 +1,55 @@
+"""Chooses and names the files of a snapshot that RKNN's `accuracy_analysis` wrote."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from ..._io.array_files import read_bytes
+from .entry import DumpArray
+
+RUNTIME, SIMULATOR, GOLDEN = RUNS = ("runtime", "simulator", "golden")
+NAME_MAP, REPORT = "map_name_to_file.txt", "error_analysis.txt"
+TENSOR = re.compile(rf"(?P<snapshot>.*/)(?P<run>{'|'.join(RUNS)})/(npy/)?(?P<stem>[^/]+)\.(?P<kind>npy|txt)", re.I)
+GOLDEN_NOTE = (
+    "This dump is named 'golden', which is RKNN's own float reference and not what the device computes. "
+    "Pass the whole snapshot folder."
+)
+
+
+def snapshot_entries(entries: Mapping[Path, DumpArray]) -> Iterator[tuple[Path, DumpArray]]:
+    """Yield a new entry for each file that belongs to a snapshot.
+
+    A snapshot holds each tensor of each run twice. Only the foremost run is to be read, from .npy where there is one.
+    """
+    tensors = {path: found for path in entries if (found := TENSOR.fullmatch(Path(os.path.abspath(path)).as_posix()))}
+    runs = {found["run"].lower() for path, found in tensors.items() if not entries[path].unread}
+    foremost = min(runs, key=RUNS.index, default="")
+    binary = {found.group("snapshot", "run", "stem") for found in tensors.values() if found["kind"].lower() == "npy"}
+    true_names = cache(_true_names)
+    for path, entry in entries.items():
+        if entry.unread:
+            continue
+        if not (found := tensors.get(path)):
+            if path.name.lower() in (NAME_MAP, REPORT):
+                yield path, replace(entry, unread="it is an index of the snapshot")
+        elif found["run"].lower() != foremost:
+            yield path, replace(entry, unread=f"the {foremost} run is read instead")
+        elif found["kind"].lower() == "txt" and found.group("snapshot", "run", "stem") in binary:
+            yield path, replace(entry, unread="its .npy file is read instead")
+        else:
+            name = true_names(Path(found["snapshot"], NAME_MAP)).get(found["stem"])
+            yield path, replace(entry, name=name or found["stem"], verbatim=bool(name), run=foremost, compiled=True)
+
+
+def _true_names(path: Path) -> dict[str, str]:
+    """Return the tensors' names by their files' stems. A file that several tensors were written to has none."""
+    if not os.path.isfile(path):
+        return {}
+    lines = read_bytes(path).decode("utf-8-sig", "replace").splitlines()
+    rows = {(row[1][:-4], row[0]) for line in lines if len(row := line.rsplit(None, 1)) == 2 and row[1][-4:] == ".txt"}
+    uses = Counter(stem for stem, _ in rows)
+    return {stem: name for stem, name in rows if uses[stem] == 1}
