@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 CELLS = (
-    "from tests.views.results import *\nresult = hostile()\nresult",
+    "from tests.report.results import *\nresult = hostile()\nresult",
     'result["$x_1$"]',
     """import os, time
 from tests.fakes import plain
