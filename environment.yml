@@ -15,6 +15,7 @@ dependencies:
   - onnxruntime>=1.24
   - pandas>=2.2
   - pillow>=10
+  - pyyaml>=6
   - tqdm>=4.66
   - pip
   - pip:

@@ -8,6 +8,7 @@ from .._core.errors import WorkbenchError
 from .._inputs.images import is_picture
 from .._io.paths import PathLike, as_path
 from .._logs.dumps.scan import is_dump, scan
+from .._logs.encodings import holds_encodings
 from .._model.load import model_files
 
 
@@ -37,5 +38,7 @@ def _identity(path: PathLike) -> tuple[int, int]:
 
 
 def _holds_data(path: Path) -> bool:
-    """Tell whether the file is a picture or a dump. An earlier report in a folder of data is neither."""
-    return is_picture(path) or (is_dump(path) and any(entry.size for entry in scan(path)))
+    """Tell whether the file is a picture or a part of a dump. An earlier report in a folder of data is neither."""
+    if is_picture(path) or holds_encodings(path):
+        return True
+    return is_dump(path) and any(entry.size or entry.unread for entry in scan(path))

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import math
+import os
 import re
 import stat
 import zipfile
@@ -28,6 +29,7 @@ SAFETENSORS_TYPES: dict[str, Any] = {
     **{"F8_E4M3": ml_dtypes.float8_e4m3fn, "F8_E5M2": ml_dtypes.float8_e5m2},
 }
 ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+HEAD_BYTES = 4096
 
 
 class _Surplus(ValueError):
@@ -45,13 +47,24 @@ def is_numpy(data: bytes) -> bool:
     return data.startswith(npy.MAGIC_PREFIX) or re.match(rb"(?s)PK\x03\x04.{26}[^\0]*?\.npy", data) is not None
 
 
-def read_bytes(path: Path) -> bytes:
+def read_head(path: Path) -> bytes:
+    """Return the first bytes of a file, which tell its kind. One that cannot be read has none."""
+    if not os.path.isfile(path):  # a pipe would block
+        return b""
+    try:
+        with path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+    except OSError:
+        return b""
+
+
+def read_bytes(path: Path, most: int = limits.FILE_BYTES) -> bytes:
     """Return the content of a regular file, or raise if it cannot be read or is over the size limit."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise WorkbenchError(f"{path} is not a regular file. Pass a file's path.")
-        limits.require(status.st_size, limits.FILE_BYTES, path, "bytes")
+        limits.require(status.st_size, most, path, "bytes")
         return path.read_bytes()
     except OSError as error:
         raise WorkbenchError(f"Cannot read {path}: {error.strerror}. Check the path.") from error

@@ -9,11 +9,12 @@ from .._core.values import Value, Values
 from .._io import container
 from .._io.paths import PathLike
 from .._io.records import read_record
+from .encodings import Encoding
 
 if TYPE_CHECKING:
     import pandas as pd
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class DeviceInfo:
     printed: Sequence[float] = ()
     inputs_assumed: bool = False  # the log does not hold its inputs, so those that the user gave are trusted
     notes: Sequence[str] = ()
+    inputs_normalized: bool = False  # the tool normalized the user's inputs, and the log holds the result
+    encodings: Mapping[str, Encoding] = field(default_factory=dict)  # by the vendor's own names for the tensors
 
 
 class Match(NamedTuple):

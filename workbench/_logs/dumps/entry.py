@@ -1,8 +1,11 @@
 """One array of a dump, before it is matched to a tensor of the model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+
+from ..encodings import Encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class DumpArray:
     compiled: bool = False  # the format holds tensors of a compiler's rewritten graph
     run: str = ""  # which run of an RKNN snapshot it is from
     unread: str = ""  # why the file is not read, though nothing is lost by that
+    encodings: Mapping[str, Encoding] | None = None  # what a parameter file holds in place of values
     cpu_copy: "DumpArray | None" = None  # what the CPU gave for the same tensor
     problem: str = ""  # why a file that may be no part of the dump could not be read
     probed: dict[object, np.ndarray] = field(default_factory=dict, init=False)  # a cache of `TensorSpec.distances`

@@ -16,18 +16,20 @@ from ..._golden.interpreter import Interpreter
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.types import dimensions
+from ..encodings import Encoding
 from ..log import DeviceInfo, Log, Match
 from . import rknn
 from .entry import DumpArray
 from .formats import SUFFIXES
 from .match.by_name import MAPPED, SUFFIXED, NameMatch, Names
-from .match.match import match_sample
+from .match.match import NORMALIZED, match_sample
 from .scan import SKIPPED, scan
 from .text_precision import rounding
 
 FileMapping: TypeAlias = Mapping[str, str | None]
 
 REFERENCE = "it is the tool's own reference"
+PARAMETERS = "it holds quantization parameters"
 
 
 def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping: FileMapping | None) -> Log:
@@ -65,6 +67,9 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     printed = rounding(used)
     if any(entry.run == rknn.GOLDEN for entry in used):
         notes.append(rknn.GOLDEN_NOTE)
+    encodings, disputed = _merged_encodings(entries)
+    if disputed:
+        notes.append(f"The dump's parameter files disagree on {listing(disputed, 3)}, so neither is used there.")
     notes = [*_summary(matches, any(printed)), *dict.fromkeys(notes)]
     assumed = not any(match.tensor in graph.inputs for match in table)
     origin = DeviceInfo(
@@ -72,7 +77,9 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         simulator=any(entry.run == rknn.SIMULATOR for entry in used),
         printed=printed,
         inputs_assumed=assumed,
+        inputs_normalized=NORMALIZED in notes,
         notes=tuple(notes),
+        encodings=encodings,
     )
     return Log(samples, origin, table)
 
@@ -116,6 +123,8 @@ def _set_aside(
             yield entry, SKIPPED
         elif entry.unread:
             yield entry, entry.unread
+        elif entry.encodings is not None:
+            yield entry, PARAMETERS
         elif entry.problem:
             if root.is_file() or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
                 raise WorkbenchError(entry.problem)
@@ -142,6 +151,16 @@ def _runs(entries: Sequence[DumpArray], graph: Graph, given: Sequence[Values] | 
     return [[replace(same[0], raw=np.concatenate([np.asarray(e.raw) for e in same])) for same in items.values()]]
 
 
+def _merged_encodings(entries: Iterable[DumpArray]) -> tuple[dict[str, Encoding], list[str]]:
+    """Return the encodings on which all parameter files agree, and the names of the others."""
+    stated: dict[str, set[Encoding]] = defaultdict(set)
+    for entry in entries:
+        for name, encoding in (entry.encodings or {}).items():
+            stated[name].add(encoding)
+    agreed = {name: next(iter(versions)) for name, versions in stated.items() if len(versions) == 1}
+    return agreed, [name for name in stated if name not in agreed]
+
+
 def _summary(matches: Mapping[DumpArray, Match], printed: bool) -> Iterator[str]:
     found = [match for match in matches.values() if match.tensor]
     ways = ", ".join(f"{count} by {by}" for by, count in Counter(match.by for match in found).most_common())
@@ -149,7 +168,7 @@ def _summary(matches: Mapping[DumpArray, Match], printed: bool) -> Iterator[str]
     read = "".join(f"; {count} {form}" for form, count in forms.items())
     tensors = "tensor" if len(found) == 1 else "tensors"
     yield f"Matched {len(found)} {tensors} of the dump: {ways}{read}. read_log(...).matches shows each."
-    needless = {REFERENCE, *(entry.unread for entry in matches)} - {SKIPPED, ""}
+    needless = {REFERENCE, PARAMETERS, *(entry.unread for entry in matches)} - {SKIPPED, ""}
     if left := [match.file for match in matches.values() if not match.tensor and match.note not in needless]:
         yield f"Left out of the dump: {listing(left, 3)}."
     if printed:

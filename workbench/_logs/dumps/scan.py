@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ..._core import limits
 from ..._io.container import is_stored
 from ..._io.folders import by_number, files_in
+from ..encodings import holds_encodings, read_encodings
 from .entry import DumpArray
 from .formats import FORMATS, Reader
 from .rknn import snapshot_entries
@@ -27,13 +29,18 @@ def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> li
     blanks |= dict(snapshot_entries(blanks))
     entries: list[DumpArray] = []
     for path, entry in blanks.items():
-        if entry.unread or not (known := _format_of(path)):
-            entries.append(entry)
-        else:
-            reader, found = known
-            entries += reader(path, entry, found)
+        entries += _read(path, entry)
         limits.require(len(entries), limits.FILES, root, "tensors")
     return entries
+
+
+def _read(path: Path, entry: DumpArray) -> Iterable[DumpArray]:
+    if not entry.unread and holds_encodings(path):
+        return [replace(entry, encodings=read_encodings(path))]
+    if entry.unread or not (known := _format_of(path)):
+        return [entry]
+    reader, found = known
+    return reader(path, entry, found)
 
 
 def _blank(path: Path, root: Path, skipped: Callable[[str], bool]) -> DumpArray:
