@@ -1,6 +1,7 @@
 """Real models' dumps with no names: is a healthy one ok, is a wrong layer found, and how long does it take?
 
 python -m benchmarks.dumps [MODEL ...]
+python -m benchmarks.dumps growth        how the time grows with the number of files, all of one size
 """
 
 import sys
@@ -14,6 +15,7 @@ import onnx
 import workbench
 from tests.fakes import garbled
 from tests.logs.dumps import writers
+from tests.logs.dumps.test_matching import chain
 
 from . import models
 
@@ -44,5 +46,35 @@ def main(names: list[str]) -> None:
             print(f"| {name} | {device} | {len(run.tensors)} | {values:.1f} | {len(log)} | {accused} | {seconds:.1f} |")
 
 
+def timed(built: tuple, run: writers.Run) -> tuple[str, float]:
+    """Return the verdict on a run's nameless dump, and the least CPU time of three comparisons."""
+    model, feed = built
+    with tempfile.TemporaryDirectory() as folder:
+        writers.vsinpu(Path(folder), run)
+        times = []
+        for _ in range(3):
+            start = time.process_time()
+            try:
+                verdict = str([finding.layers[0] for finding in workbench.compare(model, folder, feed).findings])
+            except workbench.WorkbenchError:
+                verdict = "refused"
+            times.append(time.process_time() - start)
+    return verdict, min(times)
+
+
+def growth() -> None:
+    print("| dump | files | accused | CPU seconds | times the first |\n|---|--:|---|--:|--:|")
+    for dump, counts in ("healthy", (100, 1000)), ("one wrong layer", (100, 1000)), ("other weights", (40, 400)):
+        first = 0.0
+        for count in counts:
+            damages = {f"t{count // 2}": noise} if dump == "one wrong layer" else None
+            verdict, seconds = timed(chain(count), writers.Run(chain(count, int(dump == "other weights")), damages))
+            first = first or seconds
+            print(f"| {dump} | {count} | {verdict} | {seconds:.2f} | {seconds / first:.1f} |", flush=True)
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["resnet18", "resnet18-u8"])
+    if sys.argv[1:] == ["growth"]:
+        growth()
+    else:
+        main(sys.argv[1:] or ["resnet18", "resnet18-u8"])

@@ -260,6 +260,11 @@ UNUSUAL_LAYOUT_RATIO, UNUSUAL_LAYOUT_OFFSET = 1.25, 3 * SAME_DISTANCE
 
 # A truncated file is recognized as the start of a tensor by at least, and at most, this many values.
 MIN_HEAD_VALUES, MAX_HEAD_VALUES = 4, 256
+# If more files than this fit nothing, this many layers with weights are tested for whether they turn any file into
+# another. Trying each file in each place takes seconds from 20 files on, and over 40 s for 400.
+MANY_UNMATCHED_FILES, TESTED_PRODUCTS = 16, 3
+# That test needs the layers' inputs, so it is made only on a dump that has a file for one in this many tensors.
+MAX_TENSORS_PER_FILE = 3
 # Up to this many wrong shapes are never taken for another model's.
 FEW_WRONG_SHAPES = 2
 
@@ -277,3 +282,58 @@ PRINTING_LEEWAY = 1.1
 # That shows nothing unless the relative error of printing is this many times below float16's ulp, and the value is this
 # many times the absolute error of printing. Otherwise any value would fit.
 MIN_ULP_TO_PRINTING_ERROR, MIN_VALUE_TO_PRINTING_ERROR = 16, 2**14
+
+
+# --- Dumps of a graph that a compiler has rewritten ---
+
+# A compiler names a fused or moved tensor after one of its layers. A spelled-out LayerNorm has nine.
+HINT_REACH = 16
+# An array's distance from a tensor counts by this share if it has that tensor's name, and if its name only starts so.
+NAMED_WEIGHT, HINTED_WEIGHT = 0.5, 0.9
+# The later arrays decide for or against an array if it brings them this many times nearer to their replay, or further.
+DECIDING_RATIO = 2
+# This many readings of arrays are tried as a tensor that no array fits.
+HINTED_GUESSES = 4
+# An input is the given one, normalized, if the two are this near once each channel is standardized. float16 gives 1e-3.
+NORMALIZED_DISTANCE = 2e-3
+# Padding makes an array at most this many times as large: one channel in a block of 64.
+MAX_PADDING = 64
+
+# --- Recovering a device's quantization ---
+
+# A dequantized value is this many float32 roundings from its grid at most, and this share of a step from a stated one.
+GRID_ULPS, GRID_TOLERANCE = 2, 0.2
+# A grid counts if chance would give it once in ten to this power.
+MIN_GRID_EVIDENCE = 3
+# Large values of a 16-bit float format lie on a grid too. Its small values do not: those below this many steps.
+SMALL_CODE = 32
+# A tensor shows that the device quantizes if it has this many different values, or this few if it is small.
+MIN_GRID_LEVELS, MIN_RAW_LEVELS = 16, 4
+# Whole numbers this near to golden, as a share of it, are rounded floats and not raw integers.
+RAW_TOLERANCE = 0.02
+# This many tensors, spread over the model, are looked at to tell whether it does.
+GRID_VOTERS = 32
+# A raw tensor's scale is fitted to this many of its values.
+FITTED_VALUES = 1 << 15
+# The RMS error, in steps, of a unit that is reproduced. On Rockchip's simulator the right scheme gives under 0.1, and
+# float weights 0.3 to 2. For float outputs, it is this share of their RMS.
+EXACT_STEPS, FLOAT16_FIT, FLOAT32_FIT = 0.25, 2.0**-9, 2.0**-20
+# A scheme also counts if it leaves this many times less error than float weights, in an output of this many values.
+SCHEME_GAIN, MIN_SCHEME_VALUES = 4, 64
+# After this many units have proved a scheme, all schemes are tried only on weights of up to this many values, and
+# never after this many searches have failed.
+PROVING_UNITS, CHEAP_WEIGHTS, MAX_FAILED_SCHEME_SEARCHES = 2, 100_000, 8
+# A unit has at most this many layers between its product and its quantizer. A bias and a spelled-out Gelu are six.
+FUSED_LAYERS = 6
+# Rounding weights to 4 bits is as coarse as a fault. Where no scheme fits, it must show in this many units.
+MIN_UNITS_FOR_4_BITS = 3
+# Calibration clips outliers. A range is judged as the layer's error if it cuts off more than this share of a tensor,
+# and that changes the next products' inputs by this share of their RMS.
+MAX_CLIPPED_SHARE, CLIPPING_MATTERS = 0.25, 0.2
+# A raw tensor's scale is fitted to this many later units if its own is off by this share of its spread and these steps.
+READING_UNITS, FAR_OFF_SHARE, FAR_OFF_STEPS = 4, 0.1, 2
+# That fit starts with changes of this share of the scale, and ends with this one.
+FIRST_REACH, LAST_REACH = 0.25, 1e-3
+# An untapped run may be quantized otherwise. It is judged only if it is this many times further from the float model
+# than the tapped one.
+REQUANTIZED_ERROR_RATIO = 8

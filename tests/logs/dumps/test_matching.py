@@ -3,7 +3,7 @@ import pytest
 
 import workbench
 from tests.build import Net, cnn
-from tests.fakes import garbled, one_element
+from tests.fakes import garbled, one_element, scaled
 from tests.judge.verdicts import causes, faults
 from tests.logs.dumps import writers as w
 from workbench._cli.main import main
@@ -17,6 +17,16 @@ def junk(x):
 
 def reordered(x):
     return w.last(x).reshape(x.shape)
+
+
+def chain(length, seed=0, activation="Tanh"):
+    """Convolutions and activations in turn, whose tensors all have one size."""
+    net = Net(seed)
+    x = net.input("x", np.random.default_rng(7).standard_normal((1, 4, 8, 8), np.float32))
+    for index in range(0, length, 2):
+        weights = net.rng.normal(0, 0.25, (4, 4, 3, 3)).astype(np.float32)
+        x = getattr(net, activation)(f"t{index + 1}", net.Conv(f"t{index}", x, weights, pads=[1] * 4))
+    return net.done(x)
 
 
 def branches():
@@ -178,6 +188,36 @@ def test_a_dump_made_with_other_weights_is_called_out(tmp_path):
     with pytest.raises(workbench.WorkbenchError, match="another model"):
         workbench.compare(BUILT[0], tmp_path / "unnamed", BUILT[1])
     assert "another model" in str(workbench.compare(BUILT[0], tmp_path / "named", BUILT[1]))
+
+
+@pytest.mark.parametrize("damages", [{}, {"t0": junk}, {"t30": junk}])
+def test_each_of_many_files_of_one_size_finds_its_tensor(damages, tmp_path):
+    w.vsinpu(tmp_path, run := w.Run(chain(60), damages))
+    log = workbench.read_log(tmp_path, run.model, run.feed)
+    for name, value in run.tensors.items():
+        np.testing.assert_allclose(log[name], value, rtol=1e-5)
+    assert faults(workbench.compare(run.model, log)) == [(name,) for name in damages]
+
+
+@pytest.mark.parametrize("write", [w.vsinpu, w.vsi_driver, w.npy_unnamed])
+@pytest.mark.parametrize("step", [1, 2])
+def test_many_files_of_other_weights_are_refused(write, step, tmp_path):
+    keep = {f"t{index}" for index in range(59, -1, -step)}
+    write(tmp_path, w.Run(chain(60, seed=1, activation="Relu"), keep=keep))
+    model, feed = chain(60, activation="Relu")
+    with pytest.raises(workbench.WorkbenchError, match="The dump is from another model"):
+        workbench.compare(model, tmp_path, feed)
+
+
+def test_a_partial_dump_with_a_wrong_first_layer_is_not_taken_for_other_weights(tmp_path):
+    w.vsinpu(tmp_path, run := w.Run(chain(60), {"t0": junk}, keep={f"t{index}" for index in range(1, 60, 2)}))
+    assert faults(run.compare(tmp_path)) == [("t0", "t1")]
+
+
+def test_a_device_whose_products_are_all_wrong_in_one_way_is_not_taken_for_other_weights(tmp_path):
+    wrong = [f"t{index}" for index in range(0, 20, 2)]
+    w.vsinpu(tmp_path, run := w.Run(chain(20), dict.fromkeys(wrong, scaled(2))))
+    assert {name for names in faults(run.compare(tmp_path)) for name in names} == set(wrong)
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 0.9])

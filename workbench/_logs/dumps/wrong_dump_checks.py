@@ -62,7 +62,7 @@ def _is_plain_text(entry: DumpArray) -> bool:
 
 def _refuse_cut(entry: DumpArray, specs: Iterable[TensorSpec], expected: Values) -> None:
     """Raise if the entry is only the start of one of these tensors."""
-    for spec in specs:
+    for spec in (spec for spec in specs if entry.raw is not None or entry.size < spec.size):
         for head, size in _heads(entry, spec):
             if head.size >= MIN_HEAD_VALUES and size < spec.size:
                 value = np.asarray(expected[spec.name])

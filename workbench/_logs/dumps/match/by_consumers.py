@@ -1,7 +1,8 @@
 """Matches a file with wrong values by trying it as each tensor, and testing whether later files then fit."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -53,25 +54,25 @@ class ConsumerVote:
 
     def _attempts(self, left: Sequence[DumpArray], most: int) -> list[_Attempt]:
         state, found = self._state, list[_Attempt]()
-        counts = {name: min(most, len(state.candidates_among(name, left))) for name in _doubtful(state)}
-        untried = [name for name, count in counts.items() if self._tried.get(name, 0) < count]
+        free = set(left)
+        untried = (name for name in _doubtful(state) if self._is_untried(name, left, most))
         products = 0  # past the first, only the entries already found are tried: zeros may be its input or its output
-        for name in untried[:MAX_TRIED_TENSORS]:
+        for name in islice(untried, MAX_TRIED_TENSORS):
             position = state.model.position[name]
             if found and state.model.layers[position].op in op_traits.COMPUTE_BOUND:
                 products += 1
             if products > 1 or (found and position < found[-1].position):
                 break
             entries = state.candidates_among(name, [attempt.entry for attempt in found] if products else left)
-            for entry in sorted(entries, key=self._distance_from_golden, reverse=True)[:most]:
-                found += _tried_as(state, name, entry, [other for other in left if other is not entry])
+            # The wrong layer's entry is likely to be far from every golden tensor.
+            for entry in sorted(entries, key=state.from_golden.__getitem__, reverse=True)[:most]:
+                found += _tried_as(state, name, entry, free)
             if not found:
                 self._tried[name] = most
         return found
 
-    def _distance_from_golden(self, entry: DumpArray) -> float:
-        """Return the entry's distance from the nearest golden tensor. The wrong layer's entry is likely to be far."""
-        return min(self._state.to_golden[name][entry] for name in self._state.choices[entry])
+    def _is_untried(self, name: str, left: Sequence[DumpArray], most: int) -> bool:
+        return self._tried.get(name, 0) < min(most, len(self._state.candidates_among(name, left)))
 
 
 def _doubtful(state: MatchState) -> list[str]:
@@ -91,23 +92,24 @@ def _doubtful(state: MatchState) -> list[str]:
     return sorted(state.open_tensors(), key=lambda name: name not in doubted)
 
 
-def _tried_as(state: MatchState, name: str, entry: DumpArray, others: Sequence[DumpArray]) -> Iterator[_Attempt]:
+def _tried_as(state: MatchState, name: str, entry: DumpArray, left: Container[DumpArray]) -> Iterator[_Attempt]:
     spec, cpu_copy = state.model.specs[name], state.cpu_copy(entry, name)
     for decoding in spec.decodings(cpu_copy):
         value = spec.read(cpu_copy, decoding).reshape(spec.shape)
-        if digits := _confirmed_downstream(state, name, value, others):
+        if digits := _confirmed_downstream(state, name, entry, value, left):
             yield _Attempt(digits, state.model.position[name], entry, name, value)
 
 
-def _confirmed_downstream(state: MatchState, name: str, value: np.ndarray, left: Sequence[DumpArray]) -> int:
+def _confirmed_downstream(
+    state: MatchState, name: str, tried: DumpArray, value: np.ndarray, left: Container[DumpArray]
+) -> int:
     """Return the sum of the digits to which later entries fit a replay from `value`, if they did not fit before."""
     fitted, proved = dict[DumpArray, int](), False
     for spec, downstream in state.model.after(name, value, state.values, MAX_FOLLOWED_PRODUCTS):
-        own = [state.pairs[spec.name].entry] if spec.name in state.pairs else state.candidates_among(spec.name, left)
-        if own and spec.holds(own[0]):
-            now = state.probe(spec.name, own, downstream)
-            near = [entry for entry in own if now[entry] < VERY_CLOSE_DISTANCE and entry not in fitted]
-            before = state.probe(spec.name, near, state.expected[spec.name]) if near else {}
+        now = state.fitting(spec.name, downstream, VERY_CLOSE_DISTANCE)
+        own = now if spec.name in state.pairs else (entry for entry in now if entry in left and entry is not tried)
+        if near := [entry for entry in own if entry not in fitted]:
+            before = state.probe(spec.name, near, state.expected[spec.name])
             fits = {entry for entry in near if now[entry] < before[entry] / CONFIRMING_RATIO}
             proved |= bool(fits) and not _merely_moves(state, name, spec.name)
             fitted |= {entry: -int(math.log10(max(now[entry], SAME_DISTANCE))) for entry in fits}

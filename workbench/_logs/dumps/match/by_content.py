@@ -12,6 +12,7 @@ from .by_consumers import ConsumerVote
 from .by_elimination import by_similarity, by_size
 from .by_replay import match_by_replay
 from .equal_tensors import move_to_reshapes, resolve_equal_tensors
+from .other_weights import shows_other_weights
 from .state import Assignment, MatchState, Pair
 
 
@@ -25,6 +26,8 @@ def match_by_content(state: MatchState, named: Mapping[str, Pair], optional: Set
     golden, vote = state.model.golden, ConsumerVote(state)
     fixed = [Assignment(name, pair, state.read(name, pair.entry, golden[name])) for name, pair in named.items()]
     match_by_replay(state, fixed)
+    if shows_other_weights(state, state.free_entries(but=optional)):
+        return state.pairs
     while (left := state.free_entries(but=optional)) and (
         assignment := vote.place(left, FIRST_TRIED_FILES)
         or vote.place(left, len(left))

@@ -16,13 +16,13 @@ def by_similarity(state: MatchState, left: Sequence[DumpArray]) -> Assignment | 
     for name in state.open_tensors():
         entries = state.candidates_among(name, left)
         for entry in entries:
-            if (own := _similarity(state, entry, name)) < RELATED_CORRELATION:
+            if (own := likeness(state, entry, name)) < RELATED_CORRELATION:
                 continue
             if (copied := _copied(state, entry)) and position.get(copied, -1) > position[name]:
                 continue
             others = [other for other in state.choices[entry] if other not in state.pairs]
-            similarities = [_similarity(state, entry, other) for other in others]
-            similarities += [_similarity(state, other, name) for other in entries]
+            similarities = [likeness(state, entry, other) for other in others]
+            similarities += [likeness(state, other, name) for other in entries]
             if own >= max(similarities) - SAME_DISTANCE:
                 return state.assignment(name, entry, SIMILARITY)
     return None
@@ -51,7 +51,8 @@ def refuse_ambiguous(state: MatchState, optional: Set[DumpArray]) -> None:
         raise Ambiguous(unsure, _possible_tensors(state, unsure[0]))
 
 
-def _similarity(state: MatchState, entry: DumpArray, name: str) -> float:
+def likeness(state: MatchState, entry: DumpArray, name: str) -> float:
+    """Return the entry's correlation with the tensor's replay, or 1 if it has the same values in another order."""
     spec, expected, cpu_copy = state.model.specs[name], np.asarray(state.expected[name]), state.cpu_copy(entry, name)
     at, read = probes(spec.size), [spec.read(cpu_copy, decoding).ravel() for decoding in spec.decodings(cpu_copy)]
     best = max(correlation(values[at], expected.flat[at]) for values in read)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...._core.thresholds import CLOSE_DISTANCE, LATER_TENSOR_SHARE, SAME_DISTANCE, SHORTLIST_RATIO, TIED_RATIO
+from ...._core.thresholds import LATER_TENSOR_SHARE, SAME_DISTANCE, SHORTLIST_RATIO, TIED_RATIO
 from ..entry import DumpArray
 from .similarity import distance
 from .state import CONTENT, Ambiguous, Assignment, MatchState, Pair
@@ -33,18 +33,14 @@ def match_by_replay(state: MatchState, fixed: Sequence[Assignment]) -> None:
 def _fitting(state: MatchState, name: str) -> DumpArray | None:
     """Return the entry that is close to the tensor and no closer to a later one, or None."""
     spec, expected = state.model.specs.get(name), state.expected[name]
-    free = [entry for entry in state.candidates.get(name, ()) if entry not in state.used]
-    if spec is None or not free:
+    if spec is None or not (probed := state.close(name)):
         return None
-    probed = {entry: min(d, state.to_golden[name][entry]) for entry, d in state.probe(name, free, expected).items()}
-    if not (close := [entry for entry in free if probed[entry] <= CLOSE_DISTANCE]):
-        return None
-    best = min(close, key=probed.__getitem__)
+    best = min(probed, key=probed.__getitem__)
     plain = best.order is None and not best.shaped and best.cpu_copy is None  # only its values identify it
     if plain and probed[best] <= SAME_DISTANCE and spec.nearest(best, np.asarray(expected))[0] <= SAME_DISTANCE:
         return best
     later = dict(state.model.after(name, expected, state.values, 0))
-    own = [entry for entry in close if not _belongs_later(state, entry, name, probed[entry], later)]
+    own = [entry for entry in probed if not _belongs_later(state, entry, name, probed[entry], later)]
     own = [entry for entry in own if spec.has_shape_of(entry)] or own
     if len(own) < 2:
         return own[0] if own and not _comes_second(state, own[0], name) else None
@@ -74,15 +70,23 @@ def _comes_second(state: MatchState, entry: DumpArray, name: str) -> bool:
     return bool(earlier) and (last := earlier[max(earlier)]) not in state.used and name in state.choices[last]
 
 
+def _later_views(
+    state: MatchState, entry: DumpArray, name: str, probed: float, later: Mapping[TensorSpec, np.ndarray]
+) -> list[tuple[TensorSpec, np.ndarray]]:
+    """Return the values of the unmatched later tensors that the entry is about as near to as to this one."""
+    model, bound = state.model, SHORTLIST_RATIO * probed + SAME_DISTANCE
+    views = [(model.specs[n], model.golden[n]) for n, gap in state.near_golden[entry].items() if gap <= bound]
+    replayed = ((spec, value) for spec, value in later.items() if spec.name in state.choices[entry])
+    views += [(spec, value) for spec, value in replayed if state.probe(spec.name, [entry], value)[entry] <= bound]
+    ahead = ((spec, value) for spec, value in views if model.position[spec.name] > model.position[name])
+    return [(spec, np.asarray(value)) for spec, value in ahead if spec.name not in state.pairs]
+
+
 def _belongs_later(
     state: MatchState, entry: DumpArray, name: str, probed: float, later: Mapping[TensorSpec, np.ndarray]
 ) -> bool:
-    specs, position, golden = state.model.specs, state.model.position, state.model.golden
-    others = [other for other in state.choices[entry] if other not in state.pairs and position[other] > position[name]]
-    bound = SHORTLIST_RATIO * probed + SAME_DISTANCE
-    views = [(specs[other], golden[other]) for other in others if state.to_golden[other][entry] <= bound]
-    near = ((spec, value) for spec, value in later.items() if spec.name in others)
-    views += [(spec, value) for spec, value in near if state.probe(spec.name, [entry], value)[entry] <= bound]
+    specs, golden = state.model.specs, state.model.golden
+    views = _later_views(state, entry, name, probed, later)
     if not views:
         return False
     cpu_copy, shaped = state.cpu_copy(entry, name), specs[name].has_shape_of(entry)
@@ -90,7 +94,7 @@ def _belongs_later(
     for spec, value in views:
         shaped_there = not shaped and spec.has_shape_of(entry)
         if here > SAME_DISTANCE or shaped_there:
-            there = spec.nearest(state.cpu_copy(entry, spec.name), np.asarray(value))[0]
+            there = spec.nearest(state.cpu_copy(entry, spec.name), value)[0]
             if there < LATER_TENSOR_SHARE * here - SAME_DISTANCE or (shaped_there and there <= here + SAME_DISTANCE):
                 return True
     return False

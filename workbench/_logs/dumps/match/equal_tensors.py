@@ -1,12 +1,13 @@
 """Matches tensors that should hold the same values, and that their values alone cannot tell apart."""
 
-from collections.abc import Container, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ...._core.thresholds import RESHAPE_RATIO, SAME_DISTANCE, SWAP_RATIO
 from ...._core.values import Value
-from .similarity import distance, probes
+from .similarity import Rows, distance, probes
 from .state import CONSUMERS, CONTENT, Ambiguous, MatchState, Pair
 
 
@@ -16,10 +17,9 @@ def resolve_equal_tensors(state: MatchState) -> None:
     Only the layers after them can show which of the two is wrong. Raise if they do not.
     """
     by_content = [name for name, pair in state.pairs.items() if pair.entry in state.choices]
-    for name in (name for name in by_content if _apart(state.values[name], state.expected[name])):
+    for name, equals in _wrong_with_equals(state, by_content):
         entry = state.pairs[name].entry
-        siblings = (sibling for sibling in state.choices[entry] if _may_swap(state, name, sibling, by_content))
-        if sibling := next(siblings, None):
+        if sibling := next((sibling for sibling in equals if _may_swap(state, name, sibling)), None):
             other = state.pairs[sibling].entry
             kept = _distance(state, {name: name, sibling: sibling})
             swapped = _distance(state, {name: sibling, sibling: name})
@@ -40,8 +40,21 @@ def move_to_reshapes(state: MatchState) -> None:
                 state.pairs[copy] = state.pairs.pop(name)
 
 
-def _may_swap(state: MatchState, name: str, sibling: str, by_content: Container[str]) -> bool:
-    if sibling == name or sibling not in by_content or _apart(state.expected[sibling], state.expected[name]):
+def _wrong_with_equals(state: MatchState, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield each tensor that is off its replay, with those whose replays equal its own on a few of the values."""
+    specs, by_size = state.model.specs, defaultdict[int, list[str]](list)
+    for name in sorted(names, key=state.model.position.__getitem__):
+        by_size[specs[name].size].append(name)
+    probed = {name: np.asarray(state.expected[name]).flat[probes(specs[name].size)] for name in names}
+    rows = {size: Rows(np.array([probed[name] for name in alike], float)) for size, alike in by_size.items()}
+    for name in names:
+        if _apart(state.values[name], state.expected[name]):
+            equal = rows[specs[name].size].distances(probed[name]) <= SAME_DISTANCE
+            yield name, [by_size[specs[name].size][index] for index in np.flatnonzero(equal)]
+
+
+def _may_swap(state: MatchState, name: str, sibling: str) -> bool:
+    if sibling == name or _apart(state.expected[sibling], state.expected[name]):
         return False
     entry, other = state.pairs[name].entry, state.pairs[sibling].entry
     return (
@@ -49,6 +62,7 @@ def _may_swap(state: MatchState, name: str, sibling: str, by_content: Container[
         and sibling not in state.model.descendants(name)
         and name not in state.model.descendants(sibling)
         and name in state.choices[other]
+        and sibling in state.choices[entry]
         and None in (entry.order, other.order)
     )
 

@@ -1,7 +1,7 @@
 """Sorts one sample's entries into three groups: matched by name, to be matched by content, and left out."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class NameResolver:
 
     def __init__(self, model: ExpectedTensors, name_matches: Mapping[DumpArray, NameMatch | None]) -> None:
         self._model = model
+        self._kinds = {spec.kind: spec for spec in model.specs.values()}
+        self._names_of_kinds: dict[frozenset[Hashable], list[str]] = {}
         self.named: dict[str, Pair] = {}
         self.choices: dict[DumpArray, list[str]] = {}
         self.optional: set[DumpArray] = set()
@@ -81,7 +83,10 @@ class NameResolver:
                 )
 
     def _by_content(self, entry: DumpArray, optional: bool) -> None:
-        self.choices[entry] = [name for name in self._model.position if self._fits(entry, name)]
+        specs, kinds = self._model.specs, frozenset(kind for kind, spec in self._kinds.items() if spec.holds(entry))
+        if kinds not in self._names_of_kinds:
+            self._names_of_kinds[kinds] = [n for n in self._model.position if n in specs and specs[n].kind in kinds]
+        self.choices[entry] = self._names_of_kinds[kinds]
         if optional:
             self.optional.add(entry)
 

@@ -30,8 +30,27 @@ def probes(size: int) -> np.ndarray:
 def distance(rows: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Return the distance of `other` from each row, or from one flat array: 0 if equal, and about 1 if unrelated."""
     a, b = _without_extremes(rows), _without_extremes(other)
-    centre = b.mean() if b.size >= MIN_CENTRED_VALUES and b.min() < b.max() else 0
+    centre = _centre(b)
     return np.sqrt(_energy(a - b) / (_energy(a - centre) + _energy(b - centre) + TINY))
+
+
+class Rows:
+    """Many flat arrays of one size, prepared so that their distances from another take one matrix product."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        rows = _without_extremes(rows)
+        self._means = rows.mean(axis=1)
+        self._centred = rows - self._means[:, None]
+        self._energies = _energy(self._centred)
+
+    def distances(self, other: np.ndarray) -> np.ndarray:
+        """Return what `distance` returns, to seven decimals."""
+        b = _without_extremes(other)
+        mean, centre = b.mean(), _centre(b)
+        both = self._energies + _energy(centred := b - mean)
+        products = (self._centred[:, None] @ centred)[:, 0]  # row by row, or BLAS's threads would spin between calls
+        apart = np.maximum(both - 2 * products, 0) + b.size * (self._means - mean) ** 2
+        return np.sqrt(apart / (both + b.size * ((self._means - centre) ** 2 + (mean - centre) ** 2) + TINY))
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
@@ -40,6 +59,10 @@ def correlation(first: np.ndarray, second: np.ndarray) -> float:
     found = float(abs(a @ b) / (np.sqrt(_energy(a)) * np.sqrt(_energy(b)) + TINY))
     chance = min(CHANCE_SIGMAS / a.size**0.5, MAX_CHANCE_CORRELATION)
     return found if found > chance and a.size >= MIN_SIMILAR_VALUES else 0.0
+
+
+def _centre(x: np.ndarray) -> float:
+    return x.mean() if x.size >= MIN_CENTRED_VALUES and x.min() < x.max() else 0.0
 
 
 def _without_extremes(x: np.ndarray) -> np.ndarray:

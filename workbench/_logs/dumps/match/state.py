@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._core.errors import WorkbenchError, listing
+from ...._core.thresholds import CLOSE_DISTANCE, SAME_DISTANCE, SHORTLIST_RATIO
 from ...._core.values import Value
 from ..entry import DumpArray
 from .expected import ExpectedTensors
+from .pool import Pool, cpu_copy, pools
 
 CONTENT, CONSUMERS, SIMILARITY, SIZE = "content", "the layers after it", "likeness", "size"
 
@@ -43,15 +45,18 @@ class MatchState:
     """The matches that have been made so far, and those that are still possible.
 
     `choices` are the tensors that each entry may be, and `candidates` the entries that each tensor may be.
+    `near_golden` has the golden tensors that each entry is near, and `from_golden` its distance from the nearest.
     """
 
     def __init__(self, model: ExpectedTensors, choices: Mapping[DumpArray, Sequence[str]]) -> None:
         self.model, self.choices = model, choices
-        self.candidates: dict[str, list[DumpArray]] = {}
-        for entry, names in choices.items():
-            for name in names:
-                self.candidates.setdefault(name, []).append(entry)
-        self.to_golden = {name: self.probe(name, found, model.golden[name]) for name, found in self.candidates.items()}
+        self._order = {entry: index for index, entry in enumerate(choices)}
+        self._pools = pools(model.specs, choices)
+        self.candidates = {name: pool.entries for name, pool in self._pools.items()}
+        self.near_golden: dict[DumpArray, dict[str, float]] = {entry: {} for entry in choices}
+        self.from_golden: dict[DumpArray, float] = {}
+        self._golden_near: dict[str, list[DumpArray]] = {}
+        self._compare_with_golden()
         self.pairs: dict[str, Pair] = {}
         self.used: set[DumpArray] = set()
         self.values: dict[str, Value] = {}  # the device's where they are matched, and else the replay
@@ -72,7 +77,29 @@ class MatchState:
 
     def cpu_copy(self, entry: DumpArray, name: str) -> DumpArray:
         """Return the dump's CPU copy of the entry if it has one, or else the entry. The copy is easier to match."""
-        return entry.cpu_copy if entry.cpu_copy and self.model.specs[name].holds(entry.cpu_copy) else entry
+        return cpu_copy(entry, self.model.specs[name])
+
+    def near(self, name: str, value: Value, limit: float) -> dict[DumpArray, float]:
+        """Return the tensor's candidates that are within `limit` of `value`, with their distances."""
+        if (pool := self._pools.get(name)) is None:
+            return {}
+        return _within(pool, pool.distances(self.model.specs[name], np.asarray(value)), limit)
+
+    def close(self, name: str) -> dict[DumpArray, float]:
+        """Return the unmatched entries that are close to the tensor's replay or to golden, in the dump's order."""
+        found = {entry: self.near_golden[entry][name] for entry in self._golden_near.get(name, ())}
+        for entry, gap in self.near(name, self.expected[name], CLOSE_DISTANCE).items():
+            found[entry] = min(gap, found.get(entry, gap))
+        free = (entry for entry in found if entry not in self.used and found[entry] <= CLOSE_DISTANCE)
+        return {entry: found[entry] for entry in sorted(free, key=self._order.__getitem__)}
+
+    def fitting(self, name: str, value: Value, limit: float) -> dict[DumpArray, float]:
+        """Return the tensor's own entry, or else the unmatched ones, if they are within `limit` of `value`."""
+        if name not in self.pairs:
+            return {entry: gap for entry, gap in self.near(name, value, limit).items() if entry not in self.used}
+        entry = self.pairs[name].entry
+        found = self.probe(name, [entry], value) if self.model.specs[name].holds(entry) else {}
+        return {entry: gap for entry, gap in found.items() if gap <= limit}
 
     def probe(self, name: str, entries: Sequence[DumpArray], value: Value) -> dict[DumpArray, float]:
         """Return the distance from `value` of each entry, read as this tensor."""
@@ -90,3 +117,20 @@ class MatchState:
 
     def assignment(self, name: str, entry: DumpArray, by: str) -> Assignment:
         return Assignment(name, Pair(entry, by), self.read(name, entry, self.expected[name]))
+
+    def _compare_with_golden(self) -> None:
+        nearest: dict[Pool, np.ndarray] = {}
+        for name, pool in self._pools.items():
+            gaps = pool.distances(self.model.specs[name], np.asarray(self.model.golden[name]))
+            nearest[pool] = np.minimum(gaps, nearest.get(pool, gaps))
+            near = _within(pool, gaps, SHORTLIST_RATIO * CLOSE_DISTANCE + SAME_DISTANCE)
+            self._golden_near[name] = list(near)
+            for entry, gap in near.items():
+                self.near_golden[entry][name] = gap
+        for pool, gaps in nearest.items():
+            for entry, gap in zip(pool.entries, gaps.tolist(), strict=True):
+                self.from_golden[entry] = min(gap, self.from_golden.get(entry, gap))
+
+
+def _within(pool: Pool, gaps: np.ndarray, limit: float) -> dict[DumpArray, float]:
+    return {pool.entries[index]: float(gaps[index]) for index in np.flatnonzero(gaps <= limit).tolist()}

@@ -1,7 +1,7 @@
 """A tensor of the model, and the ways in which a dump may hold it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -39,6 +39,11 @@ class TensorSpec:
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @cached_property
+    def kind(self) -> Hashable:
+        """What decides which entries the tensor holds, and as which numbers."""
+        return self.size, self.dtype, self.grid.zero.dtype.name if self.grid else None
 
     @property
     def numeric(self) -> bool:
@@ -110,7 +115,7 @@ class TensorSpec:
         """
         if (numbers := self.numbers(entry)) is None:
             return np.zeros(self.shape, self.dtype) if entry.values is None or not entry.shaped else entry.values
-        flat = self._decoded(numbers, decoding.coding)
+        flat = self.decoded(numbers, decoding.coding)
         if decoding.channels_last:
             last = flat.reshape(self.shape[0], *self.shape[2:], self.shape[1])
             return np.ascontiguousarray(np.moveaxis(last, -1, 1))
@@ -119,16 +124,21 @@ class TensorSpec:
 
     def distances(self, entries: Sequence[DumpArray], value: np.ndarray) -> np.ndarray:
         """Return each entry's distance from `value` in its nearest decoding, measured on a few of the values."""
-        at = probes(self.size)
-        key = self.size, self.dtype, self.grid and self.grid.zero.dtype
-        with np.errstate(all="ignore"):
-            for entry in (entry for entry in entries if key not in entry.probed):
-                entry.probed[key] = np.asarray(self.numbers(entry))[at].astype(np.float64)
-        rows = np.array([entry.probed[key] for entry in entries])
-        orders = [value, np.moveaxis(value, 1, -1)] if self._moves else [value]
-        probed = [order.flat[at] for order in orders]
+        rows, probed = self.probed_entries(entries), self.probed_layouts(value)
         codings = [RAW, FLIPPED, REAL] if self.grid else [PLAIN]
-        return np.min([distance(self._decoded(rows, coding), other) for coding in codings for other in probed], axis=0)
+        return np.min([distance(self.decoded(rows, coding), other) for coding in codings for other in probed], axis=0)
+
+    def probed_entries(self, entries: Sequence[DumpArray]) -> np.ndarray:
+        """Return a row for each entry, with the few of its numbers that a first comparison looks at."""
+        with np.errstate(all="ignore"):
+            for entry in (entry for entry in entries if self.kind not in entry.probed):
+                entry.probed[self.kind] = np.asarray(self.numbers(entry))[probes(self.size)].astype(np.float64)
+        return np.array([entry.probed[self.kind] for entry in entries])
+
+    def probed_layouts(self, value: np.ndarray) -> list[np.ndarray]:
+        """Return the values that those rows are compared with, in each layout."""
+        orders = [value, np.moveaxis(value, 1, -1)] if self._moves else [value]
+        return [order.flat[probes(self.size)] for order in orders]
 
     def nearest(self, entry: DumpArray, value: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the distance from `value` over all values, and the entry in the decoding that gives it.
@@ -145,11 +155,8 @@ class TensorSpec:
             found = UNUSUAL_LAYOUT_RATIO * found + UNUSUAL_LAYOUT_OFFSET
         return found, read[best]
 
-    @property
-    def _moves(self) -> bool:
-        return len(self.shape) > 2 and self.shape[1] > 1 and math.prod(self.shape[2:]) > 1
-
-    def _decoded(self, numbers: np.ndarray, coding: str) -> np.ndarray:
+    def decoded(self, numbers: np.ndarray, coding: str) -> np.ndarray:
+        """Return numbers that have this coding as values of the tensor."""
         with np.errstate(all="ignore"):
             if self.grid and coding == REAL and not is_float(self.dtype):
                 return self.grid.quantize(np.nan_to_num(numbers), self.dtype)
@@ -158,6 +165,14 @@ class TensorSpec:
                 return self.grid.dequantize(codes).astype(self.dtype) if is_float(self.dtype) else codes
             cast = numbers.astype(self.dtype, copy=False)
             return cast if is_float(self.dtype) or np.array_equal(cast, numbers) else numbers
+
+    def decodes_by_grid(self, coding: str) -> bool:
+        """Tell whether decoding needs this tensor's own scale. If not, all tensors of its kind decode alike."""
+        return bool(self.grid) and (coding == REAL) != is_float(self.dtype)
+
+    @property
+    def _moves(self) -> bool:
+        return len(self.shape) > 2 and self.shape[1] > 1 and math.prod(self.shape[2:]) > 1
 
 
 def is_whole(x: np.ndarray) -> bool:
