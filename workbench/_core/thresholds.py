@@ -113,6 +113,12 @@ CORRELATION, CORRELATION_SIGMAS = 0.3, 5
 MAX_NEEDED_CORRELATION, MIN_CORRELATED_VALUES = 0.99, 5
 # Rounded operands leave even a whole model above this, so the costly test is skipped for a merged layer below it.
 NARROW_SQNR_DB = 15
+# Only the weights are narrow if rounding them leaves less than this share of the RMS error. Rounded operands leave 0.7,
+# and six printed digits 0.01.
+UNEXPLAINED_BY_WEIGHTS = 0.1
+# It must also leave less than this share of what rounding both operands leaves. On data that fits the format, the two
+# leave the same.
+WEIGHTS_ALONE_SHARE = 0.5
 # The share of non-zero values that must fit a format for a tensor to count as stored in it.
 STORED_SHARE = 0.98
 # How many contractions, and how many other layers, vote on a device's precision.
@@ -242,6 +248,9 @@ MAX_TRIED_TENSORS, FIRST_TRIED_FILES = 24, 10
 MAX_FOLLOWED_PRODUCTS, MAX_FOLLOWED_TENSORS = 3, 32
 # A later file confirms the match if that brings it this many times nearer to its replay.
 CONFIRMING_RATIO = 4
+# It refutes the match if that takes it this many times further away. A true match only ever brings it nearer, so this
+# need only exceed the spread of rounding noise.
+REFUTING_RATIO = 2
 # A matched file fits as well as is usual within this factor of a typical distance. That is the one which is found
 # 1/n of the way through the sorted distances, with this n.
 USUAL_DISTANCE_RATIO, USUAL_DISTANCE_DIVISOR = 4, 3
@@ -290,6 +299,8 @@ MIN_ULP_TO_PRINTING_ERROR, MIN_VALUE_TO_PRINTING_ERROR = 16, 2**14
 HINT_REACH = 16
 # An array's distance from a tensor counts by this share if it has that tensor's name, and if its name only starts so.
 NAMED_WEIGHT, HINTED_WEIGHT = 0.5, 0.9
+# An array belongs to a later tensor if it is this many times nearer to that.
+FUSED_GAIN = 1.2
 # The later arrays decide for or against an array if it brings them this many times nearer to their replay, or further.
 DECIDING_RATIO = 2
 # This many readings of arrays are tried as a tensor that no array fits.
@@ -318,8 +329,8 @@ FITTED_VALUES = 1 << 15
 # The RMS error, in steps, of a unit that is reproduced. On Rockchip's simulator the right scheme gives under 0.1, and
 # float weights 0.3 to 2. For float outputs, it is this share of their RMS.
 EXACT_STEPS, FLOAT16_FIT, FLOAT32_FIT = 0.25, 2.0**-9, 2.0**-20
-# A scheme also counts if it leaves this many times less error than float weights, in an output of this many values.
-SCHEME_GAIN, MIN_SCHEME_VALUES = 4, 64
+# A scheme is proved if it leaves this many times less error than float weights, in an output of this many values.
+SCHEME_GAIN, MIN_SCHEME_VALUES = 2.5, 64
 # After this many units have proved a scheme, all schemes are tried only on weights of up to this many values, and
 # never after this many searches have failed.
 PROVING_UNITS, CHEAP_WEIGHTS, MAX_FAILED_SCHEME_SEARCHES = 2, 100_000, 8
@@ -327,6 +338,8 @@ PROVING_UNITS, CHEAP_WEIGHTS, MAX_FAILED_SCHEME_SEARCHES = 2, 100_000, 8
 FUSED_LAYERS = 6
 # Rounding weights to 4 bits is as coarse as a fault. Where no scheme fits, it must show in this many units.
 MIN_UNITS_FOR_4_BITS = 3
+# A tensor of zeros may be right if its values are below this: the step of a probability in 8 bits.
+LEAST_STEP = 1 / 255
 # Calibration clips outliers. A range is judged as the layer's error if it cuts off more than this share of a tensor,
 # and that changes the next products' inputs by this share of their RMS.
 MAX_CLIPPED_SHARE, CLIPPING_MATTERS = 0.25, 0.2

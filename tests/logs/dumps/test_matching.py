@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -85,6 +87,75 @@ def test_a_drivers_own_transposes_are_left_out(tmp_path):
     w.put(tmp_path / extra, w.lines(run.tensors["relu1"].swapaxes(2, 3), "%f"))
     result = run.compare(tmp_path)
     assert not result.findings and f"Left out of the dump: '{extra}'" in str(result)
+
+
+def numbered(folder, arrays):
+    for node, array in enumerate(arrays.values()):
+        w.put(folder / f"layerOut_0_uid_-1_NodeID_{node}_Layer.txt", w.lines(array, "%f"))
+
+
+def named(folder, arrays):
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
+
+
+def nameless(folder, arrays):
+    named(folder, {f"blob{index}": array for index, array in enumerate(arrays.values())})
+
+
+EXTRA = {
+    "before folding": lambda x: (x - 0.3) / np.float32([0.5, 2, 1, 1.5]).reshape(4, 1, 1),
+    "partial sum": lambda x: (x + junk(x) * x.std()) / 2,
+    "scaled": scaled(3),
+    "slightly scaled": scaled(1.15),
+    "nearly equal": scaled(1.01),
+    "noise": junk,
+    "weights": lambda x: junk(x).reshape(8, 8, 2, 2),
+}
+
+
+def with_extra(run, extra, source, keep):
+    """The tensors in `keep`, and just before `source` one that the graph does not have."""
+    arrays = {}
+    for name, array in run.tensors.items():
+        arrays |= ({"extra": EXTRA[extra](array)} if name == source else {}) | ({name: array} if name in keep else {})
+    return arrays
+
+
+@pytest.mark.parametrize("write", [numbered, named, nameless])
+@pytest.mark.parametrize(
+    ("extra", "source"),
+    [pair for pair in product(EXTRA, ["t0", "t2", "t3", "t7"]) if pair != ("nearly equal", "t2")],  # that one is t2
+)
+def test_a_file_that_the_graph_has_no_tensor_for_is_left_out(write, extra, source, tmp_path):
+    run, keep = w.Run(chain(8, activation="Relu")), ["t0", "t1", "t3", "t5", "t7"]
+    write(tmp_path, with_extra(run, extra, source, keep))
+    log = workbench.read_log(tmp_path, run.model, run.feed)
+    assert list(log) == keep
+    result = workbench.compare(run.model, log)
+    assert not result.findings and "Left out of the dump" in str(result)
+
+
+@pytest.mark.parametrize("write", [numbered, nameless])
+def test_an_extra_file_is_not_taken_for_the_only_tensor_that_is_missing(write, tmp_path):
+    run = w.Run(chain(4, activation="Relu"))
+    write(tmp_path, with_extra(run, "before folding", "t0", {"t0", "t1", "t3"}))
+    assert not run.compare(tmp_path).findings
+
+
+@pytest.mark.parametrize("write", [numbered, nameless])
+def test_an_extra_file_is_left_out_far_before_the_next_file(write, tmp_path):
+    run = w.Run(chain(16, activation="Relu"))
+    write(tmp_path, with_extra(run, "noise", "t2", {"t15"}))
+    assert not run.compare(tmp_path).findings
+
+
+@pytest.mark.parametrize("write", [numbered, named, nameless])
+@pytest.mark.parametrize("damage", [junk, garbled, scaled(1.15)])
+def test_a_wrong_layer_is_found_beside_an_extra_file(write, damage, tmp_path):
+    run = w.Run(chain(8, activation="Relu"), {"t4": damage})
+    write(tmp_path, with_extra(run, "before folding", "t0", {"t0", "t1", "t3", "t4", "t5", "t7"}))
+    assert faults(run.compare(tmp_path)) == [("t4",)]
 
 
 def test_the_matches_say_how_each_file_was_read_and_are_stored(tmp_path):

@@ -1,11 +1,13 @@
 """Replays each layer on the entries that are matched so far, and matches the entry that fits its output."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...._core.thresholds import LATER_TENSOR_SHARE, SAME_DISTANCE, SHORTLIST_RATIO, TIED_RATIO
+from ...._core.thresholds import LATER_TENSOR_SHARE, SAME_DISTANCE, SHORTLIST_RATIO, TIED_RATIO, VERY_CLOSE_DISTANCE
 from ..entry import DumpArray
+from .extra_files import is_bypassed
 from .similarity import distance
 from .state import CONTENT, Ambiguous, Assignment, MatchState, Pair
 from .tensor_spec import TensorSpec
@@ -41,13 +43,26 @@ def _fitting(state: MatchState, name: str) -> DumpArray | None:
         return best
     later = dict(state.model.after(name, expected, state.values, 0))
     own = [entry for entry in probed if not _belongs_later(state, entry, name, probed[entry], later)]
+    own = [entry for entry in own if probed[entry] <= VERY_CLOSE_DISTANCE or not is_bypassed(state, name, entry)]
     own = [entry for entry in own if spec.has_shape_of(entry)] or own
     if len(own) < 2:
         return own[0] if own and not _comes_second(state, own[0], name) else None
     if all(entry.order is not None for entry in own):
-        return min(own, key=lambda entry: entry.order or 0)
+        return _first_in_order(state, name, {entry: probed[entry] for entry in own}, later)
     bound = SHORTLIST_RATIO * min(probed[entry] for entry in own) + SAME_DISTANCE
     return _nearest(state, spec, [entry for entry in own if probed[entry] <= bound])
+
+
+def _first_in_order(
+    state: MatchState, name: str, probed: Mapping[DumpArray, float], later: Mapping[TensorSpec, np.ndarray]
+) -> DumpArray:
+    """Return the entry with the lowest number, unless another is much nearer and can be no later tensor."""
+    first, best = min(probed, key=lambda entry: entry.order or 0), min(probed, key=probed.__getitem__)
+    bound = SHORTLIST_RATIO * probed[best] + SAME_DISTANCE
+    golden = state.near_golden[best].get(name, math.inf) <= bound  # or else golden says nothing of later tensors
+    if probed[first] > bound and golden and not _later_views(state, best, name, probed[best], later):
+        return best
+    return first
 
 
 def _nearest(state: MatchState, spec: TensorSpec, entries: Sequence[DumpArray]) -> DumpArray:
