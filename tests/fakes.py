@@ -68,6 +68,19 @@ def narrow(precision):
     return run
 
 
+def narrow_weights(precision, least_rank=2):
+    """A device that computes in float32, and stores its constants from this rank on in a 16-bit format."""
+    store = storing(precision)
+
+    def run(model, feed):
+        for tensor in model.graph.initializer:
+            if len(tensor.dims) >= least_rank:
+                tensor.CopyFrom(numpy_helper.from_array(store(numpy_helper.to_array(tensor)), tensor.name))
+        return plain(model, feed)
+
+    return run
+
+
 def narrow_products(precision, only=None):
     """A device whose tensors are float32, and whose products round their operands: float16's fraction is TF32's."""
 

@@ -1,5 +1,8 @@
 """Where 16-bit arithmetic leaves no floor at all, or one as large as the data."""
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -7,6 +10,7 @@ from onnx import TensorProto
 import workbench
 from tests import build, fakes
 from tests.judge.verdicts import causes, require
+from tests.logs.dumps import writers
 
 BRAIN = fakes.storing("bfloat16")
 
@@ -170,3 +174,59 @@ def test_a_tie_that_rounding_flips_proves_no_cause():
     assert [cause[1:] for cause in causes(workbench.compare(model, log, feed, precision="bfloat16"))] == [
         ("imprecise", "precision")
     ]
+
+
+def assert_narrow_weights(result, precision):
+    (finding,) = result.findings
+    assert (finding.severity, finding.cause) == ("imprecise", "precision")
+    assert f"stores its weights in {precision}" in finding.evidence
+    assert f"at {precision}" in str(result) and "tf32" not in str(result).lower()
+
+
+@pytest.mark.parametrize("layers", [None, []])
+@pytest.mark.parametrize("least_rank", [0, 1, 2])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("builder", [build.cnn, build.encoder, build.lstm, build.detector])
+def test_weights_in_16_bits_are_told_from_tf32(builder, precision, least_rank, layers):
+    model, feed = builder()
+    log = workbench.record(model, fakes.narrow_weights(precision, least_rank), feed, layers=layers)
+    assert_narrow_weights(workbench.compare(model, log, feed), precision)
+
+
+@pytest.mark.parametrize("layers", [None, []])
+@pytest.mark.parametrize("builder", [build.cnn, build.encoder, build.detector])
+def test_tf32_is_not_taken_for_float16_weights(builder, layers):
+    model, feed = builder()
+    result = workbench.compare(model, fakes.narrow_products("tf32"), feed, layers=layers)
+    assert "rounds the operands of its products in TF32" in result.findings[0].evidence and "at tf32" in str(result)
+
+
+def test_float16_weights_show_although_the_first_layer_reads_pixels():
+    net = build.Net()
+    pixels = net.input("x", net.rng.integers(256, size=(4, 16)).astype(np.float32))
+    model, feed = net.done(net.dense("second", net.dense("first", pixels, 16, 16), 16, 16))
+    assert_narrow_weights(workbench.compare(model, fakes.narrow_weights("float16"), feed), "float16")
+
+
+def test_float16_weights_show_in_a_printed_dump(tmp_path):
+    writers.vsinpu(tmp_path, run := writers.Run(build.cnn(), device=fakes.narrow_weights("float16")))
+    assert_narrow_weights(run.compare(tmp_path), "float16")
+
+
+def float16_weights(model, feed):
+    return fakes.narrow_weights("float16")(model, feed)
+
+
+def test_workers_learn_that_the_weights_are_float16():
+    model, feed = build.cnn()
+    feeds = [{"x": feed["x"] * np.float32(factor)} for factor in (1, 0.7, 1.3)]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        assert_narrow_weights(workbench.compare(model, float16_weights, feeds, executor=executor), "float16")
+
+
+@pytest.mark.parametrize("tensor", ["conv2", "sigmoid"])
+def test_a_fault_among_float16_weights_is_found(tensor):
+    model, feed = build.cnn()
+    result = workbench.compare(model, fakes.faulty({tensor: fakes.scaled(1.05)}, float16_weights), feed)
+    fault, precision = causes(result)
+    assert fault == ((tensor,), "fault", "scale") and precision[1:] == ("imprecise", "precision")

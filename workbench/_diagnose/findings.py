@@ -14,6 +14,7 @@ from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import excusing_format
 from .._judge.judge import Judge
+from .._judge.narrow_weights import weights
 from .._judge.run_stats import RunStats
 from .._model import op_traits
 from .._report.schema import UNWRITTEN_OUTPUT, FindingData
@@ -38,7 +39,7 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
         found.append(_of_check(judge, stats, check, thorough=failed_searches[status] < MAX_FAILED_SEARCHES[status]))
         failed_searches[status] += found[-1].cause == "unknown"
     merged: list[FindingData] = []
-    for finding in sorted([*found, *_of_narrow_products(stats)], key=lambda f: -RANK[f.severity]):
+    for finding in sorted([*found, *_of_narrow_operands(judge, stats)], key=lambda f: -RANK[f.severity]):
         same = next((index for index, other in enumerate(merged) if _same_fault(finding, other)), None)
         if same is None:
             merged.append(finding)
@@ -161,13 +162,15 @@ def _precision_advice(mismatch: Mismatch) -> Iterator[str]:
         yield f"if the device computes in {narrow.name}, that is only rounding: pass precision={narrow.name!r}"
 
 
-def _of_narrow_products(stats: RunStats) -> Iterator[FindingData]:
-    """Yield findings for products that the device computes in a narrow format, at which they were judged `ok`."""
-    if stats.precision.narrow and not stats.precision.narrow.stored:
+def _of_narrow_operands(judge: Judge, stats: RunStats) -> Iterator[FindingData]:
+    """Yield findings for layers whose operands or weights the device rounds to a format at which they are `ok`."""
+    if (narrow := stats.precision.narrow) and not narrow.stored:
         for check in stats.checks.values():
             at_float32 = check.score.ratio * stats.precision.judged_at.ulp / FLOAT32.ulp
-            if check.score.status == "ok" and check.region.has(op_traits.CONTRACTIONS) and at_float32 > FLOAT32.band.ok:
-                yield _of_shared_cause(check, narrowed(stats.precision.narrow))
+            if check.score.status == "ok" and at_float32 > FLOAT32.band.ok:
+                weighted = (weights(judge.cpu, node) for node in check.region.nodes)
+                if any(weighted) if narrow.weights else check.region.has(op_traits.CONTRACTIONS):
+                    yield _of_shared_cause(check, narrowed(narrow))
 
 
 def _of_shared_cause(check: TensorCheck, diagnosis: Diagnosis) -> FindingData:

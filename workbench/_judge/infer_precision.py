@@ -15,6 +15,7 @@ from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
 from .._core.values import Value, Values, joined, shape_of
 from .._model import op_traits
 from .._model.regions import Region
+from .narrow_weights import replays_with_narrow_weights
 from .noise_floor import NoiseFloor
 
 
@@ -23,11 +24,12 @@ class InferredPrecision:
     """The number format that a device was found to use.
 
     With `stored`, the values themselves fit the format. Otherwise they are float32, and only the operands of products
-    are rounded to it.
+    are rounded to it or, with `weights`, only the weights.
     """
 
     precision: Precision
     stored: bool
+    weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredP
         if stored and floor.with_precision(precision).score(name, value).status != "fault":
             return InferredPrecision(precision, stored=True)
     gross = len(floor.replay.region.layers) > 1 and measure_unmasked(actual, expected).sqnr_db < t.NARROW_SQNR_DB
+    if not gross and (weights := _weights_format(floor, name, value)):
+        return InferredPrecision(weights, stored=False, weights=True)
     for precision in (TF32, BFLOAT16) if floor.replay.region.has(op_traits.CONTRACTIONS) and not gross else ():
         if floor.with_precision(precision).score(name, value).status == "ok":
             # Deep in a model the data's rounding is unlike the device's, and only blurs that of the weights.
@@ -111,10 +115,11 @@ def infer_precision(
                 votes.append(found)
         except WorkbenchError as error:
             log_ignored(error, "A layer cannot be replayed, so it has no vote on the precision")
-    counts = Counter(vote.precision for vote in votes if vote.precision is not FLOAT32)
-    for precision, count in counts.most_common(1):
+    for bits, count in Counter(vote.precision.bits for vote in votes if vote.precision is not FLOAT32).most_common(1):
         if 2 * count > len(votes):
-            return InferredPrecision(precision, stored=InferredPrecision(precision, True) in votes)
+            alike = [vote for vote in votes if vote.precision.bits == bits]
+            # On data that fits the format, as pixels do, rounded weights look like rounded operands.
+            return max(alike, key=lambda vote: (vote.stored, alike.count(vote), vote.weights))
     return InferredPrecision(FLOAT32, stored=True) if votes else None
 
 
@@ -129,6 +134,21 @@ def _fits(x: np.ndarray, precision: Precision) -> bool:
     """
     bits = x[np.isfinite(x) & (x != 0)].view(np.uint32)
     return np.count_nonzero(bits & ((1 << FLOAT32.bits - precision.bits) - 2) == 0) >= t.STORED_SHARE * bits.size
+
+
+def _weights_format(floor: NoiseFloor, name: str, value: Value) -> Precision | None:
+    """Return the 16-bit format to which the weights alone must be rounded to give this output, or None."""
+    replay, actual = floor.replay, joined(value)
+    error = measure_unmasked(actual, joined(replay.expected[name])).error_share
+    for precision, rounded in replays_with_narrow_weights(replay, name):
+        left = measure_unmasked(actual, joined(rounded)).error_share
+        large = actual.size >= t.MIN_CORRELATED_VALUES
+        if left < t.UNEXPLAINED_BY_WEIGHTS * error and (large or _reproduces(floor, name, value, rounded)):
+            both = replay.run(partial(_run_with_rounded_operands, floor, precision.bits, True, 0))[name]
+            return (
+                precision if left < t.WEIGHTS_ALONE_SHARE * measure_unmasked(actual, joined(both)).error_share else None
+            )
+    return None
 
 
 def _run_with_rounded_operands(

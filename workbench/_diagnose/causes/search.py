@@ -91,7 +91,8 @@ def find_cause(mismatch: Mismatch, thorough: bool) -> Diagnosis | None:
 def narrowed(inferred: InferredPrecision) -> Diagnosis:
     """Return the diagnosis for a device that computes float32 tensors in a narrower format."""
     name = inferred.precision.name.replace("tf32", "TF32")
-    how = "stores values" if inferred.stored else "rounds the operands of its products"
+    stores = "stores values" if inferred.stored else "stores its weights"
+    how = stores if inferred.stored or inferred.weights else "rounds the operands of its products"
     return Diagnosis(
         "precision", "imprecise", f"the tensors are float32, but the device {how} in {name} precision", shared=True
     )
