@@ -64,6 +64,10 @@ quantize_parameters:
   '@a_3:out0': {qtype: u8, quantizer: asymmetric_affine, scale: 5e-1, zero_point: 3}
   '@a_3:weight': {qtype: i8, quantizer: perchannel_symmetric_affine, scale: [0.25, 0.125]}
   '@b_2:out0': {qtype: i16, dtype: dynamic_fixed_point, fl: [10]}
+  '@b_2:bias':
+    zero_point:
+    scale:
+    qtype: i32
   '@c_1:out0': {qtype: float16, quantizer: float16}
 """
 FILES = {

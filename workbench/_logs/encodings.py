@@ -144,7 +144,7 @@ def _acuity_or_rknn(content: dict[str, Any]) -> Iterator[Row]:
     changed = content.get("custom_quantize_layers") or {}
     for name, item in content["quantize_parameters"].items():
         kind = item["qtype"] if name.startswith("@") else item["dtype"]
-        if OTHER_TYPE.fullmatch(kind) or changed.get(name, kind) != kind or item.get("scale") == []:
+        if OTHER_TYPE.fullmatch(kind) or changed.get(name, kind) != kind or item.get("scale") in ("", []):
             continue
         if "fl" in item:
             yield name, [2.0 ** -int(places) for places in _flat(item["fl"])], 0, *_integer_type(kind)
