@@ -94,12 +94,31 @@ def test_a_float_dump_of_bytes_does_not_ask_for_it(run):
     assert "quantized" not in str(run.compare(Path("dump")))
 
 
+@pytest.mark.parametrize("name", ["dump.7z", "dump.tar.zst", "conv1.txt.gz"])
+def test_an_archive_of_another_kind_must_be_unpacked(run, name):
+    Path(name).write_bytes(bytes(64))
+    assert "Unpack it" in refusal(run.model, name, run.feed)
+
+
 @pytest.mark.parametrize("form", ["zip", "gztar"])
-def test_an_archive_must_be_unpacked(run, form):
+def test_an_archive_of_inputs_must_be_unpacked(run, form):
+    assert "Unpack it" in refusal(run.model, "cpu", shutil.make_archive("packed", form, "dump"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "pattern", ["{name}.txt", "layer{index}.txt", "npu_res{index}.txt", "a_NodeID_{index}.txt", "out{index}.json"]
+)
+def test_utf16_must_be_saved_as_utf8(run, pattern, encoding):
+    dump(run, pattern, lambda array: ("\ufeff" + w.lines(array).decode()).encode(encoding))
+    message = refusal(run.model, "dump/", run.feed)
+    assert "Save it as UTF-8" in message and "truncated" not in message
+
+
+def test_a_utf16_log_beside_a_dump_is_left_out(run):
     dump(run, "{name}.txt")
-    archive = shutil.make_archive("packed", form, "dump")
-    assert "Unpack it" in refusal(run.model, archive, run.feed)
-    assert "Unpack it" in refusal(run.model, "cpu", archive)
+    Path("dump/stdout.txt").write_text("done", "utf-16")
+    assert run.compare(Path("dump")).ok
 
 
 def test_a_folder_of_unknown_files_lists_the_known_suffixes(run):

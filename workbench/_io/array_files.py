@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -143,10 +143,15 @@ def read_polygraphy(path: Path) -> dict[str, list[Arrays]]:
         return {str(runner): [sample(run["outputs"]) for run in runs] for runner, runs in content["lst"]}
 
 
-def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+def zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    """Open a member of a zip file, if it is stored or deflated."""
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack without a bound
-        raise ValueError("it is compressed in a way that NumPy does not use")
-    with archive.open(member) as file:
+        raise ValueError("it is compressed in another way than by deflate")
+    return archive.open(member)
+
+
+def _unpacked(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    with zip_member(archive, member) as file:
         return b"".join(iter(lambda: file.read(1 << 24), b""))
 
 

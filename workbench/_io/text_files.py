@@ -7,11 +7,13 @@ from typing import Any
 from .._core import limits
 from .._core.errors import WorkbenchError
 
+UTF16 = "UTF-16 text, as PowerShell writes. Save it as UTF-8."
+
 
 def utf8(data: bytes, path: Path) -> bytes:
     """Return a text file's bytes without a byte-order mark. Raise if the mark is that of UTF-16."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise WorkbenchError(f"{path} is UTF-16 text, as PowerShell's > writes. Save it as UTF-8.")
+        raise WorkbenchError(f"{path} is {UTF16}")
     return data.removeprefix(codecs.BOM_UTF8)
 
 
@@ -20,7 +22,7 @@ def parse_yaml(text: str, path: Path) -> Any:
     import yaml
 
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-    count, opened, sizes = 0, [], {}
+    count, opened, sizes = 0, [], dict[str | None, int]()
     for event in yaml.parse(text, loader):  # the loader itself would overflow the stack, or follow every alias
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else isinstance(event, yaml.NodeEvent)
         if isinstance(event, yaml.CollectionStartEvent):

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from .._core.errors import WorkbenchError
 from .._inputs.dataset import Dataset
+from .._io.archives import is_archive
 from .._io.array_files import refuse_archive
 from .._io.container import is_stored
 from .._io.paths import PathLike, as_path
@@ -20,7 +22,7 @@ def open_log(
     source: PathLike | Mapping[str, Any], graph: Graph, inputs: Dataset | None, mapping: FileMapping | None = None
 ) -> Log:
     """Return the log that `source` stands for: a dump, a saved log, a `Log` or a dict of arrays."""
-    if isinstance(source, str | os.PathLike) and is_dump(path := as_path(source)):
+    if isinstance(source, str | os.PathLike) and (is_dump(path := as_path(source)) or _is_packed(path)):
         if inputs is not None:
             inputs.keep()
         return read_dump(path, graph, inputs, mapping)
@@ -29,3 +31,7 @@ def open_log(
     if mapping is not None:
         raise WorkbenchError("mapping= is for a dump's path. Leave it out here.")
     return read(source, graph)
+
+
+def _is_packed(path: Path) -> bool:
+    return is_archive(path) and not is_stored(path)

@@ -64,7 +64,7 @@ def test_spaces_may_stand_for_newlines(tmp_path):
     assert [finding.layers for finding in run.compare(tmp_path).findings] == [("conv2",)]
 
 
-@pytest.mark.parametrize("write", [w.vsinpu, w.vsi_driver, w.qnn])
+@pytest.mark.parametrize("write", [w.vsinpu, w.vsi_driver, w.qnn, w.trtexec])
 def test_printed_digits_and_masks_raise_no_alarm_in_a_transformer(write, tmp_path):
     write(tmp_path, run := w.Run(encoder()))
     result = run.compare(tmp_path)
@@ -94,6 +94,44 @@ def test_float16_is_seen_through_printed_digits(write, tmp_path):
     write(tmp_path, run := w.Run(w.float_cnn(), device=narrow("float16")))
     result = run.compare(tmp_path)
     assert not result.findings and "float16" in str(result)
+
+
+@pytest.mark.parametrize("down", [False, True], ids=["up", "down"])
+@pytest.mark.parametrize("layer", ["conv1", "relu1", "conv2", "conv3"])
+def test_ovxlibs_uids_may_count_either_way(layer, down, tmp_path):
+    w.ovxlib(tmp_path, run := w.Run(w.float_cnn(), {layer: np.zeros_like}), down=down)
+    assert [finding.layers for finding in run.compare(tmp_path).findings] == [(layer,)]
+
+
+@pytest.mark.parametrize("write", [w.vsinpu_pairs, w.ovxlib, w.vitis, w.qnn_native, w.rknn, w.onnx_test_data, w.npy])
+def test_a_dump_in_upper_case_reads_the_same(write, tmp_path):
+    write(lower := tmp_path / "lower", run := runs("float")[1])
+    for path in w.files(lower):
+        w.put(tmp_path / "upper" / str(path.relative_to(lower)).upper(), path.read_bytes())
+    before, after = (workbench.read_log(tmp_path / case, run.model, run.feed) for case in ("lower", "upper"))
+    np.testing.assert_equal(dict(after), dict(before))
+    assert sorted(after.matches.by) == sorted(before.matches.by)
+
+
+def test_a_name_in_its_own_case_wins(tmp_path):
+    net = Net()
+    run = w.Run(net.done(net.Neg("act", net.Sigmoid("ACT", net.input("x", net.normal(1, 8))))))
+    np.savez(tmp_path / "swapped.npz", **{"act_": run.tensors["ACT"], "ACT_": run.tensors["act"]})
+    log = workbench.read_log(tmp_path, run.model, run.feed)
+    np.testing.assert_equal(dict(log), {"act": run.tensors["ACT"], "ACT": run.tensors["act"]})
+
+
+def test_trtexecs_nan_and_infinity_are_read_and_a_lost_value_is_refused(tmp_path):
+    net = Net()
+    run = w.Run(net.done(net.Neg("nan:0", net.input("x", net.normal(1, 6)))))
+    text = '[ { "name" : "nan:0", "dimensions" : "1x6", "values" : [ nan, -nan, -nan(ind), inf, -inf, 1e-05 ] } ]'
+    (path := tmp_path / "out.json").write_text(text)
+    expected = np.float32([[np.nan, np.nan, np.nan, np.inf, -np.inf, 1e-5]])
+    np.testing.assert_equal(dict(workbench.read_log(path, run.model, run.feed)), {"nan:0": expected})
+    for damaged, words in (text.replace(" inf,", ""), "holds 5 values"), (text[:-9], "truncated"):
+        path.write_text(damaged)
+        with pytest.raises(workbench.WorkbenchError, match=words):
+            run.compare(path)
 
 
 def test_polygraphys_own_files_are_read():
@@ -157,6 +195,8 @@ def test_tap_writes_what_a_vendors_runner_needs_and_its_dump_comes_back(tmp_path
     name, raw = (kit / "input_list.txt").read_text().strip().split(":=")
     assert name == "../x" and (kit / raw).resolve().parent == kit / "raw_0"
     assert (kit / raw).read_bytes() == feed["../x"].tobytes()
+    last = (kit / "input_list_channels_last.txt").read_text().strip().removeprefix("../x:=")
+    assert (kit / last).read_bytes() == feed["../x"].transpose(0, 2, 3, 1).tobytes()
     tapped = onnx.load(kit / "model.onnx")
     given = {name: numpy_helper.to_array(onnx.load_tensor(kit / "test_data_set_0/input_0.pb"))}
     for index, (name, array) in enumerate(w.plain(tapped, given).items()):
@@ -164,7 +204,7 @@ def test_tap_writes_what_a_vendors_runner_needs_and_its_dump_comes_back(tmp_path
     assert list(workbench.compare(model, kit).layers.status) == ["ok", "ok"]
 
 
-@pytest.mark.parametrize("write", [w.ort_debug, w.qnn_native, w.text])
+@pytest.mark.parametrize("write", [w.ort_debug, w.qnn_native, w.text, w.trtexec])
 @pytest.mark.parametrize(
     "case", ["bool_and_ints", "empty_and_scalar", "float16", "mask_flt_max", "decisions_knife_edge"]
 )

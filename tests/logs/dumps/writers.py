@@ -75,15 +75,19 @@ def vsinpu_pairs(folder, run):
     vsinpu(folder, Run((run.model, run.feed), keep=run.tensors), "expected")
 
 
-def ovxlib(folder, run, raw=True):
+def ovxlib(folder, run, raw=True, down=False):
     for uid, (name, array) in enumerate(run.tensors.items()):
         dims = "_".join(map(str, array.shape[::-1]))
         text = lines(array, "%d") if raw and name in run.grids else lines(run.real(name), "%f")
-        put(folder / f"net_CONV2D_uid_{uid + 3}_t_0_s_{dims}.txt", text)
+        put(folder / f"net_CONV2D_uid_{len(run.tensors) - uid if down else uid + 3}_t_0_s_{dims}.txt", text)
 
 
 def ovxlib_dequantized(folder, run):
     ovxlib(folder, run, raw=False)
+
+
+def ovxlib_from_onnx(folder, run):
+    ovxlib(folder, run, down=True)
 
 
 def vsi_driver(folder, run):
@@ -132,6 +136,15 @@ def polygraphy(folder, run):
     put(folder / "out.json", json.dumps({"lst": [["trt-runner", [result]]], "polygraphy_class": "RunResults"}).encode())
 
 
+def trtexec(folder, run):
+    items = [
+        f'{{ "name" : "{name}"\n  , "dimensions" : "{"x".join(map(str, array.shape))}"\n'
+        f'  , "values" : [ {", ".join(lines(array).decode().split())} ]\n  }}\n'
+        for name, array in run.tensors.items()
+    ]
+    put(folder / "output.json", f"[\n  {', '.join(items)}]\n".encode())
+
+
 def npy(folder, run):
     for name, array in run.tensors.items():
         put(folder / f"{mangled(name)}.npy", npy_bytes(array))
@@ -170,6 +183,6 @@ def saved(model, path):
     return str(path)
 
 
-TEXT = [vsinpu, vsinpu_pairs, ovxlib, ovxlib_dequantized, vsi_driver, text]
+TEXT = [vsinpu, vsinpu_pairs, ovxlib, ovxlib_dequantized, ovxlib_from_onnx, vsi_driver, trtexec, text]
 BINARY = [vitis, qnn, qnn_native, rknn, ort_debug, onnx_test_data, polygraphy, npy, npy_unnamed, npz, safetensors]
 every_format = {"argnames": "write", "argvalues": TEXT + BINARY, "ids": lambda write: write.__name__}

@@ -21,12 +21,13 @@ class DumpArray:
     raw: np.ndarray | None = None
     verbatim: bool = False  # the name is exact, and was not changed to suit a file system
     shaped: bool = False  # `values` has the tensor's own shape
-    dims: tuple[int, ...] = ()  # a shape that only the file's name states
+    dims: tuple[int, ...] = ()  # a shape that is stated beside flat values, as in the file's name
     slack: int = 0  # how many bytes at the end of `raw` may be blank lines
     digits: int = 0  # the significant digits of printed values
     decimals: int = 0  # their places after the point, if these are fixed
     port: tuple[str, int] | None = None  # "input" or "output" of the graph, and which
     order: int | None = None  # when the device computed it
+    may_count_down: bool = False  # `order` may run from the last layer to the first
     sample: int = 0
     batch_item: bool = False  # `sample` may count along the batch axis instead
     complete: bool = False  # the format has only the model's own tensors, in their own types

@@ -12,7 +12,8 @@ import numpy as np
 from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.values import checked_value
 from ..._io import array_files
-from . import text
+from ..._io.text_files import utf8
+from . import text, trtexec
 from .entry import DumpArray
 
 # It gets the file, an entry with the label, the sample and the file's stem as a name, and the match of its pattern.
@@ -21,11 +22,12 @@ Reader: TypeAlias = Callable[[Path, DumpArray, re.Match[str]], Iterator[DumpArra
 
 def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read an `npu_res` file of the VSINPU provider, with its `expected_res` file as the CPU's copy."""
-    if found["side"] == "expected":
+    if found["side"].lower() == "expected":
         yield replace(entry, name="", run_rank=1)
         return
     entry = replace(entry, name="", run_rank=0, complete=True)
-    actual, cpu_path = text.numbers_or_bytes(path, entry), path.with_name(path.name.replace("npu_res", "expected_res"))
+    twin = {"npu": "expected", "NPU": "EXPECTED"}.get(found["side"], "Expected") + found["rest"]
+    actual, cpu_path = text.numbers_or_bytes(path, entry), path.with_name(path.name.removesuffix(found[0]) + twin)
     cpu_copy = text.numbers_or_bytes(cpu_path, replace(entry, label=cpu_path.name)) if cpu_path.exists() else None
     if cpu_copy and actual.values is not None and cpu_copy.values is not None and actual.size != cpu_copy.size:
         short, long = (path, cpu_path) if actual.size < cpu_copy.size else (cpu_path, path)
@@ -38,7 +40,7 @@ def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
 def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read an ovxlib text file, whose name gives the node's number and the shape in reverse order."""
     dims = tuple(int(size) for size in reversed(found["dims"].split("_")))
-    entry = text.numbers(path, replace(entry, name="", dims=dims, order=int(found["uid"])))
+    entry = text.numbers(path, replace(entry, name="", dims=dims, order=int(found["uid"]), may_count_down=True))
     if entry.values is not None and entry.values.size != math.prod(dims):
         problem = "truncated or damaged" if entry.size < math.prod(dims) else "too long"
         raise WorkbenchError(
@@ -69,7 +71,7 @@ def vitis(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpAr
 
 def qnn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read a QNN `.raw` file."""
-    yield _raw(path, replace(entry, name=entry.name.removesuffix("_native"), channels_last=True))
+    yield _raw(path, replace(entry, name=re.sub("(?i)_native$", "", entry.name), channels_last=True))
 
 
 def plain_bytes(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
@@ -101,14 +103,29 @@ def tensorproto(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[
 
 def onnx_test_data(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read an `input_N.pb` or `output_N.pb` file, which is matched by its position."""
-    return tensorproto(path, replace(entry, name="", port=(found["side"], int(found["index"]))), found)
+    return tensorproto(path, replace(entry, name="", port=(found["side"].lower(), int(found["index"]))), found)
 
 
-def polygraphy(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
-    """Read the JSON that Polygraphy saves. An ONNX Runtime run beside another one is the tool's own reference."""
-    if (data := array_files.read_bytes(path)) and not re.search(rb'"polygraphy_class"|"lst"|"array"', data):
-        yield replace(entry, problem=f"{path} is not JSON that Polygraphy saved. Pass what --save-outputs wrote.")
+def nvidia_json(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read the JSON of trtexec or of Polygraphy. Any other gives an entry with a `problem`."""
+    data = array_files.read_bytes(path)
+    try:
+        data = utf8(data, path)
+    except WorkbenchError as error:
+        log_ignored(error, "A JSON file holds no tensor")
+        yield replace(entry, problem=str(error))
         return
+    if trtexec.is_export(data):
+        yield from trtexec.read_export(data, path, entry)
+    elif not data or re.search(rb'"polygraphy_class"|"lst"|"array"', data):
+        yield from _polygraphy(path, entry)
+    else:
+        way_out = "Pass what --save-outputs or --exportOutput wrote."
+        yield replace(entry, problem=f"{path} is not JSON that Polygraphy or trtexec saved. {way_out}")
+
+
+def _polygraphy(path: Path, entry: DumpArray) -> Iterator[DumpArray]:
+    """Read the JSON that Polygraphy saves. An ONNX Runtime run beside another one is the tool's own reference."""
     runners = array_files.read_polygraphy(path)
     for runner, samples in runners.items():
         label = f"{entry.label}:{runner}" if len(runners) > 1 else entry.label
@@ -132,9 +149,9 @@ def _members(entry: DumpArray, arrays: Mapping[str, np.ndarray]) -> Iterator[Dum
         yield _typed(replace(entry, label=f"{entry.label}:{key}", name=key, verbatim=True), array)
 
 
-# The first pattern that ends a file's path picks its reader.
+# The first pattern that ends a file's path picks its reader. Upper and lower case are alike.
 FORMATS: dict[str, Reader] = {
-    r"(?P<side>npu|expected)_res\d+\.txt": vsinpu,
+    r"(?P<side>npu|expected)(?P<rest>_res\d+\.txt)": vsinpu,
     r"_uid_(?P<uid>-?\d+)[^/]*_t_\d+_s_(?P<dims>\d+(_\d+)*)\.txt": ovxlib,
     r"_NodeID_(?P<node>\d+)[^/]*\.txt": vsi_driver,
     r"\.txt": plain_text,
@@ -145,6 +162,6 @@ FORMATS: dict[str, Reader] = {
     r"\.safetensors": safetensors,
     r"/(?P<side>input|output)_(?P<index>\d+)\.pb": onnx_test_data,
     r"\.(tensorproto|pb)": tensorproto,
-    r"\.json": polygraphy,
+    r"\.json": nvidia_json,
 }
 SUFFIXES = (".npy", ".npz", ".safetensors", ".pb", ".tensorproto", ".txt", ".bin", ".raw", ".json")

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import TypeAlias
@@ -13,16 +14,19 @@ import numpy as np
 from ..._core.errors import WorkbenchError, choices, listing
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter
+from ..._io.archives import is_archive
+from ..._io.text_files import UTF16
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.types import dimensions
 from ..encodings import Encoding
 from ..log import DeviceInfo, Log, Match
 from . import rknn
+from .direction import match_either_way
 from .entry import DumpArray
 from .formats import SUFFIXES
 from .match.by_name import MAPPED, SUFFIXED, NameMatch, Names
-from .match.match import NORMALIZED, match_sample
+from .match.match import NORMALIZED, Matched, match_sample
 from .scan import SKIPPED, scan
 from .text_precision import rounding
 
@@ -37,7 +41,8 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
 
     `mapping` goes from a file's path in the dump, or a pattern of it, to a tensor or a layer, or to None.
     """
-    mapping = _checked(mapping)
+    archive = f"{path.name}/" if is_archive(path) else ""  # `matches` has it before each member
+    mapping = {key.removeprefix(archive): target for key, target in _checked(mapping).items()}
     layers, cpu = find_layers(graph), Interpreter(graph)
     names = Names(graph, layers)
     entries = scan(path, lambda label: (key := _key(mapping, label)) is not None and mapping[key] is None)
@@ -46,15 +51,21 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     given = None if inputs is None else list(inputs)
     matches = {entry: Match(entry.label, note=note) for entry, note in _set_aside(entries, names, mapping, path)}
     runs = _runs([entry for entry in entries if entry not in matches], graph, given)
+    if not runs and (utf16 := [entry.problem for entry in entries if entry.problem.endswith(UTF16)]):
+        raise WorkbenchError(utf16[0])
     if not runs:
         raise WorkbenchError(
             f"{path} holds no tensor in a known format: it has {listing((e.label for e in entries), 3) or 'no file'}. "
-            f"Pass the folder that the tool dumped into, unpacked. Its files end in {', '.join(SUFFIXES)}."
+            f"Pass the folder that the tool dumped into. Its files end in {', '.join(SUFFIXES)}."
         )
+
+    def match_run(feed: Values | None, run: Sequence[DumpArray]) -> Matched:
+        return match_sample(cpu, layers, {entry: _name_match(entry, names, mapping) for entry in run}, feed)
+
     samples, notes = [], []
     for run, feed in zip(runs, repeat(None) if given is None else given, strict=False):
         try:
-            matched = match_sample(cpu, layers, {entry: _name_match(entry, names, mapping) for entry in run}, feed)
+            matched = match_either_way(partial(match_run, feed), run, graph.producer)
         except WorkbenchError as error:
             raise WorkbenchError(f"In {path}: {error}") from error
         samples.append(matched.sample)
@@ -62,7 +73,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         notes += matched.notes
     for entry in (entry for run in runs[len(samples) :] for entry in run):
         matches[entry] = Match(entry.label, note="inputs= has no sample for it")
-    table = tuple(sorted(matches.values(), key=lambda match: not match.tensor))
+    table = [m._replace(file=archive + m.file) for m in sorted(matches.values(), key=lambda match: not match.tensor)]
     used = [entry for entry, match in matches.items() if match.tensor]
     printed = rounding(used)
     if any(entry.run == rknn.GOLDEN for entry in used):
@@ -116,6 +127,7 @@ def _set_aside(
     entries: Sequence[DumpArray], names: Names, mapping: FileMapping, root: Path
 ) -> Iterator[tuple[DumpArray, str]]:
     """Yield the entries that are not to be matched, each with the reason."""
+    alone = root.is_file() and not is_archive(root)
     foremost = min((entry.run_rank for entry in entries if entry.run_rank is not None), default=0)
     for entry in entries:
         key = _key(mapping, entry.label)
@@ -126,9 +138,9 @@ def _set_aside(
         elif entry.encodings is not None:
             yield entry, PARAMETERS
         elif entry.problem:
-            if root.is_file() or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
+            if alone or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
                 raise WorkbenchError(entry.problem)
-            yield entry, "it holds no tensor"
+            yield entry, f"it is {UTF16}" if entry.problem.endswith(UTF16) else "it holds no tensor"
         elif entry.run_rank and entry.run_rank > foremost and key is None:
             yield entry, REFERENCE
         elif entry.values is None and entry.raw is None:

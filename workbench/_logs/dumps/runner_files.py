@@ -12,8 +12,8 @@ from ..._core.values import Values
 from ..._io.array_files import read_bytes
 from ..._io.paths import write_file
 
-MODEL, LIST = "model.onnx", "input_list.txt"
-FILES = (MODEL, LIST, "test_data_set_*/input_*.pb", "raw_*/*.raw")
+MODEL, LIST, LAST_LIST = "model.onnx", "input_list.txt", "input_list_channels_last.txt"
+FILES = (MODEL, LIST, LAST_LIST, "test_data_set_*/input_*.pb", "raw_*/*.raw")
 OWN_LIST = re.compile(rb":=raw_0/\d+_\w*\.raw\s|\A\n+\Z")  # strings have no raw file, and leave blank lines
 
 
@@ -30,10 +30,13 @@ def replaced_by_kit(folder: Path) -> list[Path]:
 
 
 def write_kit(folder: Path, model: ModelProto, feeds: Iterable[Values]) -> None:
-    """Write the model, and each sample as ONNX test data and as raw files. `input_list.txt` lists those for QNN."""
-    lines = []
+    """Write the model, and each sample as ONNX test data and as raw files.
+
+    Two lists name the raw files for QNN. In the second, 4-D inputs have channels last, as its converter wants them.
+    """
+    lines, last_lines = [], []
     for sample, feed in enumerate(feeds):
-        listed, files = [], {}
+        listed, last_listed, files = [], [], {}
         for index, (name, value) in enumerate(feed.items()):
             if isinstance(value, list):
                 raise WorkbenchError(f"Input {name!r} is a sequence, which no runner reads. Write only the .onnx file.")
@@ -43,12 +46,18 @@ def write_kit(folder: Path, model: ModelProto, feeds: Iterable[Values]) -> None:
                 raw = f"raw_{sample}/{index}_{re.sub(r'[^A-Za-z0-9]', '_', name)[:100]}.raw"
                 files[raw] = np.ascontiguousarray(value).tobytes()
                 listed.append(f"{name}:={raw}")
+                if value.ndim == 4:
+                    raw = raw.removesuffix(".raw") + ".channels_last.raw"
+                    files[raw] = np.moveaxis(value, 1, -1).tobytes()
+                last_listed.append(f"{name}:={raw}")
         lines.append(" ".join(listed) + "\n")
+        last_lines.append(" ".join(last_listed) + "\n")
         if not sample:  # a kit is known by its list, even if it is left unfinished
             _write(folder / LIST, lines[0].encode())
         for file, data in files.items():
             _write(folder / file, data)
     _write(folder / LIST, "".join(lines).encode())
+    _write(folder / LAST_LIST, "".join(last_lines).encode())
     _write(folder / MODEL, model.SerializeToString())
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._core import limits
+from ..._io.archives import is_archive, unpacked
 from ..._io.container import is_stored
 from ..._io.folders import by_number, files_in
 from ..encodings import holds_encodings, read_encodings
@@ -14,7 +15,7 @@ from .entry import DumpArray
 from .formats import FORMATS, Reader
 from .rknn import snapshot_entries
 
-SAMPLE_FOLDER = re.compile(r"(?:^|.*/)(?:Result|test_data_set)_(\d+)/")
+SAMPLE_FOLDER = re.compile(r"(?:^|.*/)(?:Result|test_data_set)_(\d+)/", re.IGNORECASE)
 SKIPPED = "mapping= leaves it out"
 
 
@@ -24,7 +25,14 @@ def is_dump(path: Path) -> bool:
 
 
 def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> list[DumpArray]:
-    """Return the entries of a folder or of one file. A skipped file, or one of no known format, gets an empty entry."""
+    """Return the entries of a folder, an archive or one file. A skipped or unknown file gets an empty entry."""
+    if is_archive(root):
+        with unpacked(root) as folder:
+            return [replace(e, problem=e.problem.replace(str(folder), str(root))) for e in _scan(folder, skipped)]
+    return _scan(root, skipped)
+
+
+def _scan(root: Path, skipped: Callable[[str], bool]) -> list[DumpArray]:
     blanks = {path: _blank(path, root, skipped) for path in _files(root)}
     blanks |= dict(snapshot_entries(blanks))
     entries: list[DumpArray] = []
@@ -53,7 +61,7 @@ def _blank(path: Path, root: Path, skipped: Callable[[str], bool]) -> DumpArray:
 
 def _format_of(path: Path) -> tuple[Reader, re.Match[str]] | None:
     whole = Path(os.path.abspath(path)).as_posix()
-    matches = ((reader, re.search(f"{pattern}$", whole)) for pattern, reader in FORMATS.items())
+    matches = ((reader, re.search(f"{pattern}$", whole, re.IGNORECASE)) for pattern, reader in FORMATS.items())
     return next(((reader, found) for reader, found in matches if found), None)
 
 

@@ -1,6 +1,5 @@
 """Reads text dumps: numbers between white space, or VSINPU's bytes between newlines."""
 
-import codecs
 import io
 import re
 from dataclasses import replace
@@ -11,6 +10,7 @@ import numpy as np
 from ..._core.errors import WorkbenchError
 from ..._core.thresholds import DIGIT_SAMPLE_CHARACTERS
 from ..._io.array_files import read_bytes
+from ..._io.text_files import utf8
 from .entry import DumpArray
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
@@ -22,7 +22,7 @@ SEPARATORS = b"\n "
 
 def numbers(path: Path, entry: DumpArray) -> DumpArray:
     """Return the entry with the file's numbers as its values."""
-    return _with_numbers(entry, read_bytes(path), path)
+    return with_numbers(entry, utf8(read_bytes(path), path), path)
 
 
 def numbers_or_bytes(path: Path, entry: DumpArray) -> DumpArray:
@@ -30,8 +30,7 @@ def numbers_or_bytes(path: Path, entry: DumpArray) -> DumpArray:
 
     C++ streams print an 8-bit value as a character, so a file of single digits may be either.
     """
-    data = read_bytes(path)
-    body = data.removeprefix(codecs.BOM_UTF8)
+    body = utf8(read_bytes(path), path)
     for lines in (body, body.replace(b"\r\n", b"\n")) if body[1:2] in b"\r" + SEPARATORS else ():
         if lines and not lines[1::2].strip(SEPARATORS):
             codes = lines[::2]
@@ -39,19 +38,20 @@ def numbers_or_bytes(path: Path, entry: DumpArray) -> DumpArray:
             if not codes.rstrip(SEPARATORS).isdigit():
                 return entry
             break
-    return _with_numbers(entry, data, path)
+    return with_numbers(entry, body, path)
 
 
-def _with_numbers(entry: DumpArray, data: bytes, path: Path) -> DumpArray:
+def with_numbers(entry: DumpArray, data: bytes, source: Path | str) -> DumpArray:
+    """Return the entry with the text's numbers as its values. `source` is what an error calls the text."""
     import pandas as pd  # its parser is three times as fast as NumPy's
 
-    words = data.removeprefix(codecs.BOM_UTF8).translate(ONE_A_LINE)
+    words = data.translate(ONE_A_LINE)
     try:
         if words.translate(None, IN_NUMBERS):
             raise ValueError("other characters")
         table = pd.read_csv(io.BytesIO(words), names=[0], dtype=np.float64, keep_default_na=False, na_values=NANS)
     except (ValueError, MemoryError) as error:
-        raise WorkbenchError(f"{path} is {_complaint(data)}.") from error
+        raise WorkbenchError(f"{source} is {_complaint(data)}.") from error
     head = words if len(words) < DIGIT_SAMPLE_CHARACTERS else words[:DIGIT_SAMPLE_CHARACTERS].rpartition(b"\n")[0]
     parts = re.findall(rb"(?<![\d.])(\d+)\.(\d+)([eE]?)", head)
     digits = max((len((whole + fraction).lstrip(b"0")) for whole, fraction, _ in parts), default=0)
@@ -66,7 +66,7 @@ def _complaint(data: bytes) -> str:
     """
     damaged = "truncated, damaged or not a list of numbers: {}. Copy it again"
     other = "not a plain list of numbers: {}. Write only numbers between white space, with no header and no commas"
-    text = data.decode("utf-8-sig", "replace")
+    text = data.decode("utf-8", "replace")
     for word in re.finditer(r"[^ \t\r\n]+", text):
         if len(word[0]) > 400 or not NUMBER.fullmatch(word[0]):
             line = text.count("\n", 0, word.start()) + 1

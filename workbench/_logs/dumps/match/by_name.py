@@ -31,9 +31,11 @@ class Names:
         for name, name_match in _known(graph, layers):
             self._exact.setdefault(name, name_match)
         self._squashed: dict[str, list[NameMatch]] = defaultdict(list)
+        self._folded: dict[str, list[NameMatch]] = defaultdict(list)
         for name, name_match in self._exact.items():
-            self._squashed[_squash(name)].append(name_match)
-        self._squashed.pop("", None)
+            if squashed := _squash(name):
+                self._squashed[squashed].append(name_match)
+                self._folded[squashed.casefold()].append(name_match)
 
     def __iter__(self) -> Iterator[str]:
         return (name for name, name_match in self._exact.items() if name_match.tensors)
@@ -43,7 +45,7 @@ class Names:
         return self._exact.get(name)
 
     def name_match(self, entry: DumpArray) -> NameMatch | None:
-        """Return the tensors that an entry's name or position stands for. Punctuation and suffixes may differ."""
+        """Return the tensors that an entry's name or position means. Punctuation, case and suffixes may differ."""
         exact = self._exact.get(entry.name)
         if exact and (entry.verbatim or not _squash(entry.name)):
             return exact
@@ -53,13 +55,18 @@ class Names:
             return NameMatch((ports[index],), POSITION) if index < len(ports) else None
         folders = () if entry.compiled else re.finditer("/", entry.name)  # a compiler's name has none before it
         stems = [entry.name, *(entry.name[slash.end() :] for slash in folders)]
-        for stem in stems:
-            if name_matches := self._squashed.get(_squash(stem)):
-                return _joined(sorted(name_matches, key=lambda name_match: name_match is not exact))
+        if name_matches := self._alike(stems):
+            return _joined(sorted(name_matches, key=lambda name_match: name_match is not exact))
         for end in reversed([gap.start() for gap in re.finditer(r"[\W_]+", stems[-1][:MAX_NAME_CHARACTERS])]):
-            if name_matches := self._squashed.get(_squash(stems[-1][:end])):
+            if name_matches := self._alike([stems[-1][:end]]):
                 return NameMatch(_joined(name_matches).tensors, SUFFIXED)
         return None
+
+    def _alike(self, names: Sequence[str]) -> list[NameMatch]:
+        """Return the matches of the first name that is known without its punctuation, or else without its case too."""
+        squashed = [_squash(name) for name in names]
+        found = [*map(self._squashed.get, squashed), *(self._folded.get(name.casefold()) for name in squashed)]
+        return next(filter(None, found), [])
 
 
 def _known(graph: Graph, layers: Sequence[Layer]) -> Iterator[tuple[str, NameMatch]]:
