@@ -17,15 +17,16 @@ from .._inputs.images import Preprocess
 from .._io.paths import as_path
 from .._logs.dumps.read import FileMapping
 from .._logs.open import open_log
-from .._model import op_traits
-from .._model.graph import Graph
+from .._model.graph import Graph, is_quantized
 from .._model.load import Model, load_graph
+from .dumping import DumpingTarget
 from .targets import LiveTarget, LogTarget, Target
 
 NO_CALIBRATION = (
     "is a float model, and must be calibrated before an NPU can run it. Made-up inputs would give wrong scales: pass "
     "real ones as inputs= or calibration=, such as a folder of pictures."
 )
+NEEDLESS_CALIBRATION = "calibration= is for a float model on vsi-sim, dpu-sim or rknn-sim. Leave it out here."
 
 
 @dataclass(frozen=True)
@@ -69,33 +70,26 @@ def resolve_request(
     if golden is not None:
         request = replace(request, original=load_graph(golden))
     devices = [target.device for target in (request.target, request.reference) if target]
-    simulator = next((found for found in devices if isinstance(found, Simulator)), None)
-    if simulator is None or is_quantized(graph) or request.target.device is None:
+    simulator = next((found for found in devices if isinstance(found, Simulator) and request.target.device), None)
+    if is_quantized(graph) or not (simulator or request.target.quantizes):
         if calibration is not None:
-            raise WorkbenchError("calibration= is for a float model on vsi-sim or dpu-sim. Leave it out here.")
+            raise WorkbenchError(NEEDLESS_CALIBRATION)
         return request
-    samples = (
-        request.samples if calibration is None or calibration is inputs else Dataset(graph, calibration, preprocess)
-    )
+    samples = given if calibration is None or calibration is inputs else Dataset(graph, calibration, preprocess)
     if samples is None:
         raise WorkbenchError(f"{graph.name} {NO_CALIBRATION}")
-    if request.samples in (None, samples):  # one set serves twice
+    if given in (None, samples):  # one set serves twice
         samples.keep()
+    request = replace(request, samples=given or samples, calibration=samples)
+    if simulator is None:
+        return replace(request, target=request.target.calibrated(samples))
     quantized = simulator.quantize(graph, samples)
     return replace(
         request,
         graph=replace(load_graph(quantized), name=graph.name),
-        samples=request.samples or samples,
         original=request.original or graph,
         quantized=quantized,
-        calibration=samples,
     )
-
-
-def is_quantized(graph: Graph) -> bool:
-    """Whether any tensor but a weight is."""
-    coded = (node for node in graph.nodes if op_traits.quantizes(node) or node.op_type == "DequantizeLinear")
-    return any(node.output[0] not in graph.constants for node in coded)
 
 
 def resolve(
@@ -107,18 +101,22 @@ def resolve(
             f"mapping= is for a dump's path, and {device!r:.60} is none. Check it, or leave mapping= out."
         )
     if isinstance(device, str) and (registry.is_device_name(device) or not _looks_like_path(device)):
-        return LiveTarget(registry.named(device, options))
+        return _live(registry.named(device, options))
     if options:
         raise WorkbenchError(
             f"Unknown option {listing(options)}. Only a device given by name takes options of its own here."
         )
     if isinstance(device, Device):
-        return LiveTarget(device)
+        return _live(device)
     if isinstance(device, str | os.PathLike | Mapping):
         return LogTarget(open_log(device, graph, inputs, mapping))
     if callable(device):
         return LiveTarget(FunctionDevice(getattr(device, "__name__", type(device).__name__), device))
     raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
+
+
+def _live(device: Device) -> Target:
+    return DumpingTarget(device) if device.dumps else LiveTarget(device)
 
 
 def _looks_like_path(text: str) -> bool:

@@ -1,5 +1,6 @@
 """The two sources of layer outputs, behind one interface: a live device, and a log made earlier."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,11 +10,12 @@ from .._core.values import Value, Values, same_bits
 from .._golden.tap_types import with_inferred_taps
 from .._inputs.dataset import Dataset, InputSample
 from .._inputs.random_inputs import seeded_feed
-from .._logs.log import DeviceInfo, Log
+from .._logs.log import DeviceInfo, Log, Sample
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
 from .._model.program import Program
 from .._model.taps import tapped_like
+from .._quantization.recovery.detect import is_quantized_copy
 from .chunked_run import ChunkedRun
 from .compile_cache import CompileCache
 from .tap_fallback import check_shipped, fewer_taps
@@ -37,7 +39,35 @@ class DeviceRun:
     again: Callable[[], Values] | None = None
 
 
-class LiveSource:
+@dataclass(frozen=True)
+class Capture:
+    """One sample, its golden values, and what the device gave for it."""
+
+    item: InputSample
+    golden: Values
+    run: DeviceRun
+
+
+class Source(ABC):
+    """An open device or log. `taps` are the tensors that it gives, and `notes` are for the summary."""
+
+    taps: frozenset[str]
+    notes: list[str]
+
+    @abstractmethod
+    def items(self) -> Iterator[InputSample]:
+        """Return the samples to run."""
+
+    @abstractmethod
+    def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
+        """Return the device's tensors for one of them."""
+
+    def record(self) -> Iterator[tuple[Sample, DeviceInfo]]:
+        """Run each sample on a live device, without golden values."""
+        raise WorkbenchError("record() needs a live device, and this is a log. Open it with read_log().")
+
+
+class LiveSource(Source):
     """Runs samples on an open device, with and without taps."""
 
     def __init__(
@@ -56,6 +86,11 @@ class LiveSource:
             return self._inputs.items()
         self._note(SEEDED)
         return iter([InputSample(0, seeded_feed(self._graph))])
+
+    def record(self) -> Iterator[tuple[Sample, DeviceInfo]]:
+        for feed in self._inputs or [seeded_feed(self._graph)]:
+            tensors, origin = self.run_tapped(feed)
+            yield Sample(feed, tensors), origin
 
     def run_tapped(self, feed: Values, golden: Values | None = None) -> tuple[dict[str, Value], DeviceInfo]:
         """Run the model with its taps. The first run finds out which taps the device accepts."""
@@ -133,7 +168,7 @@ class LiveSource:
             self.notes.append(text)
 
 
-class LogSource:
+class LogSource(Source):
     """Reads samples from a log."""
 
     def __init__(
@@ -146,7 +181,7 @@ class LogSource:
         budget: MemoryBudget,
     ) -> None:
         self._budget, self.taps = budget, frozenset(taps)
-        self._graph, self._log, self._inputs, self._kept = graph, log, inputs, {*taps, *graph.outputs}
+        self._graph, self._log, self._inputs, self._kept = graph, log, inputs, {*taps, *graph.inputs, *graph.outputs}
         self.notes = ["A log has no untapped run, so faults that vanish under taps were not looked for."]
         self.notes += log.origin.notes
         known = {*graph.inputs, *graph.constants, *graph.producer}
@@ -157,12 +192,13 @@ class LogSource:
             self.notes.append(f"{listing(inner, 3)} are inside layers, not their outputs, so they were left out.")
 
     def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
-        """Return the logged tensors of the sample at `index` that are taps or outputs of the model."""
-        tensors = self._log.samples[index].tensors
-        if isinstance(tensors, dict):  # its owner holds it in memory anyway
-            return DeviceRun({name: tensors[name] for name in tensors if name in self._kept}, self._log.origin)
-        spill = self._budget.spill()
-        return DeviceRun({name: spill(tensors[name]) for name in tensors if name in self._kept}, self._log.origin)
+        """Return the log's tensors. An input is among them if the log holds it as the device quantized it."""
+        sample = self._log.samples[index]
+        in_memory = isinstance(sample.tensors, dict)  # its owner holds it there anyway
+        keep = (lambda value: value) if in_memory else self._budget.spill()
+        rounded = {name: x for name, x in sample.inputs.items() if name in feed and not same_bits(x, feed[name])}
+        tensors = {name: keep(sample.tensors[name]) for name in sample.tensors if name in self._kept}
+        return DeviceRun(rounded | tensors, self._log.origin)
 
     def items(self) -> Iterator[InputSample]:
         """Return the samples that the log was made from, or raise if `inputs=` does not match the log."""
@@ -174,7 +210,13 @@ class LogSource:
         given = list(self._inputs.items())
         if len(given) != len(held):
             raise WorkbenchError(f"The log has {len(held)} sample(s), and inputs= has {len(given)}. Pass as many.")
+        if self._log.origin.inputs_normalized:
+            return (replace(item, feed=dict(own)) for item, own in zip(given, held, strict=True))
         for item, own in zip(given, held, strict=True):
-            if other := [name for name, value in item.feed.items() if name in own and not same_bits(value, own[name])]:
-                raise WorkbenchError(f"The log was made from another {listing(other)}. Leave inputs= out.")
+            if other := [name for name in own.keys() & item.feed.keys() if not _is_same(own[name], item.feed[name])]:
+                raise WorkbenchError(f"The log was made from another {listing(sorted(other))}. Leave inputs= out.")
         return iter(given)
+
+
+def _is_same(logged: Value, given: Value) -> bool:
+    return same_bits(logged, given) or is_quantized_copy(logged, given)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
+from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
 from .._devices.base import Device
 from .._inputs.dataset import Dataset
@@ -14,7 +15,12 @@ from .._model.layers import Layer, outputs_of
 from .chunked_run import ChunkedRun
 from .compile_cache import CompileCache
 from .reference import LiveReference, LogReference
-from .sources import LiveSource, LogSource
+from .sources import LiveSource, LogSource, Source
+
+OWN_COMPILER = (
+    "The device's tool rewrites and quantizes each model anew, so no remedy can be checked here. Keep the faulty "
+    "layers on the CPU, or in float, with the tool's own settings, and compare again."
+)
 
 
 class Target(ABC):
@@ -22,6 +28,16 @@ class Target(ABC):
 
     device: Device | None
     """The device that can run other models and inputs. A log has none."""
+    why_no_device = "A log cannot be run again, so no remedy can be checked. Compare on the live device."
+
+    @property
+    def quantizes(self) -> bool:
+        """Whether it needs samples to quantize a float model with."""
+        return False
+
+    def calibrated(self, samples: Dataset) -> "Target":
+        """Return the target that quantizes with these samples."""
+        return self
 
     @abstractmethod
     def sample_count(self, inputs: Dataset | None) -> int | None:
@@ -35,14 +51,14 @@ class Target(ABC):
         chosen: Sequence[Layer],
         inputs: Dataset | None,
         budget: MemoryBudget,
-    ) -> AbstractContextManager[LiveSource | LogSource]:
+    ) -> AbstractContextManager[Source]:
         """Open it to get the outputs of the `chosen` layers."""
 
-    @abstractmethod
     def open_reference(
         self, graph: Graph, layers: Sequence[Layer]
     ) -> AbstractContextManager[LiveReference | LogReference]:
         """Open it to take the place of the CPU."""
+        raise WorkbenchError("This device cannot be a reference while it runs. Pass the log that record() makes of it.")
 
 
 @dataclass(frozen=True)

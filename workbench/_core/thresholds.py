@@ -216,6 +216,8 @@ COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT = 0.5, 0.1
 SAME_DISTANCE, CLOSE_DISTANCE, UNRELATED_DISTANCE = 2e-5, 0.2, 0.7
 # Within this distance, a file confirms the match of an earlier one, or is recognized as the start of a tensor.
 VERY_CLOSE_DISTANCE = CLOSE_DISTANCE / 4
+# Distances that agree to this many decimals are tied. One ulp of float32 in one of 512 values still shows.
+DISTANCE_DECIMALS = 10
 # A first comparison looks at this many values.
 COMPARED_VALUES = 512
 # Values from this size on are left out, like masks, NaN and Inf: they would hide all others.
@@ -303,6 +305,8 @@ NAMED_WEIGHT, HINTED_WEIGHT = 0.5, 0.9
 FUSED_GAIN = 1.2
 # The later arrays decide for or against an array if it brings them this many times nearer to their replay, or further.
 DECIDING_RATIO = 2
+# Distances below this, which rounding to 8 bits gives, decide nothing.
+ROUNDING_DISTANCE = 0.01
 # This many readings of arrays are tried as a tensor that no array fits.
 HINTED_GUESSES = 4
 # An input is the given one, normalized, if the two are this near once each channel is standardized. float16 gives 1e-3.

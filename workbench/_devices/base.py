@@ -1,7 +1,7 @@
 """The interface of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
@@ -28,6 +28,20 @@ class Device(ABC):
     def compiles_cheaply(self) -> bool:
         """Whether it pays to free a program that will hardly be needed again."""
         return False
+
+    @property
+    def dumps(self) -> bool:
+        """Whether a run gives all tensors of the compiler's own graph, by its names, so that it needs no taps."""
+        return False
+
+    @property
+    def quantizes(self) -> bool:
+        """Whether its own compiler needs samples to quantize a float model with."""
+        return False
+
+    def calibrated(self, samples: Iterable[Values]) -> "Device":
+        """Return the device that quantizes with these samples."""
+        return self
 
     @abstractmethod
     def open(self) -> AbstractContextManager[Compile]:

@@ -19,6 +19,7 @@ from .process.python_host import HostedDevice
 from .runtimes.openvino import OpenVino
 from .runtimes.ort_provider import CPU, SUFFIX, OrtProvider
 from .runtimes.qnn import Qnn
+from .runtimes.rknn import Rknn
 from .runtimes.vitisai import VitisAi
 from .runtimes.vsinpu import VsiNpu
 from .simulators.devices import DpuSimulator, VsiSimulator
@@ -37,8 +38,12 @@ class BuiltIn:
 
     @property
     def options(self) -> list[str]:
-        own = [option for option in inspect.signature(self.factory).parameters if option not in ("name", *self.fixed)]
+        own = [name for name in inspect.signature(self.factory).parameters if name not in ("name", *self.fixed)]
         return own if issubclass(self.factory, Device) else [*CHILD_OPTIONS, *own]
+
+    def takes(self, option: str) -> bool:
+        """Tell whether it has the option. A runtime that passes any settings on to its tool checks those itself."""
+        return option in self.options or inspect.getfullargspec(self.factory).varkw is not None
 
 
 DEVICES = {
@@ -51,6 +56,7 @@ DEVICES = {
     "openvino": BuiltIn("runtime", OpenVino),
     "vsi-sim": BuiltIn("simulator", VsiSimulator),
     "dpu-sim": BuiltIn("simulator", DpuSimulator),
+    "rknn-sim": BuiltIn("simulator", Rknn),
     "native": BuiltIn("backend", NativeDevice),
     "rvv": BuiltIn("backend", RvvDevice),
     "shl": BuiltIn("backend", ShlDevice),
@@ -60,7 +66,7 @@ ALIASES = {"QNNExecutionProvider": "qnn", "VitisAIExecutionProvider": "vitisai",
 # Kinds of hardware, which are one letter from "cpu" and do not mean it.
 HARDWARE = {
     "gpu": ("cuda", "tensorrt", "openvino"),
-    "npu": ("qnn", "vitisai", "vsinpu", "openvino", "vsi-sim", "dpu-sim"),
+    "npu": ("qnn", "vitisai", "vsinpu", "openvino", "vsi-sim", "dpu-sim", "rknn-sim"),
     "dpu": ("vitisai", "dpu-sim"),
     "tpu": tuple(DEVICES),
 }
@@ -107,7 +113,7 @@ def takes_precision(name: object) -> bool:
 
 def _built_in_device(name: str, row: BuiltIn, options: Mapping[str, Any]) -> Device:
     for option in options:
-        if option not in row.options:
+        if not row.takes(option):
             raise WorkbenchError(f"Unknown option {option!r} for device {name!r}. {choices(option, row.options)}")
     if issubclass(row.factory, Device):
         make: Callable[..., Device] = row.factory

@@ -89,10 +89,20 @@ class Noise:
         self._inner = inner_quantizers(self.region)
 
     def __call__(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        if steps := self.cpu.graph.rounding.get(node.name):
+            return self._rounded(self._run_node(node, self._rounded(arguments, steps)), steps)
         outputs = self._run_node(node, arguments)
         if node.op_type in op_traits.CLIPPING and node.input[0] not in self.region.inputs:
             return {name: self._leaking(node, arguments, np.asarray(y)) for name, y in outputs.items()}
         return outputs
+
+    def _rounded(self, values: Values, steps: Mapping[str, np.ndarray]) -> dict[str, Value]:
+        """Add the error of rounding to a grid with these steps, whose position is not known."""
+        moved = dict(values)
+        for name in (name for name in steps if name in values):
+            x = np.asarray(values[name])
+            moved[name] = np.asarray(x + steps[name] * (self.rng.random(x.shape, np.float32) - 0.5), x.dtype)
+        return moved
 
     def _run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if node.op_type in op_traits.EXACT:

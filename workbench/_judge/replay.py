@@ -89,7 +89,9 @@ class Replay:
     @cached_property
     def requantizes(self) -> bool:
         """Whether the region rounds to integers at a place that is not logged."""
-        return bool(inner_quantizers(self.region))
+        return bool(inner_quantizers(self.region)) or any(
+            node.name in self.cpu.graph.rounding for node in self.region.nodes
+        )
 
     @cached_property
     def discontinuous_outputs(self) -> set[str]:

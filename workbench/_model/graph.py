@@ -1,8 +1,9 @@
 """A loaded model, with the look-ups that every stage needs."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from onnx import FunctionProto, NodeProto, TypeProto, ValueInfoProto
@@ -11,18 +12,25 @@ from . import op_traits, ops
 from .program import Program
 from .types import inferred_types, is_container
 
+# By node name: the step to which a device may have rounded each of that node's operands and outputs.
+Rounding: TypeAlias = Mapping[str, Mapping[str, np.ndarray]]
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A model's graph and constants. Its nodes are in execution order and have unique names."""
+    """A model's graph and constants. Its nodes are in execution order and have unique names.
+
+    Only a model that was recovered from a log has `rounding`: what is not known of the device's quantization.
+    """
 
     name: str
     program: Program
     initializers: Mapping[str, np.ndarray]
+    rounding: Rounding = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[type, tuple]:
         """Pickle the fields only: the cached nodes would reach a worker as copies, apart from the model."""
-        return Graph, (self.name, self.program, self.initializers)
+        return Graph, (self.name, self.program, self.initializers, self.rounding)
 
     @cached_property
     def nodes(self) -> list[NodeProto]:
@@ -108,3 +116,9 @@ class Graph:
             return False
         mode = self.initializers.get(node.input[2])
         return mode is None or bool(mode)
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Whether any tensor but a weight is."""
+    coded = (node for node in graph.nodes if op_traits.quantizes(node) or node.op_type == "DequantizeLinear")
+    return any(node.output[0] not in graph.constants for node in coded)

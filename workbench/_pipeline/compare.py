@@ -6,17 +6,18 @@ from functools import partial
 from typing import Any
 
 from .._capture.options import CompareOptions
+from .._capture.recovered import with_recovered_model
 from .._capture.request import Request
 from .._core.errors import WorkbenchError
 from .._diagnose.build_result import build_result
 from .._diagnose.known_faults import Known, mark_accepted
 from .._diagnose.live_tensors import LiveTensors
 from .._result.comparison import Comparison
-from .dataset_loop import run_dataset
+from .dataset_loop import DatasetRun, capture_sample, run_dataset
 from .progress import progress
 from .provenance import described, versions
 from .rerun import Rerunner
-from .sample_runner import open_runner
+from .sample_runner import SampleRunner, open_runner
 
 
 def run_comparison(
@@ -27,9 +28,9 @@ def run_comparison(
     `known` are the accepted findings, and `digest` gives the model's hash. If an error stops the data set after its
     first sample, the result so far is in that error's `partial`.
     """
-    with progress("Comparing", request.sample_count) as advance, open_runner(request, options) as runner:
-        dataset_run = run_dataset(runner, runner.source.items(), executor, advance)
-        runner.bisect(dataset_run.stats, dataset_run.feeds, 0 if dataset_run.stop else options.max_probes)
+    with progress("Comparing", request.sample_count) as advance:
+        runner, dataset_run = _run(request, options, executor, advance)
+    request, options = runner.request, runner.options
     judge, stats, stop = runner.judge, dataset_run.stats, dataset_run.stop
     verdict = mark_accepted(build_result(judge, stats, dataset_run.feeds), known)
     if runner.loss:
@@ -50,3 +51,19 @@ def run_comparison(
         error.partial = result
         raise error from stop
     return result
+
+
+def _run(
+    request: Request, options: CompareOptions, executor: Any, advance: Callable[[], None]
+) -> tuple[SampleRunner, DatasetRun]:
+    """Judge all samples. If the first shows that the device quantized the model, they are judged as that model."""
+    with open_runner(request, options) as runner:
+        items = runner.source.items()
+        first = capture_sample(runner, next(items))
+        if not runner.needs_recovery(first):
+            dataset_run = run_dataset(runner, first, items, executor, advance)
+            runner.bisect(dataset_run.stats, dataset_run.feeds, 0 if dataset_run.stop else options.max_probes)
+            return runner, dataset_run
+        capture = partial(capture_sample, runner)
+        recovered = with_recovered_model(request, runner.judge.cpu, runner.source, first, items, capture)
+    return _run(recovered, replace(options, layers=None), None, advance)

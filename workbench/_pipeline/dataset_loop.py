@@ -1,11 +1,12 @@
 """Runs a data set in memory that does not grow with its size, and keeps the results so far if it ends early."""
 
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from .._capture.sources import Capture
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Values
 from .._inputs.dataset import InputSample
@@ -28,12 +29,11 @@ class DatasetRun:
 
 
 def run_dataset(
-    runner: SampleRunner, items: Iterable[InputSample], executor: Any, advance: Callable[[], None]
+    runner: SampleRunner, captured: Capture, items: Iterator[InputSample], executor: Any, advance: Callable[[], None]
 ) -> DatasetRun:
     """Run every sample, and merge their statistics in order. An executor does not change the result."""
-    items = iter(items)
-    first = next(items)
-    stats = _labelled(first, partial(runner.run_sample, 0, first.feed))
+    first = captured.item
+    stats = _labelled(first, partial(runner.judge_capture, captured))
     feeds: dict[int, Values] = {0: first.feed}
     advance()
     tasks: Generator[tuple[InputSample, Callable[[], RunStats]], None, None]
@@ -56,14 +56,27 @@ def run_dataset(
     return DatasetRun(stats, feeds, stop)
 
 
+def capture_sample(runner: SampleRunner, item: InputSample) -> Capture:
+    with _naming(item):
+        return runner.capture(item)
+
+
 def _labelled(item: InputSample, get_stats: Callable[[], RunStats]) -> RunStats:
-    try:
+    """Return a sample's statistics, with its label in its row."""
+    with _naming(item):
         stats = get_stats()
+    return replace(stats, samples=[replace(row, label=item.label) for row in stats.samples])
+
+
+@contextmanager
+def _naming(item: InputSample) -> Iterator[None]:
+    """Put the sample's name into an error, unless it is the first and has no label."""
+    try:
+        yield
     except WorkbenchError as error:
         if item.index or item.label:
             raise WorkbenchError(f"{item.name}: {error}") from error
         raise
-    return replace(stats, samples=[replace(row, label=item.label) for row in stats.samples])
 
 
 def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:

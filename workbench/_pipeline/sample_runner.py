@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from .._capture.options import CompareOptions
 from .._capture.reference import LiveReference, LogReference
 from .._capture.request import Request
-from .._capture.sources import LiveSource, LogSource
+from .._capture.sources import Capture, LiveSource, Source
 from .._core.memory_budget import MemoryBudget
 from .._core.values import Values
 from .._diagnose.bisect_taps import bisect_taps
 from .._golden.interpreter import Interpreter
+from .._inputs.dataset import InputSample
 from .._judge.infer_precision import InferredPrecision
 from .._judge.judge import Judge
 from .._judge.output_metrics import sample_row
 from .._judge.run_stats import RunStats
 from .._model.layers import find_layers, select
 from .._quantization.loss.analysis import LossAnalysis
+from .._quantization.recovery.detect import is_quantized_by_device
 
 
 @contextmanager
@@ -41,14 +43,29 @@ class SampleRunner:
     request: Request
     options: CompareOptions
     judge: Judge
-    source: LiveSource | LogSource
+    source: Source
     reference: LiveReference | LogReference | None
     loss: LossAnalysis | None
 
     def run_sample(self, index: int, feed: Values, inferred: InferredPrecision | None = None) -> RunStats:
         """Run and judge one sample. `inferred` is the precision that earlier samples showed, if any."""
-        golden = self.judge.golden(feed)
-        run = self.source.run_sample(index, feed, golden)
+        return self.judge_capture(self.capture(InputSample(index, dict(feed))), inferred)
+
+    def capture(self, item: InputSample) -> Capture:
+        """Run one sample on the CPU and on the device."""
+        golden = self.judge.golden(item.feed)
+        return Capture(item, golden, self.source.run_sample(item.index, item.feed, golden))
+
+    def needs_recovery(self, first: Capture) -> bool:
+        """Tell whether the device quantized a float model. `strict=` and `reference=` ask about the model as it is."""
+        if self.options.strict or self.reference or self.request.quantized is not None:
+            return False
+        return is_quantized_by_device(
+            self.judge.cpu, self.judge.regions, first.run.tensors, first.golden, first.run.origin
+        )
+
+    def judge_capture(self, capture: Capture, inferred: InferredPrecision | None = None) -> RunStats:
+        index, feed, golden, run = capture.item.index, capture.item.feed, capture.golden, capture.run
         reference = self.reference.outputs_for(index, feed, golden, run.tensors) if self.reference else None
         verdict = self.judge.judge(index, golden, run, reference, inferred)
         checks, outputs = verdict.checks, verdict.output_mismatches

@@ -21,9 +21,9 @@ def folded(graph: Graph) -> ModelProto:
     weights: dict[str, np.ndarray] = {}
     nodes: dict[str, NodeProto] = {}
     for node in graph.nodes:
-        if _is_foldable(graph, node):
+        if is_foldable(graph, node):
             conv = nodes[graph.producer[node.input[0]].name]
-            weights |= _fold(cpu, conv, node)
+            weights |= fold_into_conv(cpu, conv, node)
         elif not all(_is_weight(cpu, name) for name in node.output if name):
             nodes[node.name] = NodeProto.FromString(node.SerializeToString())
     for name in dict.fromkeys([*(name for node in nodes.values() for name in ops.reads(node)), *graph.outputs]):
@@ -78,7 +78,7 @@ def _is_weight(cpu: Interpreter, name: str) -> bool:
     return name in cpu.graph.constants and isinstance(cpu.constant(name), np.ndarray)
 
 
-def _is_foldable(graph: Graph, node: NodeProto) -> bool:
+def is_foldable(graph: Graph, node: NodeProto) -> bool:
     if node.op_type != "BatchNormalization" or len(node.output) != 1 or node.input[0] in graph.outputs:
         return False
     conv = graph.producer.get(node.input[0])
@@ -91,7 +91,7 @@ def _is_foldable(graph: Graph, node: NodeProto) -> bool:
     )
 
 
-def _fold(cpu: Interpreter, conv: NodeProto, norm: NodeProto) -> dict[str, np.ndarray]:
+def fold_into_conv(cpu: Interpreter, conv: NodeProto, norm: NodeProto) -> dict[str, np.ndarray]:
     """Change `conv` to write the output of `norm`, and return its new weights."""
     kernel, *bias = (np.asarray(cpu.constant(name)) for name in conv.input[1:] if name)
     gain, offset, mean, variance = (np.asarray(cpu.constant(name), np.float64) for name in norm.input[1:])

@@ -27,7 +27,8 @@ import numpy as np
 
 GROUP = "workbench.devices"
 # The optional attributes of a runtime that the caller reads.
-FACTS = ["version", "precision", "placement", "simulator", "static_shapes", "big_models", "failures", "providers"]
+FACTS = ["version", "precision", "placement", "simulator", "static_shapes"]
+FACTS += ["big_models", "failures", "providers", "dumps"]  # only built-in runtimes have these
 
 MAGIC, VERSION = b"WBFR", 1
 FRAME = struct.Struct("<4sI8sII")  # magic, version, verb, bytes of text, number of values
@@ -202,6 +203,11 @@ class Agent:
         self.parts.update(parts)
         return {}, {}
 
+    def sample(self, _: Any, feed: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Give the runtime one sample to calibrate with."""
+        self.runtime.calibrate(feed)
+        return {}, {}
+
     def compile(self, facts: Any, _: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         # Serialized protobuf messages merge when they are joined, so a model is its skeleton and then its weights.
         model = b"".join(self.parts[name].data for name in facts["parts"])
@@ -219,6 +225,8 @@ class Agent:
         """Run a program. The reply has its outputs by name and, if asked, what the runtime says of it."""
         run, names = self.programs[facts["label"]]
         outputs = run(feed)
+        if getattr(self.runtime, "dumps", False):
+            names = list(outputs)
         if isinstance(outputs, (list, tuple)) and len(outputs) == len(names):
             outputs = dict(zip(names, outputs))
         if not isinstance(outputs, Mapping) or not any(name in outputs for name in names):

@@ -55,7 +55,7 @@ class Connection:
             facts, results = self.request(f"running the model {program.label}", "run", request, bridge.feed(feed))
             self._raise_logged_failure()
             origin = origin or self._describe(program, facts | self._stated)
-            return bridge.named_results(results), origin
+            return results if self.facts.get("dumps") else bridge.named_results(results), origin
 
         return run
 

@@ -4,12 +4,13 @@ import inspect
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._core.errors import Unavailable, WorkbenchError
+from ..._core.values import Values
 from ..base import Compile
 from . import agent, remote_shell
 from .child import Child, ChildDevice
@@ -32,6 +33,7 @@ class HostedDevice(ChildDevice):
     options: Mapping[str, Any] = field(default_factory=dict)
     python: str | os.PathLike[str] | None = None
     built_in: Any = field(default=None, repr=False, compare=False)
+    calibration: Iterable[Values] = field(default=(), repr=False, compare=False)
     advice: str = field(default="Install what it needs, or pass python= with an interpreter that has that.", repr=False)
 
     def __post_init__(self) -> None:
@@ -47,9 +49,22 @@ class HostedDevice(ChildDevice):
     def is_in_this_python(self) -> bool:
         return self.python is None and self.via is None
 
+    @property
+    def dumps(self) -> bool:
+        return getattr(self.built_in, "dumps", False)
+
+    @property
+    def quantizes(self) -> bool:
+        return getattr(self.built_in, "quantizes", False)
+
+    def calibrated(self, samples: Iterable[Values]) -> "HostedDevice":
+        return replace(self, calibration=samples)
+
     @contextmanager
     def open(self) -> Iterator[Compile]:
         with self.connect() as connection:
+            for feed in self.calibration:
+                connection.request("storing a calibration sample", "sample", {}, feed)
             yield connection.compile
 
     @contextmanager

@@ -33,7 +33,7 @@ SEARCHED_SAMPLES, MARGIN_DB = 8, 0.3
 def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, compare: Compare) -> Remedy:
     """Return a remedy that keeps faulty layers on the CPU and blocks bad fusions with taps, or raise."""
     if (live := request.target.device) is None:
-        raise WorkbenchError("A log cannot be run again, so no remedy can be checked. Compare on the live device.")
+        raise WorkbenchError(request.target.why_no_device)
     kept: set[str] = set()
     taps: list[str] = []
     result, graph, device = first, request.graph, live

@@ -6,26 +6,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...._core.errors import WorkbenchError, log_ignored
+from ...._core.thresholds import CLOSE_DISTANCE, VERY_CLOSE_DISTANCE
 from ...._core.values import Value, Values
 from ...._golden.interpreter import Interpreter
 from ...._inputs.feeds import feeds
 from ...._inputs.random_inputs import seeded_feed
+from ...._model.graph import Graph
 from ...._model.layers import Layer
 from ...log import Match, Sample
 from .. import wrong_dump_checks
 from ..entry import DumpArray
+from ..rewritten.match import Rewritten, match_rewritten, normalized_inputs
 from ..text_precision import restored
 from .by_content import match_by_content
 from .by_elimination import refuse_ambiguous
-from .by_name import NameMatch
+from .by_name import NAME, SUFFIXED, TRUST, NameMatch
 from .choose_layout import choose_layouts
 from .expected import ExpectedTensors
 from .name_conflicts import NameResolver
+from .similarity import distance
 from .state import MatchState
 from .tensor_spec import PLAIN, Decoding, TensorSpec
 
 OTHER_WEIGHTS = "No layer with weights is anywhere near right. The dump may be of another model with the same names."
-NO_SCALES = "The dump seems to hold 8-bit integers, and a float model has no scales for them. Pass the quantized model."
+NO_SCALES = (
+    "The dump seems to hold 8-bit integers, and too few follow the float model's values to find their scales. Pass the "
+    "inputs that it was made from, or the quantized model."
+)
+NORMALIZED = (
+    "The tool normalized the inputs, as with mean_values and std_values, so the model is given the dump's own inputs."
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class Matched:
     sample: Sample
     matches: dict[DumpArray, Match]
     notes: list[str]
+    misfits: int = 0  # the tensors that are far from their replay
 
 
 def match_sample(
@@ -43,15 +54,64 @@ def match_sample(
     """Match one run's entries to the model's tensors.
 
     Without `given` inputs, those in the dump are used. If it has none, seeded random ones at least give the shapes.
+    The entries are taken for the model's own tensors, unless a graph that a compiler has rewritten explains more.
     """
+    compiled = any(entry.compiled for entry in named)
+    normalized = normalized_inputs(named, given) if compiled and given is not None else {}
+    given = None if given is None else {**given, **normalized}
     model = ExpectedTensors(cpu, layers, _own_inputs(cpu, named) if given is None else given)
-    if not wrong_dump_checks.lacks_scales(model, named):
-        return _match(model, named, given)
+    raw = wrong_dump_checks.lacks_scales(model, named)
+    if compiled or raw:
+        rewritten = match_rewritten(model, named)
+        if 2 * len(rewritten.fitting) > len(rewritten.tensors) and (compiled or given is not None):
+            return _as_matched(model, named, rewritten, given, [NORMALIZED] if normalized else [])
+    hinted = not (compiled or raw) and 2 * sum(match is not None for match in named.values()) > len(named)
     try:
         matched = _match(model, named, given)
     except WorkbenchError as error:
-        raise WorkbenchError(f"{NO_SCALES} Otherwise: {error}") from error
-    return replace(matched, notes=[NO_SCALES])
+        if hinted and (rewritten := match_rewritten(model, named)).moved and _is_whole(model, named, rewritten):
+            return _as_matched(model, named, rewritten, given, [])
+        raise (WorkbenchError(f"{NO_SCALES} Otherwise: {error}") if raw else error) from None
+    if hinted and matched.misfits:
+        rewritten = match_rewritten(model, named)
+        if rewritten.moved and len(rewritten.tensors) - len(rewritten.fitting) < matched.misfits:
+            return _as_matched(model, named, rewritten, given, [])
+    return replace(matched, notes=[NO_SCALES]) if raw else matched
+
+
+def _is_whole(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], rewritten: Rewritten) -> bool:
+    """Tell whether most entries fit, and none with a tensor's very name is left over, as a truncated file would be."""
+    left = (match for entry, match in named.items() if match and not rewritten.matches[entry].tensor)
+    lost = any(match.by != SUFFIXED and not model.position.keys().isdisjoint(match.tensors) for match in left)
+    return not lost and 2 * len(rewritten.fitting) > len(named)
+
+
+def _as_matched(
+    model: ExpectedTensors,
+    named: Mapping[DumpArray, NameMatch | None],
+    rewritten: Rewritten,
+    given: Values | None,
+    notes: list[str],
+) -> Matched:
+    """Return a rewritten graph's tensors as a sample. An input that the dump holds shows what it was made from."""
+    matches, own = dict(rewritten.matches), _input_entries(model.graph, named)
+    for name, entry in own.items():
+        if not matches[entry].tensor and (given is None or _holds(entry, given[name])):
+            matches[entry] = Match(entry.label, name, NAME, "model")
+    inputs = {name: model.golden[name] for name in own} if given is None else given
+    return Matched(Sample(inputs, rewritten.tensors), matches, notes)
+
+
+def _holds(entry: DumpArray, value: Value) -> bool:
+    same_size = entry.values is not None and entry.values.size == np.size(value)
+    return same_size and bool(distance(np.ravel(np.asarray(entry.values)), np.ravel(value)) <= VERY_CLOSE_DISTANCE)
+
+
+def _input_entries(graph: Graph, named: Mapping[DumpArray, NameMatch | None]) -> dict[str, DumpArray]:
+    """Return the best named entry for each input that the dump holds."""
+    pairs = [(entry, match) for entry, match in named.items() if match and match.tensors]
+    pairs.sort(key=lambda pair: TRUST.index(pair[1].by), reverse=True)
+    return {match.tensors[0]: entry for entry, match in pairs if match.tensors[0] in graph.inputs}
 
 
 def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], given: Values | None) -> Matched:
@@ -77,14 +137,14 @@ def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], 
     for name, entry in entries.items():
         coding, last = decoded.decodings[name]
         matches[entry] = Match(entry.label, name, pairs[name].by, "channels last" if last else "model", coding)
-    return Matched(Sample(inputs if given is None else given, tensors), matches, [OTHER_WEIGHTS] if foreign else [])
+    misfits = sum(gap > CLOSE_DISTANCE for gap in decoded.distances.values())
+    sample = Sample(inputs if given is None else given, tensors)
+    return Matched(sample, matches, [OTHER_WEIGHTS] if foreign else [], misfits)
 
 
 def _own_inputs(cpu: Interpreter, named: Mapping[DumpArray, NameMatch | None]) -> Values:
-    graph, found = cpu.graph, {}
-    for entry, name_match in named.items():
-        if name_match and name_match.tensors and name_match.tensors[0] in graph.inputs:
-            found[name_match.tensors[0]] = entry
+    graph = cpu.graph
+    found = _input_entries(graph, named)
     if found.keys() == graph.inputs.keys() and all(entry.shaped for entry in found.values()):
         try:
             return feeds(graph, {name: entry.values for name, entry in found.items()})[0]

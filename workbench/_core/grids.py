@@ -1,0 +1,84 @@
+"""Finds the evenly spaced values that a dequantized tensor lies on."""
+
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from .thresholds import GRID_ULPS, MIN_GRID_EVIDENCE, SMALL_CODE
+from .values import SAMPLED, is_float
+
+FLOAT32_ERROR, FLOAT16_ERROR = 2.0**-24, 2.0**-11  # of one rounding, relative to the value
+STEPS = {8: 2**8 - 1, 16: 2**16 - 1}
+
+
+class Grid(NamedTuple):
+    """Each value is a whole multiple of `scale`, and the multiples, with zero, span at most `bits` bits.
+
+    It is `certain` unless a 16-bit float format would give such values too.
+    """
+
+    scale: float
+    bits: int
+    certain: bool
+
+
+def find_grid(values: np.ndarray, printed: tuple[float, float] = (0.0, 0.0)) -> Grid | None:
+    """Return the coarsest grid of 8 or 16 bits that holds all the values, unless chance could give it.
+
+    `printed` is the relative and the absolute error of values that were read from text.
+    """
+    if not is_float(values.dtype) or not values.size:
+        return None
+    flat = values.reshape(-1)
+    with np.errstate(all="ignore"):
+        some = np.unique(flat[:: flat.size // SAMPLED | 1].astype(np.float64))
+        if not np.isfinite(some).all():
+            return None
+        in_float16 = _fits(some, np.float16)
+        relative = printed[0] + (FLOAT16_ERROR if in_float16 else 0) + GRID_ULPS * FLOAT32_ERROR
+        low, high = min(float(flat.min()), 0.0), max(float(flat.max()), 0.0)
+        for bits in (8,) if in_float16 else (8, 16):
+            for scale in _scales(np.append(some, [low, high]), STEPS[bits], relative, printed[1]):
+                if scale := _refined(flat, scale, relative, printed[1]):
+                    narrow = in_float16 or _fits(some, ml_dtypes.bfloat16)
+                    return Grid(scale, bits, not narrow or int(np.sum(abs(some) < SMALL_CODE * scale)) > SMALL_CODE / 4)
+    return None
+
+
+def _scales(values: np.ndarray, most_steps: int, relative: float, absolute: float) -> list[float]:
+    """Return the scales that fit these values, the coarsest first. The largest value is a whole number of steps."""
+    peak, span = float(abs(values).max()), float(np.ptp(values))
+    sizes = np.unique(abs(values[values != 0]))[:-1]
+    if not 0 < span < np.inf or not sizes.size:
+        return []
+    steps = np.arange(1, int(most_steps * peak / span + 0.5) + 1)
+    # Small values rule most scales out at once, since their own error is small.
+    for value in np.concatenate([sizes[:8], sizes[:: sizes.size // 24 + 1]]):
+        codes = value / peak * steps
+        steps = steps[abs(codes - np.rint(codes)) <= _slack(codes, peak / steps, relative, absolute)]
+        if not steps.size:
+            return []
+    scales = peak / steps[:4]
+    chances = (np.minimum(2 * _slack(sizes / scale, scale, relative, absolute), 1) for scale in scales)
+    evidence = (-np.log10(chance).sum() - np.log10(peak / scale) for chance, scale in zip(chances, scales, strict=True))
+    return [float(scale) for scale, digits in zip(scales, evidence, strict=True) if digits >= MIN_GRID_EVIDENCE]
+
+
+def _slack(codes: np.ndarray, scale: np.ndarray | float, relative: float, absolute: float) -> np.ndarray:
+    """Return how far from a whole number a code may seem: its value has an error, and so has the scale."""
+    return 2 * (relative * abs(codes) + absolute / scale)
+
+
+def _refined(flat: np.ndarray, scale: float, relative: float, absolute: float) -> float:
+    """Return the scale that least squares give over all values, or 0 if some value is off the grid."""
+    exact = flat.astype(np.float32, copy=False) / np.float32(scale)
+    codes = np.rint(exact)
+    error = exact - codes
+    if (abs(error) > _slack(codes, scale, relative, absolute)).any():
+        return 0.0
+    return scale * (1 + float(error @ codes) / float(codes @ codes))
+
+
+def _fits(values: np.ndarray, dtype: type) -> bool:
+    return bool((values.astype(dtype).astype(values.dtype) == values).all())

@@ -1,0 +1,127 @@
+"""A dump's arrays, and how near each is to a tensor in each layout."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._core.grids import find_grid
+from ...._core.thresholds import MAX_PADDING
+from ..entry import DumpArray
+from ..match.by_name import SUFFIXED, NameMatch
+from ..match.similarity import distance, probes
+from ..match.tensor_spec import is_whole
+from .layouts import Layout, Shape, layouts
+
+RAW_TYPES = ("<f4", "<f2", "i1", "u1", "<i2", "<u2")
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """One reading of an entry's bytes, or the tiles of several entries joined. `hints` are what its name suggests."""
+
+    entries: tuple[DumpArray, ...]
+    flat: np.ndarray
+    shape: Shape | None
+    hints: tuple[str, ...]
+    by: str
+
+    def is_named(self, tensor: str) -> bool:
+        """Tell whether it has this tensor's very name, with nothing added."""
+        return self.by != SUFFIXED and tensor in self.hints
+
+    @cached_property
+    def is_integer(self) -> bool:
+        """Whether it holds whole numbers of at most 16 bits, which may be a quantized tensor's."""
+        return is_whole(self.flat) and -(2**15) <= int(self.flat.min()) < int(self.flat.max()) < 2**16
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        return self.is_integer or find_grid(self.flat) is not None
+
+
+class Fit(NamedTuple):
+    """An array read in one layout, and its distance from what a tensor should be."""
+
+    array: Array
+    layout: Layout
+    distance: float
+
+    def read(self, shape: Shape) -> np.ndarray:
+        return self.layout.read(self.array.flat, shape)
+
+
+class Arrays:
+    """All readings of one sample's entries."""
+
+    def __init__(self, named: Mapping[DumpArray, NameMatch | None]) -> None:
+        self.all = [array for entry, match in named.items() for array in _readings(entry, match)]
+        self.all += _joined_tiles(self.all)
+        self._probed: dict[Shape, tuple[list[tuple[Array, Layout]], np.ndarray]] = {}
+
+    def fits(self, expected: np.ndarray) -> list[Fit]:
+        """Return each array and layout that can hold the tensor, with its distance from `expected`."""
+        pairs, rows = self._probe(expected.shape)
+        if not pairs:
+            return []
+        integers = np.array([array.is_integer for array, _ in pairs])
+        gaps = _distances(rows, integers, expected.flat[probes(expected.size)])
+        return [Fit(*pair, gap) for pair, gap in zip(pairs, gaps.tolist(), strict=True)]
+
+    def _probe(self, shape: Shape) -> tuple[list[tuple[Array, Layout]], np.ndarray]:
+        """Return the pairs that can hold a tensor of this shape, and some of its values as each has them."""
+        if shape not in self._probed:
+            size = int(np.prod(shape))
+            at = np.unravel_index(probes(size), shape) if shape else ()
+            near = (array for array in self.all if size <= array.flat.size <= MAX_PADDING * size)
+            pairs = [(array, layout) for array in near for layout in layouts(shape, array.flat.size, array.shape)]
+            indices = {layout: np.ravel(layout.index(at)) for layout in {layout for _, layout in pairs}}
+            with np.errstate(all="ignore"):
+                rows = np.array([array.flat[indices[layout]] for array, layout in pairs], np.float64)
+            self._probed[shape] = pairs, rows
+        return self._probed[shape]
+
+
+def rescaled(integers: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Return quantized values with the mean and the deviation of `like`, for each row. Their scale is not known."""
+    with np.errstate(all="ignore"):
+        centred = integers - integers.mean(-1, keepdims=True)
+        return np.nan_to_num(centred / centred.std(-1, keepdims=True)) * like.std(dtype=np.float64) + like.mean()
+
+
+def _distances(rows: np.ndarray, integers: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    found = distance(rows, expected)
+    if integers.any() and expected.min() < expected.max():
+        found[integers] = np.fmin(found[integers], distance(rescaled(rows[integers], expected), expected))
+    return found
+
+
+def _readings(entry: DumpArray, match: NameMatch | None) -> Iterator[Array]:
+    hints, by = match or ((), "")
+    if entry.values is not None and entry.values.size and entry.values.dtype.kind not in "OcUS":
+        shape = entry.values.shape if entry.shaped else entry.dims or None
+        yield Array((entry,), entry.values.reshape(-1), shape, hints, by)
+    if entry.raw is not None and entry.raw.size:
+        types = (np.dtype(dtype) for dtype in RAW_TYPES)
+        yield from (
+            Array((entry,), entry.raw.view(t), None, hints, by) for t in types if entry.raw.size % t.itemsize == 0
+        )
+
+
+def _joined_tiles(arrays: Sequence[Array]) -> list[Array]:
+    """Join arrays that have one tensor's name with a number added, along each axis on which they fit together."""
+    groups, joined = defaultdict[tuple, list[Array]](list), []
+    for array in arrays:
+        if array.by == SUFFIXED and array.shape:
+            groups[array.hints, len(array.shape), re.sub(r"\d+", "", array.entries[0].name)].append(array)
+    for (hints, rank, _), tiles in groups.items():
+        parts = [tile.flat.reshape(tile.shape or ()) for tile in tiles]
+        for axis in range(rank) if len(tiles) > 1 else ():
+            if len({part.shape[:axis] + part.shape[axis + 1 :] for part in parts}) == 1:
+                whole, entries = np.concatenate(parts, axis), tuple(tile.entries[0] for tile in tiles)
+                joined.append(Array(entries, whole.reshape(-1), whole.shape, hints, SUFFIXED))
+    return joined

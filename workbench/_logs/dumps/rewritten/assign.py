@@ -1,0 +1,222 @@
+"""Goes through the layers in order, and gives each tensor the array that holds it.
+
+An array that is far from a tensor's replay is either a fault, or something else under that name. The tensors after it
+tell which: they follow from a faulty tensor, and not from one that the model does not have.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import takewhile
+from typing import TypeAlias
+
+import numpy as np
+
+from ...._core import thresholds as t
+from ...._core.values import Value, is_float
+from ...._model import op_traits
+from ..entry import DumpArray
+from ..match.by_name import MAPPED, POSITION
+from ..match.expected import ExpectedTensors
+from ..match.similarity import distance
+from .arrays import Array, Arrays, Fit, rescaled
+from .layouts import AS_IN_MODEL
+
+# Later tensors, each with one way of reading an array as it.
+Following: TypeAlias = list[tuple[str, Fit]]
+
+
+class Assignment:
+    """`fits` holds the array of each tensor that has one, once `run` has returned."""
+
+    def __init__(self, model: ExpectedTensors, arrays: Arrays, inputs: dict[str, Fit]) -> None:
+        self._model, self._arrays = model, arrays
+        self.fits: dict[str, Fit] = {}
+        self._holder: dict[DumpArray, str] = {}
+        # The dump's values where a tensor has an array, and else the replay on those.
+        self._values: dict[str, Value] = dict(model.golden)
+        # For each array, how near it has come to any tensor so far. Copies of one tensor must not pass for the next.
+        self._least: dict[Array, float] = {}
+        # For each tensor, itself and the tensors that it is computed from since the last product.
+        self._sources: dict[str, set[str]] = {}
+        for name, fit in inputs.items():
+            self._assign(name, fit)
+
+    def run(self) -> dict[str, Fit]:
+        model = self._model
+        for layer in model.layers:
+            self._values |= model.outputs(layer, self._values)
+            inputs = () if layer.op in op_traits.COMPUTE_BOUND else layer.inputs
+            above = {source for name in inputs for source in self._sources.get(name, ())}
+            for name in layer.outputs:
+                self._sources[name] = {name, *(n for n in above if self._are_near(name, n))}
+                if name in model.specs and model.specs[name].numeric and (fit := self._choose(name)):
+                    self._assign(name, fit)
+        return self.fits
+
+    def _choose(self, name: str) -> Fit | None:
+        """Return the array that holds the tensor, if any does."""
+        expected = np.asarray(self._values[name])
+        fits = [fit for fit in self._arrays.fits(expected) if self._may_hold(name, fit)]
+        named = self._plainest([fit for fit in fits if fit.array.is_named(name)], expected)
+        if named and (named.array.by in (MAPPED, POSITION) or name in self._model.graph.outputs):
+            return self._as_named(named, fits)
+        if not is_float(expected.dtype) and self._model.specs[name].grid is None:  # sizes and flags are much alike
+            return named if named and named.distance <= t.SAME_DISTANCE else None
+        later = cache(partial(self._following, name))
+        free = [fit for fit in fits if self._is_free_for(name, fit)]
+        best = next((fit for fit in self._nearest_first(name, free) if not self._fits_later(name, fit, later)), None)
+        is_relaid = named and best and best.array is named.array and best is not named
+        if best and best.distance <= t.VERY_CLOSE_DISTANCE and not is_relaid:
+            return best
+        return self._settle_doubt(name, best, named, self._hinted(name, fits) if best is None else [], later)
+
+    def _settle_doubt(
+        self, name: str, best: Fit | None, named: Fit | None, hinted: Sequence[Fit], later: Callable[[], Following]
+    ) -> Fit | None:
+        """Let the later arrays decide between the nearest array, the one with the tensor's name, and none."""
+        support = {fit: self._support(name, fit) for fit in dict.fromkeys(filter(None, [best, named, *hinted]))}
+        needed = t.DECIDING_RATIO * max(support[best] if best else 1, 1)
+        if followed := [fit for fit in support if support[fit] >= needed and (fit is named or fit in hinted)]:
+            return max(followed, key=support.__getitem__)
+        if best and support[best] * t.DECIDING_RATIO > 1:
+            return best
+        if named is None or named.array.entries[0] in self._holder or self._fits_later(name, named, later):
+            return None
+        is_denied = support[named] * t.DECIDING_RATIO <= 1
+        return None if is_denied and self._is_rescaled(named, np.asarray(self._values[name])) else named
+
+    def _following(self, name: str) -> Following:
+        """Return the fits of the tensors that follow from this one's replay, before the next product."""
+        after = self._model.after(name, self._values[name], self._values, 0)
+        near = takewhile(lambda pair: self._are_near(name, pair[0].name), after)
+        return [(spec.name, fit) for spec, value in near if spec.numeric for fit in self._arrays.fits(value)]
+
+    def _fits_later(self, name: str, fit: Fit, later: Callable[[], Following]) -> bool:
+        """Tell whether the array is clearly nearer to a later tensor, as when a bias or an activation was fused."""
+        if fit.array.is_named(name) and fit.distance <= t.VERY_CLOSE_DISTANCE:
+            return False
+        reach = min(_cost(name, fit) / t.FUSED_GAIN, t.CLOSE_DISTANCE)
+        return any(other.array is fit.array and _cost(tensor, other) < reach for tensor, other in later())
+
+    def _may_hold(self, name: str, fit: Fit) -> bool:
+        """Tell whether the array may be this tensor. The user's word binds, and so does the name of an output."""
+        array, graph = fit.array, self._model.graph
+        if array.by in (MAPPED, POSITION) or any(map(array.is_named, (*graph.inputs, *graph.outputs))):
+            return name in array.hints
+        return fit.layout.name != "padded" or name in array.hints or fit.distance <= t.VERY_CLOSE_DISTANCE
+
+    def _plainest(self, fits: Sequence[Fit], expected: np.ndarray) -> Fit | None:
+        """Return the reading of a named array that its shape calls for, whatever its values are."""
+        exact = [fit for fit in fits if fit.array.shape == expected.shape and fit.layout.name == AS_IN_MODEL]
+        return min(exact or fits, key=lambda fit: fit.distance, default=None)
+
+    def _as_named(self, named: Fit, fits: Sequence[Fit]) -> Fit:
+        """Keep an array at its tensor, in another layout only if earlier arrays have that layout too."""
+        usual = {fit.layout.name for fit in self.fits.values()} - {"transposed"}
+        own = [fit for fit in fits if fit.array is named.array and fit.layout.name in usual]
+        return min([named, *own], key=lambda fit: fit.distance)
+
+    def _is_free_for(self, name: str, fit: Fit) -> bool:
+        """Tell whether the array is no nearer to an earlier tensor. One with this tensor's name may repeat that."""
+        holder = self._holder.get(fit.array.entries[0])
+        if holder is not None:
+            return holder not in self._sources[name] and _cost(name, fit) < _cost(holder, self.fits[holder])
+        return fit.array.is_named(name) or fit.distance <= self._least.get(fit.array, np.inf) + t.SAME_DISTANCE
+
+    def _nearest_first(self, name: str, fits: Sequence[Fit]) -> list[Fit]:
+        """Return the arrays that are close. Of two forms of one tensor, later layers read the quantized one."""
+
+        def limit(fit: Fit) -> float:
+            is_near = not fit.array.hints or any(self._are_near(name, hint) for hint in fit.array.hints)
+            return t.CLOSE_DISTANCE if is_near else t.VERY_CLOSE_DISTANCE
+
+        close = sorted((fit for fit in fits if fit.distance <= limit(fit)), key=partial(_cost, name))
+        forms = [fit for fit in close[1:] if fit.array.hints and fit.array.hints == close[0].array.hints]
+        if forms and not close[0].array.is_quantized:
+            return [fit for fit in forms if fit.array.is_quantized] + close
+        return close
+
+    def _are_near(self, first: str, second: str) -> bool:
+        return abs(self._model.position.get(first, 0) - self._model.position.get(second, 0)) <= t.HINT_REACH
+
+    def _hinted(self, name: str, fits: Sequence[Fit]) -> list[Fit]:
+        """Return the arrays that may be this tensor gone wrong: their name is that of a tensor just before it."""
+        sources = self._sources[name]
+        own = [fit for fit in fits if not sources.isdisjoint(fit.array.hints) and fit.layout.name != "padded"]
+        own = [fit for fit in own if self._is_movable(fit, name)]
+        return sorted(own, key=lambda fit: (name not in fit.array.hints, fit.distance))[: t.HINTED_GUESSES]
+
+    def _is_movable(self, fit: Fit, name: str) -> bool:
+        """Tell whether the array has no tensor, or a product's whose bias the compiler has fused to it."""
+        holder = self._holder.get(fit.array.entries[0])
+        return holder is None or (not fit.array.is_named(holder) and holder in self._model.graph.producer[name].input)
+
+    def _support(self, name: str, fit: Fit) -> float:
+        """Return how many times nearer the later arrays are to their replay if the tensor has this array's values."""
+        model, ratios = self._model, []
+        values = (self._decoded(name, fit), self._values[name])
+        with_it, without = (model.after(name, value, self._values, 1) for value in values)
+        for (spec, ours), (_, theirs) in zip(with_it, without, strict=True):
+            if spec.numeric and is_float(spec.dtype) == is_float(model.specs[name].dtype):
+                gaps = [self._gap(value, fit) + t.ROUNDING_DISTANCE for value in (ours, theirs)]
+                if min(gaps) <= t.VERY_CLOSE_DISTANCE and not self._only_moves(name, spec.name):
+                    ratios.append(gaps[1] / gaps[0])
+        return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
+
+    def _gap(self, value: np.ndarray, but: Fit) -> float:
+        """Return the distance from a value to the nearest array that has no tensor yet."""
+        fits = (fit for fit in self._arrays.fits(value) if fit.array.entries[0] not in self._holder)
+        return min((fit.distance for fit in fits if fit.array.entries != but.array.entries), default=1.0)
+
+    def _only_moves(self, start: str, end: str) -> bool:
+        """Tell whether `end` is a copy of `start`. A copy of an array would confirm anything."""
+        producer = self._model.graph.producer
+        while end != start and end in producer and producer[end].op_type in op_traits.MOVEMENT:
+            end = producer[end].input[0]
+        return end == start
+
+    def _is_rescaled(self, fit: Fit, expected: np.ndarray) -> bool:
+        """Tell whether the array is the tensor with a factor and an offset for each channel.
+
+        Compilers move those between layers, to fold a normalization or to equalize ranges.
+        """
+        actual = fit.read(expected.shape).astype(np.float64)
+        for axis in {min(1, expected.ndim - 1), expected.ndim - 1} if expected.ndim else ():
+            a, b = (np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in (actual, expected))
+            a, b = (x - x.mean(1, keepdims=True) for x in (a, b))
+            with np.errstate(all="ignore"):
+                slope = np.nan_to_num((a * b).sum(1) / (a * a).sum(1))
+            if distance((slope[:, None] * a).ravel(), b.ravel()) <= t.CLOSE_DISTANCE:
+                return True
+        return False
+
+    def _decoded(self, name: str, fit: Fit) -> np.ndarray:
+        """Return the array as the tensor's type, for replaying the layers after it."""
+        spec, expected = self._model.specs[name], np.asarray(self._values[name])
+        value = fit.read(spec.shape)
+        if spec.grid:
+            return spec.nearest(DumpArray("", values=value.reshape(-1)), expected)[1]
+        if (
+            fit.array.is_integer
+            and is_float(spec.dtype)
+            and distance(value.ravel(), expected.ravel()) > t.VERY_CLOSE_DISTANCE
+        ):
+            value = rescaled(value.ravel(), expected).reshape(spec.shape)
+        with np.errstate(all="ignore"):
+            return value.astype(spec.dtype, copy=False)
+
+    def _assign(self, name: str, fit: Fit) -> None:
+        for holder in {self._holder[entry] for entry in fit.array.entries if entry in self._holder}:
+            for entry in self.fits.pop(holder).array.entries:
+                del self._holder[entry]
+        self.fits[name], self._values[name] = fit, self._decoded(name, fit)
+        self._holder |= dict.fromkeys(fit.array.entries, name)
+        for other in self._arrays.fits(np.asarray(self._values[name])):
+            self._least[other.array] = min(other.distance, self._least.get(other.array, np.inf))
+
+
+def _cost(name: str, fit: Fit) -> float:
+    """Return the distance, made smaller where the array's name speaks for the tensor."""
+    weight = t.NAMED_WEIGHT if fit.array.is_named(name) else t.HINTED_WEIGHT if name in fit.array.hints else 1
+    return (fit.distance + t.SAME_DISTANCE) * weight

@@ -1,0 +1,153 @@
+"""Tells how a log holds each float tensor: as floats, dequantized, or as the tool's raw integers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._core.attention_masks import mask_level
+from ..._core.grids import find_grid
+from ..._core.values import is_float, subsample
+from ..._logs.dumps.match.tensor_spec import is_whole
+from ..._logs.encodings import Encoding
+from ..._model.quant_params import QuantParams, integer_range
+
+
+@dataclass(frozen=True)
+class Activation:
+    """One logged tensor. If it is quantized, real = (integer - zero) * scale, and its integers have `dtype`.
+
+    A `raw` tensor's scale and zero point, and a `dequantized` one's zero point, are only guesses until it is `settled`.
+    """
+
+    form: Literal["float32", "float16", "dequantized", "raw"]
+    scale: float = 1.0
+    zero: int = 0
+    dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
+    settled: bool = False
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.form in ("dequantized", "raw")
+
+    @property
+    def params(self) -> QuantParams:
+        return QuantParams(np.array(self.scale, np.float32), np.array(self.zero, self.dtype))
+
+    def real(self, logged: np.ndarray) -> np.ndarray:
+        """Return the real values that the device had."""
+        if self.form == "raw":
+            return np.asarray((logged.astype(np.float32) - self.zero) * np.float32(self.scale))
+        return logged.astype(np.float32, copy=False)
+
+    def integers(self, logged: np.ndarray) -> np.ndarray:
+        return logged.astype(self.dtype) if self.form == "raw" else self.params.quantize(self.real(logged), self.dtype)
+
+
+def shows_quantization(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, float]) -> bool:
+    """Tell whether the log certainly holds a quantized tensor, where the model computes other values."""
+    some = subsample(logged)
+    if np.unique(some).size < min(t.MIN_GRID_LEVELS, max(some.size // 2, t.MIN_RAW_LEVELS)):
+        return False
+    if is_raw(logged, golden):
+        return True
+    grid = find_grid(some, printed)
+    return grid is not None and grid.certain and find_grid(subsample(golden)) is None
+
+
+def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
+    """Tell whether the log holds integers of at most 16 bits, where the model computes fractions."""
+    if not is_whole(logged.reshape(-1)) or int(logged.min()) < -(2**15) or int(logged.max()) >= 2**16:
+        return False
+    if not is_float(logged.dtype):
+        return not np.array_equal(logged, golden)
+    near = np.allclose(
+        subsample(logged), subsample(golden), rtol=t.RAW_TOLERANCE, atol=1
+    )  # large float16 values are whole
+    return bool(logged.min() < logged.max()) and not near and not is_whole(golden.reshape(-1))
+
+
+def classify(logged: Sequence[np.ndarray], golden: np.ndarray, printed: tuple[float, float]) -> Activation:
+    """Tell the form of one tensor from all its samples."""
+    values = logged[0] if len(logged) == 1 else np.concatenate([[x.min(), x.max(), *subsample(x)] for x in logged])
+    if is_raw(logged[0], golden) and is_whole(values.reshape(-1)):
+        stated = logged[0].dtype if logged[0].dtype.kind in "iu" and logged[0].itemsize <= 2 else None
+        return Activation("raw", dtype=stated or _narrowest(values))
+    if grid := find_grid(values, printed):
+        low, high = (round(float(end) / grid.scale) for end in (min(values.min(), 0), max(values.max(), 0)))
+        zero, top = 2 ** (grid.bits - 1), 2**grid.bits - 1
+        zero = zero if low < 0 and low + zero >= 0 and high + zero <= top else -low
+        return Activation("dequantized", grid.scale, zero, np.dtype(f"uint{grid.bits}"), settled=high - low == top)
+    with np.errstate(over="ignore"):
+        some = subsample(values)
+        return Activation("float16" if np.array_equal(some.astype(np.float16), some, equal_nan=True) else "float32")
+
+
+def with_encoding(found: Activation, encoding: Encoding, logged: np.ndarray) -> Activation | None:
+    """Return the tensor with the scale and the zero point of the tool's file, unless its values rule those out."""
+    if len(encoding.scale) != 1 or encoding.scale[0] <= 0 or encoding.high - encoding.low >= 2**16:
+        return None
+    scale, zero = encoding.scale[0], encoding.zero[0]
+    bits = 8 if encoding.high - encoding.low < 2**8 else 16
+    lowest = -(2 ** (bits - 1)) if encoding.low < 0 else 0
+    if found.form == "raw":  # the log may have the other sign than the file
+        own = found.dtype if found.dtype.itemsize == bits // 8 else np.dtype(f"{'i' if lowest else 'u'}{bits // 8}")
+        return Activation("raw", scale, zero - lowest + integer_range(own)[0], own, settled=True)
+    stated = Activation("dequantized", scale, zero - lowest, np.dtype(f"uint{bits}"), settled=True)
+    some = subsample(logged).astype(np.float32)
+    off_grid = abs(stated.params.dequantize(stated.integers(some)) - some).max() > t.GRID_TOLERANCE * scale
+    return None if off_grid or not 0 <= stated.zero < 2**bits else stated
+
+
+def fitted(found: Activation, logged: np.ndarray, expected: np.ndarray) -> Activation:
+    """Fit a raw tensor's scale and zero point to its replay, leaving out the values at the ends of its range."""
+    q, y = (x.reshape(-1)[:: x.size // t.FITTED_VALUES | 1].astype(np.float64) for x in (logged, expected))
+    usable = np.isfinite(y) & (y > mask_level(y))
+    inner = usable & (q > q.min()) & (q < q.max())
+    q, y = (x[inner if np.unique(q[inner]).size >= t.MIN_RAW_LEVELS else usable] for x in (q, y))
+    low, high = integer_range(found.dtype)
+    if not y.size or not (q.std() and y.std()):  # one value: the zero point if that is 0, and else the top of the range
+        zero = int(q[0]) if q.size and not y.any() else low if y.sum() >= 0 else high
+        return replace(
+            found, scale=float(abs(y).max(initial=0)) / max(abs(logged.astype(int) - zero).max(), 1) or 1, zero=zero
+        )
+    scale = y.std() / q.std()
+    zero = int(np.clip(np.rint(q.mean() - y.mean() / scale), low, high))
+    if np.corrcoef(q, y)[0, 1] > t.RELATED_COSINE:  # with a whole zero point, the line through it is the better fit
+        scale = abs((q - zero) @ y) / ((q - zero) @ (q - zero))
+    return replace(found, scale=float(scale), zero=zero)
+
+
+def with_saturated_end(found: Activation, logged: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> Activation:
+    """Choose the zero point that puts the end of the range where the replay goes beyond the logged values.
+
+    The samples need not reach both ends. Where they reach neither, any zero point that holds them gives the same.
+    """
+    low, high = min(min(float(x.min()) for x in logged), 0), max(max(float(x.max()) for x in logged), 0)
+    below = sum(np.count_nonzero(y < low - found.scale) for y in expected)
+    above = sum(np.count_nonzero(y > high + found.scale) for y in expected)
+    if below == above == 0:
+        return found
+    top = integer_range(found.dtype)[1]
+    return replace(found, zero=round(-low / found.scale) if below >= above else top - round(high / found.scale))
+
+
+def own_range_grids(samples: Sequence[np.ndarray]) -> list[Activation]:
+    """Return the 8-bit grids that calibrating on these very samples would give: asymmetric, and symmetric."""
+    low, high = min(min(float(x.min()) for x in samples), 0), max(max(float(x.max()) for x in samples), 0)
+    if not 0 < high - low < np.inf:
+        return []
+    peak, step = max(high, -low), (high - low) / 255
+    symmetric = [(scale, 128) for scale in (peak / 127, peak / 127.5, 2 ** np.ceil(np.log2(peak / 127)))]
+    grids = [(step, round(-low / step)), *symmetric]
+    return [Activation("dequantized", float(scale), zero, settled=True) for scale, zero in grids]
+
+
+def _narrowest(integers: np.ndarray) -> np.dtype:
+    low, high = int(integers.min()), int(integers.max())
+    types = map(np.dtype, ("u1", "i1", "u2", "i2"))
+    return next(
+        (dtype for dtype in types if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max), np.dtype("i2")
+    )

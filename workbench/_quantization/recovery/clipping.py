@@ -1,0 +1,52 @@
+"""Tells a range that calibration chose from one that a fault has cut, as an added Relu does."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._core.attention_masks import measure_unmasked
+from ..._core.errors import ignoring_errors
+from ..._core.values import Values, is_float, joined, shape_of
+from ..._golden.interpreter import Interpreter
+from ..._model import op_traits
+from ..._model.quant_params import integer_range
+from .activations import Activation
+from .units import Unit
+
+
+def wrongly_clipped(
+    cpu: Interpreter, unit: Unit, activations: Mapping[str, Activation], golden: Values
+) -> Iterator[str]:
+    """Yield the unit's outputs whose range cuts off many values that later layers need.
+
+    Tools do cut off what the next layers discard anyway: before a Relu, a HardSwish, a MaxPool or a Softmax.
+    """
+    for name in (name for name in unit.best.outputs if activations[name].is_quantized):
+        found, expected = activations[name], np.asarray(unit.best.expected[name])
+        low, high = found.params.dequantize(np.array(integer_range(found.dtype)))
+        beyond = (expected < low - found.scale) | (expected > high + found.scale)
+        if np.mean(beyond & (expected > t.MASK)) > t.MAX_CLIPPED_SHARE and name in golden:
+            with ignoring_errors("The layers after a clipped tensor cannot be replayed, so its range is accepted"):
+                if _matters(cpu, name, np.asarray(golden[name]).clip(low, high), golden):
+                    yield name
+
+
+def _matters(cpu: Interpreter, name: str, clipped: np.ndarray, golden: Values) -> bool:
+    """Tell whether clipping the tensor changes what reaches the next products, or the model's outputs."""
+    graph, changed, nodes, ends = cpu.graph, {name}, [], set[str]()
+    for node in graph.nodes:
+        if read := changed.intersection(graph.reads[node.name]):
+            if node.op_type in op_traits.COMPUTE_BOUND:
+                ends |= read
+            else:
+                nodes.append(node)
+                changed.update(node.output)
+    ends |= changed.intersection(graph.outputs)
+    given = {other: value for other, value in golden.items() if other not in changed} | {name: clipped}
+    after = given | cpu.run(nodes, given, ends)
+    pairs = ((joined(after[end]), joined(golden[end])) for end in ends if end in golden and end in after)
+    return any(
+        shape_of(a) != shape_of(b) or (is_float(b.dtype) and measure_unmasked(a, b).error_share > t.CLIPPING_MATTERS)
+        for a, b in pairs
+    )

@@ -1,0 +1,119 @@
+"""Tells from a float model's log whether the device quantized that model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.values import Value, Values, is_float, subsample
+from ..._golden.interpreter import Interpreter
+from ..._logs.dumps.match.similarity import distance
+from ..._logs.log import DeviceInfo
+from ..._model import op_traits
+from ..._model.graph import Graph, is_quantized
+from ..._model.regions import Region, Regions
+from .activations import Activation, classify, fitted, shows_quantization
+from .units import UnitFitter
+from .weights import weight_of
+
+
+def is_quantized_by_device(
+    cpu: Interpreter, regions: Regions, logged: Values, golden: Values, origin: DeviceInfo
+) -> bool:
+    """Tell whether a float model's log shows that the device quantized it.
+
+    One rounded tensor among others is not enough: that is a finding about its layer.
+    """
+    graph = cpu.graph
+    computed = [name for name in comparable(logged, golden) if name in graph.producer]
+    if not computed or is_quantized(graph):
+        return False
+
+    def shows(name: str) -> bool:
+        return shows_quantization(*pair(logged, golden, name), printing_error(origin))
+
+    def comparable_inputs(name: str) -> list[str]:
+        return [source for source in graph.producer[name].input if source in computed]
+
+    voters = computed[:: len(computed) // t.GRID_VOTERS + 1]
+    shown = list(filter(shows, voters))
+    moved = [name for name in shown if graph.producer[name].op_type in op_traits.EXACT]
+    copies = [name for name in moved if any(map(shows, comparable_inputs(name)))]  # these say nothing new
+    if len(shown) == len(voters) or len(shown) - len(copies) > 1:
+        return True
+    return not shown and _has_quantized_weights(cpu, regions, {**_inputs(graph, golden), **logged}, computed)
+
+
+def comparable(logged: Values, golden: Values, *others: Values) -> list[str]:
+    """Return the float32 tensors that each sample holds, in the right shape in the first."""
+    arrays = (
+        name for name, value in golden.items() if is_float_tensor(value) and np.asarray(value).dtype == np.float32
+    )
+    present = (name for name in arrays if all(isinstance(sample.get(name), np.ndarray) for sample in (logged, *others)))
+    pairs = ((name, *pair(logged, golden, name)) for name in present)
+    return [
+        name for name, ours, theirs in pairs if ours.shape == theirs.shape and ours.size and ours.dtype.kind in "fiu"
+    ]
+
+
+def _has_quantized_weights(cpu: Interpreter, regions: Regions, logged: Values, computed: Sequence[str]) -> bool:
+    """Tell whether a scheme reproduces two small products that float weights do not."""
+    graph = cpu.graph
+    own = [r for r in regions.between(logged) if set(r.outputs) <= set(computed)]
+    sized = [(size, r) for r in own if len(r.layers) <= t.FUSED_LAYERS and (size := _weight_count(graph, r))]
+    voters = [region for _, region in sorted(sized, key=lambda pair: pair[0])[: t.PROVING_UNITS]]
+    if len(voters) < t.PROVING_UNITS:
+        return False
+    forms = {name: Activation("float16") for region in voters for name in region.outputs}
+    fitter = UnitFitter(cpu, [logged], forms, {})
+    try:
+        exact = (fitter.attempt(region, [], None).error <= 1 for region in voters)
+        return not any(exact) and all((unit := fitter.fit(r)).proves_scheme and unit.is_reproduced for r in voters)
+    except WorkbenchError as error:
+        log_ignored(error, "A layer cannot be replayed, so its weights are taken to be float")
+        return False
+
+
+def _weight_count(graph: Graph, region: Region) -> int:
+    weights = filter(None, (weight_of(graph, node) for node in region.nodes))
+    return sum(graph.initializers[name].size for name, _ in weights if name in graph.initializers)
+
+
+def pair(logged: Values, golden: Values, name: str) -> tuple[np.ndarray, np.ndarray]:
+    return np.asarray(logged[name]), np.asarray(golden[name])
+
+
+def _inputs(graph: Graph, golden: Values) -> Values:
+    return {name: golden[name] for name in graph.inputs}
+
+
+def printing_error(origin: DeviceInfo) -> tuple[float, float]:
+    relative, absolute = origin.printed or (0.0, 0.0)
+    return relative, absolute
+
+
+def is_float_tensor(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and is_float(value.dtype)
+
+
+def keeps_its_scales(samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> bool:
+    """Tell whether the samples of most dequantized tensors lie on one grid."""
+    names = comparable(samples[0], golden, *samples[1:]) if len(samples) > 1 else []
+    kept = []
+    for name in names[:: len(names) // t.GRID_VOTERS + 1]:
+        logged, expected = [np.asarray(sample[name]) for sample in samples], np.asarray(golden[name])
+        if classify(logged[:1], expected, printing_error(origin)).form == "dequantized":
+            kept.append(classify(logged, expected, printing_error(origin)).form == "dequantized")
+    return 2 * sum(kept) >= len(kept)
+
+
+def is_quantized_copy(logged: Value, given: Value) -> bool:
+    """Tell whether a logged input is the given one, quantized."""
+    if not isinstance(logged, np.ndarray) or not comparable({"": logged}, {"": given}):
+        return False
+    found = classify([logged], np.asarray(given), (0.0, 0.0))
+    found = fitted(found, logged, np.asarray(given)) if found.form == "raw" else found
+    return found.is_quantized and bool(
+        distance(subsample(found.real(logged)), subsample(np.asarray(given))) <= t.VERY_CLOSE_DISTANCE
+    )

@@ -1,0 +1,176 @@
+"""Turns a float model and the log of a tool that quantized it into a QDQ model and that model's log."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._core.errors import listing
+from ..._core.values import Value, Values, is_blank
+from ..._golden.interpreter import Interpreter
+from ..._logs.log import DeviceInfo
+from ..._model import op_traits
+from ..._model.graph import Graph
+from ..._model.layers import find_layers
+from ..._model.regions import Regions
+from .activations import Activation, classify, fitted, own_range_grids
+from .clipping import wrongly_clipped
+from .detect import comparable, is_float_tensor, pair, printing_error
+from .prepare import with_folded_norms, with_opset_for
+from .qdq import integer_name, with_quantizers
+from .stated import use_encodings
+from .uncertainty import nearest_scheme, rounding_inside
+from .units import Unit, UnitFitter
+from .weights import SCHEMES, Scheme
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """The QDQ model, and how the log holds each tensor that is judged. `integers` names the quantized ones there."""
+
+    graph: Graph
+    activations: Mapping[str, Activation]
+    integers: Mapping[str, str]
+    notes: Sequence[str]
+
+    @property
+    def has_float16(self) -> bool:
+        return any(found.form == "float16" for found in self.activations.values())
+
+    def translated(self, tensors: Values) -> dict[str, Value]:
+        """Return a log of the float model as one of the QDQ model."""
+        kept = {
+            name: value
+            for name, value in tensors.items()
+            if not is_float_tensor(value) and name not in self.activations
+        }
+        for name in tensors.keys() & self.activations.keys():
+            found, logged = self.activations[name], np.asarray(tensors[name])
+            if name in self.integers:
+                kept[self.integers[name]] = found.integers(logged)
+            if name in self.graph.outputs and name in self.integers:
+                kept[name] = found.params.dequantize(found.integers(logged))
+            elif name not in self.integers and name not in self.graph.inputs:
+                kept[name] = found.real(logged)
+        return kept
+
+
+def recover(cpu: Interpreter, samples: Sequence[dict[str, Value]], golden: Values, origin: DeviceInfo) -> Recovered:
+    """Find the quantization. Each sample holds the inputs and the logged tensors. `golden` is that of the first."""
+    names = comparable(samples[0], golden, *samples[1:])
+    activations = {
+        name: classify(
+            [np.asarray(sample[name]) for sample in samples], np.asarray(golden[name]), printing_error(origin)
+        )
+        for name in names
+    }
+    for name in activations.keys() & cpu.graph.inputs.keys():
+        activations[name] = _as_input(activations[name], *pair(samples[0], golden, name))
+    encodings, notes = use_encodings(cpu.graph, origin.encodings, activations, samples[0], golden)
+    told = {name: found for name, found in activations.items() if not _tells_nothing(name, found, samples[0], golden)}
+    activations = _without_fused(cpu.graph, told)
+    bits = min((8 * found.dtype.itemsize for found in activations.values() if found.is_quantized), default=16)
+    wide = any(found.is_quantized and found.dtype.itemsize > 1 for found in activations.values())
+    graph = with_opset_for(with_folded_norms(cpu, activations), 16 if wide else 8)
+    cpu = cpu if graph is cpu.graph else Interpreter(graph)
+    exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
+    fitter = UnitFitter(cpu, samples, activations, encodings)
+    units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
+    _guess_input_grids(fitter, units, samples)
+    scheme, proved = _give_all_a_scheme(fitter, units)
+    weights = {name: weight for unit in units for name, weight in unit.best.weights.items() if weight.bits <= 8 or wide}
+
+    clipped = {name for unit in units for name in wrongly_clipped(cpu, unit, activations, golden)}
+    inexact = [unit for unit in units if not unit.is_reproduced or not clipped.isdisjoint(unit.region.outputs)]
+    rounding: dict[str, Mapping[str, np.ndarray]] = {}
+    for unit in inexact:
+        rounding |= rounding_inside(cpu, unit, fitter.inputs(unit.region, samples[0]), activations, bits)
+    quantized = {name: found for name, found in activations.items() if found.is_quantized and name not in clipped}
+    notes += _describe(activations, units, inexact, scheme, proved)
+    integers = {name: integer_name(graph, name) for name in quantized}
+    return Recovered(with_quantizers(cpu, quantized, weights, rounding), activations, integers, notes)
+
+
+def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:
+    if found.form == "raw":
+        return replace(fitted(found, logged, given), settled=True)
+    return found if found.is_quantized and logged is not given else Activation("float32")
+
+
+def _tells_nothing(name: str, found: Activation, logged: Values, golden: Values) -> bool:
+    """Tell whether the tensor holds one value, which a range that is not known would explain."""
+    ours, theirs = pair(logged, golden, name)
+    if found.settled or ours is theirs or not is_blank(ours) or is_blank(theirs):
+        return False
+    if (value := ours.flat[0]) == 0:
+        return bool(abs(theirs).max() < t.LEAST_STEP)
+    return bool((theirs >= value if value > 0 else theirs <= value).all())
+
+
+def _without_fused(graph: Graph, activations: Mapping[str, Activation]) -> dict[str, Activation]:
+    """Leave out the float32 tensors inside a fused unit, as between a convolution and its activation."""
+
+    def is_fused(name: str, reach: int) -> bool:
+        """Tell whether each path from the tensor goes through a few elementwise layers to a quantizer."""
+        readers = graph.consumers[name]
+        if name in graph.outputs or not reach or any(node.op_type not in op_traits.NO_ACCUMULATION for node in readers):
+            return False
+        after = (node.output[0] for node in readers)
+        return all((n in activations and activations[n].is_quantized) or is_fused(n, reach - 1) for n in after)
+
+    inner = (name for name, found in activations.items() if found.form == "float32" and name not in graph.inputs)
+    fused = {name for name in inner if is_fused(name, t.FUSED_LAYERS)}
+    return {name: found for name, found in activations.items() if name not in fused}
+
+
+def _guess_input_grids(fitter: UnitFitter, units: list[Unit], samples: Sequence[dict[str, Value]]) -> None:
+    """Quantize an input whose quantized form is not logged to its own range, if that reproduces its first reader."""
+    for name in (name for name in fitter.float_inputs if not fitter.activations[name].is_quantized):
+        readers = [index for index, unit in enumerate(units) if name in unit.region.inputs]
+        if not readers or units[readers[0]].is_reproduced:
+            continue
+        given, plain = [np.asarray(sample[name]) for sample in samples], fitter.activations[name]
+        for guess in (*own_range_grids(given), plain):
+            fitter.activations[name] = guess
+            for sample, x in zip(samples, given, strict=True):
+                sample[name] = x if guess is plain else guess.params.dequantize(guess.integers(x))
+            if guess is not plain and fitter.fit(units[readers[0]].region).best.error <= 1:
+                for index in readers:
+                    units[index] = fitter.fit(units[index].region)
+                break
+
+
+def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> tuple[Scheme, bool]:
+    """Give the model's usual scheme to the units that did not prove their own. Return it, and whether it is proved."""
+    proved = [scheme for scheme, _ in fitter.proved.most_common()]
+    usual = next((scheme for scheme in proved if scheme in SCHEMES), None) or nearest_scheme(fitter, units)
+    for unit in (unit for unit in units if unit.weights):
+        best, plain = unit.best, unit.errors.get(None, np.inf)
+        if best.scheme == usual or unit.proves_scheme or (best.scheme in proved and best.error <= 1):
+            continue
+        attempt = fitter.attempt(unit.region, unit.weights, usual)
+        is_in_float = plain <= 1 and (attempt.error > 1 or not proved)
+        unit.best = fitter.attempt(unit.region, unit.weights, None) if is_in_float else attempt
+    return (proved[0], True) if proved else (usual, False)
+
+
+def _describe(
+    activations: Mapping[str, Activation], units: Sequence[Unit], inexact: Sequence[Unit], scheme: Scheme, proved: bool
+) -> Iterator[str]:
+    computed = [activations[name] for unit in units for name in unit.best.outputs]
+    types = Counter(f"int{8 * found.dtype.itemsize}" if found.is_quantized else found.form for found in computed)
+    (main, _), *others = sorted(types.items(), key=lambda item: (item[0].startswith("float"), -item[1])) or [
+        ("float", 0)
+    ]
+    mixed = "".join(f", {count} tensor{'s' * (count > 1)} in {kind}" for kind, count in others)
+    weighted = any(unit.best.weights for unit in units)
+    weights = "" if not weighted else f", {scheme}" if proved else f", weights of about {scheme.bits} bits"
+    yield f"The device quantized the model itself: {main}{weights}{mixed}. It is judged as result.quantized_model."
+    if inexact:
+        names = listing((unit.region.names[0] for unit in inexact), 3)
+        yield (
+            f"No scheme fits {len(inexact)} of {len(units)} units to one step, so the check is weaker there: their "
+            f"noise floor is the rounding of their weights and inner tensors. They are {names}."
+        )

@@ -1,0 +1,80 @@
+"""Sizes the rounding that may have happened inside a unit which no scheme reproduces."""
+
+import math
+from collections.abc import Mapping, Sequence
+from statistics import median_low
+
+import numpy as np
+from onnx import NodeProto
+
+from ..._core import thresholds as t
+from ..._core.attention_masks import mask_level
+from ..._core.values import Value, Values
+from ..._golden.interpreter import Interpreter
+from ..._model import op_traits
+from ..._model.graph import Rounding
+from .activations import Activation
+from .units import Unit, UnitFitter
+from .weights import Scheme
+
+# One scheme of each size of step, from fine to coarse.
+TYPICAL = [
+    Scheme(16, "symmetric", False, 32767),
+    *(Scheme(bits, "asymmetric", by_channel, 2**bits - 1) for bits in (8, 4) for by_channel in (True, False)),
+]
+
+
+def nearest_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> Scheme:
+    """Return the scheme whose rounding moves the units' outputs about as far as they are from their float replay."""
+    voters = [unit for unit in units if unit.weights and unit.errors.get(None, 0) > 1]
+    voters = voters[:: len(voters) // t.PRECISION_VOTERS + 1]
+    plain = [fitter.attempt(unit.region, unit.weights, None) for unit in voters]
+
+    def misfit(scheme: Scheme) -> float:
+        attempts = (fitter.attempt(unit.region, unit.weights, scheme) for unit in voters)
+        ratios = [own.error / fitter.distance(own, other) for own, other in zip(plain, attempts, strict=True)]
+        return abs(math.log(median_low(ratios)))
+
+    schemes = [scheme for scheme in TYPICAL if scheme.bits > 4 or len(voters) >= t.MIN_UNITS_FOR_4_BITS]
+    return min(schemes, key=misfit) if voters else TYPICAL[1]
+
+
+def rounding_inside(
+    cpu: Interpreter, unit: Unit, inputs: Values, activations: Mapping[str, Activation], bits: int
+) -> Rounding:
+    """Return, by node, the step to which the device may have rounded each operand that the log does not show.
+
+    Those are the unit's weights and other constants, and all its tensors but the quantized ones that are logged.
+    """
+    found: dict[str, dict[str, np.ndarray]] = {}
+    weights = unit.best.weights
+    computes = any(node.op_type not in op_traits.MOVEMENT for node in unit.region.nodes)
+
+    def note_operands(node: NodeProto, arguments: Values) -> dict[str, Value]:
+        outputs = cpu.run_node(node, arguments)
+        if node.op_type in op_traits.MOVEMENT and (computes or node is not unit.region.nodes[-1]):
+            return outputs
+        steps = found.setdefault(node.name, {})
+        parameters = node.input[op_traits.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
+        bias = node.input[2:] if node.op_type in op_traits.CONTRACTIONS else ()
+        for name, value in {**arguments, **outputs}.items():
+            is_known = name in arguments and name in activations and activations[name].is_quantized
+            is_inner = name in arguments and name not in unit.region.inputs and name not in cpu.graph.constants
+            if name in weights:
+                params, rank = weights[name].params, np.ndim(value)
+                steps[name] = params.scale.reshape([-1] + [1] * (rank - 1 - params.axis) if params.scale.ndim else [])
+            elif _is_data(value) and not (is_known or is_inner or name in (*parameters, *bias)):
+                steps[name] = _range(np.asarray(value)) / np.float32(2**bits - 1)
+        return outputs
+
+    cpu.run(unit.region.nodes, inputs, (), note_operands)
+    return {node: steps for node, steps in found.items() if steps}
+
+
+def _is_data(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 1
+
+
+def _range(x: np.ndarray) -> np.ndarray:
+    real = np.isfinite(x) & (x > mask_level(x))
+    return np.asarray(x.max(where=real, initial=0) - x.min(where=real, initial=0))

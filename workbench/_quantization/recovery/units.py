@@ -1,0 +1,219 @@
+"""Fits the weights' scheme, and the output's scale, to each unit: the layers between two logged tensors."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._core.attention_masks import measure_unmasked
+from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.values import Value, Values
+from ..._golden.interpreter import Interpreter
+from ..._logs.encodings import Encoding
+from ..._model.quant_params import integer_range
+from ..._model.regions import Region
+from .activations import Activation, fitted, with_saturated_end
+from .weights import SCHEMES, Rounded, Scheme, Weight, from_encoding, weight_of
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A unit's replay with its weights in one scheme, or in float if `scheme` is None.
+
+    `error` is its RMS distance from the log. At 1, the two differ no more than the output's rounding makes them.
+    """
+
+    scheme: Scheme | None
+    weights: Mapping[str, Rounded]
+    outputs: Mapping[str, Activation]
+    expected: Values
+    error: float
+    within_a_step: bool
+
+
+@dataclass
+class Unit:
+    """A region and its best attempt. `errors` has those of all the schemes that were tried, and `None` for float."""
+
+    region: Region
+    weights: list[Weight]
+    best: Attempt
+    errors: dict[Scheme | None, float] = field(default_factory=dict)
+
+    @property
+    def is_reproduced(self) -> bool:
+        return self.best.within_a_step
+
+    @property
+    def proves_scheme(self) -> bool:
+        """Whether its scheme explains what float weights do not."""
+        plain = self.errors.get(None, 0.0)
+        return self.best.scheme is not None and plain > 1 and self.best.error * t.SCHEME_GAIN < plain
+
+
+class UnitFitter:
+    """Goes through the units in order, on the first sample. `activations` is updated as their scales are found."""
+
+    def __init__(
+        self,
+        cpu: Interpreter,
+        samples: Sequence[Values],
+        activations: dict[str, Activation],
+        encodings: Mapping[str, Encoding],
+    ) -> None:
+        self._cpu, self._samples, self.activations, self._encodings = cpu, samples, activations, encodings
+        self.proved = Counter[Scheme]()
+        self.float_inputs = [name for name in cpu.graph.inputs if name in activations]
+        self._failed_searches = 0
+
+    def fit_all(self, regions: Sequence[Region]) -> list[Unit]:
+        units = []
+        for index, region in enumerate(regions):
+            try:
+                units.append(unit := self.fit(region))
+                self.activations.update(unit.best.outputs)
+                self._settle(unit, regions[index + 1 :])
+            except WorkbenchError as error:
+                log_ignored(error, "A unit cannot be replayed on the log's tensors, so it keeps float weights")
+        return units
+
+    def fit(self, region: Region) -> Unit:
+        """Try the schemes that fitted other units, then float weights, and then all schemes."""
+        weights = self._weights(region)
+        attempts: dict[Scheme | None, Attempt] = {}
+        for scheme in self._candidates(weights):
+            attempt = self.attempt(region, weights, scheme)
+            if not attempts or attempt.error < min(other.error for other in attempts.values()):
+                best = attempt
+            attempts[attempt.scheme] = replace(attempt, weights={}, expected={})
+            if self.proved[attempt.scheme] >= t.PROVING_UNITS and attempt.error <= 1:  # type: ignore[index]
+                break
+        unit = Unit(region, weights, best, {scheme: attempt.error for scheme, attempt in attempts.items()})
+        if unit.proves_scheme and best.scheme and _size(best.expected) >= t.MIN_SCHEME_VALUES:
+            self.proved[best.scheme] += 1
+        self._failed_searches += len(attempts) > len(SCHEMES) and not _fits(best.error, attempts[None].error)
+        return unit
+
+    def attempt(self, region: Region, weights: Sequence[Weight], scheme: Scheme | str | None) -> Attempt:
+        """Replay the unit on the log's inputs to it. The scheme "file" takes the weights' scales from the tool's."""
+        rounded: dict[str, Rounded] = {}
+        used = scheme if isinstance(scheme, Scheme) else None
+        for name, axis in weights if scheme else ():
+            values = np.asarray(self._cpu.constant(name))
+            if isinstance(scheme, Scheme):
+                rounded[name] = scheme.rounded(values, axis % values.ndim)
+            elif stated := from_encoding(values, axis % values.ndim, self._encodings[name]):
+                used, rounded[name] = stated
+        expected = self.replay(region, rounded, self._samples[0])
+        outputs, errors = {}, [(0.0, True)]
+        for name in expected.keys() & self.activations.keys():
+            found, logged, y = self.activations[name], np.asarray(self._samples[0][name]), np.asarray(expected[name])
+            if logged.shape == y.shape:
+                outputs[name] = fitted(found, logged, y) if found.form == "raw" and not found.settled else found
+                errors.append(_error(outputs[name], logged, y))
+        return Attempt(used, rounded, outputs, expected, max(errors)[0], all(within for _, within in errors))
+
+    def distance(self, attempt: Attempt, other: Attempt) -> float:
+        """Return the error that `other` would have if the device had computed as in `attempt`."""
+        errors = [t.SAME_DISTANCE]
+        for name, found in attempt.outputs.items():
+            ours, theirs = (np.asarray(source.expected[name]) for source in (attempt, other))
+            logged = found.params.quantize(ours, found.dtype) if found.form == "raw" else ours
+            errors.append(_error(found, logged, theirs)[0])
+        return max(errors)
+
+    def replay(self, region: Region, weights: Mapping[str, Rounded], sample: Values) -> dict[str, Value]:
+        given = {name: weight.real for name, weight in weights.items()}
+        return self._cpu.run(region.nodes, {**self.inputs(region, sample), **given}, region.outputs)
+
+    def inputs(self, region: Region, sample: Values) -> dict[str, Value]:
+        """Return the real values that the device gave to the unit."""
+        known = self.activations
+        return {n: known[n].real(np.asarray(sample[n])) if n in known else sample[n] for n in region.inputs}
+
+    def _weights(self, region: Region) -> list[Weight]:
+        found = dict.fromkeys(filter(None, (weight_of(self._cpu.graph, node) for node in region.nodes)))
+        arrays = {weight: np.asarray(self._cpu.constant(weight.name)) for weight in found}
+        return [
+            w for w, x in arrays.items() if x.dtype == np.float32 and x.ndim > 1 and x.size and np.isfinite(x).all()
+        ]
+
+    def _candidates(self, weights: Sequence[Weight]) -> Iterator[Scheme | str | None]:
+        if weights and all(weight.name in self._encodings for weight in weights):
+            yield "file"
+        proved = [scheme for scheme, _ in self.proved.most_common() if scheme in SCHEMES] if weights else []
+        yield from (*proved, None)
+        if weights and self._failed_searches < t.MAX_FAILED_SCHEME_SEARCHES:
+            size = sum(np.size(self._cpu.constant(weight.name)) for weight in weights)
+            if self.proved.total() < t.PROVING_UNITS or size <= t.CHEAP_WEIGHTS:
+                yield from (scheme for scheme in SCHEMES if scheme not in proved)
+
+    def _settle(self, unit: Unit, later: Sequence[Region]) -> None:
+        """Find what the unit's own replay on one sample does not tell of its outputs."""
+        for name, found in unit.best.outputs.items():
+            if found.form == "dequantized" and not found.settled:
+                others = (self.replay(unit.region, unit.best.weights, sample) for sample in self._samples[1:])
+                expected = [np.asarray(values[name]) for values in (unit.best.expected, *others)]
+                logged = [np.asarray(sample[name]) for sample in self._samples]
+                self.activations[name] = with_saturated_end(found, logged, expected)
+            elif found.form == "raw" and not found.settled and self._is_far_off(name, unit.best):
+                self._fit_to_readers(name, later)
+            self.activations[name] = replace(self.activations[name], settled=True)
+
+    def _is_far_off(self, name: str, attempt: Attempt) -> bool:
+        logged = np.asarray(self._samples[0][name])
+        return attempt.error * t.EXACT_STEPS > max(t.FAR_OFF_SHARE * float(logged.std()), t.FAR_OFF_STEPS)
+
+    def _fit_to_readers(self, name: str, later: Sequence[Region]) -> None:
+        """Fit a raw tensor's scale and zero point to the units after it. A faulty unit's own replay would mislead."""
+        known, readers, reached = self.activations, list[Region](), {name}
+        ready = {other for other in self._samples[0] if other not in known or known[other].settled} | reached
+        for region in later[: t.HINT_REACH]:
+            if len(readers) < t.READING_UNITS and ready.issuperset(region.inputs):
+                ready.update(region.outputs)
+                reached.update(() if reached.isdisjoint(region.inputs) else region.outputs)
+                readers.append(region)
+        scheme = next((scheme for scheme, _ in self.proved.most_common() if scheme in SCHEMES), None)
+
+        def error(scale: float, zero: int) -> float:
+            self.activations = known | {name: replace(known[name], scale=scale, zero=zero)}
+            attempts = []
+            for region in readers:
+                attempts.append(self.attempt(region, self._weights(region), scheme))
+                self.activations |= attempts[-1].outputs
+            return sum(np.log(attempt.error + 1) for attempt in attempts)
+
+        (low, high), point = integer_range(known[name].dtype), (known[name].scale, known[name].zero)
+        best, reach = error(*point), t.FIRST_REACH
+        while reach > t.LAST_REACH:
+            shift = max(round(reach * (high - low) / 4), 1)
+            near = [(point[0] * (1 + reach) ** sign, point[1]) for sign in (1, -1)]
+            near += [(point[0], zero) for zero in (point[1] + shift, point[1] - shift) if low <= zero <= high]
+            found, other = min((error(*other), other) for other in near)
+            best, point, reach = (found, other, reach) if found < best - t.LAST_REACH else (best, point, reach / 2)
+        known[name], self.activations = replace(known[name], scale=point[0], zero=point[1]), known
+
+
+def _error(found: Activation, logged: np.ndarray, expected: np.ndarray) -> tuple[float, bool]:
+    """Return the RMS error in units of what rounding leaves, and whether the judge's usual rules would pass it."""
+    if not found.is_quantized:
+        tolerance = t.FLOAT16_FIT if found.form == "float16" else t.FLOAT32_FIT
+        error = measure_unmasked(found.real(logged), expected.astype(np.float32)).error_share / tolerance
+        return error, error <= 1
+    with np.errstate(all="ignore"):
+        real = found.real(logged)
+        ends = (real.min(), real.max()) if found.form == "dequantized" and not found.settled else (-np.inf, np.inf)
+        steps = found.params.quantize(np.nan_to_num(expected.clip(*ends)), found.dtype)
+    metrics = measure_unmasked(found.integers(logged), steps)
+    rms = (metrics.error_energy / metrics.size) ** 0.5
+    return rms / t.EXACT_STEPS, metrics.max_abs <= 1 and metrics.differing <= t.BIASED_SHARE * metrics.size
+
+
+def _fits(error: float, in_float: float) -> bool:
+    return error <= 1 or error * t.SCHEME_GAIN < in_float
+
+
+def _size(values: Values) -> int:
+    return sum(np.size(value) for value in values.values())
