@@ -7,11 +7,13 @@ import numpy as np
 from ...._core.thresholds import (
     CHANCE_SIGMAS,
     COMPARED_VALUES,
+    DISTANCE_DECIMALS,
     HUGE_VALUE,
     MASK,
     MAX_CHANCE_CORRELATION,
     MIN_CENTRED_VALUES,
     MIN_SIMILAR_VALUES,
+    SAME_DISTANCE,
 )
 
 TINY = 1e-300  # prevents a division by zero
@@ -44,13 +46,17 @@ class Rows:
         self._energies = _energy(self._centred)
 
     def distances(self, other: np.ndarray) -> np.ndarray:
-        """Return what `distance` returns, to seven decimals."""
+        """Return what `distance` returns, rounded so that the order of summation decides no tie."""
         b = _without_extremes(other)
         mean, centre = b.mean(), _centre(b)
         both = self._energies + _energy(centred := b - mean)
         products = (self._centred[:, None] @ centred)[:, 0]  # row by row, or BLAS's threads would spin between calls
-        apart = np.maximum(both - 2 * products, 0) + b.size * (self._means - mean) ** 2
-        return np.sqrt(apart / (both + b.size * ((self._means - centre) ** 2 + (mean - centre) ** 2) + TINY))
+        apart = both - 2 * products
+        cancelled = np.flatnonzero(apart < SAME_DISTANCE * both)  # few of these differences' digits are right
+        apart[cancelled] = _energy(self._centred[cancelled] - centred)
+        apart += b.size * (self._means - mean) ** 2
+        spread = both + b.size * ((self._means - centre) ** 2 + (mean - centre) ** 2)
+        return np.sqrt(apart / (spread + TINY)).round(DISTANCE_DECIMALS)
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
