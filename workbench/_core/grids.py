@@ -60,7 +60,8 @@ def _scales(values: np.ndarray, most_steps: int, relative: float, absolute: floa
         if not steps.size:
             return []
     scales = peak / steps[:4]
-    chances = (np.minimum(2 * _slack(sizes / scale, scale, relative, absolute), 1) for scale in scales)
+    # Chance allows the slack on each side, and once more because printed values are themselves evenly spaced.
+    chances = (np.minimum(3 * _slack(sizes / scale, scale, relative, absolute), 1) for scale in scales)
     evidence = (-np.log10(chance).sum() - np.log10(peak / scale) for chance, scale in zip(chances, scales, strict=True))
     return [float(scale) for scale, digits in zip(scales, evidence, strict=True) if digits >= MIN_GRID_EVIDENCE]
 

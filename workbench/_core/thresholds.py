@@ -349,8 +349,14 @@ LEAST_STEP = 1 / 255
 MAX_CLIPPED_SHARE, CLIPPING_MATTERS = 0.25, 0.2
 # A raw tensor's scale is fitted to this many later units if its own is off by this share of its spread and these steps.
 READING_UNITS, FAR_OFF_SHARE, FAR_OFF_STEPS = 4, 0.1, 2
-# That fit starts with changes of this share of the scale, and ends with this one.
+# A scale that was fitted to an inexact replay is taken to be off by this share at most.
+MAX_SCALE_DOUBT = 1 / 255
+# The fit to later units starts with changes of this share of the scale, and ends with this one.
 FIRST_REACH, LAST_REACH = 0.25, 1e-3
+# Tools clamp an attention mask to this before they quantize it.
+QUANTIZED_MASK = -1e4
+# A unit's bias is fitted to its log in this many rounds, if each channel has this many values.
+BIAS_FIT_ROUNDS, MIN_VALUES_PER_BIAS = 3, 4
 # An untapped run may be quantized otherwise. It is judged only if it is this many times further from the float model
 # than the tapped one.
 REQUANTIZED_ERROR_RATIO = 8

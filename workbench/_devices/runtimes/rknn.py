@@ -83,5 +83,7 @@ def _call(step: Callable[..., int], **arguments: Any) -> None:
         failed = step(**arguments)
     except SystemExit:
         failed = True
+    except ValueError as error:  # its text is a whole traceback
+        raise RuntimeError(str(error).strip().rpartition("\nValueError: ")[2]) from error
     if failed:
         raise RuntimeError(f"the toolkit's {step.__name__}() failed")

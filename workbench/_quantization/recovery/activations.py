@@ -20,6 +20,7 @@ class Activation:
     """One logged tensor. If it is quantized, real = (integer - zero) * scale, and its integers have `dtype`.
 
     A `raw` tensor's scale and zero point, and a `dequantized` one's zero point, are only guesses until it is `settled`.
+    Then a raw tensor's values may still be off by the share `doubt`, if its scale was fitted to an inexact replay.
     """
 
     form: Literal["float32", "float16", "dequantized", "raw"]
@@ -27,6 +28,7 @@ class Activation:
     zero: int = 0
     dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
     settled: bool = False
+    doubt: float = 0.0
 
     @property
     def is_quantized(self) -> bool:
@@ -42,6 +44,9 @@ class Activation:
             return np.asarray((logged.astype(np.float32) - self.zero) * np.float32(self.scale))
         return logged.astype(np.float32, copy=False)
 
+    def rounded(self, real: np.ndarray) -> np.ndarray:
+        return self.params.dequantize(self.params.quantize(real, self.dtype))
+
     def integers(self, logged: np.ndarray) -> np.ndarray:
         return logged.astype(self.dtype) if self.form == "raw" else self.params.quantize(self.real(logged), self.dtype)
 
@@ -54,7 +59,8 @@ def shows_quantization(logged: np.ndarray, golden: np.ndarray, printed: tuple[fl
     if is_raw(logged, golden):
         return True
     grid = find_grid(some, printed)
-    return grid is not None and grid.certain and find_grid(subsample(golden)) is None
+    exact = subsample(golden)
+    return grid is not None and grid.certain and not _fits_float16(exact) and find_grid(exact) is None
 
 
 def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
@@ -80,9 +86,7 @@ def classify(logged: Sequence[np.ndarray], golden: np.ndarray, printed: tuple[fl
         zero, top = 2 ** (grid.bits - 1), 2**grid.bits - 1
         zero = zero if low < 0 and low + zero >= 0 and high + zero <= top else -low
         return Activation("dequantized", grid.scale, zero, np.dtype(f"uint{grid.bits}"), settled=high - low == top)
-    with np.errstate(over="ignore"):
-        some = subsample(values)
-        return Activation("float16" if np.array_equal(some.astype(np.float16), some, equal_nan=True) else "float32")
+    return Activation("float16" if _fits_float16(subsample(values)) else "float32")
 
 
 def with_encoding(found: Activation, encoding: Encoding, logged: np.ndarray) -> Activation | None:
@@ -102,17 +106,26 @@ def with_encoding(found: Activation, encoding: Encoding, logged: np.ndarray) -> 
 
 
 def fitted(found: Activation, logged: np.ndarray, expected: np.ndarray) -> Activation:
-    """Fit a raw tensor's scale and zero point to its replay, leaving out the values at the ends of its range."""
+    """Fit a raw tensor's scale and zero point to its replay. Its range may hold an attention mask, or clamp it."""
     q, y = (x.reshape(-1)[:: x.size // t.FITTED_VALUES | 1].astype(np.float64) for x in (logged, expected))
-    usable = np.isfinite(y) & (y > mask_level(y))
-    inner = usable & (q > q.min()) & (q < q.max())
-    q, y = (x[inner if np.unique(q[inner]).size >= t.MIN_RAW_LEVELS else usable] for x in (q, y))
+    q, y = q[y < np.inf], y[y < np.inf]
+    data = y > mask_level(y)
+    if not data.all():
+        with_masks = _line(found, q, y := y.clip(t.QUANTIZED_MASK))
+        if np.mean(abs(with_masks.real(q) - y) > with_masks.scale) < t.MAX_CLIPPED_SHARE:
+            return with_masks
+    data &= np.isfinite(y)
+    inner = data & (q > q.min(initial=np.inf)) & (q < q.max(initial=-np.inf))  # the ends of the range may be clipped
+    kept = inner if np.unique(q[inner]).size >= t.MIN_RAW_LEVELS else data
+    return _line(found, q[kept], y[kept])
+
+
+def _line(found: Activation, q: np.ndarray, y: np.ndarray) -> Activation:
+    """Return the tensor with the scale and the zero point that take the integers `q` nearest to `y`."""
     low, high = integer_range(found.dtype)
     if not y.size or not (q.std() and y.std()):  # one value: the zero point if that is 0, and else the top of the range
         zero = int(q[0]) if q.size and not y.any() else low if y.sum() >= 0 else high
-        return replace(
-            found, scale=float(abs(y).max(initial=0)) / max(abs(logged.astype(int) - zero).max(), 1) or 1, zero=zero
-        )
+        return replace(found, scale=float(abs(y).max(initial=0) / abs(q - zero).max(initial=1)) or 1, zero=zero)
     scale = y.std() / q.std()
     zero = int(np.clip(np.rint(q.mean() - y.mean() / scale), low, high))
     if np.corrcoef(q, y)[0, 1] > t.RELATED_COSINE:  # with a whole zero point, the line through it is the better fit
@@ -143,6 +156,11 @@ def own_range_grids(samples: Sequence[np.ndarray]) -> list[Activation]:
     symmetric = [(scale, 128) for scale in (peak / 127, peak / 127.5, 2 ** np.ceil(np.log2(peak / 127)))]
     grids = [(step, round(-low / step)), *symmetric]
     return [Activation("dequantized", float(scale), zero, settled=True) for scale, zero in grids]
+
+
+def _fits_float16(values: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        return np.array_equal(values.astype(np.float16), values, equal_nan=True)
 
 
 def _narrowest(integers: np.ndarray) -> np.dtype:

@@ -10,7 +10,7 @@ from ..._core.values import Value, Values, is_float, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
 from ..._logs.log import DeviceInfo
-from ..._model import op_traits
+from ..._model import op_traits, ops
 from ..._model.graph import Graph, is_quantized
 from ..._model.regions import Region, Regions
 from .activations import Activation, classify, fitted, shows_quantization
@@ -76,7 +76,10 @@ def _has_quantized_weights(cpu: Interpreter, regions: Regions, logged: Values, c
 
 
 def _weight_count(graph: Graph, region: Region) -> int:
-    weights = filter(None, (weight_of(graph, node) for node in region.nodes))
+    """Count the weights, but not those of grouped convolutions, which tools often keep in float."""
+    weights = filter(
+        None, (weight_of(graph, node) for node in region.nodes if (ops.attribute(node, "group") or 1) == 1)
+    )
     return sum(graph.initializers[name].size for name, _ in weights if name in graph.initializers)
 
 

@@ -15,15 +15,20 @@ from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.regions import Regions
-from .activations import Activation, classify, fitted, own_range_grids
+from .activations import Activation, classify, fitted
 from .clipping import wrongly_clipped
 from .detect import comparable, is_float_tensor, pair, printing_error
+from .guesses import guess_input_grids, guess_masked_grids, has_another_bias
 from .prepare import with_folded_norms, with_opset_for
 from .qdq import integer_name, with_quantizers
 from .stated import use_encodings
 from .uncertainty import nearest_scheme, rounding_inside
 from .units import Unit, UnitFitter
 from .weights import SCHEMES, Scheme
+
+MASKED = (
+    "One step is then wider than most scores. Keep the attention in float, or use a mask that is not far below them."
+)
 
 
 @dataclass(frozen=True)
@@ -78,17 +83,25 @@ def recover(cpu: Interpreter, samples: Sequence[dict[str, Value]], golden: Value
     exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
     fitter = UnitFitter(cpu, samples, activations, encodings)
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
-    _guess_input_grids(fitter, units, samples)
+    guess_input_grids(fitter, units, samples)
     scheme, proved = _give_all_a_scheme(fitter, units)
     weights = {name: weight for unit in units for name, weight in unit.best.weights.items() if weight.bits <= 8 or wide}
 
     clipped = {name for unit in units for name in wrongly_clipped(cpu, unit, activations, golden)}
     inexact = [unit for unit in units if not unit.is_reproduced or not clipped.isdisjoint(unit.region.outputs)]
+    inexact = [unit for unit in inexact if not has_another_bias(cpu, fitter, unit)]
     rounding: dict[str, Mapping[str, np.ndarray]] = {}
+    masked: dict[str, Activation] = {}
     for unit in inexact:
-        rounding |= rounding_inside(cpu, unit, fitter.inputs(unit.region, samples[0]), activations, bits)
-    quantized = {name: found for name, found in activations.items() if found.is_quantized and name not in clipped}
+        masked |= guess_masked_grids(cpu, fitter, unit)
+        rounding |= rounding_inside(cpu, fitter, unit, bits, max(min(bits, scheme.bits), 8))
+    activations |= {name: masked[name] for name in masked.keys() & activations.keys()}
+    quantized = masked | {
+        name: found for name, found in activations.items() if found.is_quantized and name not in clipped
+    }
     notes += _describe(activations, units, inexact, scheme, proved)
+    if masked:
+        notes.append(f"The tool quantized {listing(masked, 3)} together with the attention mask. {MASKED}")
     integers = {name: integer_name(graph, name) for name in quantized}
     return Recovered(with_quantizers(cpu, quantized, weights, rounding), activations, integers, notes)
 
@@ -123,23 +136,6 @@ def _without_fused(graph: Graph, activations: Mapping[str, Activation]) -> dict[
     inner = (name for name, found in activations.items() if found.form == "float32" and name not in graph.inputs)
     fused = {name for name in inner if is_fused(name, t.FUSED_LAYERS)}
     return {name: found for name, found in activations.items() if name not in fused}
-
-
-def _guess_input_grids(fitter: UnitFitter, units: list[Unit], samples: Sequence[dict[str, Value]]) -> None:
-    """Quantize an input whose quantized form is not logged to its own range, if that reproduces its first reader."""
-    for name in (name for name in fitter.float_inputs if not fitter.activations[name].is_quantized):
-        readers = [index for index, unit in enumerate(units) if name in unit.region.inputs]
-        if not readers or units[readers[0]].is_reproduced:
-            continue
-        given, plain = [np.asarray(sample[name]) for sample in samples], fitter.activations[name]
-        for guess in (*own_range_grids(given), plain):
-            fitter.activations[name] = guess
-            for sample, x in zip(samples, given, strict=True):
-                sample[name] = x if guess is plain else guess.params.dequantize(guess.integers(x))
-            if guess is not plain and fitter.fit(units[readers[0]].region).best.error <= 1:
-                for index in readers:
-                    units[index] = fitter.fit(units[index].region)
-                break
 
 
 def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> tuple[Scheme, bool]:

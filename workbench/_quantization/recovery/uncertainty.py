@@ -1,7 +1,7 @@
 """Sizes the rounding that may have happened inside a unit which no scheme reproduces."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import median_low
 
 import numpy as np
@@ -9,11 +9,10 @@ from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
-from ..._core.values import Value, Values
+from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
 from ..._model.graph import Rounding
-from .activations import Activation
 from .units import Unit, UnitFitter
 from .weights import Scheme
 
@@ -39,15 +38,13 @@ def nearest_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> Scheme:
     return min(schemes, key=misfit) if voters else TYPICAL[1]
 
 
-def rounding_inside(
-    cpu: Interpreter, unit: Unit, inputs: Values, activations: Mapping[str, Activation], bits: int
-) -> Rounding:
+def rounding_inside(cpu: Interpreter, fitter: UnitFitter, unit: Unit, bits: int, constant_bits: int) -> Rounding:
     """Return, by node, the step to which the device may have rounded each operand that the log does not show.
 
     Those are the unit's weights and other constants, and all its tensors but the quantized ones that are logged.
     """
     found: dict[str, dict[str, np.ndarray]] = {}
-    weights = unit.best.weights
+    weights, activations = unit.best.weights, fitter.activations
     computes = any(node.op_type not in op_traits.MOVEMENT for node in unit.region.nodes)
 
     def note_operands(node: NodeProto, arguments: Values) -> dict[str, Value]:
@@ -63,11 +60,16 @@ def rounding_inside(
             if name in weights:
                 params, rank = weights[name].params, np.ndim(value)
                 steps[name] = params.scale.reshape([-1] + [1] * (rank - 1 - params.axis) if params.scale.ndim else [])
+            elif is_known and activations[name].doubt:
+                steps[name] = _range(np.asarray(value)) * np.float32(activations[name].doubt)
             elif _is_data(value) and not (is_known or is_inner or name in (*parameters, *bias)):
-                steps[name] = _range(np.asarray(value)) / np.float32(2**bits - 1)
+                span = _range(np.asarray(value))
+                if name in activations and np.unique(subsample(fitter.logged(name))).size < t.MIN_GRID_LEVELS:
+                    span = np.maximum(span, 1)  # too few values to show their grid: it may be that of a probability
+                steps[name] = span / np.float32(2 ** (constant_bits if name in cpu.graph.constants else bits) - 1)
         return outputs
 
-    cpu.run(unit.region.nodes, inputs, (), note_operands)
+    cpu.run(unit.region.nodes, fitter.inputs(unit.region), (), note_operands)
     return {node: steps for node, steps in found.items() if steps}
 
 

@@ -10,7 +10,7 @@ from ..._core import thresholds as t
 from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.values import Value, Values
-from ..._golden.interpreter import Interpreter
+from ..._golden.interpreter import Interpreter, NodeHook
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import integer_range
 from ..._model.regions import Region
@@ -31,6 +31,10 @@ class Attempt:
     expected: Values
     error: float
     within_a_step: bool
+
+    @property
+    def is_from_file(self) -> bool:
+        return self.scheme is not None and self.scheme.form == "from the tool's file"
 
 
 @dataclass
@@ -96,7 +100,9 @@ class UnitFitter:
         self._failed_searches += len(attempts) > len(SCHEMES) and not _fits(best.error, attempts[None].error)
         return unit
 
-    def attempt(self, region: Region, weights: Sequence[Weight], scheme: Scheme | str | None) -> Attempt:
+    def attempt(
+        self, region: Region, weights: Sequence[Weight], scheme: Scheme | str | None, hook: NodeHook | None = None
+    ) -> Attempt:
         """Replay the unit on the log's inputs to it. The scheme "file" takes the weights' scales from the tool's."""
         rounded: dict[str, Rounded] = {}
         used = scheme if isinstance(scheme, Scheme) else None
@@ -106,10 +112,10 @@ class UnitFitter:
                 rounded[name] = scheme.rounded(values, axis % values.ndim)
             elif stated := from_encoding(values, axis % values.ndim, self._encodings[name]):
                 used, rounded[name] = stated
-        expected = self.replay(region, rounded, self._samples[0])
+        expected = self._replay(region, rounded, 0, hook)
         outputs, errors = {}, [(0.0, True)]
         for name in expected.keys() & self.activations.keys():
-            found, logged, y = self.activations[name], np.asarray(self._samples[0][name]), np.asarray(expected[name])
+            found, logged, y = self.activations[name], self.logged(name), np.asarray(expected[name])
             if logged.shape == y.shape:
                 outputs[name] = fitted(found, logged, y) if found.form == "raw" and not found.settled else found
                 errors.append(_error(outputs[name], logged, y))
@@ -124,14 +130,20 @@ class UnitFitter:
             errors.append(_error(found, logged, theirs)[0])
         return max(errors)
 
-    def replay(self, region: Region, weights: Mapping[str, Rounded], sample: Values) -> dict[str, Value]:
+    def _replay(
+        self, region: Region, weights: Mapping[str, Rounded], sample: int, hook: NodeHook | None = None
+    ) -> dict[str, Value]:
         given = {name: weight.real for name, weight in weights.items()}
-        return self._cpu.run(region.nodes, {**self.inputs(region, sample), **given}, region.outputs)
+        return self._cpu.run(region.nodes, {**self.inputs(region, sample), **given}, region.outputs, hook)
 
-    def inputs(self, region: Region, sample: Values) -> dict[str, Value]:
+    def inputs(self, region: Region, sample: int = 0) -> dict[str, Value]:
         """Return the real values that the device gave to the unit."""
-        known = self.activations
-        return {n: known[n].real(np.asarray(sample[n])) if n in known else sample[n] for n in region.inputs}
+        known, log = self.activations, self._samples[sample]
+        return {n: known[n].real(np.asarray(log[n])) if n in known else log[n] for n in region.inputs}
+
+    def logged(self, name: str) -> np.ndarray:
+        """Return a tensor as the first sample's log has it."""
+        return np.asarray(self._samples[0][name])
 
     def _weights(self, region: Region) -> list[Weight]:
         found = dict.fromkeys(filter(None, (weight_of(self._cpu.graph, node) for node in region.nodes)))
@@ -154,17 +166,18 @@ class UnitFitter:
         """Find what the unit's own replay on one sample does not tell of its outputs."""
         for name, found in unit.best.outputs.items():
             if found.form == "dequantized" and not found.settled:
-                others = (self.replay(unit.region, unit.best.weights, sample) for sample in self._samples[1:])
+                others = (self._replay(unit.region, unit.best.weights, at) for at in range(1, len(self._samples)))
                 expected = [np.asarray(values[name]) for values in (unit.best.expected, *others)]
                 logged = [np.asarray(sample[name]) for sample in self._samples]
                 self.activations[name] = with_saturated_end(found, logged, expected)
-            elif found.form == "raw" and not found.settled and self._is_far_off(name, unit.best):
-                self._fit_to_readers(name, later)
+            elif found.form == "raw" and not found.settled:
+                share = unit.best.error * t.EXACT_STEPS / (float(self.logged(name).std()) or 1)
+                if share > t.FAR_OFF_SHARE and unit.best.error * t.EXACT_STEPS > t.FAR_OFF_STEPS:
+                    self._fit_to_readers(name, later)
+                inherited = (self.activations[n].doubt for n in unit.region.inputs if n in self.activations)
+                doubt = min(max([0 if unit.is_reproduced else share, *inherited]), t.MAX_SCALE_DOUBT)
+                self.activations[name] = replace(self.activations[name], doubt=doubt)
             self.activations[name] = replace(self.activations[name], settled=True)
-
-    def _is_far_off(self, name: str, attempt: Attempt) -> bool:
-        logged = np.asarray(self._samples[0][name])
-        return attempt.error * t.EXACT_STEPS > max(t.FAR_OFF_SHARE * float(logged.std()), t.FAR_OFF_STEPS)
 
     def _fit_to_readers(self, name: str, later: Sequence[Region]) -> None:
         """Fit a raw tensor's scale and zero point to the units after it. A faulty unit's own replay would mislead."""

@@ -1,8 +1,9 @@
 """A dump's arrays, and how near each is to a tensor in each layout."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from ...._core.grids import find_grid
 from ...._core.thresholds import MAX_PADDING
 from ..entry import DumpArray
 from ..match.by_name import SUFFIXED, NameMatch
-from ..match.similarity import distance, probes
+from ..match.similarity import Rows, distance, probes
 from ..match.tensor_spec import is_whole
 from .layouts import Layout, Shape, layouts
 
@@ -61,29 +62,47 @@ class Arrays:
     def __init__(self, named: Mapping[DumpArray, NameMatch | None]) -> None:
         self.all = [array for entry, match in named.items() for array in _readings(entry, match)]
         self.all += _joined_tiles(self.all)
-        self._probed: dict[Shape, tuple[list[tuple[Array, Layout]], np.ndarray]] = {}
+        self._probed: dict[Shape, _Probed] = {}
 
     def fits(self, expected: np.ndarray) -> list[Fit]:
         """Return each array and layout that can hold the tensor, with its distance from `expected`."""
-        pairs, rows = self._probe(expected.shape)
-        if not pairs:
-            return []
-        integers = np.array([array.is_integer for array, _ in pairs])
-        gaps = _distances(rows, integers, expected.flat[probes(expected.size)])
-        return [Fit(*pair, gap) for pair, gap in zip(pairs, gaps.tolist(), strict=True)]
+        probed = self._probe(expected.shape)
+        return [Fit(*pair, gap) for pair, gap in zip(probed.pairs, probed.distances(expected).tolist(), strict=True)]
 
-    def _probe(self, shape: Shape) -> tuple[list[tuple[Array, Layout]], np.ndarray]:
-        """Return the pairs that can hold a tensor of this shape, and some of its values as each has them."""
+    def least_distance(self, expected: np.ndarray, counts: Callable[[Array], bool]) -> float:
+        """Return the distance of the nearest array that counts, or 1 if there is none."""
+        probed = self._probe(expected.shape)
+        gaps = probed.distances(expected)
+        return next((float(gaps[at]) for at in np.argsort(gaps) if counts(probed.pairs[at][0])), 1.0)
+
+    def _probe(self, shape: Shape) -> "_Probed":
         if shape not in self._probed:
-            size = int(np.prod(shape))
-            at = np.unravel_index(probes(size), shape) if shape else ()
-            near = (array for array in self.all if size <= array.flat.size <= MAX_PADDING * size)
-            pairs = [(array, layout) for array in near for layout in layouts(shape, array.flat.size, array.shape)]
-            indices = {layout: np.ravel(layout.index(at)) for layout in {layout for _, layout in pairs}}
-            with np.errstate(all="ignore"):
-                rows = np.array([array.flat[indices[layout]] for array, layout in pairs], np.float64)
-            self._probed[shape] = pairs, rows
+            self._probed[shape] = _Probed(self.all, shape)
         return self._probed[shape]
+
+
+class _Probed:
+    """The arrays and layouts that can hold a tensor of one shape, and some of its values as each pair has them."""
+
+    def __init__(self, arrays: Sequence[Array], shape: Shape) -> None:
+        size = math.prod(shape)
+        self._at = probes(size)
+        near = (array for array in arrays if size <= array.flat.size <= MAX_PADDING * size)
+        self.pairs = [(array, layout) for array in near for layout in layouts(shape, array.flat.size, array.shape)]
+        coordinates = np.unravel_index(self._at, shape) if shape else ()
+        indices = {layout: np.ravel(layout.index(coordinates)) for layout in {layout for _, layout in self.pairs}}
+        with np.errstate(all="ignore"):
+            rows = np.array([array.flat[indices[layout]] for array, layout in self.pairs], np.float64)
+        self._are_integers = np.array([array.is_integer for array, _ in self.pairs], bool)
+        self._rows, self._integers = Rows(rows) if self.pairs else None, rows[self._are_integers]
+
+    def distances(self, expected: np.ndarray) -> np.ndarray:
+        some = expected.flat[self._at]
+        found = self._rows.distances(some) if self._rows else np.empty(0)
+        if self._integers.size and some.min() < some.max():
+            as_raw = distance(rescaled(self._integers, some), some)
+            found[self._are_integers] = np.fmin(found[self._are_integers], as_raw)
+        return found
 
 
 def rescaled(integers: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -91,13 +110,6 @@ def rescaled(integers: np.ndarray, like: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         centred = integers - integers.mean(-1, keepdims=True)
         return np.nan_to_num(centred / centred.std(-1, keepdims=True)) * like.std(dtype=np.float64) + like.mean()
-
-
-def _distances(rows: np.ndarray, integers: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    found = distance(rows, expected)
-    if integers.any() and expected.min() < expected.max():
-        found[integers] = np.fmin(found[integers], distance(rescaled(rows[integers], expected), expected))
-    return found
 
 
 def _readings(entry: DumpArray, match: NameMatch | None) -> Iterator[Array]:

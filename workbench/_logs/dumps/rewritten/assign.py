@@ -19,6 +19,7 @@ from ..entry import DumpArray
 from ..match.by_name import MAPPED, POSITION
 from ..match.expected import ExpectedTensors
 from ..match.similarity import distance
+from ..match.tensor_spec import TensorSpec
 from .arrays import Array, Arrays, Fit, rescaled
 from .layouts import AS_IN_MODEL
 
@@ -57,11 +58,11 @@ class Assignment:
     def _choose(self, name: str) -> Fit | None:
         """Return the array that holds the tensor, if any does."""
         expected = np.asarray(self._values[name])
-        fits = [fit for fit in self._arrays.fits(expected) if self._may_hold(name, fit)]
-        named = self._plainest([fit for fit in fits if fit.array.is_named(name)], expected)
+        fits = [fit for fit in self._fits(name, expected) if self._may_hold(name, fit)]
+        named = _plainest([fit for fit in fits if fit.array.is_named(name)])
         if named and (named.array.by in (MAPPED, POSITION) or name in self._model.graph.outputs):
             return self._as_named(named, fits)
-        if not is_float(expected.dtype) and self._model.specs[name].grid is None:  # sizes and flags are much alike
+        if not _is_real(self._model.specs[name]):  # sizes and flags are much alike
             return named if named and named.distance <= t.SAME_DISTANCE else None
         later = cache(partial(self._following, name))
         free = [fit for fit in fits if self._is_free_for(name, fit)]
@@ -69,7 +70,21 @@ class Assignment:
         is_relaid = named and best and best.array is named.array and best is not named
         if best and best.distance <= t.VERY_CLOSE_DISTANCE and not is_relaid:
             return best
-        return self._settle_doubt(name, best, named, self._hinted(name, fits) if best is None else [], later)
+        chosen = self._settle_doubt(name, best, named, self._hinted(name, fits) if best is None else [], later)
+        if chosen is None or chosen.distance <= t.VERY_CLOSE_DISTANCE:
+            return chosen
+        plain = _plainest([fit for fit in fits if fit.array is chosen.array])  # wrong values do not show their layout
+        if plain is chosen or plain is None or not plain.layout.stated:
+            return chosen
+        return plain if self._support(name, plain) * t.DECIDING_RATIO > self._support(name, chosen) else chosen
+
+    def _fits(self, name: str, value: np.ndarray) -> list[Fit]:
+        """Return the arrays that can hold this value of the tensor."""
+        return self._arrays.fits(self._real(name, value))
+
+    def _real(self, name: str, value: np.ndarray) -> np.ndarray:
+        grid = self._model.specs[name].grid
+        return grid.dequantize(value) if grid and not is_float(value.dtype) else value
 
     def _settle_doubt(
         self, name: str, best: Fit | None, named: Fit | None, hinted: Sequence[Fit], later: Callable[[], Following]
@@ -90,7 +105,7 @@ class Assignment:
         """Return the fits of the tensors that follow from this one's replay, before the next product."""
         after = self._model.after(name, self._values[name], self._values, 0)
         near = takewhile(lambda pair: self._are_near(name, pair[0].name), after)
-        return [(spec.name, fit) for spec, value in near if spec.numeric for fit in self._arrays.fits(value)]
+        return [(spec.name, fit) for spec, value in near if spec.numeric for fit in self._fits(spec.name, value)]
 
     def _fits_later(self, name: str, fit: Fit, later: Callable[[], Following]) -> bool:
         """Tell whether the array is clearly nearer to a later tensor, as when a bias or an activation was fused."""
@@ -105,11 +120,6 @@ class Assignment:
         if array.by in (MAPPED, POSITION) or any(map(array.is_named, (*graph.inputs, *graph.outputs))):
             return name in array.hints
         return fit.layout.name != "padded" or name in array.hints or fit.distance <= t.VERY_CLOSE_DISTANCE
-
-    def _plainest(self, fits: Sequence[Fit], expected: np.ndarray) -> Fit | None:
-        """Return the reading of a named array that its shape calls for, whatever its values are."""
-        exact = [fit for fit in fits if fit.array.shape == expected.shape and fit.layout.name == AS_IN_MODEL]
-        return min(exact or fits, key=lambda fit: fit.distance, default=None)
 
     def _as_named(self, named: Fit, fits: Sequence[Fit]) -> Fit:
         """Keep an array at its tensor, in another layout only if earlier arrays have that layout too."""
@@ -158,16 +168,18 @@ class Assignment:
         values = (self._decoded(name, fit), self._values[name])
         with_it, without = (model.after(name, value, self._values, 1) for value in values)
         for (spec, ours), (_, theirs) in zip(with_it, without, strict=True):
-            if spec.numeric and is_float(spec.dtype) == is_float(model.specs[name].dtype):
-                gaps = [self._gap(value, fit) + t.ROUNDING_DISTANCE for value in (ours, theirs)]
+            if spec.numeric and _is_real(spec):
+                gaps = [self._gap(spec.name, value, fit) + t.ROUNDING_DISTANCE for value in (ours, theirs)]
                 if min(gaps) <= t.VERY_CLOSE_DISTANCE and not self._only_moves(name, spec.name):
                     ratios.append(gaps[1] / gaps[0])
         return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
 
-    def _gap(self, value: np.ndarray, but: Fit) -> float:
+    def _gap(self, name: str, value: np.ndarray, but: Fit) -> float:
         """Return the distance from a value to the nearest array that has no tensor yet."""
-        fits = (fit for fit in self._arrays.fits(value) if fit.array.entries[0] not in self._holder)
-        return min((fit.distance for fit in fits if fit.array.entries != but.array.entries), default=1.0)
+        return self._arrays.least_distance(
+            self._real(name, value),
+            lambda array: array.entries[0] not in self._holder and array.entries != but.array.entries,
+        )
 
     def _only_moves(self, start: str, end: str) -> bool:
         """Tell whether `end` is a copy of `start`. A copy of an array would confirm anything."""
@@ -212,8 +224,20 @@ class Assignment:
                 del self._holder[entry]
         self.fits[name], self._values[name] = fit, self._decoded(name, fit)
         self._holder |= dict.fromkeys(fit.array.entries, name)
-        for other in self._arrays.fits(np.asarray(self._values[name])):
+        for other in self._fits(name, np.asarray(self._values[name])):
             self._least[other.array] = min(other.distance, self._least.get(other.array, np.inf))
+
+
+def _plainest(fits: Sequence[Fit]) -> Fit | None:
+    """Return the reading of an array that its shape calls for, whatever its values are."""
+    stated = [fit for fit in fits if fit.layout.stated]
+    usual = [fit for fit in stated if fit.layout.name == AS_IN_MODEL]
+    return min(usual or stated or fits, key=lambda fit: fit.distance, default=None)
+
+
+def _is_real(spec: TensorSpec) -> bool:
+    """Tell whether the tensor holds real numbers, quantized or not."""
+    return is_float(spec.dtype) or spec.grid is not None
 
 
 def _cost(name: str, fit: Fit) -> float:

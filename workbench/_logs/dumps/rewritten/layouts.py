@@ -19,11 +19,15 @@ MOST_AXES = 5
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each element lies in a flat array. With a `block`, axis 1 is split, and its remainder runs fastest."""
+    """Where each element lies in a flat array. With a `block`, axis 1 is split, and its remainder runs fastest.
+
+    It is `stated` if the array's own shape shows the axes in this order.
+    """
 
     name: str
     strides: Shape
     block: int = 1
+    stated: bool = False
 
     def index(self, coordinates: Sequence[np.ndarray]) -> np.ndarray:
         """Return the flat positions of the elements at these coordinates."""
@@ -59,8 +63,10 @@ def _transposed(shape: Shape, stored: Shape | None, usual: dict[Shape, str]) -> 
     orders = [tuple(axis for axis in order if axis in long) for order in usual]
     names = dict(reversed(list(zip(orders, usual.values(), strict=True))))
     for order in dict.fromkeys([*orders, *(permutations(long) if len(long) <= MOST_AXES else ())]):
-        if stored is None or order == orders[0] or _is_reshape([shape[axis] for axis in order], stored):
-            yield Layout(names.get(order, "transposed"), _strides(shape, order))
+        sizes = [shape[axis] for axis in order]
+        if stored is None or order == orders[0] or _is_reshape(sizes, stored):
+            stated = sizes == [size for size in stored or () if size > 1]
+            yield Layout(names.get(order, "transposed"), _strides(shape, order), stated=stated)
 
 
 def _padded(shape: Shape, size: int, stored: Shape | None, orders: Sequence[Shape]) -> Iterator[Layout]:

@@ -1,0 +1,66 @@
+"""ONNX Runtime's quantizer in the part of a vendor's tool, and the changes that a faulty compiler makes."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnxruntime import quantization as q
+
+from tests.fakes import plain
+
+U8, I8, U16, I16 = q.QuantType.QUInt8, q.QuantType.QInt8, q.QuantType.QUInt16, q.QuantType.QInt16
+SCHEMES = {
+    "uint8": {"activation_type": U8, "weight_type": U8},
+    "by-channel": {"activation_type": I8, "weight_type": I8, "per_channel": True},
+    "symmetric": {"activation_type": I8, "weight_type": I8, "extra_options": {"ActivationSymmetric": True}},
+    "percentile": {"activation_type": U8, "reduce_range": True, "calibrate_method": q.CalibrationMethod.Percentile},
+    "uint16": {"activation_type": U16, "weight_type": I8, "per_channel": True},
+    "int16": {"activation_type": I16, "weight_type": I16},
+}
+
+
+def quantize(model, feeds, scheme="by-channel"):
+    class Reader(q.CalibrationDataReader):
+        left = iter(feeds)
+
+        def get_next(self):
+            return next(self.left, None)
+
+    logging.disable(logging.WARNING)  # it advises to preprocess each model
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(model, source := Path(folder, "float.onnx"))
+            q.quantize_static(source, target := Path(folder, "quantized.onnx"), Reader(), **SCHEMES[scheme])
+            return onnx.load(target)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def log_of(quantized, feed, raw=False):
+    """The quantized activations by the float model's names. The inputs are left out, as most tools do."""
+    model = onnx.ModelProto.FromString(quantized.SerializeToString())
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    nodes = [node for node in model.graph.node if node.op_type == "QuantizeLinear" and node.input[0] not in feed]
+    model.graph.output.extend(onnx.ValueInfoProto(name=node.output[0]) for node in nodes)
+    values, log = plain(model, feed), {}
+    for node in nodes:
+        integers, (scale, zero) = values[node.output[0]], (constants[name] for name in node.input[1:])
+        name = node.input[0].removesuffix("_QuantizeLinear_Input")
+        log[name] = integers if raw else (integers.astype(np.float32) - zero) * scale
+    return log
+
+
+def changed(model, layer, change):
+    """A copy of the model in which one layer has a `lost bias`, `wrong pads` or a `wrong slope`."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    node = next(node for node in model.graph.node if node.name == layer)
+    if change == "lost bias":
+        bias = [tensor for name in node.input for tensor in model.graph.initializer if tensor.name == name][-1]
+        bias.CopyFrom(numpy_helper.from_array(np.zeros_like(numpy_helper.to_array(bias)), bias.name))
+        return model
+    name, value = {"wrong pads": ("pads", [2, 2, 0, 0]), "wrong slope": ("alpha", 0.3)}[change]
+    next(found for found in node.attribute if found.name == name).CopyFrom(helper.make_attribute(name, value))
+    return model

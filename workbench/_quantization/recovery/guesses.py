@@ -1,0 +1,106 @@
+"""Tries what else a tool may have done in a unit that no scheme reproduces. A guess counts if the log confirms it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import NodeProto
+
+from ..._core import thresholds as t
+from ..._core.attention_masks import mask_level
+from ..._core.values import Value, Values
+from ..._golden.interpreter import Interpreter, NodeHook
+from ..._model.quant_params import integer_range
+from .activations import Activation, own_range_grids
+from .units import Attempt, Unit, UnitFitter
+from .weights import Scheme, weight_of
+
+
+def guess_input_grids(fitter: UnitFitter, units: list[Unit], samples: Sequence[dict[str, Value]]) -> None:
+    """Quantize an input whose quantized form is not logged to its own range, if that reproduces its first reader."""
+    for name in (name for name in fitter.float_inputs if not fitter.activations[name].is_quantized):
+        readers = [index for index, unit in enumerate(units) if name in unit.region.inputs]
+        if not readers or units[readers[0]].is_reproduced:
+            continue
+        given, plain = [np.asarray(sample[name]) for sample in samples], fitter.activations[name]
+        for guess in (*own_range_grids(given), plain):
+            fitter.activations[name] = guess
+            for sample, x in zip(samples, given, strict=True):
+                sample[name] = x if guess is plain else guess.rounded(x)
+            if guess is not plain and fitter.fit(units[readers[0]].region).best.error <= 1:
+                for index in readers:
+                    units[index] = fitter.fit(units[index].region)
+                break
+
+
+def guess_masked_grids(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> dict[str, Activation]:
+    """Return the grid of attention scores that were quantized together with their mask, if the log shows that.
+
+    One step is then wider than most scores. That ruins the attention, but it is the tool's choice and not a fault.
+    """
+    sums = [node.output[0] for node in unit.region.nodes if node.op_type == "Add"]
+    sums = [name for name in sums if not fitter.activations.get(name, Activation("float32")).is_quantized]
+    values = cpu.run(unit.region.nodes, fitter.inputs(unit.region), sums) if sums else {}
+    for name, scores in ((name, np.asarray(value)) for name, value in values.items()):
+        if scores.dtype == np.float32 and mask_level(scores) > -np.inf:
+            grids = own_range_grids([scores.clip(t.QUANTIZED_MASK)])
+            errors = [_attempt(fitter, unit, _rounding(cpu, name, grid)).error for grid in grids]
+            if errors and min(errors) * t.SCHEME_GAIN < unit.best.error:
+                return {name: grids[int(np.argmin(errors))]}
+    return {}
+
+
+def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
+    """Tell whether the unit's scheme reproduces it with another bias, which rounding does not explain.
+
+    Its scheme is then known, so it needs no wider floor. A tool that corrects biases brings them nearer to float.
+    """
+    products = [node for node in unit.region.nodes if weight_of(cpu.graph, node)]
+    if len(products) != 1 or len(unit.best.outputs) != 1 or unit.best.scheme is None:
+        return False
+    ((name, found),), product = unit.best.outputs.items(), products[0]
+    plain, logged = fitter.attempt(unit.region, unit.weights, None), fitter.logged(name)
+    axis = 1 if product.op_type.startswith("Conv") else logged.ndim - 1
+    if plain.error < t.SCHEME_GAIN * fitter.distance(unit.best, plain) or logged.ndim < 2 or not found.is_quantized:
+        return False
+    others = tuple(other for other in range(logged.ndim) if other != axis)
+    if logged.size < t.MIN_VALUES_PER_BIAS * logged.shape[axis]:
+        return False
+    offsets, attempt = np.zeros_like(logged.sum(others, np.float32, keepdims=True)), unit.best
+    for _ in range(t.BIAS_FIT_ROUNDS):  # Gauss-Newton, through the layers after the product
+        found = attempt.outputs[name]
+        ends = found.params.dequantize(np.array(integer_range(found.dtype)))
+        moved = _attempt(fitter, unit, _adding(cpu, product, offsets + np.float32(found.scale)))
+        here, there = (np.asarray(source.expected[name]).clip(*ends) for source in (attempt, moved))
+        slope, error = (there - here) / found.scale, found.real(logged) - here
+        offsets += (slope * error).sum(others, keepdims=True) / ((slope * slope).sum(others, keepdims=True) + 1)
+        attempt = _attempt(fitter, unit, _adding(cpu, product, offsets))
+    return attempt.error <= 1 or attempt.error * t.SCHEME_GAIN < fitter.distance(unit.best, plain)
+
+
+def _attempt(fitter: UnitFitter, unit: Unit, hook: NodeHook) -> Attempt:
+    scheme: Scheme | str | None = unit.best.scheme
+    return fitter.attempt(unit.region, unit.weights, "file" if unit.best.is_from_file else scheme, hook)
+
+
+def _rounding(cpu: Interpreter, name: str, grid: Activation) -> NodeHook:
+    def run_node(node: NodeProto, arguments: Values) -> dict[str, Value]:
+        outputs = cpu.run_node(node, arguments)
+        return {name: grid.rounded(np.asarray(outputs[name]))} if name in outputs else outputs
+
+    return run_node
+
+
+def _adding(cpu: Interpreter, product: NodeProto, offsets: np.ndarray) -> NodeHook:
+    """Return a hook that adds to the product's channels, unless later layers have given the output other axes."""
+
+    def run_node(node: NodeProto, arguments: Values) -> dict[str, Value]:
+        outputs = cpu.run_node(node, arguments)
+        y = np.asarray(outputs[node.output[0]]) if node is product else None
+        fits = (
+            y is not None
+            and y.ndim == offsets.ndim
+            and all(n in (1, m) for n, m in zip(offsets.shape, y.shape, strict=True))
+        )
+        return {node.output[0]: y + offsets} if y is not None and fits else outputs
+
+    return run_node
