@@ -83,8 +83,8 @@ def yolo(seed=0, size=64, classes=12):
     return net.done(boxes, net.Sigmoid("scores", scores), objects)[0], feeds
 
 
-def vit(seed=0, size=32, width=48, heads=3):
-    """A vision transformer of two blocks, with its Gelu spelled out."""
+def vit(seed=0, size=32, width=48, heads=3, masked=False):
+    """A vision transformer of two blocks, with its Gelu spelled out. A `masked` one ignores its last tokens."""
     net, feeds, tokens = Net(seed, opset=17), pictures(size), (size // 8) ** 2 + 1
 
     def linear(name, x, features, units):
@@ -107,10 +107,14 @@ def vit(seed=0, size=32, width=48, heads=3):
     )
     x = net.Transpose("tokens", net.Reshape("rows", x, [1, width, -1]), perm=[0, 2, 1])
     x = net.Add("embedded", net.Concat("with_class", net.normal(1, 1, width), x, axis=1), net.normal(1, tokens, width))
+    if masked:
+        feeds = [{**feed, "padding": np.float32(np.arange(tokens) > 12).reshape(1, 1, 1, -1)} for feed in feeds]
+        mask = net.Mul("mask", net.input("padding", feeds[0]["padding"]), -1e4)
     for b in ("/0", "/1"):
         y = norm(f"{b}/norm1", x)
         scores = net.MatMul(f"{b}/scores", split(f"{b}/q", y, [0, 2, 1, 3]), split(f"{b}/k", y, [0, 2, 3, 1]))
-        weights = net.Softmax(f"{b}/Softmax", net.Div(f"{b}/Div", scores, (width / heads) ** 0.5), axis=-1)
+        scores = net.Div(f"{b}/Div", scores, (width / heads) ** 0.5)
+        weights = net.Softmax(f"{b}/Softmax", net.Add(f"{b}/masked", scores, mask) if masked else scores, axis=-1)
         y = net.MatMul(f"{b}/context", weights, split(f"{b}/v", y, [0, 2, 1, 3]))
         y = net.Reshape(f"{b}/joined", net.Transpose(f"{b}/by_token", y, perm=[0, 2, 1, 3]), [1, tokens, width])
         x = net.Add(f"{b}/residual1", x, linear(f"{b}/out", y, width, width))

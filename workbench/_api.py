@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from onnx import ModelProto
@@ -17,6 +18,7 @@ from ._inputs.dataset import Dataset
 from ._inputs.images import Preprocess
 from ._io.paths import PathLike
 from ._logs.dumps.read import FileMapping
+from ._logs.encodings import read_encodings
 from ._logs.log import Log
 from ._logs.open import open_log
 from ._model.layers import Selection, find_layers, outputs_of, select
@@ -43,6 +45,7 @@ def compare(
     memory: int | str | None = None,
     max_probes: int = 40,
     mapping: FileMapping | None = None,
+    encodings: PathLike | None = None,
     golden: Model | None = None,
     calibration: Any = None,
     preprocess: Preprocess | None = None,
@@ -67,6 +70,7 @@ def compare(
             By default, half of the machine's memory.
         max_probes: the most compiles to spend on finding the region of a fault that taps hide.
         mapping: for a dump, file name → tensor or layer name, or None to leave the file out.
+        encodings: the file in which a vendor's tool wrote the scales that it chose for a float `model`.
         golden: the float model that a quantized `model` came from, to measure quantization loss.
         calibration: the samples with which a simulator quantizes a float model, if not `inputs`.
         preprocess: turns a picture, a PIL image in RGB, into an array or a dict of arrays.
@@ -77,7 +81,9 @@ def compare(
     layers = list(layers) if isinstance(layers, Iterator) else layers
     compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory))
     check_executor(executor)
+    stated = {} if encodings is None else read_encodings(encodings)
     request = resolve_request(model, device, inputs, options, calibration, preprocess, golden, reference, mapping)
+    request = replace(request, encodings=stated)
     known = known_faults(accept, request.graph)
     with ThreadPoolExecutor(1) as background:
         digest = background.submit(model_hash, model)

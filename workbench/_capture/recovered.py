@@ -76,7 +76,7 @@ def with_recovered_model(
             items.append(item)
     except (WorkbenchError, KeyboardInterrupt) as error:
         stop = error
-    origin = first.run.origin
+    origin = replace(first.run.origin, encodings={**first.run.origin.encodings, **request.encodings})
     if not keeps_its_scales([run.tensors for run in runs], first.golden, origin):
         items, runs, stop = items[:1], runs[:1], WorkbenchError(CHANGING_SCALES)
     found = recover(
@@ -90,6 +90,7 @@ def with_recovered_model(
         request,
         graph=found.graph,
         target=target,
+        encodings={},
         original=request.original or request.graph,
         quantized=None if found.graph.program.is_big else found.graph.program.complete(),
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx import ModelProto
@@ -16,6 +16,7 @@ from .._inputs.dataset import Dataset
 from .._inputs.images import Preprocess
 from .._io.paths import as_path
 from .._logs.dumps.read import FileMapping
+from .._logs.encodings import Encoding
 from .._logs.open import open_log
 from .._model.graph import Graph, is_quantized
 from .._model.load import Model, load_graph
@@ -26,6 +27,7 @@ NO_CALIBRATION = (
     "is a float model, and must be calibrated before an NPU can run it. Made-up inputs would give wrong scales: pass "
     "real ones as inputs= or calibration=, such as a folder of pictures."
 )
+UNUSED_ENCODINGS = "encodings= was not used: it is for a float model whose log shows that the device quantized it."
 NEEDLESS_CALIBRATION = "calibration= is for a float model on vsi-sim, dpu-sim or rknn-sim. Leave it out here."
 
 
@@ -40,6 +42,7 @@ class Request:
     original: Graph | None = None
     quantized: ModelProto | None = None
     calibration: Dataset | None = None
+    encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a recovered model has taken them in
 
     @property
     def sample_count(self) -> int | None:
@@ -48,7 +51,7 @@ class Request:
     @property
     def notes(self) -> list[str]:
         assumed = (note for samples in (self.calibration, self.samples) if samples for note in samples.notes)
-        return list(dict.fromkeys(assumed))
+        return [*dict.fromkeys(assumed), *([UNUSED_ENCODINGS] if self.encodings else [])]
 
 
 def resolve_request(

@@ -47,7 +47,9 @@ def _compare(arguments: argparse.Namespace) -> int:
         arguments.model,
         arguments.device,
         arguments.inputs,
-        **_options(arguments, "strict", "golden", "reference", "accept", "max_probes", "mapping", "memory"),
+        **_options(
+            arguments, "strict", "golden", "reference", "accept", "max_probes", "mapping", "memory", "encodings"
+        ),
     )
     print(result)
     for path, write in (
@@ -60,7 +62,9 @@ def _compare(arguments: argparse.Namespace) -> int:
             write(path)
     if arguments.quantized:
         if result.quantized_model is None:
-            raise WorkbenchError("--quantized needs a float model and a simulator: nothing was quantized here.")
+            raise WorkbenchError(
+                "--quantized needs a float model and a device that quantizes it: nothing was quantized here."
+            )
         write_file(arguments.quantized, [result.quantized_model.SerializeToString()])
     if arguments.export and not result.ok:
         print(f"The worst finding's repro is in {result.findings[0].export(arguments.export)}")
@@ -117,7 +121,9 @@ def _protect(arguments: argparse.Namespace, outputs: Iterable[PathLike | None]) 
 
     logs = [name for name in given("device", "reference") if not is_device_name(name)]
     settings = [value for _, value in given("option", "provider_option")]
-    refuse_overwriting(filter(None, outputs), given("model", "golden"), given("inputs", "calibration") + logs, settings)
+    refuse_overwriting(
+        filter(None, outputs), given("model", "golden"), given("inputs", "calibration", "encodings") + logs, settings
+    )
 
 
 def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
@@ -186,11 +192,14 @@ def _parser() -> argparse.ArgumentParser:
     comparing.add_argument(
         "--map", type=_pair, action="append", default=[], metavar="FILE=TENSOR", help="what a dump's file holds"
     )
+    comparing.add_argument(
+        "--encodings", metavar="FILE", help="the scales that a vendor's tool chose, as it wrote them"
+    )
     comparing.add_argument("--accept", type=_known_fault, action="append", metavar="LAYER=CAUSE", help="a known fault")
     comparing.add_argument("--max-probes", type=int, metavar="N", help="the most compiles to spend on a bad fusion")
     comparing.add_argument("--export", metavar="FOLDER", help="write the smallest model that shows the worst fault")
     comparing.add_argument("--memory", metavar="SIZE", help="the most to spend on layers' tensors, such as 4GB")
-    comparing.add_argument("--quantized", metavar="FILE", help="write the model that a simulator quantized")
+    comparing.add_argument("--quantized", metavar="FILE", help="write the model as the device quantized it")
     comparing.add_argument("--html", metavar="FILE", help="write the report")
     comparing.add_argument("--json", metavar="FILE", help="write the result as JSON")
     comparing.add_argument("--csv", metavar="FILE", help="write the table of layers as CSV")

@@ -64,3 +64,15 @@ def changed(model, layer, change):
     name, value = {"wrong pads": ("pads", [2, 2, 0, 0]), "wrong slope": ("alpha", 0.3)}[change]
     next(found for found in node.attribute if found.name == name).CopyFrom(helper.make_attribute(name, value))
     return model
+
+
+def quantizing_device(feeds, *change):
+    """A function device that quantizes each model that it is given, as TensorRT and the vendors' providers can."""
+    compiled = {}
+
+    def run(model, feed):
+        if (key := len(model.graph.output)) not in compiled:
+            compiled[key] = quantize(changed(model, *change) if change else model, feeds)
+        return plain(compiled[key], feed)
+
+    return run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import os
 import shutil
@@ -28,7 +29,8 @@ class Rknn:
     def __init__(self, target: str = "rk3588", precision: str = "int8", **settings: Any) -> None:
         if precision not in ("int8", "float16"):
             raise ValueError(f"The toolkit has no precision {precision!r}. Choose from 'int8', 'float16'.")
-        self.settings = {"target_platform": target, "do_quantization": precision == "int8", **settings}
+        self.settings = {"target_platform": target, "do_quantization": precision == "int8"}
+        self.settings.update({name: _literal(value) for name, value in settings.items()})
         self.quantizes = bool(self.settings["do_quantization"])
         self._calibration: list[str] = []
 
@@ -67,6 +69,14 @@ class Rknn:
             return {name: np.load(file) for name, file in files.items() if file.is_file()}
 
         return run
+
+
+def _literal(value: Any) -> Any:
+    """Return the number, list or flag that a text from the command line spells, and any other value as it is."""
+    try:
+        return ast.literal_eval(value)
+    except (SyntaxError, ValueError):
+        return value
 
 
 def _saved(feed: dict[str, np.ndarray], stem: str) -> list[str]:

@@ -1,0 +1,77 @@
+"""Dumps of a graph that a compiler has rewritten. The real toolkit's are in tests/quantization/recovery."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import workbench
+from tests.build import Net, cnn
+from tests.fakes import garbled
+from tests.judge.verdicts import faults
+from tests.logs.dumps import writers as w
+
+
+def blocked(x, block):
+    n, channels, height, width = x.shape
+    padded = np.pad(x, [(0, 0), (0, -channels % block), (0, 0), (0, 0)])
+    return np.moveaxis(padded.reshape(n, -1, block, height, width), 2, -1)
+
+
+FORMS = {
+    "NC1HWC2 of 8": lambda x: blocked(x, 8),
+    "NC1HWC2 of 16, flat": lambda x: blocked(x, 16).ravel(),
+    "padded channels": lambda x: np.pad(x, [(0, 0), (0, -x.shape[1] % 16), (0, 0), (0, 0)]),
+    "padded rows, channels last": lambda x: np.pad(np.moveaxis(x, 1, -1), [(0, 0), (0, 0), (0, 3), (0, 0)]),
+    "width first": lambda x: x.transpose(3, 2, 1, 0),
+    "rows of pixels": lambda x: x.reshape(x.shape[1], -1).T,
+}
+
+
+@cache
+def run(*damaged):
+    return w.Run(cnn(width=12, size=10), dict.fromkeys(damaged, garbled))
+
+
+@pytest.mark.parametrize("damaged", [(), ("conv3",)], ids=["healthy", "faulty"])
+@pytest.mark.parametrize("form", FORMS)
+def test_tensors_may_be_laid_out_anew(form, damaged, tmp_path):
+    for name, value in run(*damaged).tensors.items():
+        np.save(tmp_path / f"{name}.npy", FORMS[form](value) if value.ndim == 4 else value)
+    result = run(*damaged).compare(tmp_path)
+    assert faults(result) == [(name,) for name in damaged] and "merged groups" not in str(result)
+
+
+@pytest.mark.parametrize("damaged", [(), ("conv2",)], ids=["healthy", "faulty"])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_the_tiles_of_a_tensor_are_joined(axis, damaged, tmp_path):
+    tensors = dict(run(*damaged).tensors)
+    tensors |= {f"conv2_tile{at}": part for at, part in enumerate(np.array_split(tensors.pop("conv2"), 3, axis))}
+    for name, value in tensors.items():
+        w.put(tmp_path / f"simulator/npy/{name}.npy", w.npy_bytes(value))
+    assert faults(run(*damaged).compare(tmp_path)) == [(name,) for name in damaged]
+    matches = workbench.read_log(tmp_path, run().model, run().feed).matches
+    assert list(matches.layout[matches.tensor == "conv2"]) == ["in tiles"] * 3
+
+
+def head():
+    net = Net()
+    x = net.Relu("relu", net.conv("stem", net.input("x", net.normal(1, 3, 8, 8)), 3, 8))
+    x = net.Sigmoid("sigmoid", net.Reshape("rows", net.conv("conv", x, 8, 6), [1, 6, 64]))
+    return net.done(net.dense("scores", x, 64, 10))
+
+
+def test_an_activation_may_move_before_a_reshape_and_take_its_name(tmp_path):
+    healthy = w.Run(head())
+    moved = healthy.tensors | {"rows": healthy.tensors["sigmoid"].reshape(1, 6, 8, 8)}
+    for name, value in moved.items():
+        np.save(tmp_path / f"{name}.npy", value)
+    assert not healthy.compare(tmp_path).findings
+
+
+def test_a_tensor_that_only_the_compiler_has_is_left_out(tmp_path):
+    extra = {"conv2_partial": run().tensors["conv2"] * 0.4 + 1, "mask_1": np.ones_like(run().tensors["add"])}
+    for name, value in (run().tensors | extra).items():
+        w.put(tmp_path / f"simulator/npy/{name}.npy", w.npy_bytes(value))
+    result = run().compare(tmp_path)
+    assert not result.findings and all(name in str(result) for name in extra)
