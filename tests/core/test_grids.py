@@ -36,6 +36,14 @@ def test_floats_lie_on_no_certain_grid(size, dtype):
         assert grid is None or not grid.certain
 
 
+@pytest.mark.parametrize("size", [8, 64, 5000])
+def test_float16_values_with_their_lowest_bit_set_lie_on_none_either(size):
+    for seed in range(20):
+        values = np.random.default_rng(seed).uniform(0.1, 1, size).astype(np.float16).astype(np.float32)
+        grid = find_grid((values.view(np.uint32) | 1).view(np.float32))
+        assert grid is None or not grid.certain
+
+
 @pytest.mark.parametrize("decimals", [2, 3, 4])
 def test_printed_decimals_are_no_grid(decimals):
     values = np.random.default_rng(0).normal(size=500).round(decimals).astype(np.float32)

@@ -35,13 +35,13 @@ def find_grid(values: np.ndarray, printed: tuple[float, float] = (0.0, 0.0)) -> 
         some = np.unique(flat[:: flat.size // SAMPLED | 1].astype(np.float64))
         if not np.isfinite(some).all():
             return None
-        in_float16 = _fits(some, np.float16)
+        in_float16 = fits_format(some, np.float16)
         relative = printed[0] + (FLOAT16_ERROR if in_float16 else 0) + GRID_ULPS * FLOAT32_ERROR
         low, high = min(float(flat.min()), 0.0), max(float(flat.max()), 0.0)
         for bits in (8,) if in_float16 else (8, 16):
             for scale in _scales(np.append(some, [low, high]), STEPS[bits], relative, printed[1]):
                 if scale := _refined(flat, scale, relative, printed[1]):
-                    narrow = in_float16 or _fits(some, ml_dtypes.bfloat16)
+                    narrow = in_float16 or fits_format(some, ml_dtypes.bfloat16)
                     return Grid(scale, bits, not narrow or int(np.sum(abs(some) < SMALL_CODE * scale)) > SMALL_CODE / 4)
     return None
 
@@ -81,5 +81,7 @@ def _refined(flat: np.ndarray, scale: float, relative: float, absolute: float) -
     return scale * (1 + float(error @ codes) / float(codes @ codes))
 
 
-def _fits(values: np.ndarray, dtype: type) -> bool:
-    return bool((values.astype(dtype).astype(values.dtype) == values).all())
+def fits_format(values: np.ndarray, dtype: type) -> bool:
+    """Tell whether a narrow float format holds the values. Qualcomm sets the lowest bit when it widens them."""
+    with np.errstate(over="ignore"):
+        return bool(np.allclose(values.astype(dtype).astype(float), values, 2 * FLOAT32_ERROR, 0, equal_nan=True))

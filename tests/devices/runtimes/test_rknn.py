@@ -8,7 +8,7 @@ import pytest
 import workbench
 from tests import rknn, zoo
 from tests.judge.verdicts import faults
-from tests.quantization.recovery.tools import changed
+from tests.quantization.recovery.tools import changed, quantize
 from workbench._cli.main import main
 
 MODEL, FEEDS = zoo.mobile()
@@ -61,6 +61,12 @@ def test_a_wrong_setting_is_named(options, words):
     with pytest.raises(workbench.WorkbenchError, match=words) as caught:
         workbench.compare(MODEL, "rknn-sim", FEEDS, python=rknn.PYTHON, **options)
     assert "Traceback" not in str(caught.value).splitlines()[0]
+
+
+@rknn.toolkit
+def test_the_toolkit_says_that_its_simulator_analyses_no_quantized_model():
+    with pytest.raises(workbench.WorkbenchError, match="QAT model need set 'target'"):
+        workbench.compare(quantize(MODEL, FEEDS), "rknn-sim", FEEDS, python=rknn.PYTHON)
 
 
 def test_quantizing_needs_real_inputs():

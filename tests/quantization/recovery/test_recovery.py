@@ -135,8 +135,9 @@ def test_the_recovered_model_runs_elsewhere_and_gives_the_tools_outputs(scheme, 
 
 def test_the_loss_is_that_of_the_tools_own_model():
     model, feeds = built("yolo")
-    ours = compare("yolo", log("yolo")).quantization
-    theirs = workbench.compare(compiled("yolo"), "cpu", feeds[0], golden=model).quantization
+    quantized = quantize(model, feeds[:1])  # so that the input's grid, which is not logged, can be found
+    ours = compare("yolo", log_of(quantized, feeds[0])).quantization
+    theirs = workbench.compare(quantized, "cpu", feeds[0], golden=model).quantization
     for output in model.graph.output:
         found, expected = (table.sqnr_db[table.tensor == output.name].iloc[-1] for table in (ours, theirs))
         assert found == pytest.approx(expected, abs=1)

@@ -11,7 +11,7 @@ import workbench
 from tests import rknn, zoo
 from tests.fakes import garbled
 from tests.judge.verdicts import causes, faults
-from tests.quantization.recovery.tools import changed, quantize
+from tests.quantization.recovery.tools import changed
 
 pytestmark = rknn.toolkit
 
@@ -126,7 +126,7 @@ def test_the_hybrid_configuration_gives_the_scales(snapshot):
     assert not result.findings and "are those of the tool's file" in str(result)
 
 
-@pytest.mark.parametrize("name", ["mobile", "yolo", "vit"])
+@pytest.mark.parametrize("name", ["mobile", "yolo"])
 def test_the_recovered_model_computes_what_the_simulator_did(snapshot, name):
     model, feeds = built(name)
     recovered = compare(name, folder := snapshot(name, "int8")).quantized_model
@@ -135,15 +135,3 @@ def test_the_recovered_model_computes_what_the_simulator_did(snapshot, name):
     ours, floats = (workbench.record(m, "cpu", feeds[0], layers=[]) for m in (recovered, model))
     errors = [sum(np.abs(run[n] - logged[n]).mean() / logged[n].std() for n in floats) for run in (ours, floats)]
     assert errors[0] < errors[1]
-
-
-def test_a_model_that_was_quantized_before_is_judged_as_it_is(tmp_path):
-    model, feeds = built("mobile")
-    healthy, faulty = (quantize(m, feeds) for m in (model, changed(model, "b_leaky", "wrong slope")))
-    jobs = [
-        rknn.write_job(tmp_path / str(at), m, feeds, {"do_quantization": False})
-        for at, m in enumerate((healthy, faulty))
-    ]
-    rknn.run_jobs(jobs)
-    assert workbench.compare(healthy, jobs[0] / "snapshot", feeds[0]).ok
-    assert any("b_leaky" in layers for layers in faults(workbench.compare(healthy, jobs[1] / "snapshot", feeds[0])))

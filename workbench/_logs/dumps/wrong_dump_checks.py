@@ -25,6 +25,12 @@ from .match.state import SIMILARITY, SIZE, Pair
 from .match.tensor_spec import TensorSpec, is_whole
 
 
+class TruncatedFile(WorkbenchError):
+    """A file holds only the start of a tensor. In a rewritten graph, it may be the tensor's first tile."""
+
+    entry: DumpArray
+
+
 def refuse_cut_files(
     model: ExpectedTensors, resolver: NameResolver, pairs: Mapping[str, Pair], expected: Values
 ) -> None:
@@ -71,10 +77,12 @@ def _refuse_cut(entry: DumpArray, specs: Iterable[TensorSpec], expected: Values)
                 heads = (order.flat[: head.size] for order in orders)
                 probe = [DumpArray(entry.label, values=head)]
                 if any(h.min() < h.max() and start.distances(probe, h)[0] < VERY_CLOSE_DISTANCE for h in heads):
-                    raise WorkbenchError(
+                    error = TruncatedFile(
                         f"{entry.label} is truncated: it holds the first {size:,} of the {spec.size:,} values of "
                         f"{spec.name!r}. Copy it again."
                     )
+                    error.entry = entry
+                    raise error
 
 
 def _heads(entry: DumpArray, spec: TensorSpec) -> Iterable[tuple[np.ndarray, int]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
-from ..._core.grids import find_grid
+from ..._core.grids import find_grid, fits_format
 from ..._core.values import is_float, subsample
 from ..._logs.dumps.match.tensor_spec import is_whole
 from ..._logs.encodings import Encoding
@@ -60,7 +60,7 @@ def shows_quantization(logged: np.ndarray, golden: np.ndarray, printed: tuple[fl
         return True
     grid = find_grid(some, printed)
     exact = subsample(golden)
-    return grid is not None and grid.certain and not _fits_float16(exact) and find_grid(exact) is None
+    return grid is not None and grid.certain and not fits_format(exact, np.float16) and find_grid(exact) is None
 
 
 def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
@@ -86,7 +86,7 @@ def classify(logged: Sequence[np.ndarray], golden: np.ndarray, printed: tuple[fl
         zero, top = 2 ** (grid.bits - 1), 2**grid.bits - 1
         zero = zero if low < 0 and low + zero >= 0 and high + zero <= top else -low
         return Activation("dequantized", grid.scale, zero, np.dtype(f"uint{grid.bits}"), settled=high - low == top)
-    return Activation("float16" if _fits_float16(subsample(values)) else "float32")
+    return Activation("float16" if fits_format(subsample(values), np.float16) else "float32")
 
 
 def with_encoding(found: Activation, encoding: Encoding, logged: np.ndarray) -> Activation | None:
@@ -156,11 +156,6 @@ def own_range_grids(samples: Sequence[np.ndarray]) -> list[Activation]:
     symmetric = [(scale, 128) for scale in (peak / 127, peak / 127.5, 2 ** np.ceil(np.log2(peak / 127)))]
     grids = [(step, round(-low / step)), *symmetric]
     return [Activation("dequantized", float(scale), zero, settled=True) for scale, zero in grids]
-
-
-def _fits_float16(values: np.ndarray) -> bool:
-    with np.errstate(over="ignore"):
-        return np.array_equal(values.astype(np.float16), values, equal_nan=True)
 
 
 def _narrowest(integers: np.ndarray) -> np.dtype:

@@ -29,6 +29,7 @@ from .weights import SCHEMES, Scheme
 MASKED = (
     "One step is then wider than most scores. Keep the attention in float, or use a mask that is not far below them."
 )
+FITTED = "The log's integers have no scales, so those were fitted. Pass the quantized model, or encodings=, to be sure."
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ def recover(cpu: Interpreter, samples: Sequence[dict[str, Value]], golden: Value
     for name in activations.keys() & cpu.graph.inputs.keys():
         activations[name] = _as_input(activations[name], *pair(samples[0], golden, name))
     encodings, notes = use_encodings(cpu.graph, origin.encodings, activations, samples[0], golden)
+    if any(found.form == "raw" and not found.settled for found in activations.values()):
+        notes.append(FITTED)
     told = {name: found for name, found in activations.items() if not _tells_nothing(name, found, samples[0], golden)}
     activations = _without_fused(cpu.graph, told)
     bits = min((8 * found.dtype.itemsize for found in activations.values() if found.is_quantized), default=16)

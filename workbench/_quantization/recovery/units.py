@@ -79,6 +79,8 @@ class UnitFitter:
                 units.append(unit := self.fit(region))
                 self.activations.update(unit.best.outputs)
                 self._settle(unit, regions[index + 1 :])
+                if unit.is_reproduced and unit.best.error > 1 and not self._holds_on_later_samples(unit):
+                    unit.best = replace(unit.best, within_a_step=False)
             except WorkbenchError as error:
                 log_ignored(error, "A unit cannot be replayed on the log's tensors, so it keeps float weights")
         return units
@@ -161,6 +163,16 @@ class UnitFitter:
             size = sum(np.size(self._cpu.constant(weight.name)) for weight in weights)
             if self.proved.total() < t.PROVING_UNITS or size <= t.CHEAP_WEIGHTS:
                 yield from (scheme for scheme in SCHEMES if scheme not in proved)
+
+    def _holds_on_later_samples(self, unit: Unit) -> bool:
+        """Tell whether a fit that is not exact stays within one step on the other samples too."""
+        for at, sample in enumerate(self._samples[1:], 1):
+            expected = self._replay(unit.region, unit.best.weights, at)
+            for name in unit.best.outputs:
+                logged, y = np.asarray(sample[name]), np.asarray(expected[name])
+                if logged.shape == y.shape and not _error(self.activations[name], logged, y)[1]:
+                    return False
+        return True
 
     def _settle(self, unit: Unit, later: Sequence[Region]) -> None:
         """Find what the unit's own replay on one sample does not tell of its outputs."""

@@ -69,18 +69,23 @@ def match_sample(
     try:
         matched = _match(model, named, given)
     except WorkbenchError as error:
-        if hinted and (rewritten := match_rewritten(model, named)).moved and _is_whole(model, named, rewritten):
+        if hinted and (rewritten := match_rewritten(model, named)).moved and _is_whole(model, named, rewritten, error):
             return _as_matched(model, named, rewritten, given, [])
         raise (WorkbenchError(f"{NO_SCALES} Otherwise: {error}") if raw else error) from None
     if hinted and matched.misfits:
         rewritten = match_rewritten(model, named)
-        if rewritten.moved and len(rewritten.tensors) - len(rewritten.fitting) < matched.misfits:
+        misfits = (rewritten.tensors.keys() & model.position.keys()) - rewritten.fitting
+        if rewritten.moved and len(misfits) < matched.misfits:
             return _as_matched(model, named, rewritten, given, [])
     return replace(matched, notes=[NO_SCALES]) if raw else matched
 
 
-def _is_whole(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], rewritten: Rewritten) -> bool:
-    """Tell whether most entries fit, and none with a tensor's very name is left over, as a truncated file would be."""
+def _is_whole(
+    model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], rewritten: Rewritten, refusal: WorkbenchError
+) -> bool:
+    """Tell whether most entries fit, and none is left over that seemed truncated or has a tensor's very name."""
+    if isinstance(refusal, wrong_dump_checks.TruncatedFile) and not rewritten.matches[refusal.entry].tensor:
+        return False
     left = (match for entry, match in named.items() if match and not rewritten.matches[entry].tensor)
     lost = any(match.by != SUFFIXED and not model.position.keys().isdisjoint(match.tensors) for match in left)
     return not lost and 2 * len(rewritten.fitting) > len(named)

@@ -55,6 +55,11 @@ class Assignment:
                     self._assign(name, fit)
         return self.fits
 
+    def renamed(self) -> set[str]:
+        """Return the tensors that got no array, and whose name is on a copy of another tensor."""
+        copies = (array for array, gap in self._least.items() if gap <= t.VERY_CLOSE_DISTANCE)
+        return {name for array in copies if self.fits.keys().isdisjoint(array.hints) for name in array.hints}
+
     def _choose(self, name: str) -> Fit | None:
         """Return the array that holds the tensor, if any does."""
         expected = np.asarray(self._values[name])

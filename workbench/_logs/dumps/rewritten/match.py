@@ -35,7 +35,8 @@ class Rewritten:
 def match_rewritten(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None]) -> Rewritten:
     """Match the entries by content, with their names as hints. An input's quantized form is one of the tensors."""
     arrays = Arrays(named)
-    fits = Assignment(model, arrays, _quantized_inputs(model, arrays)).run()
+    assignment = Assignment(model, arrays, _quantized_inputs(model, arrays))
+    fits = assignment.run()
     matches = {entry: Match(entry.label, note=NOT_IN_MODEL) for entry in named}
     tensors, moved = dict[str, Value](), set[str]()
     for name in (name for name in model.specs if name in fits):
@@ -53,7 +54,7 @@ def match_rewritten(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch 
         if name not in array.hints or layout not in (AS_IN_MODEL, CHANNELS_LAST):
             moved.add(name)
     fitting = {name for name, fit in fits.items() if fit.distance <= t.CLOSE_DISTANCE and name in model.position}
-    return Rewritten(tensors, matches, fitting, moved & fitting)
+    return Rewritten(tensors, matches, fitting, moved & fitting | (assignment.renamed() & model.position.keys()))
 
 
 def normalized_inputs(named: Mapping[DumpArray, NameMatch | None], given: Values) -> dict[str, np.ndarray]:
