@@ -9,6 +9,8 @@ import onnx
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
 
+from workbench._model.ops import reads
+
 PRODUCTS = ("Conv", "MatMul", "Gemm")
 FORMATS = {"float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
 
@@ -108,7 +110,7 @@ def with_kernels(kernels, store=lambda x: x, damages=()):
             if kernel := kernels.get(node.name, kernels.get(node.op_type)):
                 results = {node.output[0]: kernel(*(values[name] for name in node.input))}
             else:
-                results = _run_alone(model, node, {name: values[name] for name in node.input if name})
+                results = _run_alone(model, node, {name: values[name] for name in reads(node)})
             values |= {name: store(damages[name](x) if name in damages else x) for name, x in results.items()}
         return {output.name: values[output.name] for output in model.graph.output}
 
