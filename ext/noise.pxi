@@ -26,16 +26,17 @@ cdef inline float uniform(uint32_t counter) noexcept nogil:
 
 def nudge(const real[::1] x, real[::1] out, real relative, real absolute, real low, real high, uint32_t seed):
     cdef Py_ssize_t i
-    cdef real moved
+    cdef real moved, share, half = 0.5
     with nogil:
         for i in range(x.shape[0]):
-            moved = x[i] + uniform(<uint32_t>i + seed) * (relative * magnitude_of(x[i]) + absolute)
+            share = uniform(<uint32_t>i + seed)
+            moved = x[i] + ((share + (half if share >= 0 else -half)) * relative * magnitude_of(x[i]) + share * absolute)
             out[i] = moved if (x[i] >= low) & (magnitude_of(moved) <= high) else x[i]
 
 
 def error_and_floor(
     const real[::1] actual, const real[::1] expected, const real[::1] spread,
-    real relative, real tiny, real mask, real[::1] error, real[::1] floor,
+    real relative, real growth, real absolute, real tiny, real mask, real[::1] error, real[::1] floor,
 ):
     cdef real top, a, b, e, f, endless = INFINITY, nothing = 0
     cdef bint skip, finite
@@ -49,7 +50,7 @@ def error_and_floor(
             a, b = actual[i], expected[i]
             e = magnitude_of(a - b)
             f = (spread[i] if spread[i] <= top else nothing) + relative * magnitude_of(b)
-            f = f + (tiny if magnitude_of(b) < tiny else nothing)
+            f = growth * f + absolute + (tiny if magnitude_of(b) < tiny else nothing)
             finite = magnitude_of(b) <= top
             skip = (a < mask) & (b < mask)
             e = e if e <= top else endless

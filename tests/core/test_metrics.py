@@ -256,7 +256,7 @@ def test_adding_metrics_is_measuring_both_samples_with_the_index_kept_within_its
 
 def test_mean_cosine_and_sqnr_follow_their_definitions_over_the_pairs_kept():
     actual, expected = pair(np.float64, 500)
-    metrics = measure(np.append(actual, np.nan), np.append(expected, 1))
+    metrics = measure(np.append(actual, np.nan), np.append(expected, np.nan))
     norm = np.linalg.norm
     assert metrics.mean_abs == pytest.approx(np.abs(actual - expected).mean())
     assert metrics.cosine == pytest.approx(actual @ expected / norm(actual) / norm(expected))

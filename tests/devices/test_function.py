@@ -32,8 +32,8 @@ def test_a_function_may_return_only_some_taps():
     assert set(result.layers.placement) == {"unknown"}
 
 
-def test_an_output_that_a_function_leaves_out_is_unchecked():
-    model = parse("g (float[4] x) => (float[4] y, float[4] z) { y = Tanh(x)  z = Neg(x) }")
+def test_a_tap_that_a_function_leaves_out_is_unchecked():
+    model = parse("g (float[4] x) => (float[4] y) { y = Tanh(x)  z = Neg(x) }")
     result = workbench.compare(model, lambda model, feed: {"y": plain(model, feed)["y"]})
     assert list(result.layers.status) == ["ok", "unchecked"]
 

@@ -38,7 +38,7 @@ def nudged(loops, x, relative=0.0, absolute=0.0, low=-np.inf, high=np.inf, seed=
 
 def error_and_floor(loops, actual, expected, spread, mask=-np.inf):
     error, floor = np.empty((2, actual.size), actual.dtype)
-    loops.error_and_floor(actual, expected, spread, 0.01, 0.25, mask, error, floor)
+    loops.error_and_floor(actual, expected, spread, 0.01, 1, 0, 0.25, mask, error, floor)
     return error, floor
 
 
@@ -52,7 +52,9 @@ def channel_sums(loops, x):
 @each_real
 def test_a_nudge_is_spread_evenly_within_its_reach(loops, dtype):
     x = normal(50_001, dtype)
-    share = (nudged(loops, x, 0.1, 0.01) - x) / (0.1 * np.abs(x) + 0.01)
+    relative = (nudged(loops, x, 0.1) - x) / (0.1 * np.abs(x))
+    assert 0.5 - 1e-4 <= np.abs(relative).min() < 0.51 and 1.49 < np.abs(relative).max() <= 1.5 + 1e-4
+    share = nudged(loops, x, absolute=1) - x
     assert np.abs(share).max() <= 1 + 1e-5
     np.testing.assert_allclose(np.histogram(share, 10, (-1, 1))[0], x.size / 10, rtol=0.06)
     assert abs(np.corrcoef(share[1:], share[:-1])[0, 1]) < 0.02

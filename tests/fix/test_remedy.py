@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 import workbench
 from tests import build, fakes
@@ -67,12 +68,10 @@ def test_the_names_make_the_float16_converter_spare_the_layer_that_overflows():
 
     remedy = workbench.compare(converted(), "cpu", feed, golden=original).remedy(sqnr_db=40)
     assert remedy.layers == ("square", "sin")
-    assert (
-        workbench.compare(
-            converted(node_block_list=remedy.nodes), "cpu", feed, golden=original
-        ).quantization.sqnr_db.min()
-        > 40
-    )
+    spared = OnnxModel(converted(node_block_list=remedy.nodes))
+    spared.topological_sort()
+    spared.remove_cascaded_cast_nodes()  # the converter leaves a Cast to float16 between two spared nodes
+    assert workbench.compare(spared.model, "cpu", feed, golden=original).quantization.sqnr_db.min() > 40
 
 
 def test_a_simulator_is_given_the_mixed_model():

@@ -117,8 +117,10 @@ class LiveSource(Source):
             return self._last_of(2 if released else 1, program, feed)
 
         if program is self._graph.program:
+            self._check_outputs(tensors, origin)
             return DeviceRun(tensors, origin, (tensors,) if index else (tensors, again()))
         first, untapped = self._cache.run(self._graph.program, feed)
+        self._check_outputs(first, origin)
         shipped = (first,) if index else (first, self._cache.run(self._graph.program, feed)[0])
         moved = [name for name, at in origin.placement.items() if (at, untapped.placement[name]) == ("cpu", "device")]
         if moved:
@@ -132,6 +134,13 @@ class LiveSource(Source):
             return self._chunked.run(taps, feed, golden, runs)[0]
         program = replace(self._with_taps(taps, feed, golden), label="with some taps")
         return self._last_of(runs, program, feed)
+
+    def _check_outputs(self, shipped: Values, origin: DeviceInfo) -> None:
+        if missing := [name for name in self._graph.outputs if name in self._graph.producer and name not in shipped]:
+            raise WorkbenchError(
+                f"{origin.device!r} did not return the model's output {listing(missing, 3)}. Return every output, or "
+                "take those out of the model."
+            )
 
     def _settle_taps(self, feed: Values, golden: Values | None) -> tuple[Program, tuple[dict[str, Value], DeviceInfo]]:
         """Return the program with the taps that the device accepts, and the result of its first run."""

@@ -16,7 +16,8 @@ _HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 class Metrics:
     """The sums that describe the difference between two tensors. `+` merges them.
 
-    Pairs that are masked or not finite are counted in `left_out`, and add to no sum.
+    Pairs that are masked or not finite are counted in `left_out`, and add to no sum. A NaN or Inf on one side alone
+    gives the worst value of each figure, so that it never reads as a match.
     """
 
     size: int = 0
@@ -49,11 +50,18 @@ class Metrics:
         return Metrics(self.size, actual_energy=energy, expected_energy=energy, dot=energy)
 
     @property
+    def largest(self) -> float:
+        """The largest error. `max_abs` is that of the finite pairs."""
+        return math.inf if self.nonfinite_mismatch else self.max_abs
+
+    @property
     def mean_abs(self) -> float:
-        return self.abs_error / max(self.size - self.left_out, 1)
+        return math.inf if self.nonfinite_mismatch else self.abs_error / max(self.size - self.left_out, 1)
 
     @property
     def cosine(self) -> float:
+        if self.nonfinite_mismatch:
+            return -1.0
         norms = math.sqrt(self.actual_energy) * math.sqrt(self.expected_energy)
         return float(np.clip(self.dot / norms, -1, 1)) if norms else float(not self.differing)
 
@@ -64,9 +72,9 @@ class Metrics:
 
     @property
     def sqnr_db(self) -> float:
-        if not self.error_energy:
+        if not self.error_energy and not self.nonfinite_mismatch:
             return math.inf
-        if not self.expected_energy:
+        if not self.expected_energy or self.nonfinite_mismatch:
             return -math.inf
         return 10 * (math.log10(self.expected_energy) - math.log10(self.error_energy))
 

@@ -7,8 +7,13 @@ beside the code that uses them. An "energy" is a sum of squares.
 # --- Bands ---
 
 # A score is `ok` up to the first number of its band, and a `fault` above the second. Bands go by bits of fraction.
-# Long sums and fast `exp` are correct, yet thousands of ulps off, so float32 has a wide band.
+# Merged float32 layers may hold long sums, fast functions and TF32 products that nothing proves, so their band is wide.
 BAND_AT_23_BITS = 16, 16384
+# One float32 node is a fault from fewer times its noise on. Winograd convolutions reach 100, and 0.1% of noise 3,000. A
+# function may use an estimate of a reciprocal or a root, which is good to 2^-12.
+FAULT_IN_ARITHMETIC, FAULT_IN_FUNCTIONS = 1024, 4096
+# A sum of K terms has √(K / this) times the floor. Sums in plain order then score up to 6.
+SHORT_SUM = 64
 # Winograd convolutions and 16-bit accumulators score up to 6.5.
 BAND_AT_10_BITS = 2, 16
 BAND_AT_7_BITS = 2, 4
@@ -58,14 +63,11 @@ FLAW_DRIFT = 4
 
 # An output may be off by one step or, if that is more, by this many times the largest move that noise gives it.
 STEP_NOISE_LEEWAY = 1.5
-# Larger errors are a fault if they are in more than this share and count of the values, or this many times too large.
-# Qualcomm's simulator is off by 2 to 10 steps in up to 1.1% of a healthy layer.
-RARE_SHARE, RARE_COUNT, RARE_STEPS = 0.04, 2, 16
 # At 16 bits, table look-ups are good to some tens of steps. This many count as one 8-bit step.
 STEPS_AT_16_BITS = 64
-# Rounding is off by one both ways. A surplus in one direction is a bias if it exceeds the sum of this share of the
-# values, this count, and this many standard deviations of the surplus that chance gives.
-BIASED_SHARE, BIASED_COUNT, BIASED_SIGMAS = 0.2, 8, 3
+# Rounding is off by one both ways. A surplus in one direction is a bias if it exceeds both this share of the values,
+# and this many standard deviations of the surplus that chance gives.
+BIASED_SHARE, BIASED_SIGMAS = 0.2, 4
 # One step in a layer's quantized inputs explains a largest error of up to this many times what a replay with it gives.
 ONE_STEP_PEAK_RATIO = 2
 
@@ -93,8 +95,8 @@ AMPLIFIED = 4
 AMPLIFIED_SHARE = 0.5
 # In a model of this many layers, an output is first compared with the floor of this share of them, the last ones.
 DEEP_MODEL_LAYERS, TAIL_SHARE = 48, 1 / 16
-# A Sigmoid's input below this gives values in which the CPU's absolute error of 1e-7 is a visible share.
-SIGMOID_TAIL = -8
+# An output that depends on random numbers is wrong if most of it is this many times further off than other draws are.
+CHANCE_ERROR_RATIO = 16
 # Taps hide a small error if the untapped output's error has this many times the energy of the tapped one's. That is
 # looked into only with few quantizers: through many, one flipped rounding does as much. In the region that is found,
 # this share of the values must be off.
@@ -134,6 +136,8 @@ PROOF_RESIDUE, NOISY_PROOF_RESIDUE = 0.1, 1e-3
 # With fewer wrong values than this, many faults come near a quantized output by chance. Then only the second share
 # proves one, and each merged node that it might lie in counts as a fitted number.
 MIN_WRONG_VALUES = 64
+# Another rounding must set this many values right.
+MIN_MISROUNDED = 8
 # With fewer booleans than this, an output can agree with a candidate by chance.
 MIN_BOOLEAN_VALUES = 32
 # Masks are not compared. So values that a candidate turns into masks must equal the device's to this relative error.

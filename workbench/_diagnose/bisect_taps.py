@@ -7,10 +7,10 @@ import numpy as np
 
 from .._capture.sources import LiveSource
 from .._core.errors import WorkbenchError, log_ignored
-from .._core.precision import Precision
 from .._core.status import Status
 from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE, LONGEST_FUSION
 from .._core.values import Value, Values, joined, shape_of
+from .._devices.habits import habits_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.judge import Judge
@@ -47,7 +47,7 @@ def bisect_taps(
             if output.mismatch is None:
                 found += [] if kind == "drift" else [output]
             elif known.isdisjoint(output.region.layers) and not (kind == "drift" and spent):
-                search = _Search(judge, source, stats.precision.judged_at, output, feeds[output.sample], probes - spent)
+                search = _Search(judge, source, stats, output, feeds[output.sample], probes - spent)
                 found += search.regions()
                 spent += search.spent
     amplified = [output for output in worst_first if output.kind == "amplified"]
@@ -61,10 +61,10 @@ class _Search:
     """
 
     def __init__(
-        self, judge: Judge, source: LiveSource, precision: Precision, output: OutputMismatch, feed: Values, probes: int
+        self, judge: Judge, source: LiveSource, stats: RunStats, output: OutputMismatch, feed: Values, probes: int
     ) -> None:
         self._judge, self._source, self._output, self._feed = judge, source, output, feed
-        self._precision = precision
+        self._precision, self._habits = stats.precision.judged_at, habits_of(stats.origin)
         self._golden, self._probes, self.spent = judge.golden(feed), probes, 0
         self._layers = [layer for layer in output.region.layers if source.taps.issuperset(layer.outputs)]
         self._window = (0, len(self._layers))  # the untapped layers with which the fault last showed
@@ -130,7 +130,7 @@ class _Search:
             return
         judge, output, first = self._judge, self._output, self._layers[start]
         logged = {**self._feed, **(self._log or {})}
-        checker = LayerChecker(judge.cpu, output.sample, self._golden, logged, judge.strict)
+        checker = LayerChecker(judge.cpu, output.sample, self._golden, logged, judge.strict, self._habits)
         regions = [region for region in judge.regions.between(logged) if first in region.layers]
         checks = list(checker.checks(regions, self._precision))
         for check in [check for check in checks if check.failed] or checks[:1]:
@@ -150,7 +150,7 @@ class _Search:
         if own.score.status == "fault":
             return "fault"
         checks = checker.checks(self._judge.regions.between(checker.logged), self._precision)
-        wrong = own.failed or inner_quantizers(own.region) or any(check.failed for check in checks)
+        wrong = own.score.status != "ok" or inner_quantizers(own.region) or any(check.failed for check in checks)
         return self._output.score.status if wrong else "imprecise"
 
     def _unconfirmed(self, start: int, stop: int, known: Sequence[OutputMismatch]) -> Iterator[OutputMismatch]:

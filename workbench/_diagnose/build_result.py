@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .._core.errors import WorkbenchError, listing
 from .._core.precision import FLOAT32
-from .._core.status import Status
+from .._core.status import RANK, Status
 from .._core.thresholds import LEAST_VALUES, MAX_RELATIVE_RMS
 from .._core.values import Values
 from .._judge.checks import TensorCheck
@@ -27,6 +27,7 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> 
     origin = stats.origin
     found = [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
     rows = tuple(_rows(judge, stats, found))
+    samples = tuple(_samples(stats, rows, found))
     if all(row.status == "unchecked" for row in rows):
         reasons = "; ".join(sorted({row.note for row in rows})) or "the model computes nothing"
         raise WorkbenchError(f"No layer could be checked ({reasons}). Log the outputs of other layers too.")
@@ -39,9 +40,9 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> 
         samples=len(stats.samples),
         rows=rows,
         findings=tuple(found),
-        notes=(*stats.notes, *_notes(judge, stats, rows)),
+        notes=(*stats.notes, *_notes(judge, stats, rows, samples)),
         reference=stats.reference or "the CPU",
-        sample_rows=tuple(stats.samples),
+        sample_rows=samples,
         outputs=tuple(judge.cpu.graph.outputs),
         edges=_edges(judge.layers),
     )
@@ -85,19 +86,32 @@ def _rows(judge: Judge, stats: RunStats, found: Sequence[FindingData]) -> Iterat
             yield replace(row, note=row.note or f"merged into {check.region.layers[-1].name}")
 
 
+def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingData]) -> Iterator[SampleRow]:
+    """Give each sample the status that its findings have. A cause can make that milder or worse than the score's."""
+    final = {row.name: row.status for row in rows}
+    ceiling: Status = "fault" if any(finding.severity != "imprecise" for finding in found) else "imprecise"
+    for row, failed in zip(stats.samples, stats.failed, strict=True):
+        statuses = [] if row.layer else [min(row.status, ceiling, key=RANK.__getitem__)]  # that of a model's output
+        for name, own in failed.items():
+            check = stats.checks[name]
+            said = final[check.region.layers[-1].name]
+            statuses.append(said if own == check.score.status else min(own, said, key=RANK.__getitem__))
+        yield replace(row, status=max(statuses, key=RANK.__getitem__))
+
+
 def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
     total, local = check.accumulated, check.local
     row = replace(row, output=check.name, local_ratio=check.score.ratio, nonfinite=total.actual_nan + total.actual_inf)
     if total.size:
-        row = replace(row, max_abs=total.max_abs, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
+        row = replace(row, max_abs=total.largest, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
     if local.size:
-        row = replace(row, local_max_abs=local.max_abs, local_sqnr_db=local.sqnr_db)
+        row = replace(row, local_max_abs=local.largest, local_sqnr_db=local.sqnr_db)
     if local.size and check.in_steps:
         row = replace(row, off_by_one=(local.one_above + local.one_below) / local.size)
     return row
 
 
-def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[str]:
+def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Sequence[SampleRow]) -> Iterator[str]:
     if stats.precision.narrow and stats.precision.narrow.stored:
         yield f"The logged values are {stats.precision.judged_at.name}, so they are judged at that precision."
     if judge.strict:
@@ -118,11 +132,11 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
         yield f"On the CPU too, NaN or Inf is born at {nonfinite_layer!r}: it comes from the model or its inputs."
     if stats.precision.judged_at.name != FLOAT32.name and not any(check.failed for check in stats.checks.values()):
         yield from _of_accumulated_rounding(judge, stats)
-    if len(stats.samples) > 1:
-        yield from _of_samples(stats.samples)
+    if len(samples) > 1:
+        yield from _of_samples(samples)
     if stats.unspecified_outputs:
         names = listing(stats.unspecified_outputs, 3)
-        yield f"The untapped model was not checked at {names}, on which right devices may differ."
+        yield f"The untapped model was checked only for gross errors at {names}, on which right devices may differ."
     if any(row.nonfinite for row in rows if row.status == "ok" and row.output in judge.cpu.graph.outputs):
         remedy = (
             "Check the inputs."
@@ -130,7 +144,7 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
             else "The CPU's do not: fix the layer where they are born, and run again."
         )
         yield f"The outputs hold NaN or Inf, and such values show little of the device. {remedy}"
-    if not judge.strict and (steps := [row.off_by_one for row in rows if row.off_by_one > 0]):
+    if not judge.strict and (steps := [row.off_by_one for row in rows if row.off_by_one > 0 and row.status == "ok"]):
         yield f"Up to {max(steps):.2%} of a quantized layer's values are off by one step, which counts as rounding."
 
 

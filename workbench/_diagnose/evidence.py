@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core.attention_masks import measure_unmasked
 from .._core.values import is_blank, joined, same_bits, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
@@ -40,17 +39,17 @@ def _became_constant(actual: np.ndarray, expected: np.ndarray) -> bool:
     return actual.dtype != bool and is_blank(actual) and not is_blank(expected)
 
 
-def difference(mismatch: Mismatch, ratio: float) -> str:
+def difference(mismatch: Mismatch, ratio: float, is_explained: bool) -> str:
     """Describe how and where an output of the right shape differs from its replay."""
     floor, name = mismatch.floor, mismatch.name
     actual, expected = joined(mismatch.actual), joined(floor.replay.expected[name])
     is_real = actual.dtype.kind not in "OcUS"
-    if looks_unwritten(mismatch):
+    if looks_unwritten(mismatch) and not is_explained:
         return f"all {actual.size:,} values are {actual.flat[0]!s}, as if the buffer had been left untouched"
     if _became_constant(actual, expected):
         return f"all {actual.size:,} values are {actual.flat[0]!s}, for {expected.min()!s} to {expected.max()!s}"
     wrong = floor.wrong(name, mismatch.actual)
-    metrics = measure_unmasked(actual, expected)
+    metrics = floor.replay.cpu.measure(name, actual, expected)
     if not wrong.any():
         if metrics.max_abs == 1 and floor.replay.in_steps(name):
             return f"{metrics.one_above:,} of {actual.size:,} values are one step high and {metrics.one_below:,} low"
@@ -65,8 +64,12 @@ def difference(mismatch: Mismatch, ratio: float) -> str:
     if floor.replay.in_steps(name):
         text += f", by up to {metrics.max_abs:g} steps"
     elif math.isfinite(ratio):
-        text += f", at {ratio:,.0f} times the {floor.precision.name} noise floor"
+        text += f", at {_times(ratio)} the {floor.precision.name} noise floor"
     return f"{text}; at {[int(i) for i in at]} it is {actual[at]!s} for {expected[at]!s}"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f} times" if ratio < 10**6 else "over a million times"
 
 
 def of_amplified(output: OutputMismatch, check: TensorCheck, golden_is_off: bool) -> str:
@@ -114,4 +117,4 @@ def _output_error(output: OutputMismatch) -> str:
     if metrics.nonfinite_mismatch:
         return f"output {output.name!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
     error = f"output {output.name!r} is off by up to {metrics.max_abs:.3g}"
-    return error + (f", {ratio:,.0f} times the whole run's noise floor" if 2 < ratio < math.inf else "")
+    return error + (f", {_times(ratio)} the whole run's noise floor" if 2 < ratio < math.inf else "")

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
+
 from .._core.precision import FLOAT32
 from .._core.status import RANK, Severity
 from .._core.thresholds import BLANK_SHARE, COSTED_FINDINGS, MAX_FAILED_SEARCHES, MIN_BLANK_FAULTS
-from .._core.values import Values, shape_of
+from .._core.values import Values, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import excusing_format
@@ -39,7 +41,9 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
         found.append(_of_check(judge, stats, check, thorough=failed_searches[status] < MAX_FAILED_SEARCHES[status]))
         failed_searches[status] += found[-1].cause == "unknown"
     merged: list[FindingData] = []
-    for finding in sorted([*found, *_of_narrow_operands(judge, stats)], key=lambda f: -RANK[f.severity]):
+    for finding in sorted(
+        [*found, *_of_narrow_operands(judge, stats), *_of_narrow_doubles(stats)], key=lambda f: -RANK[f.severity]
+    ):
         same = next((index for index, other in enumerate(merged) if _same_fault(finding, other)), None)
         if same is None:
             merged.append(finding)
@@ -99,7 +103,13 @@ def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
 def _clauses(mismatch: Mismatch, diagnosis: Diagnosis | None, ratio: float) -> list[str]:
     same_shape = shape_of(mismatch.actual) == shape_of(mismatch.expected)
     ratio = math.nan if mismatch.floor.is_below_format_resolution(mismatch.name, mismatch.actual) else ratio
-    return ([diagnosis.clause] if diagnosis else []) + ([evidence.difference(mismatch, ratio)] if same_shape else [])
+    difference = [evidence.difference(mismatch, ratio, _is_replayed(diagnosis))] if same_shape else []
+    return ([diagnosis.clause] if diagnosis else []) + difference
+
+
+def _is_replayed(diagnosis: Diagnosis | None) -> bool:
+    """Tell whether a replay gave the device's values. NaN has no replay, and may be an untouched buffer's bytes."""
+    return diagnosis is not None and diagnosis.cause != "overflow"
 
 
 def _of_untouched_buffers(stats: RunStats) -> FindingData | None:
@@ -153,7 +163,7 @@ def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool)
     other = f"that of {stats.reference}" if stats.reference else "the CPU's"
     text = f"{evidence.subject(check)} differs from {other} on the same inputs: {'; '.join(clauses)}."
     cause = diagnosis.cause if diagnosis else "unknown"
-    hints = (UNWRITTEN_OUTPUT,) if evidence.looks_unwritten(mismatch) else ()
+    hints = (UNWRITTEN_OUTPUT,) if evidence.looks_unwritten(mismatch) and not _is_replayed(diagnosis) else ()
     return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints)
 
 
@@ -173,6 +183,25 @@ def _of_narrow_operands(judge: Judge, stats: RunStats) -> Iterator[FindingData]:
                     yield _of_shared_cause(check, narrowed(narrow))
 
 
+def _of_narrow_doubles(stats: RunStats) -> Iterator[FindingData]:
+    """Yield findings for float64 layers whose values the device holds in float32. They are judged at that precision."""
+    if (first := stats.first) is None or any(stats.origin.printed):
+        return
+    for name, check in stats.checks.items():
+        if check.score.status != "ok" or not check.local.differing or name not in first.logged:
+            continue
+        actual, golden = joined(first.logged[name]), joined(first.golden[name])
+        if golden.dtype == np.float64 and _fits_float32(actual) and not _fits_float32(golden):
+            clause = "the tensors are float64, but the device computes them in float32"
+            yield _of_shared_cause(check, Diagnosis("precision", "imprecise", clause, shared=True))
+
+
+def _fits_float32(x: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        return np.array_equal(x.astype(np.float32), x, equal_nan=True)
+
+
 def _of_shared_cause(check: TensorCheck, diagnosis: Diagnosis) -> FindingData:
     text = f"{diagnosis.clause[0].upper()}{diagnosis.clause[1:]}."
-    return FindingData(check.region.names, diagnosis.severity, diagnosis.cause, text, check.sample, check.name)
+    found = FindingData(check.region.names, diagnosis.severity, diagnosis.cause, text, check.sample, check.name)
+    return replace(found, hints=diagnosis.hints)

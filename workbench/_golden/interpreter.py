@@ -1,22 +1,25 @@
 """Runs any part of a graph, with a hook around each node."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import onnxruntime as ort
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto
 
+from .._core.attention_masks import mask_level, measure_unmasked
 from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
+from .._core.metrics import Metrics, measure
 from .._core.values import Value, Values, joined
-from .._model import ops
 from .._model.graph import Graph
+from .._model.mask_sources import can_hold_mask
 from .._model.quant_params import QuantParamsLookup
 from .._model.size_limits import check_sizes
 from .crash_guards import check_operands
-from .ort_kernels import Kernels, widen
+from .ort_kernels import Kernels
 
 NodeHook: TypeAlias = Callable[[NodeProto, Values], dict[str, Value]]
 
@@ -93,21 +96,16 @@ class Interpreter:
             self._constants[name] = value
         return value
 
+    def mask_level(self, name: str, value: np.ndarray) -> float:
+        """Return the level below which the tensor's values are masks, or -inf if it has none."""
+        level = mask_level(value)
+        return level if level > -math.inf and can_hold_mask(self.graph, self.constant, name) else -math.inf
 
-class Float32Interpreter(Interpreter):
-    """An interpreter that passes float32 between nodes where the model says float16.
-
-    Runtimes without float16 kernels do the same.
-    """
-
-    def __init__(self, cpu: Interpreter) -> None:
-        super().__init__(cpu.graph, budget=cpu.budget)
-        self._kernels = cpu._kernels
-
-    def run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
-        if node.op_type == "Cast" and ops.attribute(node, "to") == TensorProto.FLOAT16:
-            node = helper.make_node("Cast", node.input, node.output, node.name, to=TensorProto.FLOAT)
-        return super().run_node(node, widen(arguments))
+    def measure(self, name: str, actual: np.ndarray, expected: np.ndarray, zero: float = 0.0) -> Metrics:
+        """Compare two values of the tensor, leaving out its masks."""
+        metrics = measure_unmasked(actual, expected, zero)
+        is_data = metrics.left_out and not can_hold_mask(self.graph, self.constant, name)
+        return measure(actual, expected, zero) if is_data else metrics
 
 
 def _complaint(node: NodeProto, error: Exception) -> str:

@@ -30,21 +30,21 @@ class AlternativeInputs:
     mismatched: set[str] = field(default_factory=set)  # the tensors that are off their floor
 
     def floors(self, floor: NoiseFloor, floor_of: Callable[[Region], NoiseFloor], strict: bool) -> Iterator[NoiseFloor]:
-        """Yield the floors of the region merged with earlier layers whose logged outputs it may not have read."""
+        """Yield the region's floor merged with earlier layers that it may not have read, and then its precise one."""
         region = floor.replay.region
         with ignoring_errors("A layer cannot be replayed with the wrong layers before it"):
             if mismatched := self.mismatched.intersection(region.inputs):  # they may be wrong in the tap or dump alone
                 yield floor_of(self._merged(region, mismatched))
-        if floor.precision is FLOAT32 or strict:
+        if strict:
             return
         with ignoring_errors("A layer cannot be replayed with the elementwise layers before it"):
-            if region.is_elementwise and (chain := self._chain(region, lambda n: self.sources[n].is_elementwise)):
+            is_fusable = region.is_elementwise and floor.precision is not FLOAT32
+            if is_fusable and (chain := self._chain(region, lambda name: self.sources[name].is_elementwise)):
                 yield floor_of(self._merged(region, chain))  # a fused Gelu starts again from its own input
-        with ignoring_errors("A layer cannot be replayed with float32 between its nodes"):
+        with ignoring_errors("A layer cannot be replayed in wider types"):
             overflowed = self._chain(region, lambda name: _has_overflowed(joined(self.logged[name])))
-            merged = floor_of(self._merged(region, overflowed)) if overflowed else floor
-            if in_float32 := merged.with_float32_intermediates():
-                yield in_float32
+            if precise := (floor_of(self._merged(region, overflowed)) if overflowed else floor).precise():
+                yield precise
 
     def is_within_a_step(self, replay: Replay, name: str) -> bool:
         """Tell whether an error of one step in each quantized input explains as large an error in a float output."""

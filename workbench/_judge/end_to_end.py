@@ -16,18 +16,19 @@ from .._core.thresholds import (
     DEEP_MODEL_LAYERS,
     DRIFT,
     FEW_QUANTIZERS,
-    SIGMOID_TAIL,
     TAIL_SHARE,
     UNTAPPED_ERROR_RATIO,
 )
 from .._core.values import Value, Values, joined, same_bits, shape_of
 from .._model import op_traits
+from .._model.layers import Layer
 from .._model.regions import Region, Regions
+from .chance import beyond_chance, left_to_chance
 from .checks import Mismatch
 from .noise_floor import ALL_DRAWS, NoiseFloor
-from .per_layer import LayerChecker, unspecified
+from .per_layer import LayerChecker
 from .replay import Replay
-from .score import Score
+from .score import UNEQUAL, Score
 
 Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift"]
 
@@ -66,16 +67,21 @@ class OutputMismatch:
 class EndToEndChecker:
     """Checks one sample's model outputs for errors that the checks of single layers do not show."""
 
-    def __init__(self, checker: LayerChecker, regions: Regions, precision: Precision) -> None:
-        self._checker, self._regions = checker, regions
+    def __init__(self, checker: LayerChecker, layers: Sequence[Layer], regions: Regions, precision: Precision) -> None:
+        self._checker, self._regions, self._precision = checker, regions, precision
         above = {name: regions.above([name]) for name in checker.cpu.graph.outputs if name in checker.logged}
-        self._above = {name: r for name, r in above.items() if r.layers and not unspecified(checker.cpu, r)}
-        self.skipped = [name for name, region in above.items() if region.layers and name not in self._above]
-        self._precision = precision
+        random = left_to_chance(checker.cpu, layers, checker.golden)
+        self._above = {name: region for name, region in above.items() if region.layers and name not in random}
+        self.skipped = {name: region for name, region in above.items() if name in random}
         self._floor = self._on_golden(regions.above(self._above))
 
     def shipped(self, first: Values, second: Values | None = None) -> Iterator[OutputMismatch]:
         """Yield the errors of the model as shipped: those that taps hide, and those that only its second run has."""
+        for name, region in self.skipped.items():
+            floor = self._on_golden(region)
+            is_wrong = beyond_chance(floor.replay, name, self._checker.logged[name], self._checker.golden)
+            if name in first and is_wrong(first[name]):
+                yield self._output_mismatch("fusion", name, UNEQUAL, first[name], is_wrong, floor)
         for name in (name for name in self._above if name in first):
             tapped, expected = self._checker.logged[name], self._floor.replay.expected[name]
             strict = self._checker.strict
@@ -112,7 +118,7 @@ class EndToEndChecker:
         checker = self._checker
         inputs = {name: checker.golden[name] for name in region.inputs}
         replay = Replay.of(checker.cpu, region, inputs, checker.golden, is_golden=True)
-        floor, reference = NoiseFloor(replay, self._precision, whole_run=True), checker.reference
+        floor, reference = NoiseFloor(replay, self._precision, checker.habits, whole_run=True), checker.reference
         return floor.with_expected({**reference.logged, **reference.shipped}) if reference else floor
 
     def _near(self, name: str, actual: Value, cleared: Value | None = None, leeway: float = 1) -> bool:
@@ -122,7 +128,7 @@ class EndToEndChecker:
         return not self._checker.strict and self._tail is not None and self._tail.clears(name, actual, leeway)
 
     def _is_unrounded(self, name: str, actual: Value) -> bool:
-        floor = None if self._checker.reference else self._floor.with_float32_intermediates()
+        floor = None if self._checker.reference else self._floor.precise()
         return floor is not None and floor.score_capped(name, actual, max_draws=1).status == "ok"
 
     @cached_property
@@ -143,10 +149,9 @@ class EndToEndChecker:
 
         That error changes irregularly with the input, and would be taken for the effect of the noise.
         """
-        golden, sigmoids = self._checker.golden, (n for n in floor.replay.region.nodes if n.op_type == "Sigmoid")
-        known = [n for n in sigmoids if n.input[0] in golden and n.output[0] in golden]
-        tails = [n for n in known if (joined(golden[n.input[0]]) < SIGMOID_TAIL).any()]
-        return floor.with_smooth_sigmoids({n.name: (golden[n.input[0]], golden[n.output[0]]) for n in tails})
+        has_tails = floor.precision is FLOAT32 and floor.replay.region.has({"Sigmoid"})
+        precise = floor.precise() if has_tails else None
+        return precise.with_expected(floor.replay.expected) if precise else floor
 
     def _far(self, name: str, actual: Value, max_draws: int) -> Score | None:
         score = self._smooth.score(name, actual, max_draws)
@@ -155,24 +160,26 @@ class EndToEndChecker:
     def _first_to_matter(self, name: str, path: Sequence[Region], final: Score) -> int:
         """Return the index in `path` of the first region whose error makes the output wrong.
 
-        It is found by bisection: the CPU continues from the device's tensors at that point.
+        It is found by bisection: the CPU continues from the device's tensors at that point, and from the golden ones.
         """
 
         def spoiled(count: int) -> bool:
             known = {tensor for region in path[: count + 1] for tensor in region.outputs} - {name}
-            rest = self._checker.floor(self._regions.above([name], known), self._floor.precision)
-            score = self._smooth.score(name, rest.replay.expected[name], max_draws=1)
+            rest, cpu = self._regions.above([name], known), self._smooth.replay.cpu
+            sides = self._checker.logged, self._checker.golden
+            theirs, ours = (cpu.run(rest.nodes, {n: side[n] for n in rest.inputs}, [name]) for side in sides)
+            score = self._smooth.with_expected(ours).score(name, theirs[name], max_draws=1)
             return score.ratio >= final.ratio * AMPLIFIED_SHARE
 
         return bisect_left(range(len(path)), True, key=spoiled)
 
     def _output_mismatch(
-        self, kind: Kind, name: str, score: Score, value: Value, reproduces: Callable = bool
+        self, kind: Kind, name: str, score: Score, value: Value, test: Callable = bool, floor: NoiseFloor | None = None
     ) -> OutputMismatch:
-        golden = self._floor.replay.expected[name]
-        metrics = _measured(value, golden) or Metrics()
-        mismatch = Mismatch(self._floor, name, value, golden)
-        return OutputMismatch(kind, self._above[name], name, self._checker.index, score, metrics, mismatch, reproduces)
+        floor, region = floor or self._floor, self._above.get(name) or self.skipped[name]
+        golden = floor.replay.expected[name]
+        metrics, mismatch = _measured(value, golden) or Metrics(), Mismatch(floor, name, value, golden)
+        return OutputMismatch(kind, region, name, self._checker.index, score, metrics, mismatch, test)
 
 
 def _worse(floor: NoiseFloor, name: str, before: Value, exact: bool, value: Value) -> Score | None:

@@ -8,6 +8,7 @@ from .._capture.reference import ReferenceOutputs
 from .._capture.sources import DeviceRun
 from .._core.precision import FLOAT32, PRECISIONS, Precision, printed
 from .._core.values import Value, Values, same_bits
+from .._devices.habits import habits_of
 from .._golden.interpreter import Interpreter
 from .._logs.log import DeviceInfo
 from .._logs.read import cast_to_model_types
@@ -66,10 +67,10 @@ class Judge:
         if reference:
             logged = {name: value for name, value in logged.items() if name in reference.logged}
         regions = self.regions.between(logged)
-        checker = LayerChecker(self.cpu, index, golden, logged, self.strict, reference)
+        checker = LayerChecker(self.cpu, index, golden, logged, self.strict, habits_of(run.origin), reference)
         precision = self._precision(checker, regions, run.origin, inferred)
         checks = {check.name: check for check in checker.checks(regions, precision.judged_at)}
-        whole = EndToEndChecker(checker, self.regions, precision.judged_at)
+        whole = EndToEndChecker(checker, self.layers, self.regions, precision.judged_at)
         failed = {check.region for check in checks.values() if check.score.status != "ok"}
         found = [] if reference else list(whole.amplified(regions, failed))
         if run.shipped:
@@ -108,5 +109,6 @@ class Judge:
         pairs = self.cpu.budget.trimming(first.logged.items())
         if first.reference or all(same_bits(logged[name], value) for name, value in pairs):
             return {}
-        second = LayerChecker(self.cpu, first.index, first.golden, logged, self.strict).checks(regions, precision)
+        checker = LayerChecker(self.cpu, first.index, first.golden, logged, self.strict, first.habits)
+        second = checker.checks(regions, precision)
         return {c.name: replace(c, later=True) for c in second if c.mismatch and checks[c.name].score.status == "ok"}

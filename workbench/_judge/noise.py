@@ -1,9 +1,8 @@
-"""Random rounding noise for one replay of a region: one draw of the noise floor."""
+"""The rounding noise of one replay of a region: a random draw or, for a pointwise node, its whole range."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -16,13 +15,9 @@ from .._core.values import Value, Values, is_float, subsample
 from .._ext import loops
 from .._golden.casts import cast
 from .._golden.interpreter import Interpreter
+from .._golden.ort_kernels import widen
 from .._model import op_traits, ops
 from .._model.regions import Region
-
-# For a Sigmoid, by name: its input and its output without noise.
-Anchors: TypeAlias = Mapping[str, tuple[Value, Value]]
-
-UNIT_RMS = math.sqrt(3)  # the half-width of uniform noise whose RMS is 1
 
 
 def coarsest(device: Precision, dtypes: Iterable[np.dtype]) -> Precision:
@@ -73,20 +68,18 @@ def scale_of(x: np.ndarray) -> float:
 class Noise:
     """A hook for `Interpreter.run` that moves the float inputs of each computing node by about one ulp.
 
-    With `approximate`, functions that are accurate only in absolute terms get that error too. With `flush`, float16
-    subnormals become zero, and no float16 value stays as it was.
+    With `approximate`, functions that are accurate only in absolute terms get that error too. With an odd `seed`,
+    float16 subnormals become zero.
     """
 
     cpu: Interpreter
     region: Region
     device: Precision
-    rng: np.random.Generator
+    seed: int
     approximate: bool
-    flush: bool
-    anchors: Anchors
 
     def __post_init__(self) -> None:
-        self._inner = inner_quantizers(self.region)
+        self._inner, self.rng = inner_quantizers(self.region), np.random.default_rng(self.seed)
 
     def __call__(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if steps := self.cpu.graph.rounding.get(node.name):
@@ -112,6 +105,36 @@ class Noise:
             return self.cpu.run_node(node, {**arguments, source: self._unrounded(node, arguments[source])})
         if node.name in self._inner and node.op_type not in op_traits.QUANTIZERS:
             return {name: self._flip(value) for name, value in self.cpu.run_node(node, arguments).items()}
+        precision, uncertain = self._uncertain(node, arguments)
+        changed = dict(arguments)
+        for name, ulps in uncertain.items():
+            x = np.asarray(arguments[name])
+            changed[name] = moved = self._moved(node, name, arguments, precision, ulps) if ulps else x
+            if self.seed % 2 and precision is FLOAT16:
+                changed[name] = np.where(abs(cast(x, np.float32)) < FLOAT16.tiny, np.zeros((), x.dtype), moved)
+        outputs = self.cpu.run_node(node, changed)
+        if self.approximate and node.op_type in op_traits.ABSOLUTE_ERROR and len(self.region.nodes) > 1:
+            return {name: self._nudge(np.asarray(y), 0, precision.ulp) for name, y in outputs.items()}
+        return outputs
+
+    def interval_width(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        """Return how far a pointwise node's output can move, if each input is anywhere within its rounding."""
+        (precision, uncertain), wide = self._uncertain(node, arguments), widen(arguments)
+
+        def run(changed: Values) -> np.ndarray:
+            (y,) = self.cpu.run_node(node, {**wide, **changed}).values()
+            return as_real(np.asarray(y))
+
+        centre = run({})
+        width = np.zeros_like(centre)
+        for name, ulps in uncertain.items():
+            size = abs(x := np.asarray(wide[name]))
+            reach = np.where(size < precision.tiny, size, size * (ulps * precision.ulp)) + precision.absolute * ulps
+            width += np.fmax(*(abs(run({name: np.asarray(x + sign * reach, x.dtype)}) - centre) for sign in (1, -1)))
+        return {node.output[0]: width}
+
+    def _uncertain(self, node: NodeProto, arguments: Values) -> tuple[Precision, dict[str, float]]:
+        """Return the node's precision, and by how many ulps each float input may differ on a device."""
         parameters = node.input[op_traits.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
         floats = {
             name: value
@@ -122,37 +145,29 @@ class Noise:
         device = FLOAT32 if self.device is TF32 and node.op_type not in op_traits.CONTRACTIONS else self.device
         precision = coarsest(device, (value.dtype for value in floats.values()))
         data = [name for name in floats if name not in self.cpu.graph.constants] or list(floats)
-        changed = {**arguments, **{name: self._data(node, name, arguments, precision) for name in data}}
         # The device rounds its copy of a constant. In a product, the data's noise stands for that, unless it recurs.
-        if device is not FLOAT32 and node.op_type not in op_traits.COMPUTE_BOUND - op_traits.RECURRENT:
-            inexact = (name for name, x in floats.items() if name not in data and not _whole(x, precision))
-            changed |= {name: self._nudge(floats[name], precision.ulp / 2) for name in inexact}
-        if self.flush and precision is FLOAT16:
-            changed |= {name: _flushed(np.asarray(changed[name]), x) for name, x in floats.items()}
-        if node.name in self.anchors:
-            x, y = map(np.asarray, self.anchors[node.name])
-            return {node.output[0]: np.asarray(y + (_sigmoid(changed[node.input[0]]) - _sigmoid(x))).astype(y.dtype)}
-        outputs = self.cpu.run_node(node, changed)
-        if self.approximate and node.op_type in op_traits.ABSOLUTE_ERROR:
-            return {name: self._nudge(np.asarray(y), 0, UNIT_RMS * precision.ulp / 2) for name, y in outputs.items()}
-        return outputs
+        rounds_constants = device is not FLOAT32 and node.op_type not in op_traits.COMPUTE_BOUND - op_traits.RECURRENT
+        printed = precision.name == FLOAT32.name and precision is not FLOAT32  # that makes ties, also at whole numbers
+        always = node.name in self._inner or node.op_type in op_traits.INEXACT or (printed and is_step(node))
 
-    def _data(self, node: NodeProto, name: str, arguments: Values, precision: Precision) -> np.ndarray:
+        def ulps(name: str, x: np.ndarray) -> float:
+            if name not in data:
+                return 0.5 * (rounds_constants and not _whole(x, precision))
+            decided = precision is FLOAT32 and name in self.region.inputs and is_step(node)
+            return float(always or not (decided or _whole(x, precision)))
+
+        return precision, {name: ulps(name, x) for name, x in floats.items()}
+
+    def _moved(self, node: NodeProto, name: str, arguments: Values, precision: Precision, ulps: float) -> np.ndarray:
         """Return one of the node's float inputs with the noise that it may have on a device."""
-        x, logged = np.asarray(arguments[name]), name in self.region.inputs
+        x = np.asarray(arguments[name])
         if node.name in self._inner:
             step = _step_size(node, arguments)
             return self._nudge(_ties_up(x, step), precision.ulp, _dither(x.size) * step)
-        if node.op_type in ("Softmax", "LogSoftmax") and not logged:
-            # In a row that is all masked, the result depends on how the scores were rounded beside the mask.
-            return self._nudge(x, precision.ulp, lowest=SWALLOWING_MASK)
-        printed = precision.name == FLOAT32.name and precision is not FLOAT32
-        # Printing makes ties, also at whole numbers.
-        tied = printed and node.op_type in op_traits.DISCONTINUOUS | op_traits.TREES
-        if tied or node.op_type in op_traits.INEXACT:
-            return self._nudge(x, precision.ulp, precision.absolute)
-        exact = _whole(x, precision) or (precision is FLOAT32 and logged and is_step(node))
-        return x if exact else self._nudge(x, precision.ulp, precision.absolute)
+        # In a row that is all masked, the result depends on how the scores were rounded beside the mask.
+        is_summed = node.op_type in ("Softmax", "LogSoftmax") and name not in self.region.inputs
+        absolute = precision.absolute * (name not in self.cpu.graph.constants)
+        return self._nudge(x, ulps * precision.ulp, absolute, SWALLOWING_MASK if is_summed else None)
 
     def _leaking(self, node: NodeProto, arguments: Values, y: np.ndarray) -> np.ndarray:
         """Add up to an ulp of noise to zeros that were only just clipped.
@@ -181,9 +196,8 @@ class Noise:
         flat = as_real(x)
         out, high = np.empty_like(flat), float(ml_dtypes.finfo(x.dtype).max)
         low = mask_level(flat) if lowest is None else lowest
-        loops.nudge(flat, out, UNIT_RMS * ulp, absolute, low, high, int(self.rng.integers(2**32)))
-        nudged = cast(out.reshape(x.shape), x.dtype)
-        return _off_its_value(nudged, x, out) if self.flush and x.dtype == np.float16 else nudged
+        loops.nudge(flat, out, ulp, absolute, low, high, int(self.rng.integers(2**32)))
+        return cast(out.reshape(x.shape), x.dtype)
 
     def _flip(self, value: Value) -> np.ndarray:
         """Move some quantized values by one step. This dithers an integer kernel, whose real result is not visible."""
@@ -193,24 +207,6 @@ class Noise:
             at = at[(q.flat[at] > np.iinfo(q.dtype).min) & (q.flat[at] < np.iinfo(q.dtype).max)]
             q.flat[at] = q.flat[at] + self.rng.choice([-1, 1], at.size)
         return q
-
-
-def _off_its_value(nudged: np.ndarray, x: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """Move the elements whose noise was rounded away to the next float16 toward zero, so that they get a floor."""
-    stuck = (nudged == x) & (exact.reshape(x.shape) != x) & (x != 0)
-    return np.asarray(nudged.view(np.uint16) - stuck).view(np.float16)
-
-
-def _flushed(nudged: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Return `nudged` with zeros where `x` is below float16's normal range."""
-    if x.dtype != np.float16:
-        return np.asarray(nudged * (abs(x) >= FLOAT16.tiny))
-    normal = x.view(np.uint16) & 0x7C00 != 0
-    return np.asarray(nudged.view(np.uint16) & (normal * np.uint16(0x7FFF) | 0x8000)).view(np.float16)
-
-
-def _sigmoid(x: Value) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.asarray(x, np.float64)))
 
 
 def _dither(size: int) -> float:

@@ -1,13 +1,12 @@
 """Measures one sample's model outputs: their error, their top classes, and the user's own metric."""
 
 import inspect
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from .._capture.options import Metric
 from .._capture.sources import DeviceRun
-from .._core.attention_masks import measure_unmasked
 from .._core.errors import WorkbenchError
 from .._core.metrics import Metrics
 from .._core.values import Value, Values, is_classes, joined, shape_of
@@ -18,6 +17,8 @@ from .checks import TensorCheck
 from .end_to_end import OutputMismatch
 from .per_layer import LayerChecker
 from .score import UNCHECKED
+
+Pairs = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def sample_row(
@@ -34,18 +35,18 @@ def sample_row(
     names = [name for name in cpu.graph.outputs if name in outputs and name in checker.right]
     expected, actual = ({name: values[name] for name in names} for values in (checker.right, outputs))
     pairs = _pairs(cpu, actual, expected)
-    weakest = _weakest(pairs)
+    weakest = _weakest(cpu, pairs)
     judged: list[TensorCheck | OutputMismatch] = [*checks, *output_mismatches]
     worst = max(judged, key=lambda found: found.score.order, default=None)
     score = worst.score if worst else UNCHECKED
-    classes = next((pair for pair in pairs if is_classes(pair[1])), None)
+    classes = next((pair for pair in pairs.values() if is_classes(pair[1])), None)
     top1, top5 = _agreement(*classes) if classes else (np.nan, np.nan)
     return SampleRow(
         sample=checker.index,
         status=score.status,
         layer=worst.region.names[0] if isinstance(worst, TensorCheck) and worst.failed else "",
         local_ratio=score.ratio,
-        max_abs=weakest.max_abs if weakest else np.nan,
+        max_abs=weakest.largest if weakest else np.nan,
         cosine=weakest.cosine if weakest else np.nan,
         sqnr_db=weakest.sqnr_db if weakest else np.nan,
         top1=top1,
@@ -56,18 +57,18 @@ def sample_row(
 
 def weakest_output(cpu: Interpreter, actual: Values, expected: Values) -> Metrics | None:
     """Return the metrics of the output with the lowest SQNR, among those of the right shape."""
-    return _weakest(_pairs(cpu, actual, expected))
+    return _weakest(cpu, _pairs(cpu, actual, expected))
 
 
-def _weakest(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Metrics | None:
-    measured = (measure_unmasked(a, b) for a, b in pairs if a.size)
-    return min(measured, key=lambda metrics: (not metrics.nonfinite_mismatch, metrics.sqnr_db), default=None)
+def _weakest(cpu: Interpreter, pairs: Pairs) -> Metrics | None:
+    measured = (cpu.measure(name, a, b) for name, (a, b) in pairs.items() if a.size)
+    return min(measured, key=lambda metrics: metrics.sqnr_db, default=None)
 
 
-def _pairs(cpu: Interpreter, actual: Values, expected: Values) -> list[tuple[np.ndarray, np.ndarray]]:
+def _pairs(cpu: Interpreter, actual: Values, expected: Values) -> Pairs:
     names = [name for name in cpu.graph.outputs if name in actual and name in expected]
     same = [name for name in names if shape_of(actual[name]) == shape_of(expected[name])]
-    return [(_real(cpu, name, actual[name]), _real(cpu, name, expected[name])) for name in same]
+    return {name: (_real(cpu, name, actual[name]), _real(cpu, name, expected[name])) for name in same}
 
 
 def _agreement(actual: np.ndarray, expected: np.ndarray) -> tuple[float, float]:

@@ -7,17 +7,17 @@ from functools import cached_property, partial
 import numpy as np
 
 from .._capture.reference import ReferenceOutputs
-from .._core.attention_masks import measure_unmasked
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.memory_budget import SpillStore
 from .._core.metrics import Metrics
 from .._core.precision import Precision
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
+from .._devices.habits import Habits
 from .._golden.interpreter import Interpreter
 from .._golden.ort_kernels import in_one_session
-from .._model import ops
 from .._model.regions import Region
 from .alternative_inputs import AlternativeInputs
+from .chance import unspecified
 from .checks import Mismatch, TensorCheck
 from .noise_floor import ALL_DRAWS, NoiseFloor
 from .reference_outputs import expecting_reference, reference_had_same_inputs, reference_might_agree
@@ -37,6 +37,7 @@ class LayerChecker:
     golden: Values
     logged: Values
     strict: bool
+    habits: Habits
     reference: ReferenceOutputs | None = None
     _drifted: set[str] = field(default_factory=set)  # logged tensors that differ from golden
     _broken: set[str] = field(default_factory=set)  # those with another shape, or with NaN or Inf of their own
@@ -50,13 +51,13 @@ class LayerChecker:
 
     def floor(self, region: Region, precision: Precision) -> NoiseFloor:
         """Return the noise floor of the region's replay on the device's inputs."""
-        return NoiseFloor(self.replay(region), precision)
+        return NoiseFloor(self.replay(region), precision, self.habits)
 
     def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[TensorCheck]:
         """Yield a check for each output of the regions, which must be in execution order."""
         for region in self.cpu.budget.trimming(regions):
             accumulated = {name: self._accumulated(name) for name in region.outputs}
-            note = unspecified(self.cpu, region)
+            note = unspecified(self.cpu, region.nodes)
             try:
                 floor = None if note else self.expected_floor(region, precision)
             except WorkbenchError as error:
@@ -76,8 +77,10 @@ class LayerChecker:
     def expected_floor(self, region: Region, precision: Precision) -> NoiseFloor:
         """Return the floor that the device is judged by: around the reference's result, or else the CPU's."""
         if self.reference:
-            return NoiseFloor(expecting_reference(self.reference, self.replay(region)), precision)
-        return NoiseFloor(self.replay(region, is_golden=self._drifted.isdisjoint(region.inputs)), precision)
+            return NoiseFloor(expecting_reference(self.reference, self.replay(region)), precision, self.habits)
+        return NoiseFloor(
+            self.replay(region, is_golden=self._drifted.isdisjoint(region.inputs)), precision, self.habits
+        )
 
     def _check(self, floor: NoiseFloor, name: str, accumulated: Metrics, precision: Precision) -> TensorCheck:
         region, actual = floor.replay.region, self.logged[name]
@@ -109,7 +112,8 @@ class LayerChecker:
             return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")
         if self.reference and reference_might_agree(self.reference, floor.replay, name, actual):
             return replace(check, score=UNCHECKED, note="the reference departs from the CPU, and had other inputs")
-        if score.status == "fault" and not self.strict and self._other_inputs.is_within_a_step(floor.replay, name):
+        may_reread = self.habits.reads_other_codes and not self.strict
+        if score.status == "fault" and may_reread and self._other_inputs.is_within_a_step(floor.replay, name):
             check = replace(check, score=Score("imprecise", score.ratio), within_a_step=True)
         if self.cpu.budget.exceeded:
             floor.move_to(self._disk)
@@ -170,7 +174,7 @@ class LayerChecker:
     def _measure(self, name: str, expected: Value) -> Metrics:
         if shape_of(self.logged[name]) != shape_of(expected):
             return Metrics()
-        return measure_unmasked(joined(self.logged[name]), joined(expected), self._zero_point(name))
+        return self.cpu.measure(name, joined(self.logged[name]), joined(expected), self._zero_point(name))
 
     def _zero_point(self, name: str) -> float:
         """Return the tensor's zero point, or 0. Without it, the offset of a uint8 tensor would count as signal."""
@@ -178,16 +182,3 @@ class LayerChecker:
         if node.op_type == "DynamicQuantizeLinear" and name == node.output[0]:
             return float(np.mean(self.golden.get(node.output[2], 0)))
         return 0.0 if is_float(joined(self.golden[name]).dtype) else self.cpu.quant_params.mean_zero(name)
-
-
-def unspecified(cpu: Interpreter, region: Region) -> str:
-    """Return the reason why two correct devices may differ on the region, or "" if there is none."""
-    for node in region.nodes:
-        if cpu.graph.is_random(node):
-            return f"{node.op_type} is random"
-        if node.op_type == "TopK" and not ops.attribute(node, "sorted", 1):
-            return "an unsorted TopK has no defined order"
-        scale = node.input[1] if node.op_type in ("QuantizeLinear", "DequantizeLinear") else None
-        if scale in cpu.graph.constants and not np.isfinite(joined(cpu.constant(scale))).all():
-            return "a quantizer's scale is Inf or NaN, as after calibrating on a mask"
-    return ""

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from onnx import NodeProto
 
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
-from .._core.values import Value, Values, joined
-from .._golden.interpreter import Float32Interpreter, Interpreter, NodeHook
-from .._model import op_traits
+from .._core.values import Value, Values, is_float, joined
+from .._golden.interpreter import Interpreter, NodeHook
+from .._golden.precise import IMPROVED, PreciseInterpreter
+from .._model import op_traits, ops
 from .._model.regions import Region
 from .noise import inner_quantizers, is_step
 
@@ -27,6 +29,7 @@ class Replay:
     region: Region
     inputs: Values
     dtypes: Mapping[str, np.dtype]
+    shapes: Mapping[str, tuple[int, ...]]
     golden: Values
     computed: Values
     expected: Values
@@ -37,7 +40,9 @@ class Replay:
         names = {name for layer in region.layers for name in (*layer.inputs, *layer.outputs)}
         own = {name: golden[name] for name in region.outputs}
         computed = own if is_golden else cpu.run(region.nodes, inputs, region.outputs)
-        return cls(cpu, region, inputs, {name: joined(golden[name]).dtype for name in names}, own, computed, computed)
+        arrays = {name: joined(golden[name]) for name in names}
+        dtypes, shapes = {n: x.dtype for n, x in arrays.items()}, {n: x.shape for n, x in arrays.items()}
+        return cls(cpu, region, inputs, dtypes, shapes, own, computed, computed)
 
     def run(self, hook: NodeHook | None = None) -> dict[str, Value]:
         """Compute the outputs again. `hook` runs each node, and may change it."""
@@ -47,12 +52,12 @@ class Replay:
         """Return a copy that expects these values for some outputs."""
         return replace(self, expected={name: expected.get(name, value) for name, value in self.expected.items()})
 
-    def with_float32_intermediates(self) -> "Replay | None":
-        """Replay a float16 region with float32 between its nodes. Return None where that cannot be done."""
-        if not self.has_float16:
+    def precise(self) -> "Replay | None":
+        """Replay the region on the `PreciseInterpreter`. Return None if that changes nothing, or cannot be done."""
+        if not self.has_float16 and not self.region.has(IMPROVED):
             return None
-        cpu = Float32Interpreter(self.cpu)
-        with ignoring_errors("A float16 region cannot run in float32"), np.errstate(over="ignore"):
+        cpu = PreciseInterpreter(self.cpu)
+        with ignoring_errors("A region cannot run in wider types"), np.errstate(over="ignore"):
             computed = cpu.run(self.region.nodes, self.inputs, self.region.outputs)
             if not any(isinstance(value, list) for value in computed.values()):
                 expected = {name: joined(x).astype(self.dtypes[name]) for name, x in computed.items()}
@@ -85,6 +90,29 @@ class Replay:
     @cached_property
     def has_float16(self) -> bool:
         return np.dtype(np.float16) in self.dtypes.values()
+
+    @cached_property
+    def single_node(self) -> NodeProto | None:
+        """The region's only node, unless that has a body of other nodes."""
+        nodes = self.region.nodes
+        return nodes[0] if len(nodes) == 1 and self.cpu.graph.is_plain(nodes[0]) else None
+
+    @cached_property
+    def terms(self) -> int:
+        """The length of the longest sum in the region's float layers."""
+
+        def shape_of(name: str) -> tuple[int, ...]:
+            return self.shapes[name] if name in self.shapes else joined(self.cpu.constant(name)).shape
+
+        plain = (layer.nodes[0] for layer in self.region.layers if len(layer.nodes) == 1 and layer.inputs)
+        sums = (node for node in plain if node.op_type not in op_traits.NO_ACCUMULATION)
+        return max((ops.terms(node, shape_of) for node in sums if self.cpu.graph.is_plain(node)), default=1)
+
+    @cached_property
+    def is_pointwise(self) -> bool:
+        """Whether the region is one smooth elementwise node on floats. Its floor is derived, and not drawn."""
+        smooth = self.single_node and self.single_node.op_type in op_traits.POINTWISE - op_traits.QUANTIZERS
+        return bool(smooth) and not self.requantizes and all(map(is_float, self.dtypes.values()))
 
     @cached_property
     def requantizes(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from .._core.status import Status
 from .._logs.log import DeviceInfo
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
@@ -17,14 +18,16 @@ Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
 
 @dataclass
 class RunStats:
-    """The statistics of some samples. Only `samples` grows with their number.
+    """The statistics of some samples. Only `samples` and `failed` grow with their number.
 
+    `failed` has, for each sample, the status of the tensors that are off their floor.
     `reference` names what took the CPU's place, if anything. `first` holds the tensors of sample 0.
     """
 
     origin: DeviceInfo
     precision: RunPrecision
     samples: list[SampleRow]
+    failed: list[dict[str, Status]]
     checks: dict[str, TensorCheck]
     output_mismatches: dict[str, OutputMismatch]
     losses: dict[str, LayerLoss]
@@ -37,6 +40,7 @@ class RunStats:
         """Add the statistics of later samples, in place."""
         self.precision += later.precision
         self.samples += later.samples
+        self.failed += later.failed
         _merge(self.checks, later.checks)
         _merge(self.output_mismatches, later.output_mismatches)
         _merge(self.losses, later.losses)

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core import thresholds as t
-from .._core.attention_masks import mask_level
-from .._core.precision import FLOAT32, Band, Precision
+from .._core.precision import FLOAT32, Band
 from .._core.status import RANK, Status
+from .._core.values import Value, joined, shape_of
+from .._devices.habits import Habits
 from .._ext import loops
+from .bounds import Bound
 from .noise import as_real, scale_of
 
 
@@ -35,30 +37,30 @@ class NoiseStats:
     """The noise in each element of a tensor, over the draws: `typical` is the RMS, `extreme` the maximum."""
 
     def __init__(self) -> None:
-        self._draws = 0
-        self.typical = self.extreme = np.zeros(0)
+        self.draws, self.changes_shape = 0, False
+        self.typical = self.extreme = np.zeros(1, np.float32)
 
-    def add(self, drawn: np.ndarray, expected: np.ndarray) -> None:
+    def add(self, value: Value, centre: Value) -> None:
         """Add one draw."""
-        if drawn.dtype.kind == "O":
-            move = (drawn != expected).ravel().astype(np.float32)
-        else:
-            move = as_real(drawn) - as_real(expected)
+        self.draws += 1
+        if shape_of(value) != shape_of(centre):
+            self.changes_shape, value = True, centre
+        n, drawn, expected = self.draws, joined(value), joined(centre)
+        with np.errstate(all="ignore"):
+            move = (drawn != expected).ravel() * 1.0 if drawn.dtype.kind == "O" else as_real(drawn) - as_real(expected)
             np.abs(move, out=move)
-        self._draws += 1
-        if self._draws == 1:
-            self.typical = self.extreme = move
-            return
-        n, move = self._draws, _finite(move)
-        self.extreme = np.maximum(_finite(self.extreme), move)
-        self.typical = np.hypot(_finite(self.typical) * math.sqrt((n - 1) / n), move * math.sqrt(1 / n))
+            if n == 1:
+                self.typical = self.extreme = move
+                return
+            self.extreme = np.maximum(_finite(self.extreme), move := _finite(move))
+            self.typical = np.hypot(_finite(self.typical) * math.sqrt((n - 1) / n), move * math.sqrt(1 / n))
 
 
 def floats(
     actual: np.ndarray,
     expected: np.ndarray,
     noise: np.ndarray,
-    precision: Precision,
+    bound: Bound,
     axes: Sequence[int | None] = (),
     by_element: bool = False,
     negligible: bool = False,
@@ -68,8 +70,8 @@ def floats(
     A ratio is that of the RMS values, or half that of the largest ones. With `negligible`, channels and elements whose
     error is only float32 rounding at the scale of the whole tensor are skipped.
     """
-    error, floor = error_and_floor(actual, expected, noise, precision)
-    scale, band = scale_of(expected), precision.band
+    error, floor = error_and_floor(actual, expected, noise, bound)
+    scale, precision, band = scale_of(expected), bound.precision, bound.band
     if precision is not FLOAT32 and floor.max(initial=0) > t.JUMP_RMS_SHARE * scale:
         error = _beside_poles(error, floor, abs(as_real(expected)))
     shape = expected.shape if error.size == expected.size else (*expected.shape, 2)
@@ -110,33 +112,32 @@ def _beside_jumps(error: np.ndarray, floor: np.ndarray, jump: float, fault: floa
     return _ratio(np.median(error[far]), np.median(floor[far]))
 
 
-def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats | None, zero: float) -> Score:
+def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: float, habits: Habits) -> Score:
     """Score a quantized output, in steps.
 
     An error of one step is rounding, unless many values are off in one direction: up, down or toward the zero point.
     """
     error = actual.astype(np.int32).ravel() - expected.astype(np.int32).ravel()
-    size, allowed = np.abs(error), max(1.0, t.STEP_NOISE_LEEWAY * float(noise.extreme.max()) if noise else 0)
+    size, allowed = np.abs(error), max(1.0, t.STEP_NOISE_LEEWAY * float(noise.extreme.max()))
     unit = t.STEPS_AT_16_BITS if expected.itemsize == 2 else 1
     coarse, ratio = max(allowed + 0.5, unit), float(size.max() // 1 / allowed)
-    if np.count_nonzero(size > coarse) > t.RARE_SHARE * size.size + t.RARE_COUNT or size.max() > t.RARE_STEPS * coarse:
+    is_common = np.count_nonzero(size > coarse) > habits.rare_share * size.size + habits.rare_count
+    if is_common or size.max() > habits.rare_steps * coarse:
         return Score("fault", ratio)
     free = np.count_nonzero((expected != expected.min()) & (expected != expected.max()))  # saturated values cannot move
     off = np.flatnonzero(error)
     up = np.sign(error[off])
     surplus = max(abs(int(up.sum())), -int(up @ np.sign(expected.ravel()[off].astype(np.float32) - zero)))
-    biased = surplus > t.BIASED_SHARE * free + t.BIASED_COUNT + t.BIASED_SIGMAS * off.size**0.5
+    biased = surplus > max(t.BIASED_SHARE * free, t.BIASED_SIGMAS * off.size**0.5)
     return Score("imprecise" if ratio > 1 or biased else "ok", ratio)
 
 
-def requantized(
-    actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, precision: Precision, step: float
-) -> Score:
+def requantized(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, bound: Bound, step: float) -> Score:
     """Score the output of a region with quantizers inside. Even on a correct device, some values differ by a step."""
-    error, floor = error_and_floor(actual, expected, noise.typical + step / 2, precision)
+    error, floor = error_and_floor(actual, expected, noise.typical + step / 2, bound)
     (error_energy, error_peak), (floor_energy, floor_peak) = (_channels(x, x.shape, None) for x in (error, floor))
     ratio = max(_ratio(error_energy, floor_energy) ** 0.5, _ratio(error_peak, t.REQUANTIZED_PEAK * floor_peak))
-    band = Band(*t.REQUANTIZED_BAND) if precision.name == FLOAT32.name or step else precision.band
+    band = Band(*t.REQUANTIZED_BAND) if bound.precision.name == FLOAT32.name or step else bound.band
     return Score(band.status(ratio), ratio)
 
 
@@ -149,14 +150,14 @@ def exact(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats) -> Score:
 
 
 def error_and_floor(
-    actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, precision: Precision
+    actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, bound: Bound
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return two flat arrays: each element's error, and its floor, which is the noise plus one rounding."""
-    a, b = as_real(actual), as_real(expected)
+    """Return two flat arrays: each element's error, and its floor."""
+    a, b, precision = as_real(actual), as_real(expected), bound.precision
     error, floor = np.empty_like(b), np.empty_like(b)
-    noise = noise + precision.absolute if precision.absolute else noise
     noise = np.require(np.broadcast_to(noise, b.shape), b.dtype, "C")
-    loops.error_and_floor(a, b, noise, precision.ulp / 2, precision.tiny, mask_level(b), error, floor)
+    limits = precision.ulp / 2, bound.growth, bound.absolute, precision.tiny, bound.mask
+    loops.error_and_floor(a, b, noise, *limits, error, floor)
     return error, floor
 
 

@@ -103,6 +103,10 @@ class Graph:
             for inner in body:
                 yield from self.unfold(inner)
 
+    def is_plain(self, node: NodeProto) -> bool:
+        """Tell whether the node is an operator with no body of other nodes."""
+        return all(inner is node for inner in self.unfold(node))
+
     def is_random(self, node: NodeProto) -> bool:
         """Tell whether the node, or one inside it, draws random numbers."""
         return any(inner.op_type in op_traits.RANDOM or self._trains(inner) for inner in self.unfold(node))

@@ -120,6 +120,7 @@ def _of_kind(*kinds: Kind) -> frozenset[str]:
 # The operators that have each trait.
 MOVEMENT = _of_kind("movement")
 EXACT = _of_kind("movement", "exact")
+POINTWISE = _of_kind("pointwise")
 NO_ACCUMULATION = _of_kind("movement", "exact", "pointwise")
 CONTRACTIONS = _of_kind("contraction")
 RECURRENT = _of_kind("recurrent")

@@ -73,6 +73,7 @@ class SampleRunner:
             origin=run.origin,
             precision=verdict.precision,
             samples=[sample_row(verdict.checker, run, checks.values(), outputs.values(), self.options.metric)],
+            failed=[{name: check.score.status for name, check in checks.items() if check.failed}],
             checks=checks,
             output_mismatches=outputs,
             losses=self.loss.measure(golden) if self.loss else {},

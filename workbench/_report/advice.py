@@ -1,6 +1,6 @@
 """What to do about a finding."""
 
-from .schema import OTHER_INPUT, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
+from .schema import OTHER_INPUT, QUANTIZED_INPUTS, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
 
 BY_CAUSE = {
     "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
@@ -30,6 +30,10 @@ CHECK_HANDOVER = (
     "Look at the layer before it, and at any quantizers between the two: a device may skip or redo those. "
     "Try that layer on the CPU too."
 )
+KEEP_INPUTS_FLOAT = (
+    "The runtime does this for speed. If the loss matters, turn it off: DYNAMIC_QUANTIZATION_GROUP_SIZE=0 in OpenVINO, "
+    "or accuracy_level=0 on ONNX Runtime's MatMulNBits."
+)
 
 
 def advice(finding: FindingData) -> str:
@@ -40,6 +44,8 @@ def advice(finding: FindingData) -> str:
         return DISPUTED
     if (finding.severity, finding.cause) == ("imprecise", "unknown"):
         return SMALL
+    if QUANTIZED_INPUTS in finding.hints:
+        return KEEP_INPUTS_FLOAT
     if RAN_ON_CPU in finding.hints and finding.cause in ("unknown", "precision"):
         return CHECK_HANDOVER
     if finding.cause == "unknown" and UNWRITTEN_OUTPUT in finding.hints:

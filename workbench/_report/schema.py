@@ -14,6 +14,7 @@ CAUSES = (
 # A finding's hints: what is known about it beyond its cause. The advice depends on them.
 UNWRITTEN_OUTPUT = "unwritten-output"  # one value throughout, as in a buffer that was never written
 OTHER_INPUT = "other-input"  # the dump may have been made from another input
+QUANTIZED_INPUTS = "quantized-inputs"  # the device rounds the float inputs of products to 8 bits
 RAN_ON_CPU = "ran-on-cpu"  # the device left these layers to the CPU
 
 

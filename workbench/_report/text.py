@@ -62,7 +62,7 @@ def summary(verdict: ResultData) -> str:
         sample = f", sample {finding.sample}" if verdict.samples > 1 else ""
         severity = ("accepted " if finding.accepted else "") + finding.severity
         lines += [f"- {severity} {place(finding)} (cause: {finding.cause}{sample})", f"  {finding.evidence}"]
-        if finding.fails and finding is verdict.findings[0]:
+        if not finding.accepted and finding is verdict.findings[0]:
             lines.append(f"  What to do: {advice(finding)}")
     if len(verdict.findings) > SHOWN_FINDINGS:
         lines.append(f"- and {len(verdict.findings) - SHOWN_FINDINGS} more findings")

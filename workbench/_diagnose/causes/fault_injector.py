@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto, defs, helper
 
 from ..._core import thresholds as t
-from ..._core.attention_masks import mask_level, measure_unmasked
+from ..._core.attention_masks import mask_level
 from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.values import Value, is_float, joined
 from ..._judge.checks import Mismatch
@@ -107,7 +107,7 @@ class FaultInjector:
         """Return the energy of the difference between a candidate and the device's output."""
         if candidate is None or (candidate.shape, candidate.dtype) != (self.actual.shape, self.actual.dtype):
             return math.inf
-        metrics = measure_unmasked(self.actual, candidate)
+        metrics = self.cpu.measure(self.mismatch.name, self.actual, candidate)
         return math.inf if metrics.nonfinite_mismatch else metrics.error_energy
 
     def fit(
@@ -233,7 +233,7 @@ class FaultInjector:
         return self.distance(np.full_like(self.actual, np.median(self.actual.astype(np.int32))))
 
     def _finite(self, x: np.ndarray) -> np.ndarray:
-        masked = self.expected < mask_level(self.expected)
+        masked = self.expected < self.cpu.mask_level(self.mismatch.name, self.expected)
         return np.where(np.isfinite(x) & ~masked, x, 0)
 
     def _after(self, changes: Mapping[str, Value]) -> np.ndarray | None:

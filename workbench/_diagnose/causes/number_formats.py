@@ -7,7 +7,14 @@ import ml_dtypes
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.thresholds import BIASED_COUNT, BOUND_FIT_SHARE, CLAMPED_COUNT, FORMAT_LIMIT_TOLERANCE, MAX_CLAMPED_SHARE
+from ..._core.attention_masks import mask_level
+from ..._core.thresholds import (
+    BOUND_FIT_SHARE,
+    CLAMPED_COUNT,
+    FORMAT_LIMIT_TOLERANCE,
+    MAX_CLAMPED_SHARE,
+    MIN_MISROUNDED,
+)
 from ..._core.values import is_float
 from ..._model import op_traits, ops
 from ..._model.quant_params import QuantParams, integer_range
@@ -54,7 +61,7 @@ def narrow_integers(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
-    """Yield candidates that compute in a narrower float format, or round a product's input or weights to 8 bits."""
+    """Yield candidates that compute in a narrower float format, within its range, or round weights to 8 bits."""
     for node in injector.nodes():
         if not is_float((result := injector.output(node)).dtype):
             continue
@@ -65,18 +72,49 @@ def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
             rounded = {at: x.astype(dtype).astype(x.dtype) for at, x in floats.items()}
             inexact = injector.changed_outputs(node, rounded).get(node.output[0], result)
             for value in (result.astype(dtype), inexact, np.asarray(inexact).astype(dtype)):
-                yield words, injector.with_tensor(node.output[0], np.asarray(value))
-    for node in injector.nodes("MatMul", "Gemm", "MatMulNBits"):
-        x = injector.input(node, 0)
-        for block in dict.fromkeys((*BLOCKS, *x.shape[-1:])) if is_float(x.dtype) and x.size else ():
-            words = f"it rounds its input to int8, with a scale for each {block} values{injector.location_text(node)}"
-            yield words, injector.with_node(node, {0: _through_int8(x, block)})
+                if not _overflows(result, np.asarray(value)):
+                    yield words, injector.with_tensor(node.output[0], np.asarray(value))
     for node in injector.nodes(*op_traits.CONTRACTIONS):
         if node.input[1:] and node.input[1] not in injector.variables and (weights := injector.input(node, 1)).size:
             words = f"it rounds its weights to 8 bits{injector.location_text(node)}"
             span = np.ptp(np.append(weights, 0))
             for step in (span / 255, abs(weights).max() / 127, abs(weights).max() / 127.5):
                 yield words, injector.with_node(node, {1: (np.rint(weights / step) * step).astype(weights.dtype)})
+
+
+def _overflows(right: np.ndarray, narrow: np.ndarray) -> bool:
+    return bool((np.isfinite(right) & ~np.isfinite(narrow) & (right > mask_level(right))).any())
+
+
+def int8_inputs(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a product with weights rounds its float input to 8 bits, in blocks."""
+    for node in injector.nodes("MatMul", "Gemm", "MatMulNBits"):
+        x = injector.input(node, 0)
+        for block in dict.fromkeys((*BLOCKS, *x.shape[-1:])) if is_float(x.dtype) and x.size else ():
+            words = "the device rounds the inputs of these products to int8, with a scale for each block of values"
+            yield words, injector.with_node(node, {0: _through_int8(x, block)})
+
+
+def inner_overflow(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a value inside a merged layer is beyond float16's range, and becomes Inf."""
+    for node, result in _beyond(injector, FORMAT_LIMITS[0]):
+        endless = np.where(abs(result) > FORMAT_LIMITS[0], result * np.inf, result)
+        yield f"it overflows float16{injector.location_text(node)}", injector.with_tensor(node.output[0], endless)
+
+
+def inner_format_limit(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which any node's result is clamped at a number format's limit."""
+    for limit in FORMAT_LIMITS:
+        for node, result in _beyond(injector, limit):
+            words = f"it is clamped at ±{limit}{injector.location_text(node)}"
+            yield words, injector.with_tensor(node.output[0], result.clip(-limit, limit))
+
+
+def _beyond(injector: FaultInjector, limit: float) -> Iterator[tuple[NodeProto, np.ndarray]]:
+    """Yield the nodes whose float32 result exceeds the limit."""
+    for node in injector.nodes():
+        if (result := injector.output(node)).dtype == np.float32 and (abs(result) > limit).any():
+            yield node, result
 
 
 def tie_rounding(injector: FaultInjector) -> Iterator[Candidate]:
@@ -175,7 +213,7 @@ def _grid(injector: FaultInjector, quantizer: NodeProto) -> QuantParams | None:
 
 
 def _quantizing(injector: FaultInjector, roundings: dict[str, Rounding]) -> Iterator[Candidate]:
-    for node in injector.nodes("QuantizeLinear") if np.count_nonzero(injector.wrong) >= BIASED_COUNT else ():
+    for node in injector.nodes("QuantizeLinear") if np.count_nonzero(injector.wrong) >= MIN_MISROUNDED else ():
         if (grid := _grid(injector, node)) is None:
             continue
         for words, function in roundings.items():

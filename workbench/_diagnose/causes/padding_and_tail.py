@@ -80,6 +80,17 @@ def tail(injector: FaultInjector) -> Iterator[Candidate]:
         if np.count_nonzero(~np.broadcast_to(keep, injector.actual.shape)) > 1:
             left = injector.actual.flat[-1]
             yield f"{what} are left at {left!s}", np.where(keep, injector.expected, left)
+    yield from _unwritten_end(injector)
+
+
+def _unwritten_end(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield a candidate whose last values are all one value, as far back as the device's are."""
+    flat = injector.actual.ravel()
+    count = int(np.argmax(flat[::-1] != flat[-1]))
+    if injector.actual.shape == injector.expected.shape and 1 < count <= (1 - MIN_VECTORIZED_SHARE) * flat.size:
+        candidate = injector.expected.copy()
+        candidate.flat[-count:] = flat[-1]
+        yield f"the last {count} of {flat.size:,} values are left at {flat[-1]!s}", candidate
 
 
 def _tails(shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
@@ -93,10 +104,12 @@ def _tails(shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
         size = math.prod(shape[start:stop])
         along = f"axis {start}" if stop == start + 1 else f"axes {start} to {stop - 1}"
         widths = {size - (size % width or width): width for width in reversed(WIDTHS)}  # or one whole vector too few
+        widths.setdefault(size - 1, 1)  # or a loop that ends one too early
         for kept, width in widths.items():
             if kept >= max(width, MIN_VECTORIZED_SHARE * size):
                 keep = (np.arange(size) < kept).reshape(shape[start:stop] + (1,) * (len(shape) - stop))
-                yield f"the last {size - kept} of {size} elements along {along} (past a multiple of {width})", keep
+                why = f" (past a multiple of {width})" if width > 1 else ""
+                yield f"the last {size - kept} of {size} elements along {along}{why}", keep
 
 
 def _pads(injector: FaultInjector, node: NodeProto) -> tuple[list[int], list[int]]:

@@ -110,16 +110,8 @@ def _drift(injector: FaultInjector) -> float:
     """
     precision = injector.mismatch.floor.precision
     sums = injector.nodes(*op_traits.SUMS - op_traits.COMPUTE_BOUND)
-    terms = max((_terms(injector, node) for node in sums), default=0)
+    terms = max((ops.terms(node, lambda name: injector.values[name].shape) for node in sums), default=0)
     return min(math.sqrt(terms), precision.band.fault) * precision.ulp
-
-
-def _terms(injector: FaultInjector, node: NodeProto) -> int:
-    if node.op_type == "CumSum":
-        return injector.input(node, 0).shape[injector.input(node, 1).item()]
-    if node.op_type == "AveragePool":
-        return math.prod(ops.attribute(node, "kernel_shape"))
-    return injector.input(node, 0).size // max(injector.output(node).size, 1)
 
 
 def _products(injector: FaultInjector) -> Iterator[tuple[NodeProto, str, np.ndarray | int]]:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._core.attention_masks import mask_level
 from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.precision import FLOAT32
 from ..._core.status import Severity
 from ..._core.values import is_blank, is_float, joined, shape_of
 from ..._judge.checks import Mismatch
 from ..._judge.infer_precision import InferredPrecision, prove_narrow_format
+from ..._report.schema import QUANTIZED_INPUTS
 from . import accumulators, attributes, bias_activation_layout, number_formats, padding_and_tail, scale_and_zero_point
 from .fault_injector import Candidate, FaultInjector
 
@@ -24,21 +24,28 @@ class Diagnosis:
     severity: Severity
     clause: str
     shared: bool = False  # a property of the whole device, which is reported once for all layers that show it
+    hints: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     """A cause, and the function that yields the outputs which it could give.
 
-    `by_design` marks a way of computing that is a choice of design, and not a fault.
+    `by_design` marks a way of computing that is a choice of design, and not a fault. `shared` and `hints` go to its
+    `Diagnosis`.
     """
 
     cause: str
     candidates: Callable[[FaultInjector], Iterator[Candidate]]
     by_design: bool = False
+    shared: bool = False
+    hints: tuple[str, ...] = ()
 
 
-TIES = Hypothesis("rounding", number_formats.tie_rounding, by_design=True)
+TIES = Hypothesis("rounding", number_formats.tie_rounding, by_design=True, shared=True)
+INT8_INPUTS = Hypothesis(
+    "precision", number_formats.int8_inputs, by_design=True, shared=True, hints=(QUANTIZED_INPUTS,)
+)
 # An NPU's rounded multiplier moves many values by one step, and is no wrong scale.
 SINGLE_STEPS = (
     TIES,
@@ -46,12 +53,15 @@ SINGLE_STEPS = (
     Hypothesis("zero-point", scale_and_zero_point.zero_point),
 )
 RESHAPING = (Hypothesis("layout", bias_activation_layout.layout), Hypothesis("attribute", attributes.attribute))
-FLATTENING = (Hypothesis("saturation", number_formats.format_limit),)
+FLATTENING = (Hypothesis("saturation", number_formats.format_limit), Hypothesis("attribute", attributes.attribute))
 HYPOTHESES = (
     TIES,
+    INT8_INPUTS,
     Hypothesis("rounding", number_formats.rounding),
     Hypothesis("precision", number_formats.narrow_integers),
     Hypothesis("overflow", number_formats.wrapping),
+    Hypothesis("overflow", number_formats.inner_overflow),
+    Hypothesis("saturation", number_formats.inner_format_limit),
     Hypothesis("missing-bias", bias_activation_layout.missing_bias),
     Hypothesis("transposed-weights", bias_activation_layout.transposed_weights),
     Hypothesis("layout", bias_activation_layout.layout),
@@ -102,7 +112,7 @@ def _first_nonfinite(mismatch: Mismatch) -> Diagnosis | None:
     actual, expected = joined(mismatch.actual), joined(mismatch.expected)
     if not is_float(actual.dtype):
         return None
-    masked = (actual == -np.inf) & (expected < mask_level(expected))
+    masked = (actual == -np.inf) & (expected < mismatch.replay.cpu.mask_level(mismatch.name, expected))
     born = np.count_nonzero(~np.isfinite(actual) & np.isfinite(expected) & ~masked)
     return Diagnosis("overflow", "fault", f"{born:,} NaN or Inf values are born here") if born else None
 
@@ -147,7 +157,7 @@ def _search(mismatch: Mismatch, hypotheses: tuple[Hypothesis, ...]) -> Diagnosis
                 match = injector.match(candidate)
                 if match == "exact" or (match and hypothesis.by_design and not near):
                     severity: Severity = "imprecise" if hypothesis.by_design else "fault"
-                    return Diagnosis(hypothesis.cause, severity, clause, shared=hypothesis is TIES)
+                    return Diagnosis(hypothesis.cause, severity, clause, hypothesis.shared, hypothesis.hints)
                 if match and not near:
                     near = Diagnosis(hypothesis.cause, "fault", f"{clause}, or nearly so")
     return near

@@ -1,6 +1,5 @@
 """Searches for a small set of layers to keep in float, so that a model's outputs reach a target SQNR."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -83,7 +82,7 @@ class FloatSearch:
                 totals[name] += measure_unmasked(
                     twin.dequantize(joined(outputs[name])).astype(right[name].dtype), right[name]
                 )
-        return min(-math.inf if total.nonfinite_mismatch else total.sqnr_db for total in totals.values())
+        return min(total.sqnr_db for total in totals.values())
 
 
 def _dtypes(values: Values) -> dict[str, np.dtype]:

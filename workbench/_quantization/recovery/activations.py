@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import ml_dtypes
 import numpy as np
 
 from ..._core import thresholds as t
@@ -13,6 +14,8 @@ from ..._core.values import is_float, subsample
 from ..._logs.dumps.match.tensor_spec import is_whole
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import QuantParams, integer_range
+
+HALVES = (np.float16, ml_dtypes.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,10 @@ def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
         return False
     if not is_float(logged.dtype):
         return not np.array_equal(logged, golden)
-    near = np.allclose(
-        subsample(logged), subsample(golden), rtol=t.RAW_TOLERANCE, atol=1
-    )  # large float16 values are whole
+    some = subsample(logged)
+    if any(abs(some).max() > 2 / ml_dtypes.finfo(half).eps and fits_format(some, half) for half in HALVES):
+        return False  # large 16-bit floats are whole, and leave gaps that integers do not
+    near = np.allclose(some, subsample(golden), rtol=t.RAW_TOLERANCE, atol=1)
     return bool(logged.min() < logged.max()) and not near and not is_whole(golden.reshape(-1))
 
 

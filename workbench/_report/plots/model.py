@@ -49,7 +49,7 @@ def _error(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
     lost, local_lost = (
         _relative([getattr(loss, key) for loss in verdict.losses]) for key in ("sqnr_db", "local_sqnr_db")
     )
-    failed = np.array([row.local_ratio == np.inf for row in rows]) & ~(local > 0)
+    failed = np.array([row.local_ratio == np.inf for row in rows]) & ~(local > 0)  # a wrong shape has no error
     local[failed] = np.inf
     limits = _log_axis(ax, np.concatenate([total, local, lost, local_lost]))
     logged = np.flatnonzero(~np.isnan(total))

@@ -1,0 +1,27 @@
+"""The known habits of devices: errors that a healthy device of that make has. They excuse no other device."""
+
+from dataclasses import dataclass
+
+from .._logs.log import DeviceInfo
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What is only `imprecise` on one device, and a fault on the others."""
+
+    rare_share: float = 0.0  # this share of a quantized tensor's values may be more than a step off
+    rare_count: int = 0  # and so may this many more
+    rare_steps: int = 1  # by up to this many times the usual limit
+    reads_other_codes: bool = False  # a layer may read codes that are one step from the logged ones
+
+
+NO_HABITS = Habits()
+# Qualcomm's simulator is off by 2 to 10 steps in up to 1.1% of a healthy layer. It can also skip a QuantizeLinear and
+# DequantizeLinear pair, or round differently for the tap and for the reader.
+QUALCOMM = Habits(rare_share=0.04, rare_count=2, rare_steps=16, reads_other_codes=True)
+BY_DEVICE = {"qnn": QUALCOMM, "QNNExecutionProvider": QUALCOMM}
+
+
+def habits_of(origin: DeviceInfo) -> Habits:
+    """Return the habits of the device. A dump or a dict of arrays does not say what made it, so it may have any."""
+    return BY_DEVICE.get(origin.device, NO_HABITS) if origin.placement else QUALCOMM
