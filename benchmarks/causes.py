@@ -10,6 +10,7 @@ import pandas as pd
 import workbench
 from tests import build
 from tests.diagnose.causes.seeds import SEEDS, seeded
+from tests.diagnose.host.slips import SLIPS, two_heads
 
 from . import models
 
@@ -36,9 +37,23 @@ def outcomes(real: bool, seeds: int) -> Iterator[tuple[str, str, str]]:
                     outcome = {"unknown": "unknown", None: "harmless", cause: "right"}.get(named, "wrong")
                     if any(finding.fails and layer not in finding.layers for finding in findings):
                         outcome = "other layer"
+                    if any(finding.side == "host" for finding in findings):
+                        outcome = "host blamed"
                     if outcome not in ("right", "harmless"):
                         print(f"{name}, seed {seed}: {cause} at {layer}: {outcome}. {findings[0].evidence}")
                     yield name, cause, outcome
+
+
+def host_outcomes(seeds: int) -> Iterator[tuple[str, str, str]]:
+    """A slip is named rightly if it is the only finding, in a full log and in the outputs alone."""
+    for seed in range(seeds):
+        model, feed = two_heads(seed)
+        for name, layers in (("host, full log", None), ("host, outputs", [])):
+            for slip, (cause, _, device) in SLIPS.items():
+                findings = workbench.compare(model, workbench.record(model, device, feed, layers=layers)).findings
+                if not (right := [(f.side, f.cause) for f in findings] == [("host", cause)]):
+                    print(f"{name}, seed {seed}: {slip}: {[finding.evidence for finding in findings]}")
+                yield name, cause, "right" if right else "wrong"
 
 
 def main() -> None:
@@ -46,7 +61,8 @@ def main() -> None:
     parser.add_argument("--real", action="store_true", help="pretrained models, not small random ones")
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
-    table = pd.DataFrame(outcomes(arguments.real, arguments.seeds), columns=["model", "cause", "outcome"])
+    rows = [*outcomes(arguments.real, arguments.seeds), *host_outcomes(arguments.seeds)]
+    table = pd.DataFrame(rows, columns=["model", "cause", "outcome"])
     for key in ("cause", "model"):
         print(pd.crosstab(table[key], table.outcome, margins=True), end="\n\n")
 

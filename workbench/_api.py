@@ -63,7 +63,8 @@ def compare(
         precision: what the device computes in, if it neither says so nor shows it.
         strict: demand equal bits.
         reference: a device or a log to stand in for the CPU.
-        accept: known (layer, cause) pairs, which are shown but do not fail the run.
+        accept: known (layer, cause) pairs, which are shown but do not fail the run. A third item is the lowest
+            `finding.sqnr_db` that is still accepted.
         metric: a function of the expected and the device's outputs, whose results go into `Comparison.samples`.
         executor: a `concurrent.futures.Executor` or a `dask.distributed.Client`, to spread a data set over.
         memory: the most to spend on layers' tensors, in bytes or as a text such as "4GB". The rest goes to disk.

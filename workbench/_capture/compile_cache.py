@@ -3,14 +3,15 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from .._core.errors import WorkbenchError
+from .._core.errors import DeviceCrashed, NothingOnDevice
 from .._core.values import Value, Values, shape_of
-from .._devices.base import Compile, Device, Run
+from .._devices.base import Run
 from .._logs.log import DeviceInfo
 from .._model import op_traits
 from .._model.layers import Layer
 from .._model.program import Program
 from .._model.taps import with_static_shapes
+from .restart import OpenDevice
 
 WAY_OUT = "Check that it supports the model's operators and types: many NPUs take only quantized models."
 REFUSED_WAY_OUT = "Use operators that it has. A simulator quantizes a float model to a form that it takes."
@@ -29,8 +30,8 @@ class CompileCache:
     A program is compiled again only when the device needs other static shapes.
     """
 
-    def __init__(self, device: Device, compile: Compile, layers: Sequence[Layer]) -> None:
-        self._device, self._compile, self._layers = device, compile, layers
+    def __init__(self, opened: OpenDevice, layers: Sequence[Layer]) -> None:
+        self._opened, self._device, self._layers = opened, opened.device, layers
         self._compiled: dict[str, _Compiled] = {}
 
     def release(self, program: Program) -> bool:
@@ -39,22 +40,30 @@ class CompileCache:
 
     def run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         """Run the program, and return its outputs and the device's information, with the placement by layer."""
-        shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None
-        if not self._holds(program, shapes):
-            self._compiled.pop(program.label, None)  # frees the old program before the new one is built
-            run = self._compile(program if shapes is None else with_static_shapes(program, feed))
-            self._compiled[program.label] = _Compiled(program, shapes, run)
-        outputs, origin = self._compiled[program.label].run(feed)
+        try:
+            outputs, origin = self._run(program, feed)
+        except DeviceCrashed as crash:
+            self._compiled.clear()
+            self._opened.discard(crash)
+            raise
         placement = {layer.name: origin.placement.get(layer.name, "unknown") for layer in self._layers}
         computing = [layer for layer in self._layers if layer.op not in op_traits.QUANTIZERS] or self._layers
         if {placement[layer.name] for layer in computing} == {"cpu"}:
             reason = origin.reasons.get(computing[0].name)
-            raise WorkbenchError(
+            raise NothingOnDevice(
                 f"{self._device.name!r} took no layer of the model {program.label} and handed all of it back to the "
                 "CPU, so a comparison would prove nothing. "
                 + (f"Of {computing[0].name!r}: {reason} {REFUSED_WAY_OUT}" if reason else WAY_OUT)
             )
         return outputs, replace(origin, placement=placement)
+
+    def _run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+        shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None
+        if not self._holds(program, shapes):
+            self._compiled.pop(program.label, None)  # frees the old program before the new one is built
+            run = self._opened.compile(program if shapes is None else with_static_shapes(program, feed))
+            self._compiled[program.label] = _Compiled(program, shapes, run)
+        return self._compiled[program.label].run(feed)
 
     def _holds(self, program: Program, shapes: Hashable) -> bool:
         last = self._compiled.get(program.label)

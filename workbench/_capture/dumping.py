@@ -19,6 +19,7 @@ from .._logs.log import DeviceInfo, Sample
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
 from .compile_cache import CompileCache
+from .restart import OpenDevice
 from .sources import SEEDED, DeviceRun, Source
 from .targets import OWN_COMPILER, Target
 
@@ -50,8 +51,8 @@ class DumpingTarget(Target):
         inputs: Dataset | None,
         budget: MemoryBudget,
     ) -> Iterator[Source]:
-        with self.compiler.open() as compile:
-            yield DumpingSource(graph, layers, chosen, CompileCache(self.compiler, compile, layers), inputs)
+        with OpenDevice(self.compiler) as opened:
+            yield DumpingSource(graph, layers, chosen, CompileCache(opened, layers), inputs)
 
 
 class DumpingSource(Source):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from .._core.errors import WorkbenchError, listing
+from .._core.errors import NothingOnDevice, WorkbenchError, listing
 from .._core.memory_budget import MemoryBudget
 from .._core.values import Value, Values, same_bits
 from .._golden.tap_types import with_inferred_taps
@@ -14,11 +14,12 @@ from .._logs.log import DeviceInfo, Log, Sample
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
 from .._model.program import Program
+from .._model.subgraph import part
 from .._model.taps import tapped_like
 from .._quantization.recovery.detect import is_quantized_copy
 from .chunked_run import ChunkedRun
 from .compile_cache import CompileCache
-from .tap_fallback import check_shipped, fewer_taps
+from .tap_fallback import check_shipped, fewer_taps, has_hung
 
 SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
 IN_CHUNKS = (
@@ -31,12 +32,14 @@ class DeviceRun:
     """The tensors that a device gave for one sample.
 
     A live device adds the outputs of up to two untapped runs (`shipped`), and can repeat the tapped run (`again`).
+    `refusal` is its error if it runs the model only with taps.
     """
 
     tensors: Values
     origin: DeviceInfo
     shipped: tuple[Values, ...] = ()
     again: Callable[[], Values] | None = None
+    refusal: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class LiveSource(Source):
         self._taps = outputs_of(chosen)
         self._program: Program | None = None
         self._alone = False  # whether no sample follows the first
+        self._refusal = ""  # the error with which the untapped model fails
         self._inputs, self.taps, self.notes = inputs, frozenset(self._taps), list[str]()
 
     def items(self) -> Iterator[InputSample]:
@@ -107,6 +111,7 @@ class LiveSource(Source):
         """
         tensors, origin = self.run_tapped(feed, golden)
         program = self._program or self._graph.program
+        self.notes += [note for note in origin.notes if note not in self.notes]
         if in_chunks := self._runs_in_chunks(program, golden):
             self._note(IN_CHUNKS)
         released = (self._alone or in_chunks) and program is not self._graph.program and self._cache.release(program)
@@ -119,7 +124,15 @@ class LiveSource(Source):
         if program is self._graph.program:
             self._check_outputs(tensors, origin)
             return DeviceRun(tensors, origin, (tensors,) if index else (tensors, again()))
-        first, untapped = self._cache.run(self._graph.program, feed)
+        if self._refusal:
+            return DeviceRun(tensors, origin)
+        try:
+            first, untapped = self._cache.run(self._graph.program, feed)
+        except WorkbenchError as error:
+            if index or has_hung(error) or isinstance(error, NothingOnDevice):
+                raise
+            self._refusal = str(error)
+            return DeviceRun(tensors, origin, refusal=self._refusal)
         self._check_outputs(first, origin)
         shipped = (first,) if index else (first, self._cache.run(self._graph.program, feed)[0])
         moved = [name for name, at in origin.placement.items() if (at, untapped.placement[name]) == ("cpu", "device")]
@@ -127,13 +140,30 @@ class LiveSource(Source):
             self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
         return DeviceRun(tensors, origin, shipped, again)
 
-    def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> Values:
-        """Compile the model without the `untapped` taps, run it `runs` times, and return the last run's tensors."""
+    def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
+        """Run a sample again with taps and, if asked, as shipped. Each program first runs the `earlier` samples."""
+        program, untapped = self._program or self._graph.program, []
+        for other in () if self._runs_in_chunks(program, golden) else earlier:
+            self._cache.run(program, other)
+        tensors, origin = self.run_tapped(feed, golden)
+        for other in (*earlier, feed) if shipped else ():
+            untapped = [self._cache.run(self._graph.program, other)[0]]
+        return DeviceRun(tensors, origin, tuple(untapped))
+
+    def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> list[Values]:
+        """Compile the model without the `untapped` taps, and return the tensors of `runs` runs, or of the last."""
         taps = [name for name in self._taps if name not in untapped]
         if golden and self._chunked.needed(taps, golden):
-            return self._chunked.run(taps, feed, golden, runs)[0]
+            return [self._chunked.run(taps, feed, golden, runs)[0]]
         program = replace(self._with_taps(taps, feed, golden), label="with some taps")
-        return self._last_of(runs, program, feed)
+        return [self._cache.run(program, feed)[0] for _ in range(runs)]
+
+    def run_part(self, feed: Values, like: Values) -> Values:
+        """Compile and run the part of the model that computes the tensors of `like` from those of `feed`."""
+        outputs, origin = self._cache.run(part(self._graph, feed, like, "cut into a part"), feed)
+        if not outputs.keys() >= like.keys():
+            raise WorkbenchError(f"{origin.device!r} did not return {listing(like)}.")
+        return outputs
 
     def _check_outputs(self, shipped: Values, origin: DeviceInfo) -> None:
         if missing := [name for name in self._graph.outputs if name in self._graph.producer and name not in shipped]:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .._core.errors import DeviceLost, WorkbenchError, listing, log_ignored
+from .._core.errors import DeviceCrashed, DeviceLost, WorkbenchError, listing, log_ignored
 from .._core.thresholds import TAP_TRIALS
 from .._core.values import Values
 from .._model.graph import Graph
@@ -14,9 +14,14 @@ from .compile_cache import CompileCache
 TAPS_ARE_THE_CAUSE = "It runs the model without taps, so tap fewer layers with layers=."
 
 
+def has_hung(error: WorkbenchError) -> bool:
+    """Tell whether the device is lost for good. One that crashed is started again."""
+    return isinstance(error, DeviceLost) and not isinstance(error, DeviceCrashed)
+
+
 def check_shipped(graph: Graph, cache: CompileCache, feed: Values, refusal: WorkbenchError) -> None:
     """Run the model as shipped, and raise unless the taps are the cause of `refusal`."""
-    if isinstance(refusal, DeviceLost):
+    if has_hung(refusal):
         raise with_advice(refusal, "To see whether the taps are the cause, pass layers=[].") from refusal
     cache.run(replace(graph.program), feed)  # a copy, so that the run that is judged is its program's first
     log_ignored(refusal, "The device runs the model without taps, and refused it with them")
@@ -41,17 +46,18 @@ def fewer_taps(
     of_shapes = [layer for layer in layers if layer not in taken and shapes.issuperset(layer.outputs)]
     of_data = [layer for layer in layers if layer not in taken and not shapes.issuperset(layer.outputs)]
     pending = deque([of_data, of_shapes] if of_data and of_shapes else _halves(of_data))
-    for _ in range(TAP_TRIALS):
-        if not pending:
+    own = set(taken)
+    for trial in range(TAP_TRIALS):
+        if not pending or (trial == 2 and taken == own and _takes_no_tap(of_data, taken, attempt)):
             break
         group = pending.popleft()
         trying = taken.union(group)
         try:
             attempt(outputs_of(layer for layer in layers if layer in trying))
             taken = trying
-        except DeviceLost as error:
-            raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
         except WorkbenchError as error:
+            if has_hung(error):
+                raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
             log_ignored(error, "The device refused a group of taps")
             pending += [] if group is of_shapes else _halves(group)
     left = [layer.name for layer in layers if layer not in taken]
@@ -60,6 +66,20 @@ def fewer_taps(
         "Choose other taps with layers=."
     )
     return [layer for layer in layers if layer in taken], [note] if left else []
+
+
+def _takes_no_tap(layers: Sequence[Layer], taken: set[Layer], attempt: Callable[[list[str]], object]) -> bool:
+    """Tell whether the device refuses even one tap, at a few different layers. Then no more sets are tried."""
+    by_operator = list({layer.op: layer for layer in layers}.values())
+    for layer in dict.fromkeys(by_operator[:1] + by_operator[-1:] + list(layers[:1])):
+        try:
+            attempt(outputs_of([*taken, layer]))
+            return False
+        except WorkbenchError as error:
+            if has_hung(error):
+                raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
+            log_ignored(error, "The device refused a single tap")
+    return True
 
 
 def _halves(group: list[Layer]) -> list[list[Layer]]:

@@ -15,6 +15,7 @@ from .._model.layers import Layer, outputs_of
 from .chunked_run import ChunkedRun
 from .compile_cache import CompileCache
 from .reference import LiveReference, LogReference
+from .restart import OpenDevice
 from .sources import LiveSource, LogSource, Source
 
 OWN_COMPILER = (
@@ -79,14 +80,14 @@ class LiveTarget(Target):
         inputs: Dataset | None,
         budget: MemoryBudget,
     ) -> Iterator[LiveSource]:
-        with self.device.open() as compile:
-            cache = CompileCache(self.device, compile, layers)
+        with OpenDevice(self.device) as opened:
+            cache = CompileCache(opened, layers)
             yield LiveSource(graph, chosen, cache, inputs, ChunkedRun(graph, layers, cache, budget))
 
     @contextmanager
     def open_reference(self, graph: Graph, layers: Sequence[Layer]) -> Iterator[LiveReference]:
-        with self.device.open() as compile:
-            yield LiveReference(graph, CompileCache(self.device, compile, layers))
+        with OpenDevice(self.device) as opened:
+            yield LiveReference(graph, CompileCache(opened, layers))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ from .._api import compare, record, tap
 from .._core.errors import WorkbenchError
 from .._devices.discover import devices
 from .._devices.registry import is_device_name
+from .._diagnose.known_faults import Known
 from .._fix.repro import export
 from .._inputs.dataset import Dataset
 from .._inputs.random_inputs import seeded_feed
@@ -144,12 +146,11 @@ def _pair(text: str) -> tuple[str, str]:
     return key, value
 
 
-def _known_fault(text: str) -> tuple[str, str]:
-    """A layer's name may hold an equals sign, and no cause does."""
-    layer, equals, cause = text.rpartition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"expected LAYER=CAUSE, not {text!r}")
-    return layer, cause
+def _known_fault(text: str) -> Known:
+    """Read LAYER=CAUSE or LAYER=CAUSE:DB. A layer's name may hold an equals sign, and no cause does."""
+    if not (found := re.fullmatch(r"(.*)=([^=:]*)(?::(-?\d+(?:\.\d+)?))?", text, re.S)):
+        raise argparse.ArgumentTypeError(f"expected LAYER=CAUSE or LAYER=CAUSE:DB, not {text!r}")
+    return (found[1], found[2], float(found[3])) if found[3] else (found[1], found[2])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -195,7 +196,9 @@ def _parser() -> argparse.ArgumentParser:
     comparing.add_argument(
         "--encodings", metavar="FILE", help="the scales that a vendor's tool chose, as it wrote them"
     )
-    comparing.add_argument("--accept", type=_known_fault, action="append", metavar="LAYER=CAUSE", help="a known fault")
+    comparing.add_argument(
+        "--accept", type=_known_fault, action="append", metavar="LAYER=CAUSE[:DB]", help="a known fault"
+    )
     comparing.add_argument("--max-probes", type=int, metavar="N", help="the most compiles to spend on a bad fusion")
     comparing.add_argument("--export", metavar="FOLDER", help="write the smallest model that shows the worst fault")
     comparing.add_argument("--memory", metavar="SIZE", help="the most to spend on layers' tensors, such as 4GB")

@@ -22,6 +22,14 @@ class DeviceLost(WorkbenchError):
     """A device crashed, hung or lost its connection, and answers no further request."""
 
 
+class DeviceCrashed(DeviceLost):
+    """A device's process ended. Unlike a hang, that costs no time, so the device is started again for another try."""
+
+
+class NothingOnDevice(WorkbenchError):
+    """A device handed all of a model back to the CPU."""
+
+
 def log_ignored(error: WorkbenchError, consequence: str) -> None:
     """Log an error that does not end the work, with what happens instead. The logger is "workbench", at DEBUG."""
     logging.getLogger("workbench").debug("%s: %s", consequence, str(error), stacklevel=2)

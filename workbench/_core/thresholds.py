@@ -190,6 +190,28 @@ MAX_PADDING_SPLITS = 64
 # for each element. Then the output may have this many elements.
 MAX_REFERENCE_NODES, MAX_REFERENCE_LOOPED_ELEMENTS = 32, 20_000
 
+# --- Slips of the host, and faults across runs ---
+
+# A tensor is a copy of another if they differ by less than this share of its error's energy and of its own variance.
+COPY_RESIDUE = 0.01
+# The fit of an input's normalization measures slopes with steps of this share of the input's spread.
+INPUT_FIT_SHARE = 0.05
+# The weights of this many other layers are tried, the nearest first.
+MAX_OTHER_WEIGHTS = 12
+# A fault lasts if this many further runs show it. One that strikes every second run passes for lasting 6 times in 100,
+# and then each probe runs twice. The worst faults of this many samples are repeated.
+REPEATS, REPEATED_SAMPLES = 4, 3
+# A bad fusion's last probe must show it on this many runs.
+CONFIRMING_RUNS = 8
+# A fault that does not last is counted in this many runs, or in twice as many until a tapped run catches it.
+FLAKY_RUNS = 20
+# The inputs of this many samples before a faulty one are kept, to see whether the fault needs them.
+EARLIER_SAMPLES = 4
+# The bodies of this many layers are compared on their own, a loop's on this many iterations.
+OPENED_BODIES, LOOP_ITERATIONS = 3, 16
+# A model is cut at the best of about this many tensors.
+CUT_CANDIDATES = 32
+
 # --- Findings ---
 
 # Costs are measured for this many findings: each takes a run of what lies below it.

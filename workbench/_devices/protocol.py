@@ -12,13 +12,14 @@ class Runtime(Protocol):
     It lives in a child process. It raises `ImportError` if its library or its hardware is missing.
 
     Only `compile` is needed. These attributes are optional. The function that `compile` returns may have the first
-    four too, which are then read after its first run.
+    five too, which are then read after its first run.
 
     Attributes:
         version: a text for the report, such as "tract 0.23".
         precision: "float32", "tf32", "float16" or "bfloat16". Without it, the values tell.
         placement: "device" or "cpu" for the whole model, or a dict of those by node name.
         simulator: true if the results do not come from the real chip.
+        note: a sentence for the summary, such as that the runtime's own default is another precision.
         static_shapes: true to get a model whose inputs have the feed's shapes, compiled again when these change.
         serialized: true to get the model as bytes, so that the child needs no `onnx` package.
         open, close: methods that are called before the first compile and after the last run.

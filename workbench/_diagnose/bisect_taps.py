@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from .._capture.sources import LiveSource
+from .._capture.tap_fallback import has_hung
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.status import Status
-from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE, LONGEST_FUSION
-from .._core.values import Value, Values, joined, shape_of
+from .._core.thresholds import CONFIRMING_RUNS, DRIFTED_RMS_DIVISOR, DRIFTED_SHARE, LONGEST_FUSION
+from .._core.values import Value, Values, joined, same_bits, shape_of
 from .._devices.habits import habits_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
@@ -21,6 +22,7 @@ from .._judge.score import Score
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer
 from .._model.regions import Region
+from .host.outputs import output_slip
 
 
 class _OutOfProbes(Exception):
@@ -29,6 +31,10 @@ class _OutOfProbes(Exception):
 
 class _Diffuse(Exception):
     """A small error shows only with more untapped layers than a device fuses."""
+
+
+class _Flaky(Exception):
+    """Two runs of one probe disagree."""
 
 
 def bisect_taps(
@@ -41,10 +47,12 @@ def bisect_taps(
     """
     found, spent = list[OutputMismatch](), 0
     worst_first = sorted(stats.output_mismatches.values(), key=lambda output: output.score.order, reverse=True)
-    for kind in ("fusion", "state", "drift"):
+    for kind in ("refusal", "fusion", "state", "drift"):
         for output in (output for output in worst_first if output.kind == kind):
             known = {layer for other in found if other.kind == kind for layer in other.region.layers}
-            if output.mismatch is None:
+            if kind == "refusal":
+                found += _RefusalSearch(judge, source, stats, output, feeds[output.sample], probes).regions()
+            elif output.mismatch is None or output.across_runs or _is_misread(output):
                 found += [] if kind == "drift" else [output]
             elif known.isdisjoint(output.region.layers) and not (kind == "drift" and spent):
                 search = _Search(judge, source, stats, output, feeds[output.sample], probes - spent)
@@ -52,6 +60,10 @@ def bisect_taps(
                 spent += search.spent
     amplified = [output for output in worst_first if output.kind == "amplified"]
     return {f"{output.kind} {index}": output for index, output in enumerate(amplified + found)}
+
+
+def _is_misread(output: OutputMismatch) -> bool:
+    return bool(output.mismatch and output_slip(output.mismatch, output.mismatch.replay.expected))
 
 
 class _Search:
@@ -79,6 +91,11 @@ class _Search:
                 found += self._confirmed(*self._window)
                 if end and not self._shows(0, end):
                     break
+            can_confirm = self._output.kind == "fusion" and self.spent < self._probes
+            if can_confirm and self._shows(*self._window, runs=CONFIRMING_RUNS) is False:
+                raise _Flaky
+        except _Flaky:
+            return [replace(self._output, across_runs=("flaky", "it is wrong on only some runs of one input"))]
         except _Diffuse:
             found = found or [replace(self._output, is_diffuse=True)]
         except _OutOfProbes:
@@ -107,22 +124,28 @@ class _Search:
             else:
                 cuts = cuts[middle + 1 :] if shown == moves_start else cuts[:middle]
 
-    def _shows(self, start: int, stop: int) -> bool | None:
+    def _shows(self, start: int, stop: int, runs: int = 2) -> bool | None:
         """Tell whether the fault shows with these layers untapped. Return None if the device refuses the taps."""
+        try:
+            logs = self._probe(start, stop, 1 if self._output.kind == "drift" else runs)
+        except WorkbenchError as error:
+            log_ignored(error, "The device refused a probe, so that set of taps is skipped")
+            return None
+        name, logs = self._output.name, [cast_to_model_types(self._judge.cpu.graph, log, self._golden) for log in logs]
+        shown = name in logs[-1] and bool(self._output.reproduces(logs[-1][name]))
+        for log in logs[:-1] if self._output.kind == "fusion" and name in logs[-1] else ():
+            if not same_bits(log[name], logs[-1][name]) and shown != bool(self._output.reproduces(log[name])):
+                raise _Flaky
+        if shown:
+            self._window, self._log = (start, stop), logs[-1]
+        return shown
+
+    def _probe(self, start: int, stop: int, runs: int) -> list[Values]:
         if self.spent == self._probes:
             raise _OutOfProbes
         self.spent += 1
         untapped = {name for layer in self._layers[start:stop] for name in layer.outputs}
-        try:
-            log = self._source.probe(self._feed, self._golden, untapped, 2 if self._output.kind == "state" else 1)
-        except WorkbenchError as error:
-            log_ignored(error, "The device refused a probe, so that set of taps is skipped")
-            return None
-        log = cast_to_model_types(self._judge.cpu.graph, log, self._golden)
-        if self._output.name not in log or not self._output.reproduces(log[self._output.name]):
-            return False
-        self._window, self._log = (start, stop), log
-        return True
+        return self._source.probe(self._feed, self._golden, untapped, runs)
 
     def _confirmed(self, start: int, stop: int) -> Iterator[OutputMismatch]:
         """Yield the merged regions of the window that are wrong on their own inputs."""
@@ -160,6 +183,26 @@ class _Search:
     def _region(self, layers: Sequence[Layer]) -> Region:
         inside = {name for layer in layers for name in layer.outputs}
         return self._judge.regions.above(sorted(inside), self._source.taps - inside)
+
+
+class _RefusalSearch(_Search):
+    """The bisection for a model that fails to compile or to run without taps."""
+
+    def _shows(self, start: int, stop: int, runs: int = 1) -> bool:
+        try:
+            self._probe(start, stop, runs)
+        except WorkbenchError as error:
+            if has_hung(error):
+                raise
+            self._window = start, stop
+            return True
+        return False
+
+    def _confirmed(self, start: int, stop: int) -> Iterator[OutputMismatch]:
+        first, untapped = self._layers[start], self._layers[start:stop]
+        inside = {name for layer in untapped for name in layer.outputs}
+        readers = [layer for layer in self._layers[stop:] if not inside.isdisjoint(layer.inputs)]
+        yield replace(self._output, region=self._region([*untapped, *readers[:1]]), tap=first.outputs[0])
 
 
 def _share_off(actual: Value, expected: Value) -> float:

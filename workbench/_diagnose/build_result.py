@@ -18,6 +18,7 @@ from .._model.layers import Layer
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
 from . import evidence
 from .findings import findings, is_about_whole_run
+from .repeats import ONLY_TAPPED
 
 NOT_LOGGED = "no tensor after it is logged"
 
@@ -49,7 +50,11 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> 
 
 
 def _placed(finding: FindingData, placement: Mapping[str, str]) -> FindingData:
-    if finding.cause in ("fusion", "state") or {placement.get(name) for name in finding.layers} != {"cpu"}:
+    if (
+        finding.side != "device"
+        or finding.cause in ("fusion", "state")
+        or {placement.get(name) for name in finding.layers} != {"cpu"}
+    ):
         return finding
     return replace(finding, evidence=f"{finding.evidence} {evidence.RAN_ON_CPU}", hints=(*finding.hints, RAN_ON_CPU))
 
@@ -91,12 +96,15 @@ def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingD
     final = {row.name: row.status for row in rows}
     ceiling: Status = "fault" if any(finding.severity != "imprecise" for finding in found) else "imprecise"
     for row, failed in zip(stats.samples, stats.failed, strict=True):
-        statuses = [] if row.layer else [min(row.status, ceiling, key=RANK.__getitem__)]  # that of a model's output
+        statuses: list[Status] = (
+            ["ok"] if row.layer else [min(row.status, ceiling, key=RANK.__getitem__)]
+        )  # that of a model's output
         for name, own in failed.items():
             check = stats.checks[name]
             said = final[check.region.layers[-1].name]
             statuses.append(said if own == check.score.status else min(own, said, key=RANK.__getitem__))
-        yield replace(row, status=max(statuses, key=RANK.__getitem__))
+        status = max(statuses, key=RANK.__getitem__)
+        yield replace(row, status=status, layer=row.layer if status != "ok" else "")
 
 
 def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
@@ -120,7 +128,8 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Seq
         layers, say = ("layer", "says") if len(on_cpu) == 1 else ("layers", "say")
         yield f"{len(on_cpu)} {layers} ran on the CPU, and {say} nothing of the device: {listing(on_cpu, 3)}."
     for reason, count in Counter(row.note for row in rows if row.status == "unchecked").items():
-        yield f"Unchecked, because {reason}: {count} of the layers."
+        names = listing((row.name for row in rows if row.note == reason), 3)
+        yield f"Unchecked, because {reason}: {names if reason == ONLY_TAPPED else f'{count} of the layers'}."
     regions = [check.region for check in stats.checks.values() if len(check.region.layers) > 1]
     if regions:
         merged = len({layer.name for region in regions for layer in region.layers})
@@ -130,7 +139,9 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Seq
         yield text + (" In a quantized model, a pass over a large group is weak evidence." if quantized else "")
     if nonfinite_layer := _first_nonfinite(judge, stats):
         yield f"On the CPU too, NaN or Inf is born at {nonfinite_layer!r}: it comes from the model or its inputs."
-    if stats.precision.judged_at.name != FLOAT32.name and not any(check.failed for check in stats.checks.values()):
+    if stats.precision.judged_at.name != FLOAT32.name and not any(
+        c.failed or c.only_tapped for c in stats.checks.values()
+    ):
         yield from _of_accumulated_rounding(judge, stats)
     if len(samples) > 1:
         yield from _of_samples(samples)

@@ -99,6 +99,21 @@ def of_untapped(output: OutputMismatch) -> str:
     return f"Without taps, {error}; with taps it is not, so the device fuses or rewrites something wrongly {where}."
 
 
+def of_some_runs(output: OutputMismatch) -> str:
+    """Describe an output of the model as shipped that further runs did not give again."""
+    assert output.across_runs
+    return f"As shipped, {_output_error(output)}: {output.across_runs[1]}. No tapped run shows in which layer."
+
+
+def of_refusal(output: OutputMismatch) -> str:
+    """Describe a model that the device runs only with taps."""
+    ops = " → ".join(layer.op for layer in output.region.layers[:6])
+    way_out = (
+        f"It runs when {output.tap!r} is tapped, so it fuses {ops} wrongly." if output.tap else "It runs with taps."
+    )
+    return f"The model as shipped does not run. {way_out} The error is: {output.remark.splitlines()[0]}"
+
+
 def of_region(output: OutputMismatch, clauses: Sequence[str]) -> str:
     """Describe a region that is wrong only when it is not tapped."""
     layers = output.region.layers

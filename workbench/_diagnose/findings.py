@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -19,11 +19,14 @@ from .._judge.judge import Judge
 from .._judge.narrow_weights import weights
 from .._judge.run_stats import RunStats
 from .._model import op_traits
-from .._report.schema import UNWRITTEN_OUTPUT, FindingData
+from .._report.schema import MATCHES_CPU, UNWRITTEN_OUTPUT, FindingData, Side
 from . import evidence
 from .causes.search import Diagnosis, find_cause, narrowed
 from .cost import cost
+from .host.findings import HostSlips
+from .host.outputs import output_slip
 from .onnx_reference import reference_agrees_with_device, reference_is_nearer_to_device
+from .stale import stale_values
 from .wrong_input import merge_input_findings
 
 STATE = "it was right on the first run and is wrong on a later one, so something changed its weights or state"
@@ -33,13 +36,22 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
     """Return the findings, the worst first: by severity, then by cost, then by score."""
     if untouched := _of_untouched_buffers(stats):
         return [untouched]
-    failed_searches = Counter[str]()
-    failed = sorted((c for c in stats.checks.values() if c.failed), key=lambda c: c.score.order, reverse=True)
-    found = [_of_output_mismatch(output, stats) for output in stats.output_mismatches.values()]
-    for check in failed:
+
+    @lru_cache(2)
+    def golden(sample: int) -> Values:
+        return stats.first.golden if stats.first and not sample else judge.golden(feeds[sample])
+
+    host, failed_searches = HostSlips(judge, stats, feeds, golden), Counter[str]()
+    found = [] if stats.reference else list(host.known())
+    found += [_of_output_mismatch(output, stats) for output in stats.output_mismatches.values()]
+    failed = (check for check in stats.checks.values() if check.failed and check.name not in host.explained)
+    for check in sorted(failed, key=lambda check: check.score.order, reverse=True):
         status = check.score.status
-        found.append(_of_check(judge, stats, check, thorough=failed_searches[status] < MAX_FAILED_SEARCHES[status]))
+        found.append(_of_check(judge, stats, check, feeds, failed_searches[status] < MAX_FAILED_SEARCHES[status]))
         failed_searches[status] += found[-1].cause == "unknown"
+    unknown = [f.tensor for f in found if f.cause == "unknown" and f.tensor in stats.checks and not stats.reference]
+    found += host.fitted(unknown)
+    found = [_with_sqnr(f, stats) for f in found if f.cause in ("input", "output") or f.tensor not in host.explained]
     merged: list[FindingData] = []
     for finding in sorted(
         [*found, *_of_narrow_operands(judge, stats), *_of_narrow_doubles(stats)], key=lambda f: -RANK[f.severity]
@@ -51,7 +63,7 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
             merged[same] = replace(merged[same], layers=tuple(dict.fromkeys(merged[same].layers + finding.layers)))
     merged = merge_input_findings(merged, stats, judge.cpu.graph.inputs) if stats.origin.inputs_assumed else merged
     if len(merged) > 1 or any(finding.fails for finding in merged):
-        merged[:COSTED_FINDINGS] = _costed(judge, stats, feeds, merged[:COSTED_FINDINGS])
+        merged[:COSTED_FINDINGS] = _costed(judge, stats, golden, merged[:COSTED_FINDINGS])
     return sorted(merged, key=lambda finding: (-RANK[finding.severity], -round(finding.cost or 0, 6)))
 
 
@@ -64,27 +76,52 @@ def _same_fault(a: FindingData, b: FindingData) -> bool:
     """Tell whether two findings are one: a cause shared by many layers, or an unlogged layer with several outputs."""
     if is_about_whole_run(a) or is_about_whole_run(b) or (a.severity, a.cause) != (b.severity, b.cause):
         return False
+    if a.cause in ("input", "output"):
+        return a.layers == b.layers
     return a.evidence == b.evidence or (not set(a.layers).isdisjoint(b.layers) and a.tap == b.tap)
 
 
-def _costed(
-    judge: Judge, stats: RunStats, feeds: Mapping[int, Values], found: list[FindingData]
-) -> Iterator[FindingData]:
-    @lru_cache(1)
-    def golden(sample: int) -> Values:
-        return stats.first.golden if stats.first and not sample else judge.golden(feeds[sample])
+def _with_sqnr(finding: FindingData, stats: RunStats) -> FindingData:
+    """Return the finding with the SQNR of its wrong tensor, against what that should have been."""
+    mismatch = stats.mismatch_of(finding)
+    if mismatch is None or shape_of(mismatch.actual) != shape_of(mismatch.expected):
+        return finding
+    metrics = mismatch.replay.cpu.measure(mismatch.name, joined(mismatch.actual), joined(mismatch.expected))
+    own = stats.checks.get(finding.tensor)
+    return replace(finding, sqnr_db=own.local.sqnr_db if own and own.mismatch is mismatch else metrics.sqnr_db)
 
+
+def _costed(
+    judge: Judge, stats: RunStats, golden: Callable[[int], Values], found: list[FindingData]
+) -> list[FindingData]:
+    """Give the findings their costs. The bad fusions together cost as much of the error as the taps take away."""
+    costed = []
     for finding in found:
         mismatch = stats.mismatch_of(finding)
-        if mismatch is None or not set(finding.layers) <= set(mismatch.replay.region.names):  # a shared cause
-            yield finding
-        else:
+        if mismatch and set(finding.layers) <= set(mismatch.replay.region.names):  # and not a shared cause
             total = stats.samples[finding.sample].sqnr_db
-            yield replace(finding, cost=cost(judge, mismatch, golden(finding.sample), total))
+            finding = replace(finding, cost=cost(judge, mismatch, golden(finding.sample), total))
+        costed.append(finding)
+    fused = sum(finding.cost or 0 for finding in costed if finding.cause == "fusion")
+    share = max((output.share for output in stats.output_mismatches.values() if output.kind == "fusion"), default=0)
+    return [replace(f, cost=f.cost / fused * share) if f.cause == "fusion" and f.cost else f for f in costed]
 
 
 def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
     mismatch, names = output.mismatch, output.region.names
+    if output.kind == "refusal":
+        return FindingData(names, "fault", "fusion", evidence.of_refusal(output), output.sample, tap=output.tap)
+    if output.across_runs:
+        return FindingData(names, "fault", output.across_runs[0], evidence.of_some_runs(output), output.sample)
+    if (
+        mismatch
+        and output.kind == "fusion"
+        and not output.tap
+        and (slip := output_slip(mismatch, mismatch.replay.expected))
+    ):
+        text = f"Without taps, the device's outputs are read wrongly: {slip[0]}."
+        layers = tuple(stats.checks[name].region.names[-1] for name in sorted(slip[1]) if name in stats.checks)
+        return FindingData(layers, "fault", "output", text, output.sample, output.name, side="host")
     if output.kind == "amplified":
         golden_is_off = bool(mismatch and reference_is_nearer_to_device(mismatch))
         text = evidence.of_amplified(output, stats.checks[output.region.outputs[0]], golden_is_off)
@@ -133,12 +170,15 @@ def _of_untouched_buffers(stats: RunStats) -> FindingData | None:
     return FindingData(names, "fault", "unknown", text, first.sample, first.name, hints=(UNWRITTEN_OUTPUT,))
 
 
-def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool) -> FindingData:
+def _of_check(
+    judge: Judge, stats: RunStats, check: TensorCheck, feeds: Mapping[int, Values], thorough: bool
+) -> FindingData:
     severity: Severity = "fault" if check.score.status == "fault" else "imprecise"
     if (mismatch := check.mismatch) is None:
         text = f"{evidence.subject(check)} was off by up to {check.local.max_abs:.3g} on a worker, and not again here."
         return FindingData(check.region.names, severity, "unknown", text, check.sample, check.name)
-    diagnosis = Diagnosis("state", severity, STATE) if check.later else find_cause(mismatch, thorough)
+    across = _across_runs(judge, stats, check, feeds)
+    diagnosis = across or find_cause(mismatch, thorough)
     if diagnosis and diagnosis.shared:
         return replace(_of_shared_cause(check, diagnosis), severity="fault" if judge.strict else diagnosis.severity)
     clauses = _clauses(mismatch, diagnosis, check.score.ratio)
@@ -147,7 +187,7 @@ def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool)
     if (
         severity == "fault"
         and not stats.reference
-        and not check.later
+        and not across
         and mismatch.floor.score(mismatch.name, mismatch.actual).status != "ok"
     ):
         agrees = reference_agrees_with_device(mismatch)
@@ -164,7 +204,31 @@ def _of_check(judge: Judge, stats: RunStats, check: TensorCheck, thorough: bool)
     text = f"{evidence.subject(check)} differs from {other} on the same inputs: {'; '.join(clauses)}."
     cause = diagnosis.cause if diagnosis else "unknown"
     hints = (UNWRITTEN_OUTPUT,) if evidence.looks_unwritten(mismatch) and not _is_replayed(diagnosis) else ()
-    return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints)
+    if stats.reference and _matches_cpu(mismatch):
+        text, hints = f"{text} It has changed, and now matches the CPU.", (MATCHES_CPU,)
+    side: Side = "host" if cause == "weights" and MATCHES_CPU not in hints else "device"
+    return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints, side=side)
+
+
+def _across_runs(judge: Judge, stats: RunStats, check: TensorCheck, feeds: Mapping[int, Values]) -> Diagnosis | None:
+    """Return the cause of a fault that depends on the run, or on the samples before it."""
+    if check.later:
+        return Diagnosis("state", "fault" if check.score.status == "fault" else "imprecise", STATE)
+    if check.across_runs and check.across_runs[0] == "flaky":
+        return Diagnosis("flaky", "fault", check.across_runs[1])
+    previous = stats.earlier.get(check.sample, ())[-1:]
+    earlier = (
+        dict(zip(("the previous sample", "the first sample"), (*previous, feeds[0]), strict=False)) if previous else {}
+    )
+    stale = check.mismatch and stale_values(check.mismatch, {k: partial(judge.golden, x) for k, x in earlier.items()})
+    return stale or (Diagnosis("state", "fault", check.across_runs[1]) if check.across_runs else None)
+
+
+def _matches_cpu(mismatch: Mismatch) -> bool:
+    """Tell whether it is the `reference=` that departs from the CPU, and not the device."""
+    floor = mismatch.floor.with_expected(mismatch.replay.computed)
+    is_right = floor.score(mismatch.name, mismatch.actual).status == "ok"
+    return is_right and floor.score(mismatch.name, mismatch.expected).status != "ok"
 
 
 def _precision_advice(mismatch: Mismatch) -> Iterator[str]:

@@ -1,35 +1,51 @@
 """Marks the findings that the user has listed in `accept=`."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import TypeAlias
 
 from .._core.errors import WorkbenchError, choices
 from .._model.graph import Graph
 from .._report.schema import CAUSES, ResultData
 
-Known: TypeAlias = tuple[str, str]
+# A layer, a cause, and perhaps the lowest SQNR in decibels at which the fault is still accepted.
+Known: TypeAlias = tuple[str, str] | tuple[str, str, float]
 
 
 def known_faults(accept: Iterable[Known] | None, graph: Graph) -> list[Known]:
-    """Return the (layer, cause) pairs of `accept=`. They are validated here, before any work is done."""
-    pairs = list(accept) if isinstance(accept, Iterable) else [] if accept is None else [accept]
-    for pair in pairs:
-        if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(part, str) for part in pair)):
-            raise WorkbenchError(f"accept= is a list of (layer, cause) pairs, and holds {pair!r}.")
-        if pair[0] not in graph.position:
-            raise WorkbenchError(f"accept= names no layer {pair[0]!r}. {choices(pair[0], graph.position)}")
-        if pair[1] not in CAUSES:
-            raise WorkbenchError(f"accept= names no cause {pair[1]!r}. {choices(pair[1], CAUSES)}")
-    return [(layer, cause) for layer, cause in pairs]
+    """Return the entries of `accept=`. They are validated here, before any work is done."""
+    entries = list(accept) if isinstance(accept, Iterable) else [] if accept is None else [accept]
+    names = {inner.name: None for node in graph.nodes for inner in graph.unfold(node)} if entries else {}
+    for entry in entries:
+        if not (isinstance(entry, tuple | list) and _is_known(entry)):
+            raise WorkbenchError(
+                f"accept= is a list of (layer, cause) pairs, each perhaps with a lowest SQNR, and holds {entry!r}."
+            )
+        if entry[0] not in names:
+            raise WorkbenchError(f"accept= names no layer {entry[0]!r}. {choices(entry[0], graph.position)}")
+        if entry[1] not in CAUSES:
+            raise WorkbenchError(f"accept= names no cause {entry[1]!r}. {choices(entry[1], CAUSES)}")
+    return entries
+
+
+def _is_known(entry: Sequence) -> bool:
+    bounds = all(isinstance(bound, Real) and not math.isnan(bound) for bound in entry[2:])
+    return len(entry) in (2, 3) and all(isinstance(part, str) for part in entry[:2]) and bounds
 
 
 def mark_accepted(verdict: ResultData, known: Sequence[Known]) -> ResultData:
-    """Return the result with the known faults marked as accepted, and a note for each one that was not found."""
-    found = [{(layer, finding.cause) for layer in finding.layers} for finding in verdict.findings]
-    findings = [
-        replace(f, accepted=not pairs.isdisjoint(known)) for f, pairs in zip(verdict.findings, found, strict=True)
-    ]
-    missing = [pair for pair in known if not any(pair in pairs for pairs in found)]
-    notes = [f"accept= expects {cause} at {layer!r}, which was not found." for layer, cause in missing]
+    """Return the result with the known faults marked as accepted, and a note for each that is gone or has grown."""
+    accepted, notes = set[int](), []
+    for layer, cause, *bound in known:
+        found = {at: f for at, f in enumerate(verdict.findings) if layer in f.layers and f.cause == cause}
+        notes += [] if found else [f"accept= expects {cause} at {layer!r}, which was not found."]
+        for at, finding in found.items():
+            sqnr_db = -math.inf if finding.sqnr_db is None else finding.sqnr_db
+            if bound and sqnr_db < bound[0]:
+                notes.append(f"accept= allows {cause} at {layer!r} down to {bound[0]:g} dB. It is at {sqnr_db:.1f} dB.")
+            else:
+                accepted.add(at)
+    findings = [replace(finding, accepted=at in accepted) for at, finding in enumerate(verdict.findings)]
     return replace(verdict, findings=tuple(sorted(findings, key=lambda f: not f.fails)), notes=(*verdict.notes, *notes))

@@ -23,6 +23,7 @@ def merge_input_findings(found: list[FindingData], stats: RunStats, inputs: Iter
         first.update([check.name for check in readers] if all(check.failed for check in readers) else ())
     order = list(stats.checks)
     group = [finding for finding in found if finding.tensor in first and finding.severity != "imprecise"]
+    group = [finding for finding in group if finding.cause not in ("input", "output")]
     if not group:
         return found
     lead, *others = sorted(group, key=lambda finding: order.index(finding.tensor))

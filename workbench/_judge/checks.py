@@ -28,7 +28,7 @@ class Mismatch:
         return self.floor.replay.expected[self.name]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TensorCheck:
     """The result of checking one tensor, on one or more samples.
 
@@ -48,6 +48,8 @@ class TensorCheck:
     blank: bool = False  # one value throughout, and not the right one
     within_a_step: bool = False  # a float output whose error one step in the quantized inputs could explain
     later: bool = False  # wrong only after a first run that was right
+    only_tapped: bool = False  # the outputs after it are wrong with taps, and right as shipped
+    across_runs: tuple[str, str] | None = None  # the cause and the words, if further runs did not repeat the fault
 
     @property
     def failed(self) -> bool:
@@ -56,4 +58,10 @@ class TensorCheck:
     def __add__(self, other: "TensorCheck") -> "TensorCheck":
         worst = other if other.score.order > self.score.order else self
         accumulated, local = self.accumulated + other.accumulated, self.local + other.local
-        return replace(worst, accumulated=accumulated, local=local, later=self.later or other.later)
+        later, only_tapped = (
+            self.later or other.later,
+            all(c.only_tapped for c in (self, other) if c.score.status == "fault"),
+        )
+        return replace(
+            worst, accumulated=accumulated, local=local, later=later, only_tapped=only_tapped and worst.only_tapped
+        )

@@ -30,7 +30,7 @@ from .per_layer import LayerChecker
 from .replay import Replay
 from .score import UNEQUAL, Score
 
-Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift"]
+Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift", "refusal"]
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,11 @@ class OutputMismatch:
 
     Kinds: `fusion` shows only without taps. `state` shows only on a second run. `amplified` is a small error that later
     layers make large. `drift` is within the noise floor, and counts only if bisection finds a region for it.
+    `refusal` is a model that runs only with taps: `remark` is the device's error.
 
     `reproduces` tells whether another value of the output has the same error. Bisection sets `tap` when it has found
-    the smallest region, and `is_diffuse` when no short region shows the error.
+    the smallest region, and `is_diffuse` when no short region shows the error. `share` is the part of the output's
+    error that taps take away. `across_runs` is as in a `TensorCheck`.
     """
 
     kind: Kind
@@ -54,6 +56,9 @@ class OutputMismatch:
     reproduces: Callable[[Value], object] = bool
     tap: str = ""
     is_diffuse: bool = False
+    share: float = 1.0
+    remark: str = ""
+    across_runs: tuple[str, str] | None = None
 
     @property
     def key(self) -> str:
@@ -90,7 +95,8 @@ class EndToEndChecker:
             if not self._near(name, first[name], tapped) and (score := worse(first[name])):
                 if strict or not self._is_unrounded(name, first[name]):
                     reproduces = worse if score.status == "fault" else _most_of(worse, expected, tapped, first[name])
-                    yield self._output_mismatch("fusion", name, score, first[name], reproduces)
+                    found = self._output_mismatch("fusion", name, score, first[name], reproduces)
+                    yield replace(found, share=1 - _error_ratio(tapped, first[name], expected))
             elif 0 < sum(map(op_traits.quantizes, self._above[name].nodes)) <= FEW_QUANTIZERS and drifted(first[name]):
                 yield self._output_mismatch("drift", name, Score("ok", 0.0), first[name], drifted)
             if second is None or name not in second:
@@ -98,6 +104,22 @@ class EndToEndChecker:
             worse = partial(_worse, self._floor, name, first[name], strict and same_bits(first[name], expected))
             if score := worse(second[name]):
                 yield self._output_mismatch("state", name, score, second[name], worse)
+
+    def refusal(self, error: str) -> OutputMismatch:
+        """Return the mismatch of a model that the device runs only with taps."""
+        region = self._regions.above(self._checker.cpu.graph.outputs)
+        return OutputMismatch("refusal", region, "", self._checker.index, UNEQUAL, Metrics(), None, remark=error)
+
+    def is_only_tapped(self, region: Region, shipped: Values) -> bool:
+        """Tell whether the region's error makes an output wrong with taps, while all after it are right as shipped."""
+        after = [name for name, above in (self._above | self.skipped).items() if region.layers[-1] in above.layers]
+        if not after or not self._above.keys() >= set(after) or not shipped.keys() >= set(after):
+            return False
+        logged, expected = self._checker.logged, self._floor.replay.expected
+        cured = [n for n in after if _error_ratio(shipped[n], logged[n], expected[n]) < 1 / BISECT_ENERGY_RATIO]
+        if not any(self._floor.score_capped(name, logged[name]).status != "ok" for name in cured):
+            return False
+        return all(self._floor.score_capped(name, shipped[name]).status == "ok" for name in after)
 
     def amplified(self, logged: Sequence[Region], failed: Collection[Region]) -> Iterator[OutputMismatch]:
         """Yield the outputs that are far off their floor although every layer before them is within its own."""
@@ -211,6 +233,16 @@ def _most_of(worse: Callable[[Value], object], expected: Value, tapped: Value, s
         return not (now and 2 * now.error_energy < whole.error_energy) and bool(worse(value))
 
     return has_most
+
+
+def _error_ratio(value: Value, other: Value, expected: Value) -> float:
+    """Return the energy of the value's error over that of the other's, and at most 1."""
+    ours, theirs = (_measured(x, expected) for x in (value, other))
+    if ours is None or ours.nonfinite_mismatch:
+        return 1.0
+    if theirs is None or theirs.nonfinite_mismatch:
+        return 0.0
+    return ours.error_energy / theirs.error_energy if ours.error_energy < theirs.error_energy else 1.0
 
 
 def _drifted(expected: Value, before: Value, value: Value) -> bool:

@@ -73,8 +73,12 @@ class Judge:
         whole = EndToEndChecker(checker, self.layers, self.regions, precision.judged_at)
         failed = {check.region for check in checks.values() if check.score.status != "ok"}
         found = [] if reference else list(whole.amplified(regions, failed))
+        found += [whole.refusal(run.refusal)] if run.refusal else []
         if run.shipped:
-            untapped = list(whole.shipped(*(cast_to_model_types(graph, outputs, golden) for outputs in run.shipped)))
+            shipped = [cast_to_model_types(graph, outputs, golden) for outputs in run.shipped]
+            untapped = list(whole.shipped(*shipped))
+            for check in [] if reference or self.strict else [c for c in checks.values() if c.score.status == "fault"]:
+                checks[check.name] = replace(check, only_tapped=whole.is_only_tapped(check.region, shipped[0]))
             later = {}
             if run.again and any(mismatch.kind != "drift" for mismatch in untapped):
                 later = self._later_faults(checker, regions, checks, run.again(), precision.judged_at)

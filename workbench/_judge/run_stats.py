@@ -1,10 +1,11 @@
 """The statistics of some samples, in a form that can be merged."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from .._core.status import Status
+from .._core.values import Values
 from .._logs.log import DeviceInfo
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
@@ -22,6 +23,7 @@ class RunStats:
 
     `failed` has, for each sample, the status of the tensors that are off their floor.
     `reference` names what took the CPU's place, if anything. `first` holds the tensors of sample 0.
+    `earlier` holds, for each of the worst samples, the inputs of the few before it.
     """
 
     origin: DeviceInfo
@@ -35,6 +37,7 @@ class RunStats:
     unspecified_outputs: tuple[str, ...]
     reference: str | None
     first: LayerChecker | None = None
+    earlier: dict[int, tuple[Values, ...]] = field(default_factory=dict)
 
     def merge(self, later: "RunStats") -> None:
         """Add the statistics of later samples, in place."""
@@ -61,7 +64,13 @@ class RunStats:
     def mismatch_of(self, finding: FindingData) -> Mismatch | None:
         """Return the tensors behind a finding, if they were kept."""
         for found in self.output_mismatches.values():
-            if found.region.names == finding.layers and finding.cause in (found.kind, "unknown"):
+            if found.region.names == finding.layers and finding.cause in (
+                found.kind,
+                "unknown",
+                "flaky",
+                "state",
+                "output",
+            ):
                 return found.mismatch
         return self.checks[finding.tensor].mismatch if finding.tensor in self.checks else None
 

@@ -14,6 +14,7 @@ from .._diagnose.known_faults import Known, mark_accepted
 from .._diagnose.live_tensors import LiveTensors
 from .._result.comparison import Comparison
 from .dataset_loop import DatasetRun, capture_sample, run_dataset
+from .inside import with_inner_layers
 from .progress import progress
 from .provenance import described, versions
 from .rerun import Rerunner
@@ -32,7 +33,11 @@ def run_comparison(
         runner, dataset_run = _run(request, options, executor, advance)
     request, options = runner.request, runner.options
     judge, stats, stop = runner.judge, dataset_run.stats, dataset_run.stop
-    verdict = mark_accepted(build_result(judge, stats, dataset_run.feeds), known)
+    verdict = build_result(judge, stats, dataset_run.feeds)
+    if not stop:
+        inner = partial(run_comparison, options=replace(options, layers=None, metric=None), executor=None, known=())
+        verdict = with_inner_layers(verdict, request, stats, partial(inner, digest=str))
+    verdict = mark_accepted(verdict, known)
     if runner.loss:
         verdict = runner.loss.added_to(verdict, stats.losses)
     verdict = replace(
@@ -62,7 +67,7 @@ def _run(
         first = capture_sample(runner, next(items))
         if not runner.needs_recovery(first):
             dataset_run = run_dataset(runner, first, items, executor, advance)
-            runner.bisect(dataset_run.stats, dataset_run.feeds, 0 if dataset_run.stop else options.max_probes)
+            runner.investigate(dataset_run.stats, dataset_run.feeds, None if dataset_run.stop else options.max_probes)
             return runner, dataset_run
         capture = partial(capture_sample, runner)
         recovered = with_recovered_model(request, runner.judge.cpu, runner.source, first, items, capture)

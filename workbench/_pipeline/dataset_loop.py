@@ -1,5 +1,6 @@
 """Runs a data set in memory that does not grow with its size, and keeps the results so far if it ends early."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 from .._capture.sources import Capture
 from .._core.errors import WorkbenchError, log_ignored
+from .._core.thresholds import EARLIER_SAMPLES
 from .._core.values import Values
 from .._inputs.dataset import InputSample
 from .._judge.run_stats import RunStats
@@ -41,7 +43,7 @@ def run_dataset(
         tasks = ((item, partial(runner.run_sample, item.index, item.feed, stats.precision.inferred)) for item in items)
     else:
         tasks = distribute(executor, runner, first, items, stats)
-    stop = None
+    stop, recent = None, deque([first.feed], EARLIER_SAMPLES)
     try:
         with closing(tasks):
             for item, get_stats in tasks:
@@ -49,6 +51,9 @@ def run_dataset(
                 feeds[item.index] = item.feed
                 stats.merge(later)
                 feeds = {index: feeds[index] for index in stats.worst_samples | {0}}
+                earlier = stats.earlier | {item.index: tuple(recent)}
+                stats.earlier = {index: inputs for index, inputs in earlier.items() if index in feeds}
+                recent.append(item.feed)
                 advance()
     except (WorkbenchError, KeyboardInterrupt) as error:
         stop = error
@@ -82,7 +87,9 @@ def _naming(item: InputSample) -> Iterator[None]:
 def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:
     """Run again, in this process, the samples on which a worker found something. Workers send no tensors."""
     checks = {name: check for name, check in stats.checks.items() if check.failed and not check.mismatch}
-    outputs = {key: found for key, found in stats.output_mismatches.items() if not found.mismatch}
+    outputs = {
+        key: found for key, found in stats.output_mismatches.items() if not found.mismatch and found.kind != "refusal"
+    }
     for index in sorted({check.sample for check in checks.values()} | {found.sample for found in outputs.values()}):
         try:
             again = runner.run_sample(index, feeds[index], stats.precision.inferred)

@@ -42,7 +42,7 @@ class Rerunner:
             return narrower.export(path)
         first = None if finding.sample else stats.first
         golden = first.golden if first else self.judge.golden(self.dataset_run.feeds[finding.sample])
-        reducer = Reducer(self.judge, mismatch, golden, self.taps, runs=2 if finding.cause == "state" else 1)
+        reducer = Reducer(self.judge, mismatch, golden, self.taps, finding.cause, stats.earlier.get(finding.sample, ()))
         if device is None:
             return export.write(path, reducer.as_logged(), finding, device, stats.origin)
         with device.open() as compile:

@@ -3,23 +3,32 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from .._capture.options import CompareOptions
 from .._capture.reference import LiveReference, LogReference
 from .._capture.request import Request
-from .._capture.sources import Capture, LiveSource, Source
+from .._capture.sources import SEEDED, Capture, DeviceRun, LiveSource, Source
+from .._capture.tap_fallback import with_advice
+from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
 from .._core.values import Values
 from .._diagnose.bisect_taps import bisect_taps
+from .._diagnose.cut_model import narrow_by_cutting
+from .._diagnose.repeats import repeat_faults
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import InputSample
 from .._judge.infer_precision import InferredPrecision
-from .._judge.judge import Judge
+from .._judge.judge import Judge, SampleVerdict
 from .._judge.output_metrics import sample_row
 from .._judge.run_stats import RunStats
 from .._model.layers import find_layers, select
 from .._quantization.loss.analysis import LossAnalysis
 from .._quantization.recovery.detect import is_quantized_by_device
+
+MADE_UP = (
+    "No inputs were given, so random ones were made up, whose sizes and values may not suit the model. Pass inputs=."
+)
 
 
 @contextmanager
@@ -53,7 +62,10 @@ class SampleRunner:
 
     def capture(self, item: InputSample) -> Capture:
         """Run one sample on the CPU and on the device."""
-        golden = self.judge.golden(item.feed)
+        try:
+            golden = self.judge.golden(item.feed)
+        except WorkbenchError as error:
+            raise with_advice(error, MADE_UP) if SEEDED in self.source.notes else error from None
         return Capture(item, golden, self.source.run_sample(item.index, item.feed, golden))
 
     def needs_recovery(self, first: Capture) -> bool:
@@ -66,8 +78,8 @@ class SampleRunner:
 
     def judge_capture(self, capture: Capture, inferred: InferredPrecision | None = None) -> RunStats:
         index, feed, golden, run = capture.item.index, capture.item.feed, capture.golden, capture.run
-        reference = self.reference.outputs_for(index, feed, golden, run.tensors) if self.reference else None
-        verdict = self.judge.judge(index, golden, run, reference, inferred)
+        verdict = self._judged(index, feed, golden, run, inferred)
+        reference = verdict.checker.reference
         checks, outputs = verdict.checks, verdict.output_mismatches
         return RunStats(
             origin=run.origin,
@@ -83,7 +95,20 @@ class SampleRunner:
             first=None if index else verdict.checker,
         )
 
-    def bisect(self, stats: RunStats, feeds: Mapping[int, Values], probes: int) -> None:
-        """Narrow each wrong output of the untapped model down to a region, in place."""
-        if isinstance(self.source, LiveSource):
-            stats.output_mismatches = bisect_taps(self.judge, self.source, stats, feeds, probes)
+    def investigate(self, stats: RunStats, feeds: Mapping[int, Values], probes: int | None) -> None:
+        """Use a live device to learn more of each fault, and update `stats`. With `probes` of None it is not run."""
+        if not isinstance(self.source, LiveSource):
+            return
+        if probes is not None:
+            repeat_faults(
+                self.judge, self.source, stats, feeds, partial(self._judged, inferred=stats.precision.inferred)
+            )
+        if probes and self.options.layers is None and not self.reference:
+            probes -= narrow_by_cutting(self.judge, self.source, stats, feeds, probes)
+        stats.output_mismatches = bisect_taps(self.judge, self.source, stats, feeds, max(probes or 0, 0))
+
+    def _judged(
+        self, index: int, feed: Values, golden: Values, run: DeviceRun, inferred: InferredPrecision | None
+    ) -> SampleVerdict:
+        reference = self.reference.outputs_for(index, feed, golden, run.tensors) if self.reference else None
+        return self.judge.judge(index, golden, run, reference, inferred)

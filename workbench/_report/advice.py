@@ -1,6 +1,6 @@
 """What to do about a finding."""
 
-from .schema import OTHER_INPUT, QUANTIZED_INPUTS, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
+from .schema import MATCHES_CPU, OTHER_INPUT, QUANTIZED_INPUTS, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
 
 BY_CAUSE = {
     "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
@@ -19,10 +19,15 @@ BY_CAUSE = {
     "state": "Look for a kernel that writes to its weights, or keeps a buffer from one run to the next.",
     "fusion": "Turn that fusion off, or make a tensor inside this region an output of the model.",
     "shape": "Check how the device works out this output's size: ceil_mode, keepdims, padding.",
+    "input": "Fix the program that feeds the device: compare the buffer that it fills with this input.",
+    "output": "Fix the program that reads the device: take each output by name, with its own layout, type and scale.",
+    "weights": "Check the weights that the device was given: convert and load them again from this very model.",
+    "flaky": "Look for a race: a missing wait or cache flush, or a buffer that is read before it is written.",
     "unknown": "Look at where the wrong values lie. Keep this layer on the CPU, and send it to the device's vendor.",
 }
 DISPUTED = "Check this operator against the ONNX specification: the CPU's kernel may be the wrong one."
 SMALL = "The error is near the rounding noise. Check the model's accuracy on real data before you spend time on it."
+NEW_BASELINE = "Nothing is wrong with the device here: it is the reference that is off. Record a new reference."
 ACCEPTED = "Nothing: it is listed in accept=."
 CHECK_DRIVER = "Check that the device ran and that its outputs were copied back: read its driver's log for an error."
 CHECK_INPUTS = "First check that inputs= is what the device had, prepared in the same way."
@@ -40,6 +45,8 @@ def advice(finding: FindingData) -> str:
     """Return the sentences that tell the user what to do about the finding."""
     if finding.accepted:
         return ACCEPTED
+    if MATCHES_CPU in finding.hints:
+        return NEW_BASELINE
     if finding.severity == "disputed":
         return DISPUTED
     if (finding.severity, finding.cause) == ("imprecise", "unknown"):

@@ -2,19 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from .._core.status import Severity, Status
 
 CAUSES = (
     *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
+    *("input", "output", "weights", "flaky"),
 )
+# Who can act on a finding: the device's vendor, the author of the program that feeds it, or whoever made the model.
+Side: TypeAlias = Literal["device", "host", "model"]
 
 
 # A finding's hints: what is known about it beyond its cause. The advice depends on them.
 UNWRITTEN_OUTPUT = "unwritten-output"  # one value throughout, as in a buffer that was never written
 OTHER_INPUT = "other-input"  # the dump may have been made from another input
 QUANTIZED_INPUTS = "quantized-inputs"  # the device rounds the float inputs of products to 8 bits
+MATCHES_CPU = "matches-cpu"  # the device differs from its reference, which is the one that departs from the CPU
 RAN_ON_CPU = "ran-on-cpu"  # the device left these layers to the CPU
 
 
@@ -24,7 +29,7 @@ class FindingData:
 
     `layers` are node names, with the main operator first. `sample` is the index of the input that shows it best, in
     `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
-    `tap` is the tensor that blocks a bad fusion when it is made an output.
+    `tap` is the tensor that blocks a bad fusion when it is made an output. `sqnr_db` is that of its wrong tensor.
     """
 
     layers: tuple[str, ...]
@@ -37,6 +42,8 @@ class FindingData:
     accepted: bool = False
     tap: str = ""
     hints: tuple[str, ...] = ()
+    side: Side = "device"
+    sqnr_db: float | None = None
 
     @property
     def fails(self) -> bool:

@@ -29,6 +29,9 @@ def headline(verdict: ResultData) -> str:
         new = "new " if kinds["accepted"] else ""
         return f"{run} has no {new}fault, and {rest}." if verdict.findings else f"{run} matches {verdict.reference}."
     others = sum(finding.fails for finding in verdict.findings) - 1
+    if verdict.findings[0].side == "host":
+        more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
+        return f"{run} is wrong {place(verdict.findings[0])}, by a slip of the host program{more}."
     verb = "is wrong" if verdict.findings[0].severity == "fault" else f"disagrees with {verdict.reference}"
     return f"{run} {verb} {place(verdict.findings[0])}" + (
         f", and in {count(others, 'more place')}." if others else "."
@@ -39,6 +42,8 @@ def place(finding: FindingData) -> str:
     """Return the phrase that says where a finding is, such as "at 'conv2'"."""
     if finding.tap:
         return f"at {listing(finding.layers, 2)}, when fused"
+    if finding.cause == "flaky" and not finding.tensor:
+        return "on some runs"
     if finding.cause in ("fusion", "state") and len(finding.layers) > 1:
         return "as shipped" if finding.cause == "fusion" else "on its second run"
     return f"at {listing(finding.layers, 2)}"

@@ -27,7 +27,7 @@ import numpy as np
 
 GROUP = "workbench.devices"
 # The optional attributes of a runtime that the caller reads.
-FACTS = ["version", "precision", "placement", "simulator", "static_shapes"]
+FACTS = ["version", "precision", "placement", "simulator", "note", "static_shapes"]
 FACTS += ["big_models", "failures", "providers", "dumps"]  # only built-in runtimes have these
 
 MAGIC, VERSION = b"WBFR", 1

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..._core.errors import DeviceLost, Unavailable, WorkbenchError
+from ..._core.errors import DeviceCrashed, DeviceLost, Unavailable, WorkbenchError
 from ..._core.values import Values
 from ..base import Device
 from . import remote_shell
@@ -153,7 +153,8 @@ class Child:
                 cause = f"crashed or lost its connection ({self._fate()}) while {doing}, via {device.via!r}"
             else:
                 cause = f"crashed ({self._fate()}) while {doing}"
-            raise DeviceLost(f"{device.name!r} {cause}.{self._tail()}") from error
+            kind = DeviceLost if expired.is_set() or isinstance(error, ValueError) else DeviceCrashed
+            raise kind(f"{device.name!r} {cause}.{self._tail()}") from error
         finally:
             watchdog.cancel()
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,10 @@ class Connection:
             raise WorkbenchError(f"{self.name!r} has the placement {odd[0]!r}. Choose from {listing(PLACES)}.")
         placement = {_original(name, names): place for name, place in where.items() if name not in names}
         placement |= {name: place for name, place in where.items() if name in names}
-        return DeviceInfo(self.name, str(facts.get("version", "")), bool(facts.get("simulator")), precision, placement)
+        origin = DeviceInfo(
+            self.name, str(facts.get("version", "")), bool(facts.get("simulator")), precision, placement
+        )
+        return replace(origin, notes=(str(facts["note"]),) if facts.get("note") else ())
 
 
 def _original(name: str, names: Collection[str]) -> str:

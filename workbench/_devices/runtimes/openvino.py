@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+HINT = "INFERENCE_PRECISION_HINT"
 HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 SCRIPT = """\
@@ -29,9 +31,9 @@ class OpenVino:
     advice = "Install openvino and the target's driver, or pass python= with an interpreter that has them."
 
     def __init__(self, target: str = "CPU", precision: str = "float32") -> None:
-        if str(precision) not in HINTS:
-            raise ValueError(f"OpenVINO has no precision {precision!r}. Choose from {', '.join(map(repr, HINTS))}.")
-        self.target, self.config = str(target), {"INFERENCE_PRECISION_HINT": HINTS[precision]}
+        if str(precision) not in (known := [*HINTS, "default"]):
+            raise ValueError(f"OpenVINO has no precision {precision!r}. Choose from {', '.join(map(repr, known))}.")
+        self.target, self.config = str(target), {HINT: HINTS[precision]} if precision in HINTS else {}
         self.static_shapes = "NPU" in self.target
 
     def open(self) -> None:
@@ -57,6 +59,12 @@ class OpenVino:
         return SCRIPT.format(target=self.target, config=self.config)
 
 
+def _precision(get_property: Callable[[str], Any]) -> str | None:
+    """Return the precision of a compiled model or of a target, if it tells."""
+    hint = get_property(HINT).get_type_name() if HINT in get_property("SUPPORTED_PROPERTIES") else None
+    return next((name for name in HINTS if HINTS[name] == hint), None)
+
+
 class _Compiled:
     """A compiled model, with the precision and the hardware that OpenVINO chose for it."""
 
@@ -66,9 +74,13 @@ class _Compiled:
         on_cpu = {"CPU" in name and runtime.target != "CPU" for name in hardware}
         self.version = f"{runtime.version} on {', '.join(hardware)}"
         self.placement = "unknown" if len(on_cpu) != 1 else "cpu" if True in on_cpu else "device"
-        if "INFERENCE_PRECISION_HINT" in compiled.get_property("SUPPORTED_PROPERTIES"):
-            chosen = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-            self.precision = next((name for name, hint in HINTS.items() if hint == chosen), None)
+        self.precision = _precision(compiled.get_property)
+        default = _precision(partial(runtime.core.get_property, hardware[0])) if len(hardware) == 1 else None
+        if default and self.precision and default != self.precision and runtime.config:
+            self.note = (
+                f"This run is in {self.precision}, but by default OpenVINO computes in {default} on {hardware[0]}. "
+                'If your program sets no precision, test that with precision="default".'
+            )
 
     def __call__(self, feed: dict[str, Any]) -> list[Any]:
         self._request.infer(list(feed.values()))  # by position: an input that a Dropout reads loses its name

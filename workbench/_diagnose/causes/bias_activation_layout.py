@@ -59,12 +59,12 @@ def transposed_weights(injector: FaultInjector) -> Iterator[Candidate]:
     for node in injector.nodes("MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulInteger", "ConvInteger"):
         position = 0 if node.input[1] in injector.variables and node.input[0] not in injector.variables else 1
         weights, where = injector.input(node, position), injector.location_text(node)
-        for words, reordered in _reorderings(weights):
+        for words, reordered in reorderings(weights):
             yield f"the weights are read {words}{where}", injector.with_node(node, {position: reordered})
         source = injector.producer.get(node.input[position])
         if source and source.op_type == "DequantizeLinear" and injector.input(source, 1).size > 1:
             # Only the quantized values are reordered, and not their scales.
-            for words, reordered in _reorderings(injector.input(source, 0)):
+            for words, reordered in reorderings(injector.input(source, 0)):
                 yield f"the weights are read {words}{where}", injector.with_node(source, {0: reordered})
         if "Conv" in node.op_type:
             flipped = np.flip(weights, tuple(range(2, weights.ndim)))
@@ -77,14 +77,14 @@ def layout(injector: FaultInjector) -> Iterator[Candidate]:
     for order in _orders(expected.shape) if shape != expected.shape else ():
         if (transposed := expected.transpose(order)).shape == shape:
             yield f"it holds the right values, with the axes in the order {list(order)}", transposed.copy()
-    for words, reordered in _reorderings(expected):
+    for words, reordered in reorderings(expected):
         yield f"it holds the right values, {words}", reordered
     for node in injector.nodes():
-        for words, reordered in _reorderings(injector.output(node)) if node is not injector.nodes()[-1] else ():
+        for words, reordered in reorderings(injector.output(node)) if node is not injector.nodes()[-1] else ():
             where = injector.location_text(node)
             yield f"the result is written {words}{where}", injector.with_tensor(node.output[0], reordered)
     for name, value in injector.mismatch.replay.inputs.items():
-        for words, reordered in _reorderings(value) if isinstance(value, np.ndarray) else ():
+        for words, reordered in reorderings(value) if isinstance(value, np.ndarray) else ():
             yield f"its input {name!r} is read {words}", injector.with_tensor(name, reordered)
 
 
@@ -92,7 +92,7 @@ def _orders(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     return list(permutations(range(len(shape))))[1:] if len(shape) <= MAX_PERMUTED_AXES else []
 
 
-def _reorderings(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def reorderings(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Yield `x` as it appears, in the same shape, if its writer and its reader assume different orders of the axes."""
     seen = {tuple(axis for axis in range(x.ndim) if x.shape[axis] > 1)}
     for order in _orders(x.shape):

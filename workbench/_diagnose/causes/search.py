@@ -12,7 +12,15 @@ from ..._core.values import is_blank, is_float, joined, shape_of
 from ..._judge.checks import Mismatch
 from ..._judge.infer_precision import InferredPrecision, prove_narrow_format
 from ..._report.schema import QUANTIZED_INPUTS
-from . import accumulators, attributes, bias_activation_layout, number_formats, padding_and_tail, scale_and_zero_point
+from . import (
+    accumulators,
+    attributes,
+    bias_activation_layout,
+    number_formats,
+    padding_and_tail,
+    scale_and_zero_point,
+    weights,
+)
 from .fault_injector import Candidate, FaultInjector
 
 
@@ -64,6 +72,7 @@ HYPOTHESES = (
     Hypothesis("saturation", number_formats.inner_format_limit),
     Hypothesis("missing-bias", bias_activation_layout.missing_bias),
     Hypothesis("transposed-weights", bias_activation_layout.transposed_weights),
+    Hypothesis("weights", weights.other_layers_weights),
     Hypothesis("layout", bias_activation_layout.layout),
     Hypothesis("zero-point", scale_and_zero_point.zero_point),
     Hypothesis("padding", padding_and_tail.padding),
@@ -78,6 +87,7 @@ HYPOTHESES = (
     Hypothesis("attribute", attributes.fitted_attribute),
     Hypothesis("scale", scale_and_zero_point.scale_by_channel),
     Hypothesis("saturation", number_formats.inner_saturation),
+    Hypothesis("weights", weights.changed_weights),
 )
 
 

@@ -19,6 +19,7 @@ from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.load import graph_of
 from ..._model.taps import tapped_like
+from ..._report.advice import advice
 from ..._result.comparison import Comparison, Remedy
 from .float_search import FloatSearch
 
@@ -39,6 +40,8 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
     result, graph, device = first, request.graph, live
     for _ in range(ROUNDS):
         failing = [finding for finding in result.findings if finding.fails]
+        if slip := next((finding for finding in failing if finding.side != "device"), None):
+            raise WorkbenchError(f"Moving layers to the CPU would only hide this. {slip.evidence} {advice(slip)}")
         if all(kept.issuperset(finding.layers) for finding in failing):  # none is left, or none that this can fix
             break
         for finding in failing:

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from ..._core.errors import WorkbenchError, listing
+from ..._core.thresholds import EARLIER_SAMPLES
 from ..._core.values import Values, is_exotic
 from ..._devices.base import Device
 from ..._io.paths import PathLike, as_path, write_file
@@ -17,10 +18,11 @@ from ..._logs.log import DeviceInfo
 from ..._model.taps import redirect
 from ..._report.schema import FindingData
 from .reduce import Repro
-from .script import HEADING, script
+from .script import HEADING, script, sequence_of
 
 SCRIPT = "reproduce.py"
-FILES = (SCRIPT, "model.onnx", "inputs.npz", "expected.npz", "actual.npz", "README.txt")
+FILES: tuple[str, ...] = (SCRIPT, "model.onnx", "inputs.npz", "expected.npz", "actual.npz", "README.txt")
+FILES += tuple(f"earlier{index}.npz" for index in range(EARLIER_SAMPLES))
 
 
 def writable(folder: PathLike) -> Path:
@@ -47,6 +49,7 @@ def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Non
         "actual.npz": _archive(repro.actual),
         "README.txt": readme.encode(errors="backslashreplace"),
     }
+    files |= {name: _archive(feed) for name, feed in zip(sequence_of(repro), repro.earlier, strict=False)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -81,6 +84,7 @@ def _is_exotic(info: ValueInfoProto) -> bool:
 def _readme(repro: Repro, finding: FindingData, origin: DeviceInfo, confirmed: bool) -> str:
     device = " ".join(filter(None, [origin.device, "(simulator)" if origin.simulator else "", origin.runtime]))
     how = "It was run on the device, and shows the fault." if confirmed else "It was cut from a log, and was never run."
+    how += f" It needs these inputs in this order: {', '.join(sequence_of(repro))}." if repro.earlier else ""
     return (
         f"Device: {device}\nCause: {finding.cause}\n\n{finding.evidence}\n\n"
         f"model.onnx has {len(repro.program.skeleton.graph.node)} node(s). {how}\n"

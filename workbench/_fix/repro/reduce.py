@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import WorkbenchError, log_ignored
-from ..._core.thresholds import REPRODUCED
+from ..._core.thresholds import FLAKY_RUNS, REPRODUCED
 from ..._core.values import Value, Values, joined, same_bits, shape_of
 from ..._devices.base import Compile
 from ..._judge.checks import Mismatch
@@ -21,7 +21,8 @@ from ..._model.subgraph import part
 class Repro:
     """A small model that shows a fault, with its inputs and its expected and actual outputs.
 
-    `tensor` is the output that shows the fault, on the last of `runs` runs.
+    `tensor` is the output that shows the fault, on the last of `runs` runs that follow the `earlier` feeds. A flaky
+    fault may take up to `attempts` tries.
     """
 
     program: Program
@@ -30,6 +31,8 @@ class Repro:
     actual: Values
     tensor: str
     runs: int
+    earlier: Sequence[Values] = ()
+    attempts: int = 1
 
 
 class Reducer:
@@ -38,8 +41,20 @@ class Reducer:
     Each part is a range of layers in execution order. It has the taps that the model had when the fault showed.
     """
 
-    def __init__(self, judge: Judge, mismatch: Mismatch, golden: Values, taps: Collection[str], runs: int) -> None:
-        self._judge, self._mismatch, self._taps, self._runs = judge, mismatch, taps, runs
+    def __init__(
+        self,
+        judge: Judge,
+        mismatch: Mismatch,
+        golden: Values,
+        taps: Collection[str],
+        cause: str,
+        earlier: Sequence[Values],
+    ) -> None:
+        """`earlier` are the samples before the faulty one. They matter only if the `cause` is `state`."""
+        self._judge, self._mismatch, self._taps = judge, mismatch, taps
+        self._earlier = [judge.golden(feed) for feed in earlier] if cause == "state" else []
+        self._runs = 2 if cause == "state" and not earlier else 1
+        self._attempts = 2 * FLAKY_RUNS if cause == "flaky" else 1
         self._values = {**golden, **mismatch.replay.inputs}
         self._own = mismatch.replay.region.layers
         self._first, self._last = (judge.layers.index(self._own[at]) for at in (0, -1))
@@ -48,7 +63,11 @@ class Reducer:
         """Return a repro of the fault's own layers from the logged tensors, without running a device."""
         program, feed = self._cut(self._own)
         name = self._mismatch.name
-        return Repro(program, feed, {name: self._mismatch.expected}, {name: self._mismatch.actual}, name, self._runs)
+        return self._repro(program, feed, {name: self._mismatch.expected}, {name: self._mismatch.actual})
+
+    def _repro(self, program: Program, feed: Values, expected: Values, actual: Values) -> Repro:
+        earlier = [{name: golden[name] for name in feed} for golden in self._earlier]
+        return Repro(program, feed, expected, actual, self._mismatch.name, self._runs, earlier, self._attempts)
 
     def smallest(self, compile: Compile) -> Repro:
         """Return the smallest repro found that shows the fault on the device, or raise if none does."""
@@ -89,28 +108,34 @@ class Reducer:
         shown = [n for n in made if n not in inner and (n in self._taps or n == self._mismatch.name or n not in read)]
         feed = {name: self._values[name] for name in read if name not in made}
         outputs = {name: self._values[name] for name in shown}
-        return part(self._judge.cpu.graph, feed, outputs, "cut down to the fault"), feed
+        return part(self._judge.cpu.graph, feed, outputs, "cut down to the fault", sized=not self._earlier), feed
 
     def _tried(self, compile: Compile, layers: Sequence[Layer]) -> Repro | None:
-        (program, feed), cpu, mismatch = self._cut(layers), self._judge.cpu, self._mismatch
+        (program, feed), cpu = self._cut(layers), self._judge.cpu
         try:
             run = compile(program)
-            for _ in range(self._runs):
-                outputs, _ = run(feed)
-            actual = cast_to_model_types(cpu.graph, outputs, self._values)
-            known = {**self._values, **actual}
-            region = mismatch.replay.region
-            right = cpu.run(region.nodes, {name: known[name] for name in region.inputs}, [mismatch.name])
-            if all(same_bits(known[name], value) for name, value in mismatch.replay.inputs.items()):
-                right = {mismatch.name: mismatch.expected}  # which may be a reference's
-            if mismatch.name not in actual or not self._as_bad(actual[mismatch.name], right[mismatch.name]):
+            sequence = [*({name: golden[name] for name in feed} for golden in self._earlier), *[feed] * self._runs]
+            tries = ([run(inputs)[0] for inputs in sequence][-1] for _ in range(self._attempts))
+            if not (shown := next(filter(None, map(self._shown, tries)), None)):
                 return None
+            actual, right = shown
             nodes = cpu.graph.in_order(node for layer in layers for node in layer.nodes)
             expected = cpu.run(nodes, feed, actual) | (right if layers is self._own else {})
         except WorkbenchError as error:
             log_ignored(error, "This part of the model cannot run, so a larger one is tried")
             return None
-        return Repro(program, feed, expected, actual, mismatch.name, self._runs)
+        return self._repro(program, feed, expected, actual)
+
+    def _shown(self, outputs: Values) -> tuple[dict[str, Value], dict[str, Value]] | None:
+        """Return a run's outputs and the faulty tensor's right value, if the run shows the fault."""
+        cpu, mismatch, region = self._judge.cpu, self._mismatch, self._mismatch.replay.region
+        actual = cast_to_model_types(cpu.graph, outputs, self._values)
+        known = {**self._values, **actual}
+        right = cpu.run(region.nodes, {name: known[name] for name in region.inputs}, [mismatch.name])
+        if all(same_bits(known[name], value) for name, value in mismatch.replay.inputs.items()):
+            right = {mismatch.name: mismatch.expected}  # which may be a reference's
+        shows = mismatch.name in actual and self._as_bad(actual[mismatch.name], right[mismatch.name])
+        return (actual, right) if shows else None
 
     def _as_bad(self, actual: Value, expected: Value) -> bool:
         found = _error(self._mismatch.actual, self._mismatch.expected)

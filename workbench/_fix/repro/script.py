@@ -53,12 +53,15 @@ def gap(a, b):
         return np.nan_to_num(abs(a.astype(np.longdouble) - b)[differ], nan=np.inf).max(initial=0)
 
 
-for _ in range({runs}):
-    result = np.asarray(run(dict(np.load(HERE / "inputs.npz"))))
 right, wrong = (np.load(HERE / name)[TENSOR] for name in ("expected.npz", "actual.npz"))
+for _ in range({attempts}):
+    for name in {sequence!r}:
+        result = np.asarray(run(dict(np.load(HERE / name))))
+    shows = gap(result, right) > gap(result, wrong) or gap(result, right) == np.inf
+    if shows:
+        break
 print("Largest difference from expected.npz:", gap(result, right))
 print("Largest difference from actual.npz:  ", gap(result, wrong))
-shows = gap(result, right) > gap(result, wrong) or gap(result, right) == np.inf
 print("The fault shows." if shows else "The fault does not show.")
 sys.exit(int(shows))
 '''
@@ -70,11 +73,12 @@ import json
 
 import workbench
 
-device = workbench.device({name!r}, **{options})
+device, feeds = workbench.device({name!r}, **{options}), []
 
 
 def run(feed):
-    return workbench.record(MODEL, device, [feed] * {runs}, layers=[]).samples[-1].tensors[TENSOR]
+    feeds.append(feed)  # each record starts the device anew, so it gets the earlier inputs too
+    return workbench.record(MODEL, device, feeds[-{runs}:], layers=[]).samples[-1].tensors[TENSOR]
 """
 
 
@@ -112,7 +116,13 @@ class RunFacts:
 
 def script(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     """Return the text of reproduce.py. `device` is None for a log."""
-    return SCRIPT.format(heading=HEADING, tensor=repro.tensor, runs=repro.runs, runtime=_runtime(repro, device, origin))
+    how = {"tensor": repro.tensor, "sequence": sequence_of(repro), "attempts": repro.attempts}
+    return SCRIPT.format(heading=HEADING, runtime=_runtime(repro, device, origin), **how)
+
+
+def sequence_of(repro: Repro) -> list[str]:
+    """Return the names of the files of inputs, in the order in which they are run."""
+    return [f"earlier{index}.npz" for index in range(len(repro.earlier))] + ["inputs.npz"] * repro.runs
 
 
 def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
@@ -125,9 +135,11 @@ def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
         return PLUGIN.format(entry=device.entry, options=_literal(_hosted_options(device)))
     if isinstance(device, HostedDevice):
         child = {"python": device.python and _interpreter(device), "via": device.via, "timeout": device.timeout}
-        return WORKBENCH.format(name=device.name, options=_literal(_hosted_options(device) | child), runs=repro.runs)
+        return WORKBENCH.format(
+            name=device.name, options=_literal(_hosted_options(device) | child), runs=len(sequence_of(repro))
+        )
     if isinstance(device, Simulator | BackendDevice):
-        return WORKBENCH.format(name=device.name, options=_literal(_options(device)), runs=repro.runs)
+        return WORKBENCH.format(name=device.name, options=_literal(_options(device)), runs=len(sequence_of(repro)))
     return ort_provider.SCRIPT.format(session=ANY_PROVIDER)
 
 

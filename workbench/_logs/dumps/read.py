@@ -1,5 +1,6 @@
 """Reads a dump as a log."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ from . import rknn
 from .direction import match_either_way
 from .entry import DumpArray
 from .formats import SUFFIXES
-from .match.by_name import MAPPED, SUFFIXED, NameMatch, Names
+from .match.by_name import MAPPED, NAME, SUFFIXED, NameMatch, Names
 from .match.match import NORMALIZED, Matched, match_sample
 from .scan import SKIPPED, scan
 from .text_precision import rounding
@@ -81,7 +82,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     encodings, disputed = _merged_encodings(entries)
     if disputed:
         notes.append(f"The dump's parameter files disagree on {listing(disputed, 3)}, so neither is used there.")
-    notes = [*_summary(matches, any(printed)), *dict.fromkeys(notes)]
+    notes = [*_summary(matches, any(printed)), *dict.fromkeys(notes), *_output_order(table, graph)]
     assumed = not any(match.tensor in graph.inputs for match in table)
     origin = DeviceInfo(
         path.name or str(path),
@@ -171,6 +172,22 @@ def _merged_encodings(entries: Iterable[DumpArray]) -> tuple[dict[str, Encoding]
             stated[name].add(encoding)
     agreed = {name: next(iter(versions)) for name, versions in stated.items() if len(versions) == 1}
     return agreed, [name for name in stated if name not in agreed]
+
+
+def _output_order(table: Sequence[Match], graph: Graph) -> Iterator[str]:
+    """Yield a note if numbered files hold the model's outputs in another order."""
+    numbered = {}
+    for match in (match for match in table if match.tensor):
+        if not (found := re.search(r"(\d+)\D*$", Path(match.file).stem)) or match.tensor not in graph.outputs:
+            return
+        numbered[int(found[1])] = match
+    files = [numbered[number] for number in sorted(numbered)]
+    order = [graph.outputs.index(match.tensor) for match in files]
+    if order != sorted(order) and not any(match.by in (NAME, MAPPED) for match in files):
+        held = ", ".join(
+            f"{match.file} is output {at}, {match.tensor!r}" for match, at in zip(files, order, strict=True)
+        )
+        yield f"The files are not in the order of the model's outputs: {held}. Reading by number swaps them."
 
 
 def _summary(matches: Mapping[DumpArray, Match], printed: bool) -> Iterator[str]:

@@ -1,0 +1,110 @@
+"""A slip of the host program is one finding on the host's side, and a fault of the device never is."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import workbench
+from tests import build, fakes
+from tests.diagnose.host.slips import SLIPS, feeding, reading, swapping_outputs, two_heads
+
+MODEL, FEED = two_heads()
+
+
+def sides(result):
+    return [(finding.side, finding.cause) for finding in result.findings if finding.fails]
+
+
+@pytest.mark.parametrize("layers", [None, []], ids=["full", "outputs"])
+@pytest.mark.parametrize("slip", SLIPS)
+def test_a_slip_is_one_finding(slip, layers):
+    cause, words, device = SLIPS[slip]
+    result = workbench.compare(MODEL, workbench.record(MODEL, device, FEED, layers=layers))
+    assert sides(result) == [("host", cause)] and words in result.findings[0].evidence, result
+    assert "host program" in str(result) and "vendor" not in str(result)
+
+
+@pytest.mark.parametrize("layers", [None, []], ids=["full", "outputs"])
+@pytest.mark.parametrize("slip", ["BGR", "normalized twice", "row stride", "swapped inputs", "swapped outputs"])
+def test_a_slip_shows_in_a_quantized_model(slip, layers):
+    model, feed = two_heads(quantize=True)
+    assert sides(workbench.compare(model, SLIPS[slip][2], feed, layers=layers)) == [("host", SLIPS[slip][0])]
+
+
+@pytest.mark.parametrize("layers", [None, []], ids=["full", "outputs"])
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_slip_shows_on_a_narrow_device(precision, layers):
+    device = feeding(lambda x: x[:, ::-1], fakes.narrow(precision))
+    assert sides(workbench.compare(MODEL, device, FEED, layers=layers)) == [("host", "input")]
+
+
+@pytest.mark.parametrize(("words", "dequantize"), [("wrong sign", True), ("not dequantized", False)])
+def test_codes_that_are_read_as_signed(words, dequantize):
+    model, feed = two_heads(quantize=True)
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    scale, zero = stored["boxes_scale"], stored["boxes_zero_point"].astype(np.float32)
+
+    def misread(x):
+        codes = np.rint(x / scale + zero).astype(np.uint8).view(np.int8).astype(np.float32)
+        return (codes - zero) * scale if dequantize else codes
+
+    result = workbench.compare(model, reading(misread), feed)
+    assert sides(result) == [("host", "output")] and words in result.findings[0].evidence
+
+
+def test_outputs_that_change_places_only_without_taps():
+    def by_position(model, feed):
+        return (swapping_outputs if len(model.graph.output) == 2 else fakes.plain)(model, feed)
+
+    assert sides(workbench.compare(MODEL, by_position, FEED)) == [("host", "output")]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        fakes.garbled,
+        fakes.scaled(2),
+        lambda x: x[:, ::-1],
+        lambda x: x + 1,
+        lambda x: np.concatenate([x[:1], 0 * x[1:]]),
+    ],
+)
+@pytest.mark.parametrize("layer", ["conv1", "boxes"])
+def test_a_fault_of_the_first_or_the_last_layer_stays_the_devices(layer, damage):
+    assert {side for side, _ in sides(workbench.compare(MODEL, fakes.faulty({layer: damage}), FEED))} == {"device"}
+
+
+def test_a_slip_needs_every_reader_of_the_input():
+    net = build.Net()
+    x = net.input("x", net.normal(1, 3, 8, 8))
+    model, feed = net.done(net.Add("y", net.conv("left", x, 3, 8), net.conv("right", x, 3, 8)))
+    swapped = workbench.record(model, feeding(lambda x: x[:, ::-1]), feed)
+    assert sides(workbench.compare(model, swapped)) == [("host", "input")]
+    assert sides(workbench.compare(model, fakes.faulty({"left": lambda _: swapped["left"]}), feed)) == [
+        ("device", "unknown")
+    ]
+
+
+def test_a_slip_does_not_hide_a_fault_of_the_device():
+    device = feeding(lambda x: x[:, ::-1], fakes.faulty({"conv3": fakes.scaled(2)}))
+    assert sorted(sides(workbench.compare(MODEL, device, FEED))) == [("device", "scale"), ("host", "input")]
+
+
+@pytest.mark.parametrize("slip", ["BGR", "swapped outputs", "other weights"])
+def test_no_remedy_hides_a_slip(slip):
+    with pytest.raises(workbench.WorkbenchError, match="would only hide this"):
+        workbench.compare(MODEL, SLIPS[slip][2], FEED).remedy()
+
+
+def test_the_side_is_stored(tmp_path):
+    result = workbench.compare(MODEL, SLIPS["BGR"][2], FEED)
+    assert sides(workbench.load(result.save(tmp_path / "result"))) == [("host", "input")]
+
+
+@pytest.mark.parametrize("order", [("boxes", "scores"), ("scores", "boxes")])
+def test_numbered_files_in_another_order_get_a_note(order, tmp_path):
+    outputs = fakes.plain(MODEL, FEED)
+    for number, name in enumerate(order):
+        outputs[name].tofile(tmp_path / f"output_{number}.bin")
+    result = workbench.compare(MODEL, tmp_path, FEED)
+    assert result.ok and ("output_0.bin is output 1, 'scores'" in str(result)) == (order[0] == "scores")

@@ -1,0 +1,104 @@
+"""Finds the faulty layer on a device that takes no taps, by cutting the model into parts with one output each."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from .._capture.sources import LiveSource
+from .._core.errors import ignoring_errors
+from .._core.thresholds import CUT_CANDIDATES
+from .._core.values import Values
+from .._devices.habits import habits_of
+from .._judge.checks import TensorCheck
+from .._judge.judge import Judge
+from .._judge.per_layer import LayerChecker
+from .._judge.run_stats import RunStats
+from .._judge.score import Score
+from .._logs.read import cast_to_model_types
+from .._model.regions import Region
+from .._model.taps import can_tap
+from .._model.types import type_of
+
+
+def narrow_by_cutting(
+    judge: Judge, source: LiveSource, stats: RunStats, feeds: Mapping[int, Values], probes: int
+) -> int:
+    """Replace each fault of merged layers in `stats` by those of fewer layers. Return the number of compiles spent."""
+    spent, culprits = 0, set[str]()
+    for check in list(stats.checks.values()):
+        is_open = check.mismatch and check.score.status == "fault" and not (check.across_runs or check.later)
+        if not is_open or len(check.region.layers) == 1:
+            continue
+        search, found = _Search(judge, source, stats, check, feeds[check.sample], probes - spent), []
+        with ignoring_errors("The device refused a part of the model, so its layers stay merged"):
+            found = list(search.faults(culprits))
+        spent += search.spent
+        if found or search.is_cleared:
+            stats.checks[check.name] = replace(check, score=Score("ok", math.nan), mismatch=None)
+            stats.checks |= {own.name: own for own in found}
+            stats.failed[check.sample] |= {own.name: own.score.status for own in found}
+    return spent
+
+
+class _Search:
+    """The bisection of one merged region. Each part gets golden inputs, so that only its own error shows."""
+
+    def __init__(
+        self, judge: Judge, source: LiveSource, stats: RunStats, check: TensorCheck, feed: Values, probes: int
+    ) -> None:
+        self._judge, self._source, self._stats, self._check = judge, source, stats, check
+        self._golden, self._probes, self.spent = judge.golden(feed), probes, 0
+        self.is_cleared = False  # whether faults that were found before are all that is wrong in the region
+
+    def faults(self, culprits: set[str]) -> Iterator[TensorCheck]:
+        """Yield the smallest wrong parts. `culprits` are the outputs of those found so far, and get the new ones."""
+        whole, name = self._check.region, self._check.name
+        inner = {tensor for layer in whole.layers for tensor in layer.outputs}
+        wrong: TensorCheck | None = self._check
+        if culprits & inner:
+            wrong = self._tried(self._judge.regions.above([name], {*whole.inputs, *culprits}))
+            self.is_cleared = wrong is None
+        while wrong and (smallest := self._narrowed(wrong)) is not self._check:
+            yield smallest
+            if smallest.name == name or self.spent >= self._probes:
+                return
+            culprits.update(self._tensors(smallest.region))
+            wrong = self._tried(self._judge.regions.above([name], {*whole.inputs, *culprits}))
+
+    def _narrowed(self, wrong: TensorCheck) -> TensorCheck:
+        """Return the smallest part that was seen to be wrong. A half is taken to be wrong if the other is right."""
+        region, assumed = wrong.region, list[Region]()
+        while self.spent < self._probes - 1 and (head := self._head(region)):
+            if found := self._tried(head):
+                wrong, region, assumed = found, head, []
+            else:
+                cleared = self._tensors(head)
+                assumed.append(region := self._judge.regions.above(region.outputs[:1], {*region.inputs, *cleared}))
+        # A cut prevents a fusion, so the last half may be right too.
+        confirmed = (self._tried(part) for part in reversed(assumed) if self.spent < self._probes)
+        return next(filter(None, confirmed), wrong)
+
+    def _head(self, region: Region) -> Region | None:
+        """Return a part with one output and about half of the region's layers, or None if it cannot be cut."""
+        ends = [layer.outputs[0] for layer in region.layers[:-1] if self._is_tensor(layer.outputs[0])]
+        parts = (self._judge.regions.above([name], region.inputs) for name in ends[:: len(ends) // CUT_CANDIDATES + 1])
+        return min(parts, key=lambda part: abs(2 * len(part.layers) - len(region.layers)), default=None)
+
+    def _tensors(self, region: Region) -> set[str]:
+        return {name for layer in region.layers for name in layer.outputs if self._is_tensor(name)}
+
+    def _is_tensor(self, name: str) -> bool:
+        return can_tap(self._judge.cpu.graph, name, type_of(self._golden[name]))
+
+    def _tried(self, region: Region) -> TensorCheck | None:
+        """Compile and run the part, and return its check if that fails."""
+        self.spent += 1
+        judge, stats, name = self._judge, self._stats, region.outputs[0]
+        feed = {tensor: self._golden[tensor] for tensor in region.inputs}
+        outputs = self._source.run_part(feed, {name: self._golden[name]})
+        logged = feed | cast_to_model_types(judge.cpu.graph, outputs, self._golden)
+        checker = LayerChecker(
+            judge.cpu, self._check.sample, self._golden, logged, judge.strict, habits_of(stats.origin)
+        )
+        (check,) = checker.checks([replace(region, outputs=(name,))], stats.precision.judged_at)
+        return check if check.score.status == "fault" else None

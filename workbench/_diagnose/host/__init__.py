@@ -1,0 +1,1 @@
+"""Slips of the host: the program that feeds the device and reads its outputs."""

@@ -1,0 +1,91 @@
+"""One finding for each slip of the host, in place of the findings of the layers that it makes look wrong."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..._core.errors import ignoring_errors
+from ..._core.values import Values, is_blank, joined
+from ..._judge.checks import TensorCheck
+from ..._judge.judge import Judge
+from ..._judge.run_stats import RunStats
+from ..._report.schema import FindingData
+from .input_slips import InputSlip
+from .inputs import InputProof
+from .outputs import is_copy, output_slip
+
+
+class HostSlips:
+    """Looks for the host's slips. `explained` are the tensors whose errors those account for."""
+
+    def __init__(self, judge: Judge, stats: RunStats, feeds: Mapping[int, Values], golden: Callable[[int], Values]):
+        self._graph, self._stats, self._feeds, self._golden = judge.cpu.graph, stats, feeds, golden
+        self._proofs: dict[tuple[str, str], InputProof] = {}
+        self.explained: set[str] = set()
+
+    def known(self) -> Iterator[FindingData]:
+        """Yield the slips that need no fitted number. They are looked for before any cause of the device."""
+        yield from self._of_first_item()
+        yield from self._of_outputs()
+        yield from self._of_inputs(self._stats.checks, InputProof.known_slip)
+
+    def fitted(self, unknown: Iterable[str]) -> Iterator[FindingData]:
+        """Yield the other slips, which may explain the tensors whose cause is `unknown`."""
+        yield from self._of_inputs(unknown, InputProof.fitted_slip)
+
+    def _suspects(self, names: Iterable[str]) -> list[TensorCheck]:
+        checks = (self._stats.checks[name] for name in names if name not in self.explained)
+        return [c for c in checks if c.mismatch and c.score.status == "fault" and not (c.later or c.across_runs)]
+
+    def _of_inputs(
+        self, among: Iterable[str], search: Callable[[InputProof], InputSlip | None]
+    ) -> Iterator[FindingData]:
+        names = list(among)
+        for name in self._graph.inputs:
+            readers = [check for check in self._suspects(names) if name in check.region.inputs]
+            lead = min(readers, key=lambda check: len(check.region.layers), default=None)
+            x = self._feeds[lead.sample][name] if lead else None
+            if lead is None or not isinstance(x, np.ndarray) or x.dtype.kind in "Oc" or not x.size:
+                continue
+            proof = self._proofs.setdefault((name, lead.name), InputProof(self._stats, self._feeds, name, lead))
+            with ignoring_errors("A fit went beyond what the layers can run on, so it proves no slip"):
+                if slip := search(proof):
+                    wrong = [lead, *(check for check in proof.readers(slip) if check.failed)]
+                    text = f"The device computes rightly, on other values than the given ones: {slip.words}."
+                    yield self._finding(wrong, "input", text)
+
+    def _of_outputs(self) -> Iterator[FindingData]:
+        slips = {}
+        for check in self._suspects(name for name in self._graph.outputs if name in self._stats.checks):
+            if check.mismatch and (slip := output_slip(check.mismatch, self._golden(check.sample))):
+                slips[check] = slip
+        # One output that copies another, which is right, may as well be a layer that was skipped.
+        holders = {check.name for check in slips}
+        swapped = [check for check, (_, names) in slips.items() if len(names) > 1 and holders.issuperset(names)]
+        alone = [check for check, (_, names) in slips.items() if len(names) == 1]
+        for group in filter(None, [swapped, alone]):
+            words = "; ".join(slips[check][0] for check in group)
+            yield self._finding(group, "output", f"The device computes rightly, and is read wrongly: {words}.")
+
+    def _of_first_item(self) -> Iterator[FindingData]:
+        """Yield a finding if each output, and each wrong tensor, holds the first item of its batch and nothing more."""
+        wrong, first = self._suspects(self._stats.checks), self._stats.first
+        if not wrong or first is None:
+            return
+        logged = (joined(first.logged[name]) for name in self._stats.checks if name in first.logged)
+        for check in wrong:
+            assert check.mismatch
+            actual, expected = joined(check.mismatch.actual), joined(check.mismatch.expected)
+            if actual.shape != expected.shape or actual.ndim < 2 or len(actual) < 2 or not is_blank(actual[1:]):
+                return
+            if not is_copy(actual[0], expected[0], actual[1]):
+                return
+        if all(is_blank(x[1:]) for x in logged if x.ndim > 1 and len(x) == len(actual)):
+            text = f"Only the first item of the batch of {len(actual)} is computed, and the others are never written."
+            inputs = ", ".join(map(repr, self._graph.inputs))
+            yield self._finding(wrong, "input", f"{text} The device may have been told that {inputs} holds one item.")
+
+    def _finding(self, checks: Sequence[TensorCheck], cause: str, text: str) -> FindingData:
+        self.explained.update(check.name for check in checks)
+        layers = tuple(dict.fromkeys(name for check in checks for name in check.region.names))
+        return FindingData(layers, "fault", cause, text, checks[0].sample, checks[0].name, side="host")

@@ -1,0 +1,124 @@
+"""The ways in which a host program spoils a model's inputs. Each is a function from the right feed to the wrong one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ..._core.values import Values, is_float
+from ..causes.bias_activation_layout import reorderings
+
+IMAGENET = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
+# The means and deviations that published models use, for pixels from 0 to 1 or from 0 to 255.
+NORMALIZATIONS = {
+    "ImageNet's mean and deviation": IMAGENET,
+    "ImageNet's mean and deviation for pixels up to 255": IMAGENET * 255,
+    "CLIP's mean and deviation": np.array([(0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)]),
+    "Caffe's mean": np.array([(103.939, 116.779, 123.68), (1, 1, 1)]),
+    "a mean and a deviation of 0.5": np.array([[0.5], [0.5]]),
+    "a mean and a deviation of 127.5": np.array([[127.5], [127.5]]),
+    "a division by 255": np.array([[0], [255]]),
+}
+ALIGNMENTS = (4, 8, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class InputSlip:
+    """The inputs that a slip changes, the words for it, and the function that gives their wrong values."""
+
+    names: tuple[str, ...]
+    words: str
+    spoiled: Callable[[Values], list[np.ndarray]]
+    rescales: bool = False  # it gives each channel a factor and an offset
+
+    def applied(self, feed: Values) -> dict[str, np.ndarray]:
+        """Return the inputs that it changes, in their own types and shapes."""
+        pairs = zip(self.names, self.spoiled(feed), strict=True)
+        with np.errstate(all="ignore"):
+            return {n: np.ascontiguousarray(x, np.asarray(feed[n]).dtype).reshape(np.shape(feed[n])) for n, x in pairs}
+
+
+def input_slips(feed: Values, name: str) -> Iterator[InputSlip]:
+    """Yield the slips of one input that have no fitted number."""
+    x = np.asarray(feed[name])
+    for words, change in _of_normalization(x):
+        yield replace(slip_of(name, words, change), rescales=True)
+    for words, change in (*_of_pictures(x), *_of_batches(x)):
+        yield slip_of(name, words, change)
+    for index, (words, _) in enumerate(reorderings(x)):
+        yield slip_of(name, f"is read {words}", partial(_reordered, index))
+    for other in (other for other in feed if other != name and np.size(feed[other]) == x.size):
+        if isinstance(feed[other], np.ndarray) and np.asarray(feed[other]).dtype.kind not in "Oc":
+            yield InputSlip((name, other), f"inputs {name!r} and {other!r} are swapped", partial(_swapped, name, other))
+
+
+def slip_of(name: str, words: str, change: Callable[[np.ndarray], np.ndarray]) -> InputSlip:
+    return InputSlip((name,), f"input {name!r} {words}", lambda feed: [change(np.asarray(feed[name]))])
+
+
+def channel_axis(x: np.ndarray) -> int | None:
+    """Return the axis that holds a picture's colours, counted from the end, or None if `x` is no picture."""
+    axes = (axis for size in (3, 4, 1) for axis in (-3, -1) if x.ndim in (3, 4) and x.shape[axis] == size)
+    return next(axes, None)
+
+
+def rescaled(axis: int, gain: np.ndarray, offset: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Return the picture with a factor and an offset for each channel."""
+    shape = (-1,) + (1,) * (-1 - axis)
+    return x * gain.reshape(shape) + offset.reshape(shape)
+
+
+def _of_normalization(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+    if (axis := channel_axis(x)) is None or not is_float(x.dtype):
+        return
+    for words, (mean, deviation) in NORMALIZATIONS.items():
+        if mean.size in (1, x.shape[axis]):
+            yield f"lacks its normalization: {words}", partial(rescaled, axis, deviation, mean)
+            again = partial(rescaled, axis, 1 / deviation, -mean / deviation)
+            yield f"is normalized once too often, with {words}", again
+
+
+def _of_pictures(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+    if (axis := channel_axis(x)) is None:
+        return
+    channels = x.shape[axis]
+    if channels > 1:
+        order = [2, 1, 0, 3][:channels]
+        yield "has its channels in the reverse order, as BGR for RGB", partial(np.take, indices=order, axis=axis)
+    width = x.shape[-1 if axis == -3 else -2]
+    for packed, depth in {-3: 1, -1: channels}.items():  # a row holds one colour, or all
+        row = width * depth
+        for stride in sorted(
+            {-(-row // (size * unit)) * size * unit for size in ALIGNMENTS for unit in (1, depth)} - {row}
+        ):
+            words = f"has rows of {row} values that are read as rows of {stride}: its row stride is wrong"
+            yield words, partial(_strided, axis, packed, stride, False)
+            words = f"has rows that are padded to {stride} values and read as rows of {row}: its row stride is wrong"
+            yield words, partial(_strided, axis, packed, stride, True)
+
+
+def _strided(axis: int, packed: int, stride: int, writer_pads: bool, x: np.ndarray) -> np.ndarray:
+    """Return the picture as it is read if only the reader, or only the writer, pads each row to `stride` values."""
+    moved = np.moveaxis(x, axis, packed)
+    rows = moved.reshape(-1, moved.shape[-1] if packed == -3 else moved.shape[-2] * moved.shape[-1])
+    buffer = np.zeros((len(rows), max(stride, rows.shape[1])), x.dtype)
+    if writer_pads:
+        buffer[:, : rows.shape[1]] = rows
+        return np.moveaxis(buffer.ravel()[: x.size].reshape(moved.shape), packed, axis)
+    buffer.ravel()[: x.size] = rows.ravel()
+    return np.moveaxis(buffer[:, : rows.shape[1]].reshape(moved.shape), packed, axis)
+
+
+def _of_batches(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+    if x.ndim > 1 and len(x) > 1:
+        yield "holds only the first item of its batch, and zeros", lambda x: np.concatenate([x[:1], 0 * x[1:]])
+        yield "holds the first item of its batch in each place", lambda x: x[:1].repeat(len(x), 0)
+
+
+def _reordered(index: int, x: np.ndarray) -> np.ndarray:
+    return next((value for at, (_, value) in enumerate(reorderings(x)) if at == index), x)
+
+
+def _swapped(first: str, second: str, feed: Values) -> list[np.ndarray]:
+    return [np.asarray(feed[second]), np.asarray(feed[first])]

@@ -1,0 +1,126 @@
+"""Proves by replay that the host spoiled an input, so that the layers which read it are right."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.values import Value, Values, is_float, joined, shape_of, subsample
+from ..._judge.checks import Mismatch, TensorCheck
+from ..._judge.noise_floor import NoiseFloor
+from ..._judge.run_stats import RunStats
+from .input_slips import InputSlip, channel_axis, input_slips, rescaled, slip_of
+
+
+class InputProof:
+    """The search for one slip that explains all wrong readers of one input."""
+
+    def __init__(self, stats: RunStats, feeds: Mapping[int, Values], name: str, lead: TensorCheck) -> None:
+        assert lead.mismatch
+        self._stats, self._feeds, self._name = stats, feeds, name
+        self._lead, self._feed = lead.mismatch, feeds[lead.sample]
+        self._nearest: tuple[float, np.ndarray] = (math.inf, np.asarray(self._feed[name]))
+
+    def known_slip(self) -> InputSlip | None:
+        """Return the first slip that has no fitted number, and that the log proves."""
+        return next(filter(self._is_proved, input_slips(self._feed, self._name)), None)
+
+    def fitted_slip(self) -> InputSlip | None:
+        """Return a factor and an offset for each channel of a picture, if the log proves them.
+
+        A wrong scale or bias in a layer may fit too, so this is only for errors that no cause of the device explains.
+        """
+        x, actual = np.asarray(self._feed[self._name]), joined(self._lead.actual)
+        if (axis := channel_axis(x)) is None or not is_float(x.dtype) or not x.std():
+            return None
+        if (
+            actual.size < t.VALUES_PER_PARAMETER * 2 * x.shape[axis]
+            or actual.shape != joined(self._lead.expected).shape
+        ):
+            return None
+        for start in (x, self._nearest[1]):
+            gain, offset = self._fit(axis, x, start)
+            numbers = f"factors {np.round(gain, 4).tolist()} and offsets {np.round(offset, 4).tolist()}"
+            words = f"has another mean and deviation: its channels have the {numbers}"
+            if self._is_proved(slip := slip_of(self._name, words, partial(rescaled, axis, gain, offset))):
+                return slip
+        return None
+
+    def readers(self, slip: InputSlip) -> list[TensorCheck]:
+        """Return the checks of the layers that read the slip's inputs."""
+        return [c for c in self._stats.checks.values() if not set(slip.names).isdisjoint(c.region.inputs)]
+
+    def _is_proved(self, slip: InputSlip) -> bool:
+        """Tell whether the slip makes each wrong reader right, and leaves each right one so."""
+        try:
+            changed = slip.applied(self._feed)
+            error = _error(self._lead, _replayed(self._lead, changed))
+            if slip.rescales and error < self._nearest[0]:
+                self._nearest = error, changed[self._name]
+            if not error < t.PROOF_RESIDUE * _error(self._lead, self._lead.expected):
+                return False
+            return all(_is_right(found, slip.applied(feed)) for found, feed in self._evidence(self.readers(slip)))
+        except (WorkbenchError, ValueError) as error:  # another sample may have another shape
+            log_ignored(WorkbenchError(error), "The layers cannot run on the changed input, so that slip is skipped")
+            return False
+
+    def _evidence(self, readers: Sequence[TensorCheck]) -> Iterator[tuple[Mismatch, Values]]:
+        first, precision = self._stats.first, self._stats.precision.judged_at
+        for check in readers:
+            if check.mismatch:
+                yield check.mismatch, self._feeds[check.sample]
+            elif first and check.score.status == "ok" and check.name in first.logged:
+                values = first.logged[check.name], first.golden[check.name]
+                yield Mismatch(first.floor(check.region, precision), check.name, *values), self._feeds[0]
+
+    def _fit(self, axis: int, x: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the factors and the offsets by Gauss-Newton steps, from those that give `start`."""
+        rows = (np.moveaxis(picture, axis, 0).reshape(x.shape[axis], -1).astype(float) for picture in (x, start))
+        right, guess = rows
+        gain = np.divide(guess.std(1), right.std(1), out=np.ones(len(right)), where=right.std(1) > 0)
+        point = np.concatenate([gain, guess.mean(1) - gain * right.mean(1)])
+        steps = t.INPUT_FIT_SHARE * np.repeat([abs(gain).max(), start.std()], len(gain))
+
+        def miss(point: np.ndarray) -> np.ndarray:
+            changed = {self._name: rescaled(axis, point[: len(gain)], point[len(gain) :], x).astype(x.dtype)}
+            replayed, actual = joined(_replayed(self._lead, changed)), joined(self._lead.actual)
+            return (
+                np.nan_to_num(subsample(replayed) - subsample(actual)) if replayed.shape == actual.shape else np.ones(1)
+            )
+
+        now = miss(point)
+        for _ in range(t.MAX_FIT_ROUNDS):
+            slopes = np.stack([miss(point + step) - now for step in np.diag(steps)], 1)
+            attempt = point - steps * np.linalg.lstsq(slopes, now)[0]
+            if not (left := miss(attempt)) @ left < t.FIT_GAIN * (now @ now):
+                break
+            point, now = attempt, left
+        return point[: len(gain)], point[len(gain) :]
+
+
+def _replayed(mismatch: Mismatch, changed: Values) -> Value:
+    replay = mismatch.replay
+    return replay.cpu.run(replay.region.nodes, {**replay.inputs, **changed}, [mismatch.name])[mismatch.name]
+
+
+def _error(mismatch: Mismatch, value: Value) -> float:
+    if shape_of(value) != shape_of(mismatch.actual):
+        return math.inf
+    metrics = mismatch.replay.cpu.measure(mismatch.name, joined(mismatch.actual), joined(value))
+    return math.inf if metrics.nonfinite_mismatch else metrics.error_energy
+
+
+def _is_right(mismatch: Mismatch, changed: Values) -> bool:
+    """Tell whether the device's output is no fault if the layer had the changed inputs."""
+    floor, replay = mismatch.floor, mismatch.replay
+    inputs = {name: changed.get(name, value) for name, value in replay.inputs.items()}
+    outputs = replay.cpu.run(replay.region.nodes, inputs, replay.region.outputs)
+    moved = NoiseFloor(replace(replay, inputs=inputs, computed=outputs, expected=outputs), floor.device, floor.habits)
+    if moved.score(mismatch.name, mismatch.actual).status != "fault":
+        return True
+    # The slip may have kept the device's narrow format from being recognized.
+    return _error(mismatch, outputs[mismatch.name]) < t.NOISY_PROOF_RESIDUE * _error(mismatch, mismatch.expected)

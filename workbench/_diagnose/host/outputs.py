@@ -1,0 +1,77 @@
+"""The ways in which a host program misreads a model's outputs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._core.thresholds import COPY_RESIDUE, MIN_RAW_LEVELS
+from ..._core.values import Values, is_float, joined
+from ..._judge.checks import Mismatch
+
+BLOCKS = (4, 8, 16, 32, 64)
+
+
+def output_slip(mismatch: Mismatch, golden: Values) -> tuple[str, tuple[str, ...]] | None:
+    """Return the words for a slip that gives the wrong output, and the outputs that it concerns."""
+    actual, expected = mismatch.actual, mismatch.expected
+    if not isinstance(actual, np.ndarray) or not isinstance(expected, np.ndarray) or actual.dtype.kind in "Oc":
+        return None
+    name = mismatch.name
+    for other in mismatch.replay.cpu.graph.outputs:
+        if other != name and other in golden and is_copy(actual, joined(golden[other]), expected):
+            return f"output {name!r} holds the values of output {other!r}", (name, other)
+    for words, candidate in (*_blocked(expected), *_from_codes(mismatch, actual, expected)):
+        if is_copy(actual, candidate, expected):
+            return f"output {name!r} {words}", (name,)
+    return None
+
+
+def is_copy(actual: np.ndarray, candidate: np.ndarray, expected: np.ndarray) -> bool:
+    """Tell whether `actual` holds the candidate's values, up to noise that is small beside its error and its spread."""
+    if actual.size != candidate.size or candidate.dtype.kind in "Oc" or not actual.size:
+        return False
+    a, b = (x.ravel().astype(np.float64) for x in (actual, candidate))
+    with np.errstate(all="ignore"):
+        error = np.mean((a - expected.ravel()) ** 2) if a.size == expected.size else np.inf
+        return bool(np.mean((a - b) ** 2) < COPY_RESIDUE * min(error, b.var() if b.size > 1 else b[0] ** 2))
+
+
+def _blocked(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the tensor as an NPU keeps it, with its channels in blocks: whole, and cut to the tensor's own size."""
+    for block in BLOCKS if x.ndim > 2 and x.shape[1] > 1 else ():
+        if x.shape[1] == block:  # that is plain channels last, which a kernel may have written too
+            continue
+        padded = np.pad(x.reshape(*x.shape[:2], -1), [(0, 0), (0, -x.shape[1] % block), (0, 0)])
+        stored = padded.reshape(len(x), -1, block, padded.shape[-1]).swapaxes(2, 3).ravel()
+        words = f"is still in the device's blocked layout, NC1HWC2 with {block} channels to a block"
+        yield from ((words, values) for values in (stored, stored[: x.size]))
+
+
+def _from_codes(mismatch: Mismatch, actual: np.ndarray, expected: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield a float output as the integers behind it, and as those with the wrong sign."""
+    cpu = mismatch.replay.cpu
+    last = cpu.graph.producer[mismatch.name]
+    if not is_float(expected.dtype) or actual.shape != expected.shape:
+        return
+    if last.op_type == "DequantizeLinear" and (grid := cpu.quant_params.written(last.input[0])):
+        if grid.zero.dtype not in (np.int8, np.uint8):
+            return
+        codes = grid.quantize(expected, grid.zero.dtype)
+        other = codes.view(np.int8 if codes.dtype == np.uint8 else np.uint8)
+        yield f"was not dequantized: it holds the {codes.dtype} codes", codes
+        yield f"was not dequantized, and its {codes.dtype} codes are read as {other.dtype}", other
+        words = f"has the wrong sign: its {codes.dtype} codes are read as {other.dtype}"
+        yield words, grid.dequantize(other.astype(np.int32))
+    elif _is_whole(actual) and 0 < expected.std() < np.inf and not np.allclose(actual, expected, atol=1):
+        slope, zero = np.polyfit(expected.ravel().astype(float), actual.ravel().astype(float), 1)
+        if slope > 0 and not _is_whole(expected):
+            yield (
+                f"was not dequantized: it holds whole numbers, with a scale of {1 / slope:.3g}",
+                expected * slope + zero,
+            )
+
+
+def _is_whole(x: np.ndarray) -> bool:
+    """Tell whether the tensor holds 8-bit codes, and too many different ones for chance. Large floats are whole too."""
+    in_range = x.size >= MIN_RAW_LEVELS and -128 <= x.min() <= x.max() <= 255
+    return bool(in_range and (x == np.rint(x)).all() and np.unique(x).size >= MIN_RAW_LEVELS)
