@@ -15,11 +15,13 @@ FACTS = {
     "attributes.py": {"NUMBERS"},
     "bias_activation_layout.py": {"ACTIVATIONS"},
     "error_pattern.py": {"SHOWN"},
-    "noise.py": {"UNIT_RMS"},
+    "input_slips.py": {"IMAGENET", "NORMALIZATIONS", "ALIGNMENTS"},
     "number_formats.py": {"BLOCKS", "FORMAT_LIMITS", "TIES"},
+    "outputs.py": {"BLOCKS"},
     "padding_and_tail.py": {"WIDTHS"},
     "qoperator_to_qdq.py": {"OPERANDS"},
     "similarity.py": {"TINY"},
+    "weights.py": {"DECIMALS", "BITS"},
 }
 HALF_OF_8_BITS = 127.5
 

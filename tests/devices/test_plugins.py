@@ -64,6 +64,18 @@ def install(tmp_path, monkeypatch):
     return install
 
 
+def test_a_device_that_a_tap_crashes_is_started_again(install):
+    install(compile="'b' in [output.name for output in model.graph.output] and os._exit(3)")
+    result = workbench.compare(chain(), "mine", gain=2)
+    assert not result.ok and "went untapped" in str(result) and "unchecked" not in set(result.layers.status)
+
+
+def test_a_device_that_crashes_only_without_taps_gets_the_tap(install):
+    install(compile="'a' in [output.name for output in model.graph.output] or os._exit(3)")
+    (finding,) = workbench.compare(chain(), "mine").findings
+    assert (finding.cause, finding.tap) == ("fusion", "a") and "exit code 3" in finding.evidence
+
+
 def reproduce(folder, site):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), str(Path(workbench.__file__).parents[1])])}
     return subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True, text=True, env=environment)

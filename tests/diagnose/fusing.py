@@ -16,9 +16,11 @@ class Fusing:
 
     def __init__(self, *pairs, refuses=lambda outputs: False):
         self.pairs, self.refuses, self.calls = pairs, refuses, 0
+        self.compiled = set()
 
     def __call__(self, model, feed):
         self.calls += 1
+        self.compiled.add(model.SerializeToString())
         outputs, nodes = {v.name for v in model.graph.output}, {node.name for node in model.graph.node}
         if self.refuses(outputs):
             raise RuntimeError("no memory for these outputs")

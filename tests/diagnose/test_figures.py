@@ -73,6 +73,15 @@ def test_a_square_beyond_float16_is_a_fault_also_in_the_outputs_alone(cause, bey
     assert "pow" in names and verdict == ["fault", cause]
 
 
+def test_a_variance_beyond_float16_is_an_overflow():
+    net = build.Net()
+    x, variance = net.input("x", net.normal(1, 4, 8, 8, scale=900)), np.float32([8e5, 9e5, 1e3, 7e5])
+    model, feed = net.done(net.BatchNormalization("y", x, *net.normal(3, 4), variance))
+    with np.errstate(over="ignore"):
+        device = fakes.with_kernels({}, lambda x: x.astype(np.float16).astype(np.float32))
+        assert causes(workbench.compare(model, device, feed, precision="float16")) == [(("y",), "fault", "overflow")]
+
+
 def test_a_square_that_saturates_on_qualcomms_simulator_is_named_so():
     require("qnn")
     model, feed = rms_norm()

@@ -12,14 +12,14 @@ MODEL, FEED = deep()
 
 
 @pytest.mark.parametrize("block", [0, 9, 23])
-def test_a_bad_fusion_is_narrowed_to_its_layers_in_few_runs(block):
+def test_a_bad_fusion_is_narrowed_to_its_layers_in_few_compiles(block):
     device = Fusing((f"dense{block}", f"tanh{block}"))
     result = workbench.compare(MODEL, device, FEED)
     assert causes(result) == [((f"dense{block}", f"tanh{block}"), "fault", "fusion")]
     assert result.findings[0].tap == f"dense{block}"
     assert "multiplied by 0.5" in result.findings[0].evidence
     assert list(result.layers[result.layers.status == "fault"].name) == [f"dense{block}", f"tanh{block}"]
-    assert device.calls <= 4 + 7 + 3  # the plain runs, log2(72), and the region's end
+    assert len(device.compiled) <= 2 + 7 + 3  # with and without taps, log2(72), and the region's end
 
 
 def test_two_bad_fusions_are_both_found():
@@ -31,7 +31,7 @@ def test_two_bad_fusions_are_both_found():
 def test_a_cap_on_the_probes_leaves_a_wider_region_that_holds_the_fault(probes):
     device = Fusing(("dense15", "tanh15"))
     (finding,) = workbench.compare(MODEL, device, FEED, max_probes=probes).findings
-    assert device.calls == 4 + probes
+    assert len(device.compiled) == 2 + probes
     assert {"dense15", "tanh15"} < set(finding.layers)
     assert (len(finding.layers) < 72) == bool(probes)
     assert "max_probes=" in finding.evidence

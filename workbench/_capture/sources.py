@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from .._core.errors import NothingOnDevice, WorkbenchError, listing
 from .._core.memory_budget import MemoryBudget
@@ -151,12 +152,14 @@ class LiveSource(Source):
         return DeviceRun(tensors, origin, tuple(untapped))
 
     def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> list[Values]:
-        """Compile the model without the `untapped` taps, and return the tensors of `runs` runs, or of the last."""
+        """Compile without the `untapped` taps, and return each run's outputs. The last run has the other taps too."""
         taps = [name for name in self._taps if name not in untapped]
         if golden and self._chunked.needed(taps, golden):
             return [self._chunked.run(taps, feed, golden, runs)[0]]
         program = replace(self._with_taps(taps, feed, golden), label="with some taps")
-        return [self._cache.run(program, feed)[0] for _ in range(runs)]
+        logs = (self._cache.run(program, feed)[0] for _ in range(runs))
+        earlier = [{name: log[name] for name in self._graph.outputs if name in log} for log in islice(logs, runs - 1)]
+        return [*earlier, next(logs)]
 
     def run_part(self, feed: Values, like: Values) -> Values:
         """Compile and run the part of the model that computes the tensors of `like` from those of `feed`."""

@@ -198,11 +198,11 @@ COPY_RESIDUE = 0.01
 INPUT_FIT_SHARE = 0.05
 # The weights of this many other layers are tried, the nearest first.
 MAX_OTHER_WEIGHTS = 12
-# A fault lasts if this many further runs show it. One that strikes every second run passes for lasting 6 times in 100,
-# and then each probe runs twice. The worst faults of this many samples are repeated.
+# A fault lasts if this many further runs show it. One that strikes every second run passes for lasting 6 times in 100.
+# The worst faults of this many samples are repeated.
 REPEATS, REPEATED_SAMPLES = 4, 3
-# A bad fusion's last probe must show it on this many runs.
-CONFIRMING_RUNS = 8
+# A fault of the untapped model needs more, because its bisection would accuse layers by chance.
+UNTAPPED_REPEATS = 8
 # A fault that does not last is counted in this many runs, or in twice as many until a tapped run catches it.
 FLAKY_RUNS = 20
 # The inputs of this many samples before a faulty one are kept, to see whether the fault needs them.

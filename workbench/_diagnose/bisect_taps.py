@@ -9,7 +9,7 @@ from .._capture.sources import LiveSource
 from .._capture.tap_fallback import has_hung
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.status import Status
-from .._core.thresholds import CONFIRMING_RUNS, DRIFTED_RMS_DIVISOR, DRIFTED_SHARE, LONGEST_FUSION
+from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE, LONGEST_FUSION
 from .._core.values import Value, Values, joined, same_bits, shape_of
 from .._devices.habits import habits_of
 from .._judge.checks import Mismatch, TensorCheck
@@ -91,9 +91,6 @@ class _Search:
                 found += self._confirmed(*self._window)
                 if end and not self._shows(0, end):
                     break
-            can_confirm = self._output.kind == "fusion" and self.spent < self._probes
-            if can_confirm and self._shows(*self._window, runs=CONFIRMING_RUNS) is False:
-                raise _Flaky
         except _Flaky:
             return [replace(self._output, across_runs=("flaky", "it is wrong on only some runs of one input"))]
         except _Diffuse:
@@ -124,10 +121,10 @@ class _Search:
             else:
                 cuts = cuts[middle + 1 :] if shown == moves_start else cuts[:middle]
 
-    def _shows(self, start: int, stop: int, runs: int = 2) -> bool | None:
+    def _shows(self, start: int, stop: int) -> bool | None:
         """Tell whether the fault shows with these layers untapped. Return None if the device refuses the taps."""
         try:
-            logs = self._probe(start, stop, 1 if self._output.kind == "drift" else runs)
+            logs = self._probe(start, stop, 1 if self._output.kind == "drift" else 2)
         except WorkbenchError as error:
             log_ignored(error, "The device refused a probe, so that set of taps is skipped")
             return None
@@ -188,9 +185,9 @@ class _Search:
 class _RefusalSearch(_Search):
     """The bisection for a model that fails to compile or to run without taps."""
 
-    def _shows(self, start: int, stop: int, runs: int = 1) -> bool:
+    def _shows(self, start: int, stop: int) -> bool:
         try:
-            self._probe(start, stop, runs)
+            self._probe(start, stop, 1)
         except WorkbenchError as error:
             if has_hung(error):
                 raise

@@ -28,13 +28,14 @@ def repeat_faults(
     faults.sort(key=lambda check: check.score.order, reverse=True)
     outputs = [m for m in stats.output_mismatches.values() if m.mismatch and m.kind in ("fusion", "state")]
     worst = list(dict.fromkeys(check.sample for check in faults))[: t.REPEATED_SAMPLES]
-    for index in dict.fromkeys([*worst, *(found.sample for found in outputs)]):
+    samples = dict.fromkeys([*worst, *(found.sample for found in outputs)])
+    for index in samples:
         suspects: Wrong = {check.name: check for check in faults if check.sample == index}
         suspects |= {(found.name,): found for found in outputs if found.sample == index}
         with ignoring_errors("A sample cannot be run again, so its faults are taken to last"):
             _Repeats(judge, source, stats, index, feeds[index], suspects, judge_run).settle()
     for name, check in stats.checks.items():
-        if check.only_tapped and check.mismatch and not (check.across_runs or check.later):
+        if check.only_tapped and check.sample in samples and not (check.across_runs or check.later):
             stats.checks[name] = replace(check, score=UNCHECKED, mismatch=None, note=ONLY_TAPPED)
 
 
@@ -58,7 +59,7 @@ class _Repeats:
         self._last: tuple[DeviceRun, Wrong] | None = None
 
     def settle(self) -> None:
-        runs = [self._run() for _ in range(t.REPEATS)]
+        runs = [self._run() for _ in range(t.UNTAPPED_REPEATS if self._shipped else t.REPEATS)]
         settled = runs[1:] if self._index else runs  # the first one follows another sample
         lasting = [key for key in self._suspects if all(key in run for run in settled)]
         for key in lasting:

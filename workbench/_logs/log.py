@@ -36,6 +36,7 @@ class DeviceInfo:
     notes: Sequence[str] = ()
     inputs_normalized: bool = False  # the tool normalized the user's inputs, and the log holds the result
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # by the vendor's own names for the tensors
+    is_dump: bool = False  # it was read from files that another tool wrote
 
 
 class Match(NamedTuple):

@@ -19,6 +19,8 @@ def body_model(graph: Graph, node: NodeProto, values: Values) -> ModelProto:
     """
     if not all(isinstance(value, np.ndarray) for value in values.values()):
         raise WorkbenchError(f"{node.name!r} reads a sequence.")
+    if node.op_type == "Scan" and len(node.input) != len(ops.attribute(node, "body").input):
+        raise WorkbenchError(f"{node.name!r} is a Scan of opset 8, which has a batch axis.")
     if node.op_type == "If":
         body = ops.attribute(node, "then_branch" if np.asarray(values[node.input[0]]).all() else "else_branch")
     else:
@@ -37,7 +39,10 @@ def body_model(graph: Graph, node: NodeProto, values: Values) -> ModelProto:
     for info in model.graph.input:
         if info.name in first:
             info.type.CopyFrom(type_of(first[info.name]))
-    return shape_inference.infer_shapes(inliner.inline_local_functions(model) if model.functions else model)
+    try:
+        return shape_inference.infer_shapes(inliner.inline_local_functions(model) if model.functions else model)
+    except (RuntimeError, shape_inference.InferenceError) as error:
+        raise WorkbenchError(f"The body of {node.name!r} is no model on its own: {error}") from error
 
 
 def body_feeds(graph: Graph, node: NodeProto, values: Values, run: Callable[[Values], list]) -> Iterator[Values]:

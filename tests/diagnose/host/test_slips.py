@@ -52,6 +52,12 @@ def test_codes_that_are_read_as_signed(words, dequantize):
     assert sides(result) == [("host", "output")] and words in result.findings[0].evidence
 
 
+def test_a_float_models_only_output_is_not_dequantized():
+    model, feed = build.segmenter()
+    codes = {name: np.rint(x * 255) - 128 for name, x in fakes.plain(model, feed).items()}
+    assert sides(workbench.compare(model, codes, feed)) == [("host", "output")]
+
+
 def test_outputs_that_change_places_only_without_taps():
     def by_position(model, feed):
         return (swapping_outputs if len(model.graph.output) == 2 else fakes.plain)(model, feed)

@@ -96,7 +96,13 @@ def int8_inputs(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def inner_overflow(injector: FaultInjector) -> Iterator[Candidate]:
-    """Yield candidates in which a value inside a merged layer is beyond float16's range, and becomes Inf."""
+    """Yield candidates in which a constant, or a value inside a merged layer, overflows float16 and becomes Inf."""
+    for node in injector.nodes():
+        for at, name in enumerate(node.input):
+            x = injector.values[name] if name and name not in injector.variables else np.empty(0)
+            if x.dtype == np.float32 and x.max(initial=0) > FORMAT_LIMITS[0]:
+                narrow = x.astype(np.float16).astype(x.dtype)
+                yield f"its constant {name!r} overflows float16", injector.with_node(node, {at: narrow})
     for node, result in _beyond(injector, FORMAT_LIMITS[0]):
         endless = np.where(abs(result) > FORMAT_LIMITS[0], result * np.inf, result)
         yield f"it overflows float16{injector.location_text(node)}", injector.with_tensor(node.output[0], endless)

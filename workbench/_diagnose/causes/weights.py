@@ -37,7 +37,7 @@ def changed_weights(injector: FaultInjector) -> Iterator[Candidate]:
     """Yield candidates in which a product's weights are rounded, or clamped at a fitted bound."""
     for node, weights in _products(injector):
         where, peak = injector.location_text(node), float(abs(weights).max())
-        steps = {f"{count} decimals": 10.0**-count for count in DECIMALS}
+        steps = {f"{count} decimals": 1 / 10**count for count in DECIMALS}
         steps |= {f"{bits} bits": peak / (2 ** (bits - 1) - 1) for bits in BITS}
         for words, step in steps.items():
             if step < 2 * peak:  # or all are zero

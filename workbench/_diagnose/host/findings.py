@@ -43,12 +43,16 @@ class HostSlips:
         names = list(among)
         for name in self._graph.inputs:
             readers = [check for check in self._suspects(names) if name in check.region.inputs]
+            readers = [check for check in readers if not check.blank]  # many faults would give one value throughout
             lead = min(readers, key=lambda check: len(check.region.layers), default=None)
             x = self._feeds[lead.sample][name] if lead else None
             if lead is None or not isinstance(x, np.ndarray) or x.dtype.kind in "Oc" or not x.size:
                 continue
             proof = self._proofs.setdefault((name, lead.name), InputProof(self._stats, self._feeds, name, lead))
-            with ignoring_errors("A fit went beyond what the layers can run on, so it proves no slip"):
+            with (
+                ignoring_errors("A fit went beyond what the layers run on, so it proves no slip"),
+                np.errstate(all="ignore"),
+            ):
                 if slip := search(proof):
                     wrong = [lead, *(check for check in proof.readers(slip) if check.failed)]
                     text = f"The device computes rightly, on other values than the given ones: {slip.words}."

@@ -34,8 +34,8 @@ class InputSlip:
 
     def applied(self, feed: Values) -> dict[str, np.ndarray]:
         """Return the inputs that it changes, in their own types and shapes."""
-        pairs = zip(self.names, self.spoiled(feed), strict=True)
         with np.errstate(all="ignore"):
+            pairs = zip(self.names, self.spoiled(feed), strict=True)
             return {n: np.ascontiguousarray(x, np.asarray(feed[n]).dtype).reshape(np.shape(feed[n])) for n, x in pairs}
 
 
@@ -48,8 +48,8 @@ def input_slips(feed: Values, name: str) -> Iterator[InputSlip]:
         yield slip_of(name, words, change)
     for index, (words, _) in enumerate(reorderings(x)):
         yield slip_of(name, f"is read {words}", partial(_reordered, index))
-    for other in (other for other in feed if other != name and np.size(feed[other]) == x.size):
-        if isinstance(feed[other], np.ndarray) and np.asarray(feed[other]).dtype.kind not in "Oc":
+    for other, value in feed.items():
+        if other != name and isinstance(value, np.ndarray) and value.size == x.size and value.dtype.kind not in "Oc":
             yield InputSlip((name, other), f"inputs {name!r} and {other!r} are swapped", partial(_swapped, name, other))
 
 
@@ -112,7 +112,10 @@ def _strided(axis: int, packed: int, stride: int, writer_pads: bool, x: np.ndarr
 
 def _of_batches(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
     if x.ndim > 1 and len(x) > 1:
-        yield "holds only the first item of its batch, and zeros", lambda x: np.concatenate([x[:1], 0 * x[1:]])
+        yield (
+            "holds only the first item of its batch, and zeros",
+            lambda x: np.concatenate([x[:1], np.zeros_like(x[1:])]),
+        )
         yield "holds the first item of its batch in each place", lambda x: x[:1].repeat(len(x), 0)
 
 

@@ -35,10 +35,11 @@ class InputProof:
         A wrong scale or bias in a layer may fit too, so this is only for errors that no cause of the device explains.
         """
         x, actual = np.asarray(self._feed[self._name]), joined(self._lead.actual)
-        if (axis := channel_axis(x)) is None or not is_float(x.dtype) or not x.std():
+        if (axis := channel_axis(x)) is None or not is_float(x.dtype) or not 0 < x.std() < np.inf:
             return None
         if (
-            actual.size < t.VALUES_PER_PARAMETER * 2 * x.shape[axis]
+            actual.dtype.kind in "Oc"
+            or actual.size < t.VALUES_PER_PARAMETER * 2 * x.shape[axis]
             or actual.shape != joined(self._lead.expected).shape
         ):
             return None
@@ -88,13 +89,15 @@ class InputProof:
         def miss(point: np.ndarray) -> np.ndarray:
             changed = {self._name: rescaled(axis, point[: len(gain)], point[len(gain) :], x).astype(x.dtype)}
             replayed, actual = joined(_replayed(self._lead, changed)), joined(self._lead.actual)
-            return (
-                np.nan_to_num(subsample(replayed) - subsample(actual)) if replayed.shape == actual.shape else np.ones(1)
-            )
+            if replayed.shape != actual.shape:
+                raise WorkbenchError("The changed input gives another shape.")
+            return subsample(replayed) - subsample(actual)
 
         now = miss(point)
         for _ in range(t.MAX_FIT_ROUNDS):
             slopes = np.stack([miss(point + step) - now for step in np.diag(steps)], 1)
+            if not np.isfinite(slopes.T @ slopes).all() or not np.isfinite(now @ now):
+                break
             attempt = point - steps * np.linalg.lstsq(slopes, now)[0]
             if not (left := miss(attempt)) @ left < t.FIT_GAIN * (now @ now):
                 break

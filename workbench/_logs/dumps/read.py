@@ -92,6 +92,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         inputs_normalized=NORMALIZED in notes,
         notes=tuple(notes),
         encodings=encodings,
+        is_dump=True,
     )
     return Log(samples, origin, table)
 

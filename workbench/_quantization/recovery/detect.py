@@ -13,7 +13,7 @@ from ..._logs.log import DeviceInfo
 from ..._model import op_traits, ops
 from ..._model.graph import Graph, is_quantized
 from ..._model.regions import Region, Regions
-from .activations import Activation, classify, fitted, shows_quantization
+from .activations import Activation, classify, fitted, is_raw, shows_quantization
 from .units import UnitFitter
 from .weights import weight_of
 
@@ -38,11 +38,17 @@ def is_quantized_by_device(
 
     voters = computed[:: len(computed) // t.GRID_VOTERS + 1]
     shown = list(filter(shows, voters))
+    if not origin.is_dump and all(name in graph.outputs and _is_raw_float(logged, golden, name) for name in shown):
+        shown = []  # a program that gets codes in its float outputs has not dequantized them
     moved = [name for name in shown if graph.producer[name].op_type in op_traits.EXACT]
     copies = [name for name in moved if any(map(shows, comparable_inputs(name)))]  # these say nothing new
     if len(shown) == len(voters) or len(shown) - len(copies) > 1:
         return True
     return not shown and _has_quantized_weights(cpu, regions, {**_inputs(graph, golden), **logged}, computed)
+
+
+def _is_raw_float(logged: Values, golden: Values, name: str) -> bool:
+    return is_float_tensor(logged[name]) and is_raw(*pair(logged, golden, name))
 
 
 def comparable(logged: Values, golden: Values, *others: Values) -> list[str]:
