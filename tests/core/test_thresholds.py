@@ -21,7 +21,7 @@ FACTS = {
     "padding_and_tail.py": {"WIDTHS"},
     "qoperator_to_qdq.py": {"OPERANDS"},
     "similarity.py": {"TINY"},
-    "weights.py": {"DECIMALS", "BITS"},
+    "weights.py": {"STEPS", "BITS"},
 }
 HALF_OF_8_BITS = 127.5
 

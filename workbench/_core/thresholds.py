@@ -196,6 +196,8 @@ MAX_REFERENCE_NODES, MAX_REFERENCE_LOOPED_ELEMENTS = 32, 20_000
 COPY_RESIDUE = 0.01
 # The fit of an input's normalization measures slopes with steps of this share of the input's spread.
 INPUT_FIT_SHARE = 0.05
+# Through many layers a whole step of it may go too far, so the step is divided by each of these in turn.
+INPUT_FIT_DIVISORS = (1, 2, 4)
 # The weights of this many other layers are tried, the nearest first.
 MAX_OTHER_WEIGHTS = 12
 # A fault lasts if this many further runs show it. One that strikes every second run passes for lasting 6 times in 100.

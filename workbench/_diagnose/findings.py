@@ -76,8 +76,8 @@ def _same_fault(a: FindingData, b: FindingData) -> bool:
     """Tell whether two findings are one: a cause shared by many layers, or an unlogged layer with several outputs."""
     if is_about_whole_run(a) or is_about_whole_run(b) or (a.severity, a.cause) != (b.severity, b.cause):
         return False
-    if a.cause in ("input", "output"):
-        return a.layers == b.layers
+    if a.side == "host":  # weights go wrong in one conversion or one load
+        return a.cause == "weights" or a.layers == b.layers
     return a.evidence == b.evidence or (not set(a.layers).isdisjoint(b.layers) and a.tap == b.tap)
 
 

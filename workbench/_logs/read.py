@@ -59,6 +59,11 @@ def _cast_to_model_type(name: str, logged: Value, golden: Value) -> Value:
     except (ValueError, TypeError) as error:
         raise WorkbenchError(f"Logged tensor {name!r} is not an array of {golden.dtype}: {error}") from error
     if cast is not array and not (is_float(array.dtype) and is_float(golden.dtype)) and (cast != array).any():
+        if {array.dtype.name, golden.dtype.name} == {"int8", "uint8"} and np.array_equal(cast, golden):
+            raise WorkbenchError(
+                f"Logged tensor {name!r} holds the right bytes with the wrong sign: the host program reads "
+                f"{golden.dtype} as {array.dtype}, and those values do not fit the model's type."
+            )
         raise WorkbenchError(
             f"Logged tensor {name!r} holds {array.dtype} values that do not fit the model's {golden.dtype}. "
             "Log the raw values, neither dequantized nor converted."

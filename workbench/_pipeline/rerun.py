@@ -36,6 +36,14 @@ class Rerunner:
         """Write a repro of the finding into `folder`, and return its path."""
         path, stats, device = export.writable(folder), self.dataset_run.stats, self.request.target.device
         mismatch = stats.mismatch_of(finding)
+        if (
+            mismatch is None
+            and finding.cause == "fusion"
+            and "refusal" in {m.kind for m in stats.output_mismatches.values()}
+        ):
+            raise WorkbenchError(
+                "The model as shipped does not run, so it is its own repro. Send it with the evidence."
+            )
         if mismatch is None:
             mismatch, finding = self._first_of_shared_cause(finding), replace(finding, sample=0)
         elif narrower := self._narrowed(finding, mismatch):

@@ -8,6 +8,7 @@ from .advice import advice
 from .schema import FindingData, LayerRow, ResultData
 
 SHOWN_FINDINGS = 5
+SLIPS = {"input": "is fed wrongly by", "output": "is read wrongly by"}
 
 
 def device_label(verdict: ResultData) -> str:
@@ -31,7 +32,8 @@ def headline(verdict: ResultData) -> str:
     others = sum(finding.fails for finding in verdict.findings) - 1
     if verdict.findings[0].side == "host":
         more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
-        return f"{run} is wrong {place(verdict.findings[0])}, by a slip of the host program{more}."
+        slip = SLIPS.get(verdict.findings[0].cause, f"gets wrong weights {place(verdict.findings[0])} from")
+        return f"{run} {slip} the host program{more}."
     verb = "is wrong" if verdict.findings[0].severity == "fault" else f"disagrees with {verdict.reference}"
     return f"{run} {verb} {place(verdict.findings[0])}" + (
         f", and in {count(others, 'more place')}." if others else "."

@@ -43,6 +43,15 @@ def loading(change):
     return run
 
 
+def loading_all(change):
+    def run(model, feed):
+        for tensor in (tensor for tensor in model.graph.initializer if len(tensor.dims) > 1):
+            tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor)), tensor.name))
+        return fakes.plain(model, feed)
+
+    return run
+
+
 def aligned_rows(x):
     buffer = np.zeros((*x.shape[:-1], 16), x.dtype)
     buffer.flat[: x.size] = x
@@ -82,6 +91,8 @@ SLIPS = {
     "blocked output": ("output", "NC1HWC2", reading(blocked)),
     "not dequantized": ("output", "not dequantized", reading(lambda x: np.rint(x / abs(x).max() * 127))),
     "clamped weights": ("weights", "clamped", loading(lambda own, _: own.clip(-0.2, 0.2))),
-    "rounded weights": ("weights", "2 decimals", loading(lambda own, _: own.round(2))),
+    "rounded weights": ("weights", "multiples of 0.01", loading(lambda own, _: own.round(2))),
+    "all weights clamped": ("weights", "clamped", loading_all(lambda x: x.clip(-0.25, 0.25))),
+    "all weights in fixed point": ("weights", "multiples of 0.0625", loading_all(lambda x: np.rint(x * 16) / 16)),
     "other weights": ("weights", "weights of 'conv3'", loading(lambda _, other: other)),
 }

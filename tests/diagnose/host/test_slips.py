@@ -52,6 +52,13 @@ def test_codes_that_are_read_as_signed(words, dequantize):
     assert sides(result) == [("host", "output")] and words in result.findings[0].evidence
 
 
+def test_an_int8_output_that_is_read_as_uint8_is_an_error_that_says_so():
+    net = build.Net()
+    model, feed = net.done(net.QuantizeLinear("boxes", net.input("x", net.normal(64)), 0.04, np.int8(0)))
+    with pytest.raises(workbench.WorkbenchError, match="wrong sign: the host program reads int8 as uint8"):
+        workbench.compare(model, reading(lambda x: x.view(np.uint8)), feed)
+
+
 def test_a_float_models_only_output_is_not_dequantized():
     model, feed = build.segmenter()
     codes = {name: np.rint(x * 255) - 128 for name, x in fakes.plain(model, feed).items()}

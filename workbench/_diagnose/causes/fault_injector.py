@@ -63,7 +63,17 @@ class FaultInjector:
 
     def with_tensor(self, name: str, value: np.ndarray) -> np.ndarray | None:
         """Return the region's output when a tensor has another value."""
-        return self._after({name: _like(value, self.values[name].dtype)})
+        return self.with_tensors({name: value})
+
+    def with_tensors(self, values: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """Return the region's output when several tensors have other values."""
+        return self._after({name: _like(value, self.values[name].dtype) for name, value in values.items()})
+
+    def all_weights(self) -> dict[str, np.ndarray]:
+        """Return the float weights of all products, also of those that are too far from the end to be tried alone."""
+        products = (node for node in self._nodes if node.op_type in op_traits.CONTRACTIONS and self._is_plain(node))
+        names = (name for node in products for name in node.input[1:2] if name not in self.variables)
+        return {name: x for name in names if is_float((x := self.values[name]).dtype) and x.any()}
 
     def with_node(self, node: NodeProto, inputs: Mapping[int, np.ndarray] = {}, **attributes: Any) -> np.ndarray | None:
         """Return the region's output when a node has other inputs or attributes. An attribute of None is left out."""

@@ -1,6 +1,6 @@
 """Causes in which a layer computes rightly, with weights that are not the model's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 
@@ -12,7 +12,7 @@ from ..._core.values import is_float, joined
 from ..._model import op_traits
 from .fault_injector import Candidate, FaultInjector
 
-DECIMALS = range(5)
+STEPS = (1, 0.1, 0.01, 0.001, 0.0001, *(2.0**-bits for bits in range(2, 9)))  # decimals, and fixed point
 BITS = range(2, 8)  # 8 and 16 bits are a device's own choice, with the cause `precision`
 
 
@@ -34,24 +34,36 @@ def other_layers_weights(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def changed_weights(injector: FaultInjector) -> Iterator[Candidate]:
-    """Yield candidates in which a product's weights are rounded, or clamped at a fitted bound."""
+    """Yield candidates in which the weights of all products, or of one, are rounded, or clamped at a fitted bound."""
+    if len(every := injector.all_weights()) > 1:
+        yield from _changed(injector, every, " in all products")
     for node, weights in _products(injector):
-        where, peak = injector.location_text(node), float(abs(weights).max())
-        steps = {f"{count} decimals": 1 / 10**count for count in DECIMALS}
-        steps |= {f"{bits} bits": peak / (2 ** (bits - 1) - 1) for bits in BITS}
-        for words, step in steps.items():
-            if step < 2 * peak:  # or all are zero
-                rounded = (np.rint(weights / step) * step).astype(weights.dtype)
-                yield f"its weights are rounded to {words}{where}", injector.with_node(node, {1: rounded})
-        replay = partial(_clamped, injector, node, weights)
-        for bound in injector.fit(replay, peak / 2, peak * BOUND_FIT_SHARE / 8):
-            if 0 < bound < peak:
-                for tried in (np.array(f"{bound:.2g}", float), bound):
-                    yield f"its weights are clamped at ±{tried:.4g}{where}", replay(tried)
+        yield from _changed(injector, {node.input[1]: weights}, injector.location_text(node))
 
 
-def _clamped(injector: FaultInjector, node: NodeProto, weights: np.ndarray, bound: np.ndarray) -> np.ndarray | None:
-    return injector.with_node(node, {1: weights.clip(-abs(bound), abs(bound)).astype(weights.dtype)})
+def _changed(injector: FaultInjector, weights: Mapping[str, np.ndarray], where: str) -> Iterator[Candidate]:
+    def replay(change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
+        return injector.with_tensors({name: change(x) for name, x in weights.items()})
+
+    def clamped(bound: np.ndarray) -> np.ndarray | None:
+        return replay(lambda x: x.clip(-abs(bound), abs(bound)))
+
+    peak = max(float(abs(x).max()) for x in weights.values())
+    for step in (step for step in STEPS if step < 2 * peak):  # or all are zero
+        yield f"its weights are rounded to multiples of {step:g}{where}", replay(partial(_rounded, step))
+    for bits in BITS:
+        yield f"its weights are rounded to {bits} bits{where}", replay(partial(_in_bits, bits))
+    for bound in injector.fit(clamped, peak / 2, peak * BOUND_FIT_SHARE / 8):
+        for tried in (np.array(f"{bound:.2g}", float), bound) if 0 < bound < peak else ():
+            yield f"its weights are clamped at ±{tried:.4g}{where}", clamped(tried)
+
+
+def _rounded(step: float, x: np.ndarray) -> np.ndarray:
+    return np.rint(x / step) * step
+
+
+def _in_bits(bits: int, x: np.ndarray) -> np.ndarray:
+    return _rounded(float(abs(x).max()) / (2 ** (bits - 1) - 1), x)
 
 
 def _products(injector: FaultInjector) -> Iterator[tuple[NodeProto, np.ndarray]]:

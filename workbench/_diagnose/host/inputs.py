@@ -94,14 +94,16 @@ class InputProof:
             return subsample(replayed) - subsample(actual)
 
         now = miss(point)
-        for _ in range(t.MAX_FIT_ROUNDS):
+        for _ in range(2 * t.MAX_FIT_ROUNDS):
             slopes = np.stack([miss(point + step) - now for step in np.diag(steps)], 1)
             if not np.isfinite(slopes.T @ slopes).all() or not np.isfinite(now @ now):
                 break
-            attempt = point - steps * np.linalg.lstsq(slopes, now)[0]
-            if not (left := miss(attempt)) @ left < t.FIT_GAIN * (now @ now):
+            move = steps * np.linalg.lstsq(slopes, now)[0]
+            attempts = ((point - move / divisor, miss(point - move / divisor)) for divisor in t.INPUT_FIT_DIVISORS)
+            if not (better := next((pair for pair in attempts if pair[1] @ pair[1] < t.FIT_GAIN * (now @ now)), None)):
                 break
-            point, now = attempt, left
+            point, now = better
+            steps = np.clip(abs(move), steps / 8, steps)  # near the answer, slopes need smaller steps
         return point[: len(gain)], point[len(gain) :]
 
 
