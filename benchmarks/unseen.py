@@ -52,7 +52,7 @@ def healthy(name: str, model: onnx.ModelProto, feed: dict, devices: list[str]) -
             unexplained = sum(finding.cause != "precision" for finding in result.findings)
             if unexplained or not result.ok:
                 print(f"{name} on {device}: {result}", flush=True)
-            yield {"device": device, "runs": 1, "false alarms": not result.ok, "with other findings": unexplained > 0}
+            yield {"device": device, "runs": 1, "failed": not result.ok, "with other findings": unexplained > 0}
 
 
 def faulty(name: str, model: onnx.ModelProto, feed: dict, precisions: list[str], seed: int) -> Iterator[Row]:
