@@ -1,6 +1,8 @@
 """The cost of a finding: its share of the error in the model's outputs."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from onnx import NodeProto
@@ -10,7 +12,25 @@ from .._core.values import Value, Values, is_float, joined, shape_of
 from .._judge.checks import Mismatch
 from .._judge.judge import Judge
 from .._judge.output_metrics import weakest_output
+from .._judge.run_stats import RunStats
 from .._model.quant_params import integer_range
+from .._report.schema import FindingData
+
+
+def with_costs(
+    judge: Judge, stats: RunStats, golden: Callable[[int], Values], found: list[FindingData]
+) -> list[FindingData]:
+    """Give the findings their costs. The bad fusions together cost as much of the error as the taps take away."""
+    costed = []
+    for finding in found:
+        mismatch = stats.mismatch_of(finding)
+        if mismatch and set(finding.layers) <= set(mismatch.replay.region.names):  # and not a shared cause
+            total = stats.samples[finding.sample].sqnr_db
+            finding = replace(finding, cost=cost(judge, mismatch, golden(finding.sample), total))
+        costed.append(finding)
+    fused = sum(finding.cost or 0 for finding in costed if finding.cause == "fusion")
+    share = max((output.share for output in stats.output_mismatches.values() if output.kind == "fusion"), default=0)
+    return [replace(f, cost=f.cost / fused * share) if f.cause == "fusion" and f.cost else f for f in costed]
 
 
 def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> float:

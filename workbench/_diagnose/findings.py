@@ -2,39 +2,33 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
-import numpy as np
-
-from .._core.precision import FLOAT32
 from .._core.status import RANK, Severity
-from .._core.thresholds import BLANK_SHARE, COSTED_FINDINGS, MAX_FAILED_SEARCHES, MIN_BLANK_FAULTS
+from .._core.thresholds import COSTED_FINDINGS, MAX_FAILED_SEARCHES
 from .._core.values import Values, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import excusing_format
 from .._judge.judge import Judge
-from .._judge.narrow_weights import weights
 from .._judge.run_stats import RunStats
-from .._model import op_traits
 from .._report.schema import MATCHES_CPU, UNWRITTEN_OUTPUT, FindingData, Side
 from . import evidence
-from .causes.search import Diagnosis, find_cause, narrowed
-from .cost import cost
+from .across_runs import cause_across_runs
+from .causes.search import Diagnosis, find_cause
+from .cost import with_costs
+from .device_wide import of_narrow_doubles, of_narrow_operands, of_shared_cause, of_untouched_buffers
 from .host.findings import HostSlips
 from .host.outputs import output_slip
 from .onnx_reference import reference_agrees_with_device, reference_is_nearer_to_device
-from .stale import stale_values
 from .wrong_input import merge_input_findings
-
-STATE = "it was right on the first run and is wrong on a later one, so something changed its weights or state"
 
 
 def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list[FindingData]:
     """Return the findings, the worst first: by severity, then by cost, then by score."""
-    if untouched := _of_untouched_buffers(stats):
+    if untouched := of_untouched_buffers(stats):
         return [untouched]
 
     @lru_cache(2)
@@ -54,7 +48,7 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
     found = [_with_sqnr(f, stats) for f in found if f.cause in ("input", "output") or f.tensor not in host.explained]
     merged: list[FindingData] = []
     for finding in sorted(
-        [*found, *_of_narrow_operands(judge, stats), *_of_narrow_doubles(stats)], key=lambda f: -RANK[f.severity]
+        [*found, *of_narrow_operands(judge, stats), *of_narrow_doubles(stats)], key=lambda f: -RANK[f.severity]
     ):
         same = next((index for index, other in enumerate(merged) if _same_fault(finding, other)), None)
         if same is None:
@@ -63,7 +57,7 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
             merged[same] = replace(merged[same], layers=tuple(dict.fromkeys(merged[same].layers + finding.layers)))
     merged = merge_input_findings(merged, stats, judge.cpu.graph.inputs) if stats.origin.inputs_assumed else merged
     if len(merged) > 1 or any(finding.fails for finding in merged):
-        merged[:COSTED_FINDINGS] = _costed(judge, stats, golden, merged[:COSTED_FINDINGS])
+        merged[:COSTED_FINDINGS] = with_costs(judge, stats, golden, merged[:COSTED_FINDINGS])
     return sorted(merged, key=lambda finding: (-RANK[finding.severity], -round(finding.cost or 0, 6)))
 
 
@@ -89,22 +83,6 @@ def _with_sqnr(finding: FindingData, stats: RunStats) -> FindingData:
     metrics = mismatch.replay.cpu.measure(mismatch.name, joined(mismatch.actual), joined(mismatch.expected))
     own = stats.checks.get(finding.tensor)
     return replace(finding, sqnr_db=own.local.sqnr_db if own and own.mismatch is mismatch else metrics.sqnr_db)
-
-
-def _costed(
-    judge: Judge, stats: RunStats, golden: Callable[[int], Values], found: list[FindingData]
-) -> list[FindingData]:
-    """Give the findings their costs. The bad fusions together cost as much of the error as the taps take away."""
-    costed = []
-    for finding in found:
-        mismatch = stats.mismatch_of(finding)
-        if mismatch and set(finding.layers) <= set(mismatch.replay.region.names):  # and not a shared cause
-            total = stats.samples[finding.sample].sqnr_db
-            finding = replace(finding, cost=cost(judge, mismatch, golden(finding.sample), total))
-        costed.append(finding)
-    fused = sum(finding.cost or 0 for finding in costed if finding.cause == "fusion")
-    share = max((output.share for output in stats.output_mismatches.values() if output.kind == "fusion"), default=0)
-    return [replace(f, cost=f.cost / fused * share) if f.cause == "fusion" and f.cost else f for f in costed]
 
 
 def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
@@ -149,27 +127,6 @@ def _is_replayed(diagnosis: Diagnosis | None) -> bool:
     return diagnosis is not None and diagnosis.cause != "overflow"
 
 
-def _of_untouched_buffers(stats: RunStats) -> FindingData | None:
-    """Return one finding if the device wrote nothing from its first layer on.
-
-    A finding for each layer would hide that they have one cause.
-    """
-    placement = stats.origin.placement
-    checks = [check for check in stats.checks.values() if placement.get(check.region.layers[-1].name) != "cpu"]
-    faults = [check for check in checks if check.mismatch]
-    blank = sum(check.blank for check in checks)
-    if not faults or not faults[0].blank:
-        return None
-    if sum(check.blank for check in faults) < MIN_BLANK_FAULTS or blank < BLANK_SHARE * len(checks):
-        return None
-    text = (
-        f"The device returned without an error, but left its output buffers untouched: {blank} of {len(checks)} "
-        "tensors hold one value throughout. A failed compile or run may show only in its driver's log."
-    )
-    first, names = faults[0], tuple(dict.fromkeys(name for check in faults for name in check.region.names))
-    return FindingData(names, "fault", "unknown", text, first.sample, first.name, hints=(UNWRITTEN_OUTPUT,))
-
-
 def _of_check(
     judge: Judge, stats: RunStats, check: TensorCheck, feeds: Mapping[int, Values], thorough: bool
 ) -> FindingData:
@@ -177,10 +134,10 @@ def _of_check(
     if (mismatch := check.mismatch) is None:
         text = f"{evidence.subject(check)} was off by up to {check.local.max_abs:.3g} on a worker, and not again here."
         return FindingData(check.region.names, severity, "unknown", text, check.sample, check.name)
-    across = _across_runs(judge, stats, check, feeds)
+    across = cause_across_runs(judge, stats, check, feeds)
     diagnosis = across or find_cause(mismatch, thorough)
     if diagnosis and diagnosis.shared:
-        return replace(_of_shared_cause(check, diagnosis), severity="fault" if judge.strict else diagnosis.severity)
+        return replace(of_shared_cause(check, diagnosis), severity="fault" if judge.strict else diagnosis.severity)
     clauses = _clauses(mismatch, diagnosis, check.score.ratio)
     severity = diagnosis.severity if diagnosis and not judge.strict else severity
     # Within the floor, where only strict= objects, onnx.reference would agree with both sides.
@@ -210,20 +167,6 @@ def _of_check(
     return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints, side=side)
 
 
-def _across_runs(judge: Judge, stats: RunStats, check: TensorCheck, feeds: Mapping[int, Values]) -> Diagnosis | None:
-    """Return the cause of a fault that depends on the run, or on the samples before it."""
-    if check.later:
-        return Diagnosis("state", "fault" if check.score.status == "fault" else "imprecise", STATE)
-    if check.across_runs and check.across_runs[0] == "flaky":
-        return Diagnosis("flaky", "fault", check.across_runs[1])
-    previous = stats.earlier.get(check.sample, ())[-1:]
-    earlier = (
-        dict(zip(("the previous sample", "the first sample"), (*previous, feeds[0]), strict=False)) if previous else {}
-    )
-    stale = check.mismatch and stale_values(check.mismatch, {k: partial(judge.golden, x) for k, x in earlier.items()})
-    return stale or (Diagnosis("state", "fault", check.across_runs[1]) if check.across_runs else None)
-
-
 def _matches_cpu(mismatch: Mismatch) -> bool:
     """Tell whether it is the `reference=` that departs from the CPU, and not the device."""
     floor = mismatch.floor.with_expected(mismatch.replay.computed)
@@ -234,38 +177,3 @@ def _matches_cpu(mismatch: Mismatch) -> bool:
 def _precision_advice(mismatch: Mismatch) -> Iterator[str]:
     if narrow := excusing_format(mismatch.floor, mismatch.name, mismatch.actual):
         yield f"if the device computes in {narrow.name}, that is only rounding: pass precision={narrow.name!r}"
-
-
-def _of_narrow_operands(judge: Judge, stats: RunStats) -> Iterator[FindingData]:
-    """Yield findings for layers whose operands or weights the device rounds to a format at which they are `ok`."""
-    if (narrow := stats.precision.narrow) and not narrow.stored:
-        for check in stats.checks.values():
-            at_float32 = check.score.ratio * stats.precision.judged_at.ulp / FLOAT32.ulp
-            if check.score.status == "ok" and at_float32 > FLOAT32.band.ok:
-                weighted = (weights(judge.cpu, node) for node in check.region.nodes)
-                if any(weighted) if narrow.weights else check.region.has(op_traits.CONTRACTIONS):
-                    yield _of_shared_cause(check, narrowed(narrow))
-
-
-def _of_narrow_doubles(stats: RunStats) -> Iterator[FindingData]:
-    """Yield findings for float64 layers whose values the device holds in float32. They are judged at that precision."""
-    if (first := stats.first) is None or any(stats.origin.printed):
-        return
-    for name, check in stats.checks.items():
-        if check.score.status != "ok" or not check.local.differing or name not in first.logged:
-            continue
-        actual, golden = joined(first.logged[name]), joined(first.golden[name])
-        if golden.dtype == np.float64 and _fits_float32(actual) and not _fits_float32(golden):
-            clause = "the tensors are float64, but the device computes them in float32"
-            yield _of_shared_cause(check, Diagnosis("precision", "imprecise", clause, shared=True))
-
-
-def _fits_float32(x: np.ndarray) -> bool:
-    with np.errstate(over="ignore"):
-        return np.array_equal(x.astype(np.float32), x, equal_nan=True)
-
-
-def _of_shared_cause(check: TensorCheck, diagnosis: Diagnosis) -> FindingData:
-    text = f"{diagnosis.clause[0].upper()}{diagnosis.clause[1:]}."
-    found = FindingData(check.region.names, diagnosis.severity, diagnosis.cause, text, check.sample, check.name)
-    return replace(found, hints=diagnosis.hints)
