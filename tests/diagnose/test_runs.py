@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -41,6 +42,13 @@ def test_a_race_that_taps_hide_is_never_a_fusion(seed):
     findings = workbench.compare(MODEL, device, FEEDS).findings
     assert any(struck) and {finding.cause for finding in findings} == {"flaky"}
     assert all("tanh2" in finding.layers for finding in findings)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_race_on_a_worker_is_flaky_too(seed):
+    with ThreadPoolExecutor(1) as executor:
+        result = workbench.compare(MODEL, racing(0.3, seed)[0], FEEDS * 3, executor=executor)
+    assert causes(result) == [(("tanh2",), "fault", "flaky")], result
 
 
 def test_other_values_on_each_run_are_flaky():

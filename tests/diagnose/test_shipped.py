@@ -34,6 +34,12 @@ def test_a_model_that_runs_only_with_taps_is_bisected_to_its_fusion():
     assert result.remedy().taps == ("dense9",)
 
 
+def test_an_error_that_does_not_come_again_is_no_fusion():
+    device = Fusing(refuses=lambda _: device.calls == 2)
+    result = workbench.compare(MODEL, device, FEED)
+    assert not result.findings and "One run failed, and the same run then worked" in str(result)
+
+
 def test_the_only_bad_fusion_carries_all_the_error():
     def device(model, feed):  # it fuses more, and is more wrong, the fewer taps there are
         untapped = {"dense3", "add2"} - outputs_of(model)

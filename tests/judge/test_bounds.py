@@ -36,6 +36,16 @@ def test_a_sequential_sum_of_16384_positive_terms_is_ok(op, seed):
     assert not workbench.compare(model, fakes.with_kernels(kernels), feed).findings
 
 
+@pytest.mark.parametrize("terms", [16384, 65536])
+@pytest.mark.parametrize(("value", "weight"), [(1, 0.1), (0.7, 1)])
+def test_a_sequential_product_of_equal_terms_is_ok(value, weight, terms):
+    net = build.Net()
+    x = net.input("x", np.full((2, terms), value, np.float32))
+    model, feed = net.done(net.MatMul("y", x, np.full((terms, 4), weight, np.float32)))
+    assert not workbench.compare(model, fakes.with_kernels({"y": honest.sequential_matmul(np.float32)}), feed).findings
+    assert not workbench.compare(model, fakes.faulty({"y": fakes.scaled(1.01)}), feed).ok
+
+
 @pytest.mark.parametrize("mean", [lambda x: x.astype(float).mean((2, 3)), lambda x: np.cumsum(x)[-1:, None] / x.size])
 @pytest.mark.parametrize("op", ["ReduceMean", "GlobalAveragePool"])
 def test_equal_terms_may_be_added_in_any_order(op, mean):

@@ -31,6 +31,13 @@ def test_a_wrong_shipped_output_is_a_fault(scale, factor):
     ]
 
 
+@pytest.mark.parametrize("layers", [None, []])
+def test_a_random_node_that_gives_nan_is_a_fault(layers):
+    model, feed = speech(1)
+    result = workbench.compare(model, fakes.faulty({"normal": lambda x: x * np.nan}), feed, layers=layers)
+    assert not result.ok and "normal" in result.findings[0].layers
+
+
 @pytest.mark.parametrize("scale", [0, 0.001, 1, 1000])
 def test_other_random_numbers_are_no_fault(scale):
     model, feed = speech(scale)

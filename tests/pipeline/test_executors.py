@@ -130,4 +130,4 @@ def test_an_untapped_fault_that_shows_only_on_a_worker_is_a_finding():
     with ThreadPoolExecutor(1) as executor:
         result = workbench.compare(MODEL, device, samples(3), executor=executor)
     (finding,) = result.findings
-    assert not result.ok and finding.cause == "fusion" and "on a worker" in finding.evidence
+    assert not result.ok and finding.cause == "flaky" and "on a worker" in finding.evidence

@@ -128,7 +128,7 @@ class LiveSource(Source):
         if self._refusal:
             return DeviceRun(tensors, origin)
         try:
-            first, untapped = self._cache.run(self._graph.program, feed)
+            first, untapped = self._run_shipped(feed, tries=1 if index else 2)
         except WorkbenchError as error:
             if index or has_hung(error) or isinstance(error, NothingOnDevice):
                 raise
@@ -167,6 +167,17 @@ class LiveSource(Source):
         if not outputs.keys() >= like.keys():
             raise WorkbenchError(f"{origin.device!r} did not return {listing(like)}.")
         return outputs
+
+    def _run_shipped(self, feed: Values, tries: int) -> tuple[dict[str, Value], DeviceInfo]:
+        """Run the model without taps. An error is put down to that only if it comes again."""
+        try:
+            return self._cache.run(self._graph.program, feed)
+        except WorkbenchError as error:
+            if tries == 1 or has_hung(error):
+                raise
+            outputs = self._run_shipped(feed, tries - 1)
+            self._note(f"One run failed, and the same run then worked: {str(error).splitlines()[0]}")
+            return outputs
 
     def _check_outputs(self, shipped: Values, origin: DeviceInfo) -> None:
         if missing := [name for name in self._graph.outputs if name in self._graph.producer and name not in shipped]:

@@ -200,9 +200,9 @@ INPUT_FIT_SHARE = 0.05
 INPUT_FIT_DIVISORS = (1, 2, 4)
 # The weights of this many other layers are tried, the nearest first.
 MAX_OTHER_WEIGHTS = 12
-# A fault lasts if this many further runs show it. One that strikes every second run passes for lasting 6 times in 100.
+# A fault lasts if this many further runs show it. One that strikes every second run passes for lasting once in 64.
 # The worst faults of this many samples are repeated.
-REPEATS, REPEATED_SAMPLES = 4, 3
+REPEATS, REPEATED_SAMPLES = 6, 3
 # A fault of the untapped model needs more, because its bisection would accuse layers by chance.
 UNTAPPED_REPEATS = 8
 # A fault that does not last is counted in this many runs, or in twice as many until a tapped run catches it.

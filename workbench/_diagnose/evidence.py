@@ -102,7 +102,8 @@ def of_untapped(output: OutputMismatch) -> str:
 def of_some_runs(output: OutputMismatch) -> str:
     """Describe an output of the model as shipped that further runs did not give again."""
     assert output.across_runs
-    return f"As shipped, {_output_error(output)}: {output.across_runs[1]}. No tapped run shows in which layer."
+    where = "" if output.mismatch else " That was on a worker."
+    return f"As shipped, {_output_error(output)}: {output.across_runs[1]}.{where} No tapped run shows in which layer."
 
 
 def of_refusal(output: OutputMismatch) -> str:

@@ -133,7 +133,8 @@ def _of_check(
     severity: Severity = "fault" if check.score.status == "fault" else "imprecise"
     if (mismatch := check.mismatch) is None:
         text = f"{evidence.subject(check)} was off by up to {check.local.max_abs:.3g} on a worker, and not again here."
-        return FindingData(check.region.names, severity, "unknown", text, check.sample, check.name)
+        cause = check.across_runs[0] if check.across_runs else "unknown"
+        return FindingData(check.region.names, severity, cause, text, check.sample, check.name)
     across = cause_across_runs(judge, stats, check, feeds)
     diagnosis = across or find_cause(mismatch, thorough)
     if diagnosis and diagnosis.shared:

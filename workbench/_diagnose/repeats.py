@@ -24,9 +24,9 @@ def repeat_faults(
     judge: Judge, source: LiveSource, stats: RunStats, feeds: Mapping[int, Values], judge_run: JudgeRun
 ) -> None:
     """Run the samples with the worst faults again, and update `stats`. A run with no fault costs nothing."""
-    faults = [c for c in stats.checks.values() if c.mismatch and (c.score.status == "fault" or c.later)]
+    faults = [c for c in stats.checks.values() if c.score.status == "fault" or (c.later and c.mismatch)]
     faults.sort(key=lambda check: check.score.order, reverse=True)
-    outputs = [m for m in stats.output_mismatches.values() if m.mismatch and m.kind in ("fusion", "state")]
+    outputs = [m for m in stats.output_mismatches.values() if m.kind in ("fusion", "state")]
     worst = list(dict.fromkeys(check.sample for check in faults))[: t.REPEATED_SAMPLES]
     samples = dict.fromkeys([*worst, *(found.sample for found in outputs)])
     for index in samples:
@@ -59,9 +59,12 @@ class _Repeats:
         self._last: tuple[DeviceRun, Wrong] | None = None
 
     def settle(self) -> None:
-        runs = [self._run() for _ in range(t.UNTAPPED_REPEATS if self._shipped else t.REPEATS)]
-        settled = runs[1:] if self._index else runs  # the first one follows another sample
-        lasting = [key for key in self._suspects if all(key in run for run in settled)]
+        warm_up = [self._run()] if self._index else []  # it follows another sample
+        settled = [self._run() for _ in range(t.UNTAPPED_REPEATS if self._shipped else t.REPEATS)]
+        # A suspect with no tensors showed on a worker, and not on the one run that followed here.
+        lasting = [
+            key for key, found in self._suspects.items() if found.mismatch and all(key in run for run in settled)
+        ]
         for key in lasting:
             check = self._suspects[key]  # one that was right at first has state, which may grow with each run
             if isinstance(check, TensorCheck) and not check.later and _varies([run[key] for run in settled]):
@@ -72,10 +75,10 @@ class _Repeats:
             after = [self._run(earlier) for _ in range(t.REPEATS)]
             for key in (key for key in gone if all(key in run for run in after)):
                 clause = "it is right on a second run of this sample, and wrong each time after the earlier samples"
-                self._mark(self._suspects[key], "state", clause)
+                self._mark(after[0][key] if isinstance(key, str) else self._suspects[key], "state", clause)
                 passing.remove(key)
         if passing:
-            self._find_flaky(runs, passing)
+            self._find_flaky([*warm_up, *settled], passing)
 
     def _find_flaky(self, runs: list[Wrong], passing: Sequence[str | tuple[str]]) -> None:
         """Count how often each fault comes, and try to catch it in a tapped run."""
@@ -83,8 +86,9 @@ class _Repeats:
 
         def caught() -> dict[str, TensorCheck]:
             known = {name: c for name, c in self._stats.checks.items() if c.across_runs and c.across_runs[0] == "flaky"}
-            seen = {key: found for run in runs[::-1] for key, found in run.items() if isinstance(found, TensorCheck)}
-            return known | {c.name: c for key, c in seen.items() if not all(key in run for run in runs[1:])}
+            seen = {key: found for run in runs for key, found in run.items() if isinstance(found, TensorCheck)}
+            lasting = (key for key in seen if key not in passing and all(key in run for run in runs[1:]))
+            return known | {str(key): seen[key] for key in seen.keys() - set(lasting)}
 
         while len(runs) < t.FLAKY_RUNS * (1 if caught() else 2):
             runs.append(self._run())
@@ -94,7 +98,7 @@ class _Repeats:
                 self._mark(check, "flaky", f"it is wrong on {counts[name]} of {len(runs)} runs of one input")
         for key in passing:
             if isinstance(found := self._suspects[key], OutputMismatch):
-                if any(check.region.layers[-1] in found.region.layers for check in layers.values()):
+                if any(check.region.names[0] in found.region.names for check in layers.values()):
                     self._replace(found, None)
                 else:
                     self._mark(found, "flaky", f"it is wrong on {counts[key]} of {len(runs)} runs of one input")
@@ -128,7 +132,8 @@ class _Repeats:
 
 def _shows_again(found: TensorCheck | OutputMismatch, run: DeviceRun) -> bool:
     """Tell whether the run has the same wrong bits. An untapped output must have them without taps alone."""
-    assert found.mismatch
+    if found.mismatch is None:
+        return False
     actual, tapped = found.mismatch.actual, run.tensors.get(found.name, [])
     if isinstance(found, TensorCheck):
         return same_bits(tapped, actual)

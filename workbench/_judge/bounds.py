@@ -37,6 +37,9 @@ def bound_of(replay: Replay, name: str, precision: Precision, whole_run: bool) -
         # The roundings of a sum's K steps add up like √K. If its terms are equal, they can all go one way.
         growth = max(math.sqrt(replay.terms / SHORT_SUM) * FLOAT32.ulp / precision.ulp, 1)
         fault = max(FAULT_IN_FUNCTIONS if node else FLOAT32.band.fault, replay.terms / 2)
-        fault = FAULT_IN_ARITHMETIC if node and node.op_type in ARITHMETIC else fault
+        if replay.terms > SHORT_SUM and replay.has_equal_products:
+            growth, fault = max(replay.terms / 2 / FLOAT32.band.ok * FLOAT32.ulp / precision.ulp, 1), 4 * fault
+        elif node and node.op_type in ARITHMETIC:
+            fault = FAULT_IN_ARITHMETIC
         band = band.over(growth * FLOAT32.band.fault / fault)
     return Bound(precision, band, growth, absolute, replay.cpu.mask_level(name, joined(replay.expected[name])))

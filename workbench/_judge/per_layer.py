@@ -11,6 +11,7 @@ from .._core.errors import WorkbenchError, log_ignored
 from .._core.memory_budget import SpillStore
 from .._core.metrics import Metrics
 from .._core.precision import Precision
+from .._core.thresholds import LEAST_VALUES
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from .._devices.habits import Habits
 from .._golden.interpreter import Interpreter
@@ -57,7 +58,8 @@ class LayerChecker:
         """Yield a check for each output of the regions, which must be in execution order."""
         for region in self.cpu.budget.trimming(regions):
             accumulated = {name: self._accumulated(name) for name in region.outputs}
-            note = unspecified(self.cpu, region.nodes)
+            is_spoiled = any(self._is_nan_by_itself(region, metrics) for metrics in accumulated.values())
+            note = "" if is_spoiled else unspecified(self.cpu, region.nodes)
             try:
                 floor = None if note else self.expected_floor(region, precision)
             except WorkbenchError as error:
@@ -68,6 +70,12 @@ class LayerChecker:
                     yield self._check(floor, name, metrics, precision)
                 else:
                     yield TensorCheck(region, name, self.index, UNCHECKED, metrics, Metrics(), note=note)
+
+    def _is_nan_by_itself(self, region: Region, metrics: Metrics) -> bool:
+        """Tell whether a random region's output is mostly NaN or Inf, and the CPU's not. No draw explains that."""
+        is_lost = 2 * metrics.nonfinite_mismatch > metrics.size >= LEAST_VALUES
+        is_clean = not (metrics.expected_nan or metrics.expected_inf)
+        return is_lost and is_clean and any(map(self.cpu.graph.is_random, region.nodes))
 
     @property
     def right(self) -> Values:

@@ -9,7 +9,8 @@ from onnx import NodeProto
 
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
-from .._core.values import Value, Values, is_float, joined
+from .._core.thresholds import LEAST_VALUES
+from .._core.values import Value, Values, is_float, joined, subsample
 from .._golden.interpreter import Interpreter, NodeHook
 from .._golden.precise import IMPROVED, PreciseInterpreter
 from .._model import op_traits, ops
@@ -107,6 +108,14 @@ class Replay:
         plain = (layer.nodes[0] for layer in self.region.layers if len(layer.nodes) == 1 and layer.inputs)
         sums = (node for node in plain if node.op_type not in op_traits.NO_ACCUMULATION)
         return max((ops.terms(node, shape_of) for node in sums if self.cpu.graph.is_plain(node)), default=1)
+
+    @cached_property
+    def has_equal_products(self) -> bool:
+        """Whether the region is one product whose operands each have only a few different values."""
+        if not self.single_node or self.single_node.op_type not in op_traits.CONTRACTIONS:
+            return False
+        operands = (self.inputs[n] if n in self.inputs else self.cpu.constant(n) for n in self.single_node.input[:2])
+        return all(np.unique(subsample(joined(x))).size < LEAST_VALUES for x in operands)
 
     @cached_property
     def is_pointwise(self) -> bool:

@@ -82,6 +82,8 @@ SLIPS = {
     "normalized twice": ("input", "once too often", feeding(lambda x: (x - MEAN) / DEVIATION)),
     "raw pixels": ("input", "division by 255", feeding(lambda x: x * 255)),
     "another mean": ("input", "another mean", feeding(lambda x: (x - MEAN[::-1] / 2) / (3 * DEVIATION[::-1]))),
+    "BGR pixels": ("input", "BGR", feeding(lambda x: 255 * x[:, ::-1])),
+    "BGR, then normalized": ("input", "BGR", feeding(lambda x: ((x * DEVIATION + MEAN)[:, ::-1] - MEAN) / DEVIATION)),
     "row stride": ("input", "read as rows of 16", feeding(aligned_rows)),
     "channels last": ("input", "axes in the order", feeding(lambda x: np.moveaxis(x, 1, -1).reshape(x.shape))),
     "swapped inputs": ("input", "are swapped", swapping_inputs),

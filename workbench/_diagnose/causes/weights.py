@@ -12,7 +12,8 @@ from ..._core.values import is_float, joined
 from ..._model import op_traits
 from .fault_injector import Candidate, FaultInjector
 
-STEPS = (1, 0.1, 0.01, 0.001, 0.0001, *(2.0**-bits for bits in range(2, 9)))  # decimals, and fixed point
+# Decimals, and fixed point.
+STEPS = (1, 0.1, 0.01, 0.001, 0.0001, 1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128, 1 / 256)
 BITS = range(2, 8)  # 8 and 16 bits are a device's own choice, with the cause `precision`
 
 

@@ -14,6 +14,8 @@ from .input_slips import InputSlip
 from .inputs import InputProof
 from .outputs import is_copy, output_slip
 
+IN_DOUBT = " A fault in one of these merged layers could do the same: log them all to be sure."
+
 
 class HostSlips:
     """Looks for the host's slips. `explained` are the tensors whose errors those account for."""
@@ -92,4 +94,5 @@ class HostSlips:
     def _finding(self, checks: Sequence[TensorCheck], cause: str, text: str) -> FindingData:
         self.explained.update(check.name for check in checks)
         layers = tuple(dict.fromkeys(name for check in checks for name in check.region.names))
+        text += IN_DOUBT if len(checks[0].region.layers) > 1 else ""
         return FindingData(layers, "fault", cause, text, checks[0].sample, checks[0].name, side="host")

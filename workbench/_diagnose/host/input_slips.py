@@ -1,6 +1,6 @@
 """The ways in which a host program spoils a model's inputs. Each is a function from the right feed to the wrong one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +21,9 @@ NORMALIZATIONS = {
     "a division by 255": np.array([[0], [255]]),
 }
 ALIGNMENTS = (4, 8, 16, 32, 64)
+REVERSED = "has its channels in the reverse order, as BGR for RGB"
+# Changes of one tensor, each with its words.
+Changes = Sequence[tuple[str, Callable]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class InputSlip:
     words: str
     spoiled: Callable[[Values], list[np.ndarray]]
     rescales: bool = False  # it gives each channel a factor and an offset
+    reverses: bool = False  # it puts the channels in the reverse order
 
     def applied(self, feed: Values) -> dict[str, np.ndarray]:
         """Return the inputs that it changes, in their own types and shapes."""
@@ -42,12 +46,12 @@ class InputSlip:
 def input_slips(feed: Values, name: str) -> Iterator[InputSlip]:
     """Yield the slips of one input that have no fitted number."""
     x = np.asarray(feed[name])
-    for words, change in _of_normalization(x):
-        yield replace(slip_of(name, words, change), rescales=True)
-    for words, change in (*_of_pictures(x), *_of_batches(x)):
-        yield slip_of(name, words, change)
-    for index, (words, _) in enumerate(reorderings(x)):
-        yield slip_of(name, f"is read {words}", partial(_reordered, index))
+    scalings = list(_of_normalization(x))
+    orders: Changes = [(f"is read {words}", partial(_reordered, at)) for at, (words, _) in enumerate(reorderings(x))]
+    yield from (replace(slip_of(name, *scaling), rescales=True) for scaling in scalings)
+    if (axis := channel_axis(x)) and x.shape[axis] > 1:
+        yield from _of_reversal(name, axis, scalings, orders)
+    yield from (slip_of(name, *pair) for pair in (*_of_strides(x), *_of_batches(x), *orders))
     for other, value in feed.items():
         if other != name and isinstance(value, np.ndarray) and value.size == x.size and value.dtype.kind not in "Oc":
             yield InputSlip((name, other), f"inputs {name!r} and {other!r} are swapped", partial(_swapped, name, other))
@@ -69,7 +73,35 @@ def rescaled(axis: int, gain: np.ndarray, offset: np.ndarray, x: np.ndarray) -> 
     return x * gain.reshape(shape) + offset.reshape(shape)
 
 
+def reversed_channels(axis: int, x: np.ndarray) -> np.ndarray:
+    """Return the picture as BGR for RGB. An alpha channel stays last."""
+    return np.take(x, [2, 1, 0, 3][: x.shape[axis]], axis)
+
+
+def _of_reversal(name: str, axis: int, scalings: Changes, orders: Changes) -> Iterator[InputSlip]:
+    """Yield BGR for RGB: alone, and with what else goes wrong when a picture comes straight from OpenCV."""
+    reverse = partial(reversed_channels, axis)
+
+    def slip(words: str, *changes: Callable, rescales: bool = True) -> InputSlip:
+        found = slip_of(name, REVERSED + words, partial(in_turn, changes))
+        return replace(found, rescales=rescales, reverses=True)
+
+    yield slip("", reverse)
+    for (words, undo), (_, apply) in zip(scalings[::2], scalings[1::2], strict=True):
+        yield slip(f", and {words}", undo, reverse)
+        yield slip(", from before its normalization", undo, reverse, apply)
+    for words, reorder in orders:
+        yield slip(f", and {words}", reverse, reorder, rescales=False)
+
+
+def in_turn(changes: Sequence[Callable], x: np.ndarray) -> np.ndarray:
+    for change in changes:
+        x = change(x)
+    return x
+
+
 def _of_normalization(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+    """Yield two changes for each usual normalization: the one that undoes it, and the one that applies it."""
     if (axis := channel_axis(x)) is None or not is_float(x.dtype):
         return
     for words, (mean, deviation) in NORMALIZATIONS.items():
@@ -79,13 +111,10 @@ def _of_normalization(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
             yield f"is normalized once too often, with {words}", again
 
 
-def _of_pictures(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+def _of_strides(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
     if (axis := channel_axis(x)) is None:
         return
     channels = x.shape[axis]
-    if channels > 1:
-        order = [2, 1, 0, 3][:channels]
-        yield "has its channels in the reverse order, as BGR for RGB", partial(np.take, indices=order, axis=axis)
     width = x.shape[-1 if axis == -3 else -2]
     for packed, depth in {-3: 1, -1: channels}.items():  # a row holds one colour, or all
         row = width * depth

@@ -13,7 +13,7 @@ from ..._core.values import Value, Values, is_float, joined, shape_of, subsample
 from ..._judge.checks import Mismatch, TensorCheck
 from ..._judge.noise_floor import NoiseFloor
 from ..._judge.run_stats import RunStats
-from .input_slips import InputSlip, channel_axis, input_slips, rescaled, slip_of
+from .input_slips import REVERSED, InputSlip, channel_axis, in_turn, input_slips, rescaled, reversed_channels, slip_of
 
 
 class InputProof:
@@ -23,7 +23,8 @@ class InputProof:
         assert lead.mismatch
         self._stats, self._feeds, self._name = stats, feeds, name
         self._lead, self._feed = lead.mismatch, feeds[lead.sample]
-        self._nearest: tuple[float, np.ndarray] = (math.inf, np.asarray(self._feed[name]))
+        # Of the rescaled pictures that were tried, the best one's error, its values, and whether it is BGR.
+        self._nearest = (math.inf, np.asarray(self._feed[name]), False)
 
     def known_slip(self) -> InputSlip | None:
         """Return the first slip that has no fitted number, and that the log proves."""
@@ -43,11 +44,16 @@ class InputProof:
             or actual.shape != joined(self._lead.expected).shape
         ):
             return None
-        for start in (x, self._nearest[1]):
-            gain, offset = self._fit(axis, x, start)
+        starts = [(x, False), self._nearest[1:]]
+        if x.shape[axis] > 1 and len(self._lead.replay.region.layers) == 1:  # there a fit is cheap
+            starts.append((reversed_channels(axis, x), True))
+        for start, reverses in starts:
+            reversal = [partial(reversed_channels, axis)] if reverses else []
+            gain, offset = self._fit(axis, in_turn(reversal, x), start)
             numbers = f"factors {np.round(gain, 4).tolist()} and offsets {np.round(offset, 4).tolist()}"
-            words = f"has another mean and deviation: its channels have the {numbers}"
-            if self._is_proved(slip := slip_of(self._name, words, partial(rescaled, axis, gain, offset))):
+            words = [REVERSED] * reverses + [f"has another mean and deviation: its channels have the {numbers}"]
+            change = partial(in_turn, [*reversal, partial(rescaled, axis, gain, offset)])
+            if self._is_proved(slip := slip_of(self._name, ", and ".join(words), change)):
                 return slip
         return None
 
@@ -61,7 +67,7 @@ class InputProof:
             changed = slip.applied(self._feed)
             error = _error(self._lead, _replayed(self._lead, changed))
             if slip.rescales and error < self._nearest[0]:
-                self._nearest = error, changed[self._name]
+                self._nearest = error, changed[self._name], slip.reverses
             if not error < t.PROOF_RESIDUE * _error(self._lead, self._lead.expected):
                 return False
             return all(_is_right(found, slip.applied(feed)) for found, feed in self._evidence(self.readers(slip)))
