@@ -52,14 +52,10 @@ def fewer_taps(
             break
         group = pending.popleft()
         trying = taken.union(group)
-        try:
-            attempt(outputs_of(layer for layer in layers if layer in trying))
+        if _accepts(attempt, [layer for layer in layers if layer in trying]):
             taken = trying
-        except WorkbenchError as error:
-            if has_hung(error):
-                raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
-            log_ignored(error, "The device refused a group of taps")
-            pending += [] if group is of_shapes else _halves(group)
+        elif group is not of_shapes:
+            pending += _halves(group)
     left = [layer.name for layer in layers if layer not in taken]
     note = (
         f"The device runs the model as shipped, but not with all taps, so {listing(left, 3)} went untapped. "
@@ -71,14 +67,19 @@ def fewer_taps(
 def _takes_no_tap(layers: Sequence[Layer], taken: set[Layer], attempt: Callable[[list[str]], object]) -> bool:
     """Tell whether the device refuses even one tap, at a few different layers. Then no more sets are tried."""
     by_operator = list({layer.op: layer for layer in layers}.values())
-    for layer in dict.fromkeys(by_operator[:1] + by_operator[-1:] + list(layers[:1])):
-        try:
-            attempt(outputs_of([*taken, layer]))
-            return False
-        except WorkbenchError as error:
-            if has_hung(error):
-                raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
-            log_ignored(error, "The device refused a single tap")
+    few = dict.fromkeys(by_operator[:1] + by_operator[-1:] + list(layers[:1]))
+    return not any(_accepts(attempt, [*taken, layer]) for layer in few)
+
+
+def _accepts(attempt: Callable[[list[str]], object], layers: Sequence[Layer]) -> bool:
+    """Tell whether the device runs the model with these layers tapped. Raise if it hangs."""
+    try:
+        attempt(outputs_of(layers))
+    except WorkbenchError as error:
+        if has_hung(error):
+            raise with_advice(error, TAPS_ARE_THE_CAUSE) from error
+        log_ignored(error, "The device refused a group of taps")
+        return False
     return True
 
 

@@ -80,9 +80,10 @@ def _with_sqnr(finding: FindingData, stats: RunStats) -> FindingData:
     mismatch = stats.mismatch_of(finding)
     if mismatch is None or shape_of(mismatch.actual) != shape_of(mismatch.expected):
         return finding
+    if (own := stats.checks.get(finding.tensor)) and own.mismatch is mismatch:
+        return replace(finding, sqnr_db=own.local.sqnr_db)
     metrics = mismatch.replay.cpu.measure(mismatch.name, joined(mismatch.actual), joined(mismatch.expected))
-    own = stats.checks.get(finding.tensor)
-    return replace(finding, sqnr_db=own.local.sqnr_db if own and own.mismatch is mismatch else metrics.sqnr_db)
+    return replace(finding, sqnr_db=metrics.sqnr_db)
 
 
 def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:

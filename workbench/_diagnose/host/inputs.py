@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -61,6 +61,10 @@ class InputProof:
         """Return the checks of the layers that read the slip's inputs."""
         return [c for c in self._stats.checks.values() if not set(slip.names).isdisjoint(c.region.inputs)]
 
+    @cached_property
+    def _error_to_explain(self) -> float:
+        return _error(self._lead, self._lead.expected)
+
     def _is_proved(self, slip: InputSlip) -> bool:
         """Tell whether the slip makes each wrong reader right, and leaves each right one so."""
         try:
@@ -68,7 +72,7 @@ class InputProof:
             error = _error(self._lead, _replayed(self._lead, changed))
             if slip.rescales and error < self._nearest[0]:
                 self._nearest = error, changed[self._name], slip.reverses
-            if not error < t.PROOF_RESIDUE * _error(self._lead, self._lead.expected):
+            if not error < t.PROOF_RESIDUE * self._error_to_explain:
                 return False
             return all(_is_right(found, slip.applied(feed)) for found, feed in self._evidence(self.readers(slip)))
         except (WorkbenchError, ValueError) as error:  # another sample may have another shape

@@ -66,8 +66,12 @@ class Reducer:
         return self._repro(program, feed, {name: self._mismatch.expected}, {name: self._mismatch.actual})
 
     def _repro(self, program: Program, feed: Values, expected: Values, actual: Values) -> Repro:
-        earlier = [{name: golden[name] for name in feed} for golden in self._earlier]
+        earlier = self._feeds_before(feed)
         return Repro(program, feed, expected, actual, self._mismatch.name, self._runs, earlier, self._attempts)
+
+    def _feeds_before(self, feed: Values) -> list[Values]:
+        """Return the values that the tensors of `feed` had on each earlier sample."""
+        return [{name: golden[name] for name in feed} for golden in self._earlier]
 
     def smallest(self, compile: Compile) -> Repro:
         """Return the smallest repro found that shows the fault on the device, or raise if none does."""
@@ -114,7 +118,7 @@ class Reducer:
         (program, feed), cpu = self._cut(layers), self._judge.cpu
         try:
             run = compile(program)
-            sequence = [*({name: golden[name] for name in feed} for golden in self._earlier), *[feed] * self._runs]
+            sequence = [*self._feeds_before(feed), *[feed] * self._runs]
             tries = ([run(inputs)[0] for inputs in sequence][-1] for _ in range(self._attempts))
             if not (shown := next(filter(None, map(self._shown, tries)), None)):
                 return None
