@@ -30,7 +30,9 @@ def nudge(const real[::1] x, real[::1] out, real relative, real absolute, real l
     with nogil:
         for i in range(x.shape[0]):
             share = uniform(<uint32_t>i + seed)
-            moved = x[i] + ((share + (half if share >= 0 else -half)) * relative * magnitude_of(x[i]) + share * absolute)
+            moved = x[i] + (
+                (share + (half if share >= 0 else -half)) * relative * magnitude_of(x[i]) + share * absolute
+            )
             out[i] = moved if (x[i] >= low) & (magnitude_of(moved) <= high) else x[i]
 
 
