@@ -35,7 +35,7 @@ def devices(*, via: Via | None = None, python: str | None = None, timeout: float
         kind, taken = (row.kind, row.options) if row else ("plugin", CHILD_OPTIONS)
         try:
             with (device := named(name, {key: given[key] for key in given if key in taken})).open() as compile:
-                if isinstance(device, HostedDevice) and kind in ("provider", "runtime"):
+                if isinstance(device, HostedDevice) and kind in ("provider", "runtime") and name != "litert":
                     compile(Program(parser.parse_model(PROBE), {}))({"x": np.ones((1, 4), np.float32)})
         except WorkbenchError as error:
             return name, kind, False, str(error)

@@ -7,28 +7,30 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from onnx import ModelProto
-
 from .._core.errors import WorkbenchError, listing
 from .._core.values import Value, Values, checked_value
 from .._logs.log import DeviceInfo
 from .._model.program import Program
+from .._model.taps import flatbuffer_of
 from .base import Compile, Device
 
 
 @dataclass(frozen=True)
 class FunctionDevice(Device):
-    """A device that calls `function(model, feed)`, which returns the model's outputs by name."""
+    """A device that calls `function(model, feed)`, which returns the model's outputs by name.
+
+    The model is a `ModelProto` or, for a TFLite model, the bytes of a flatbuffer.
+    """
 
     name: str
-    function: Callable[[ModelProto, dict[str, Any]], Mapping[str, Any]]
+    function: Callable[[Any, dict[str, Any]], Mapping[str, Any]]
 
     def open(self) -> AbstractContextManager[Compile]:
-        return nullcontext(lambda program: partial(self._run, program))
+        return nullcontext(lambda program: partial(self._run, program, program.tflite and flatbuffer_of(program)))
 
-    def _run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+    def _run(self, program: Program, flatbuffer: bytes | None, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         # Inputs and outputs are copied, because the function may edit what it gets and reuse what it returns.
-        model = program.complete()
+        model = flatbuffer or program.complete()
         try:
             outputs = self.function(model, copy.deepcopy(dict(feed)))
         except Exception as error:

@@ -22,6 +22,7 @@ class Runtime(Protocol):
         note: a sentence for the summary, such as that the runtime's own default is another precision.
         static_shapes: true to get a model whose inputs have the feed's shapes, compiled again when these change.
         serialized: true to get the model as bytes, so that the child needs no `onnx` package.
+        tflite: true to get the bytes of a .tflite file. Then it takes only TFLite models.
         open, close: methods that are called before the first compile and after the last run.
     """
 

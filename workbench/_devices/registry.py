@@ -16,6 +16,7 @@ from .c_backends.riscv import RvvDevice, ShlDevice
 from .cpu import CpuDevice
 from .process.agent import installed_plugins
 from .process.python_host import HostedDevice
+from .runtimes.litert import LiteRt
 from .runtimes.openvino import OpenVino
 from .runtimes.ort_provider import CPU, SUFFIX, OrtProvider
 from .runtimes.qnn import Qnn
@@ -54,6 +55,7 @@ DEVICES = {
     "vitisai": BuiltIn("provider", VitisAi),
     "vsinpu": BuiltIn("provider", VsiNpu),
     "openvino": BuiltIn("runtime", OpenVino),
+    "litert": BuiltIn("runtime", LiteRt),
     "vsi-sim": BuiltIn("simulator", VsiSimulator),
     "dpu-sim": BuiltIn("simulator", DpuSimulator),
     "rknn-sim": BuiltIn("simulator", Rknn),
@@ -65,7 +67,7 @@ ALIASES = {"QNNExecutionProvider": "qnn", "VitisAIExecutionProvider": "vitisai",
 
 # Kinds of hardware, which are one letter from "cpu" and do not mean it.
 HARDWARE = {
-    "gpu": ("cuda", "tensorrt", "openvino"),
+    "gpu": ("cuda", "tensorrt", "openvino", "litert"),
     "npu": ("qnn", "vitisai", "vsinpu", "openvino", "vsi-sim", "dpu-sim", "rknn-sim"),
     "dpu": ("vitisai", "dpu-sim"),
     "tpu": tuple(DEVICES),

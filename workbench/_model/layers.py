@@ -1,5 +1,6 @@
 """Cuts a graph into layers: the units that are tapped and judged."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -10,6 +11,7 @@ from onnx import NodeProto
 from .._core.errors import WorkbenchError, choices
 from . import op_traits
 from .graph import Graph
+from .tflite.tags import CORE, LAYER, OPERATOR, tag
 
 Selection: TypeAlias = str | Iterable[str | int] | slice | None
 
@@ -19,13 +21,14 @@ class Layer:
     """A node or, in a QDQ model, a whole DequantizeLinear → op → QuantizeLinear unit.
 
     `core` is the operator and the nodes fused to it. `nodes` adds the quantizers. Neither includes nodes that compute
-    constants.
+    constants. In the twin of a TFLite model, a layer is all the nodes of one operator, and `tflite_op` is its name.
     """
 
     core: tuple[NodeProto, ...]
     nodes: tuple[NodeProto, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    tflite_op: str = ""
 
     @property
     def name(self) -> str:
@@ -35,9 +38,21 @@ class Layer:
     def op(self) -> str:
         return self.core[0].op_type
 
+    @property
+    def shown_op(self) -> str:
+        """The operator as the user's model names it."""
+        return self.tflite_op or self.op
+
+    @property
+    def named_nodes(self) -> tuple[NodeProto, ...]:
+        """The nodes of `core` that the user's model has too."""
+        return self.core[:1] if self.tflite_op else self.core
+
 
 def find_layers(graph: Graph) -> list[Layer]:
     """Return the graph's layers, in execution order."""
+    if graph.program.tflite:
+        return _operators(graph)
     layers = []
     absorbed: set[str] = set()
     for node in graph.nodes:
@@ -79,6 +94,31 @@ def outputs_of(layers: Iterable[Layer]) -> list[str]:
     return [name for layer in layers for name in layer.outputs]
 
 
+def _operators(graph: Graph) -> list[Layer]:
+    """Return a layer for each operator of a TFLite model, except those that compute constants."""
+    assert graph.program.tflite
+    own, groups = {tensor.name for tensor in graph.program.tflite.main.tensors}, defaultdict(list)
+    for node in graph.nodes:
+        groups[tag(node, LAYER)].append(node)
+    layers = []
+    for name, group in groups.items():
+        outputs = tuple(output for node in group for output in node.output if output in own)
+        if graph.constants.issuperset(outputs) and not any(output in graph.outputs for output in outputs):
+            continue
+        is_constant = graph.constants.issuperset(outputs)
+        nodes = [node for node in group if is_constant or node.output[0] not in graph.constants or node.name == name]
+        main = next((node for node in nodes if node.name == name), nodes[-1])
+        core = (main, *(node for node in nodes if tag(node, CORE) and node is not main))
+        layers.append(Layer(core, tuple(nodes), _inputs(graph, nodes), outputs, tag(main, OPERATOR)))
+    return layers
+
+
+def _inputs(graph: Graph, nodes: Sequence[NodeProto]) -> tuple[str, ...]:
+    inner = {name for node in nodes for name in node.output}
+    read = dict.fromkeys(name for node in nodes for name in graph.reads[node.name])
+    return tuple(name for name in read if name not in inner and name not in graph.constants)
+
+
 def _layer(graph: Graph, main: NodeProto) -> Layer:
     sources = _dequantizers(graph, main)
     quantized = main.op_type != "QuantizeLinear" and any(
@@ -95,10 +135,7 @@ def _layer(graph: Graph, main: NodeProto) -> Layer:
         elif name and (index == 0 or graph.consumers[name] or name in graph.outputs):
             outputs.append(name)
     nodes = graph.in_order([*sources, *core, *sinks])
-    inner = {name for node in nodes for name in node.output}
-    read = dict.fromkeys(name for node in nodes for name in graph.reads[node.name])
-    inputs = tuple(name for name in read if name not in inner and name not in graph.constants)
-    return Layer(tuple(core), nodes, inputs, tuple(outputs or filter(None, main.output)))
+    return Layer(tuple(core), nodes, _inputs(graph, nodes), tuple(outputs or filter(None, main.output)))
 
 
 def _dequantizers(graph: Graph, node: NodeProto) -> list[NodeProto]:

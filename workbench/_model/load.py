@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, TensorProto
+from onnx.numpy_helper import from_array
 
 from .._core import limits
 from .._core.errors import WorkbenchError, listing
@@ -17,6 +18,8 @@ from .graph import Graph
 from .program import PROTOBUF_LIMIT, Program
 from .protobuf_scan import read_apart
 from .size_limits import check_sizes, check_structure
+from .tflite.flatbuffer import is_tflite, read_tflite
+from .tflite.twin import twin_of
 from .toposort import put_in_order
 from .weights import Reader, dense, external_locations, is_weight
 
@@ -40,12 +43,16 @@ def model_path(model: Model) -> Path | None:
 
 def model_files(model: Model) -> list[Path]:
     """Return the paths of the model's own file and of its external data."""
+    if _tflite_content(model) is not None:
+        return list(filter(None, [model_path(model)]))
     proto, _, path = _parse(model)
     return [path, *(path.parent / location for location in external_locations(proto))] if path else []
 
 
 def load_graph(model: Model) -> Graph:
     """Read and check a model, and return its graph with the nodes named and sorted."""
+    if (content := _tflite_content(model)) is not None:
+        return _twin_graph(content, model_path(model))
     proto, lifted, path = _parse(model)
     if not proto.graph.output or not proto.opset_import:
         raise WorkbenchError(
@@ -85,6 +92,34 @@ def graph_of(program: Program, name: str = "model") -> Graph:
     return Graph(name, program, initializers)
 
 
+def _tflite_content(model: Model) -> bytes | None:
+    """Return the bytes of a TFLite model, or None for any other."""
+    if isinstance(model, bytes):
+        return model if is_tflite(model) else None
+    if not (path := model_path(model)) or not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return None
+    with path.open("rb") as file:
+        if is_tflite(file.read(8)):
+            limits.require(path.stat().st_size, PROTOBUF_LIMIT, path, "bytes")
+            return path.read_bytes()
+    if path.suffix.lower() in (".tflite", ".lite"):
+        raise WorkbenchError(
+            f"{path} does not start as a TFLite model does. It may be damaged, an archive, or a pointer of Git LFS. "
+            "Copy it again."
+        )
+    return None
+
+
+def _twin_graph(content: bytes, path: Path | None) -> Graph:
+    tflite = read_tflite(content, path or "The model")
+    skeleton, initializers = twin_of(tflite, path or "The model")
+    weights = {name: value for name, value in initializers.items() if is_weight(value)}
+    skeleton.graph.initializer.extend(from_array(x, name) for name, x in initializers.items() if name not in weights)
+    put_in_order(skeleton.graph, {*initializers, *(info.name for info in skeleton.graph.input)})
+    check_sizes(skeleton.graph.node, initializers)
+    return Graph(path.name if path else "model", Program(skeleton, weights, tflite=tflite), initializers)
+
+
 def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None]:
     if isinstance(model, ModelProto):
         return model, {}, None
@@ -96,7 +131,8 @@ def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None
         return ModelProto.FromString(data), lifted, path
     except OSError as error:
         raise WorkbenchError(
-            f"Cannot read the model {path}: {error.strerror}. Pass an .onnx file or the demo {listing(DEMO_MODELS)}."
+            f"Cannot read the model {path}: {error.strerror}. Pass an .onnx or .tflite file, or the demo "
+            f"{listing(DEMO_MODELS)}."
         ) from error
     except DecodeError as error:
         if "MaxDepth" in str(error):
@@ -109,7 +145,7 @@ def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None
 def _read(path: Path) -> tuple[bytes, dict[int, np.ndarray]]:
     size = path.stat().st_size
     if not path.is_file():
-        raise WorkbenchError(f"Cannot read the model {path}: it is not a regular file. Pass an .onnx file.")
+        raise WorkbenchError(f"Cannot read the model {path}: it is not a regular file. Pass an .onnx or .tflite file.")
     if size > PROTOBUF_LIMIT:
         raise WorkbenchError(f"{path} has over 2 GiB, which is ONNX's limit. Save the model with external data.")
     return read_apart(path)

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from .._core.errors import WorkbenchError
+from .tflite.flatbuffer import TfliteModel
 
 PROTOBUF_LIMIT = 2**31 - 1
 
@@ -17,11 +18,13 @@ class Program:
     """One variant of a model that a device compiles.
 
     `skeleton` is the model without the initializers in `weights`. `label` names the variant, for messages.
+    If `tflite` is set, this is the twin of that model, or of the part of it between the same inputs and outputs.
     """
 
     skeleton: ModelProto
     weights: Mapping[str, np.ndarray]
     label: str = "as shipped"
+    tflite: TfliteModel | None = None
 
     def copy_skeleton(self) -> ModelProto:
         model = ModelProto()

@@ -22,7 +22,7 @@ class Region:
     @property
     def names(self) -> tuple[str, ...]:
         """The names of the nodes other than quantizers, with the main operator first."""
-        core = [node for layer in self.layers for node in layer.core]
+        core = [node for layer in self.layers for node in layer.named_nodes]
         main = next((node for node in core if node.op_type in op_traits.COMPUTE_BOUND), core[0])
         return (main.name, *(node.name for node in core if node is not main))
 

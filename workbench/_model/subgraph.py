@@ -1,6 +1,7 @@
 """Makes new programs out of a graph's nodes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
@@ -22,7 +23,8 @@ def part(graph: Graph, feed: Values, outputs: Values, label: str, sized: bool = 
     )
     declared = {v.name: v for v in graph.program.skeleton.graph.output if not v.type.HasField("tensor_type")}
     results = [declared.get(info.name, info) for info in results]  # a value does not tell a map from a tensor
-    return assembled([graph], graph.nodes, graph.initializers, inputs, results, label)
+    program = assembled([graph], graph.nodes, graph.initializers, inputs, results, label)
+    return replace(program, tflite=graph.program.tflite)
 
 
 def assembled(

@@ -1,6 +1,7 @@
 """Makes layer outputs into graph outputs."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 from onnx import GraphProto, TypeProto, helper
@@ -9,7 +10,8 @@ from .._core.values import Values
 from . import ops
 from .graph import Graph
 from .program import Program
-from .types import type_of
+from .tflite.edit import edited
+from .types import dimensions, type_of
 
 GIVEN = "/given"
 
@@ -24,7 +26,7 @@ def tapped(graph: Graph, names: Iterable[str], types: Mapping[str, TypeProto]) -
     model = graph.program.copy_skeleton()
     taps = [name for name in names if name not in graph.outputs and can_tap(graph, name, types[name])]
     model.graph.output.extend(helper.make_value_info(name, types[name]) for name in taps)
-    return Program(model, graph.program.weights, "with taps") if taps else graph.program
+    return replace(graph.program, skeleton=model, label="with taps") if taps else graph.program
 
 
 def tapped_like(graph: Graph, names: Collection[str], values: Values) -> Program:
@@ -44,7 +46,7 @@ def cut(graph: Graph, types: Mapping[str, TypeProto]) -> Program:
     model.graph.ClearField("value_info")
     model.graph.output.extend(helper.make_value_info(name, kind) for name, kind in types.items())
     model.graph.input.extend(helper.make_value_info(given, types[name]) for name, given in fed.items())
-    return Program(model, graph.program.weights, "cut into its layers")
+    return replace(graph.program, skeleton=model, label="cut into its layers")
 
 
 def redirect(body: GraphProto, sources: Mapping[str, str]) -> None:
@@ -68,4 +70,13 @@ def with_static_shapes(program: Program, feed: Values) -> Program:
         own, stated = info.type.tensor_type.shape, declared.get(info.name, info.type).tensor_type.shape
         if len(own.dim) == len(stated.dim) > 0 and not any(dim.WhichOneof("value") for dim in own.dim):
             own.CopyFrom(stated)
-    return Program(model, program.weights, program.label)
+    return replace(program, skeleton=model)
+
+
+def flatbuffer_of(program: Program) -> bytes:
+    """Return the .tflite file that has the inputs and the outputs of this twin."""
+    assert program.tflite
+    graph, own = program.skeleton.graph, {tensor.name for tensor in program.tflite.main.tensors}
+    shapes = {info.name: dimensions(info.type) for info in graph.input}
+    stand_ins = {name: name.removesuffix(GIVEN) for name in shapes if name not in own}
+    return edited(program.tflite, shapes, [info.name for info in graph.output], stand_ins)

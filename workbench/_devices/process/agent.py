@@ -27,7 +27,7 @@ import numpy as np
 
 GROUP = "workbench.devices"
 # The optional attributes of a runtime that the caller reads.
-FACTS = ["version", "precision", "placement", "simulator", "note", "static_shapes"]
+FACTS = ["version", "precision", "placement", "simulator", "note", "static_shapes", "tflite"]
 FACTS += ["big_models", "failures", "providers", "dumps"]  # only built-in runtimes have these
 
 MAGIC, VERSION = b"WBFR", 1
@@ -211,7 +211,7 @@ class Agent:
     def compile(self, facts: Any, _: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         # Serialized protobuf messages merge when they are joined, so a model is its skeleton and then its weights.
         model = b"".join(self.parts[name].data for name in facts["parts"])
-        if not getattr(self.runtime, "serialized", False):
+        if not getattr(self.runtime, "serialized", False) and not getattr(self.runtime, "tflite", False):
             model = importlib.import_module("onnx").load_from_string(model)
         weights = {name: self.parts[f"array/{name}"] for name in facts["arrays"]}
         self.programs.pop(facts["label"], None)

@@ -15,7 +15,7 @@ from ..._core.values import Value, Values, shape_of
 from ..._logs.log import DeviceInfo
 from ..._model.dtype_bridge import DtypeBridge
 from ..._model.program import Program
-from ..._model.taps import with_static_shapes
+from ..._model.taps import flatbuffer_of, with_static_shapes
 from ..base import Run
 from .child import Child
 
@@ -62,6 +62,8 @@ class Connection:
 
     def _compile(self, program: Program) -> DtypeBridge:
         """Send the program, and those of its weights that the child does not have yet."""
+        if self.facts.get("tflite"):
+            return self._compile_flatbuffer(program)
         doing, model = f"compiling the model {program.label}", self._without_weights(program)
         bridge = DtypeBridge(model.graph)
         self.request(doing, "store", {}, {"skeleton": _serialized(model)})
@@ -75,6 +77,19 @@ class Connection:
         request = {"label": program.label, "parts": ["skeleton", *parts], "arrays": arrays, "outputs": outputs}
         self.request(doing, "compile", request)
         return bridge
+
+    def _compile_flatbuffer(self, program: Program) -> DtypeBridge:
+        if not program.tflite:
+            raise WorkbenchError(
+                f"{self.name!r} runs .tflite models, and this is an ONNX model. Pass the .tflite file."
+            )
+        doing, graph = f"compiling the model {program.label}", program.skeleton.graph
+        self.request(doing, "store", {}, {"flatbuffer": np.frombuffer(flatbuffer_of(program), np.uint8)})
+        outputs = [info.name for info in graph.output]
+        self.request(
+            doing, "compile", {"label": program.label, "parts": ["flatbuffer"], "arrays": [], "outputs": outputs}
+        )
+        return DtypeBridge(graph)  # a twin has no type that needs a cast, so it stays as it is
 
     def _without_weights(self, program: Program) -> ModelProto:
         if not program.is_big:

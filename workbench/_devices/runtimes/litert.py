@@ -1,0 +1,214 @@
+"""LiteRT, which was called TensorFlow Lite: its own kernels, its GPU accelerator, or an external delegate."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+# Boards have the older packages. The first that is installed is used.
+PACKAGES = {"ai_edge_litert": "interpreter", "tflite_runtime": "interpreter", "tensorflow": "lite.python.interpreter"}
+RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
+WITH_STATE = ("LSTM", "RNN", "SVDF", "VAR_HANDLE")  # parts of operators' names
+NO_XNNPACK = "XNNPACK takes no layer of this model, so LiteRT's builtin kernels ran all of it."
+
+SCRIPT = """\
+try:
+    from ai_edge_litert import interpreter as litert
+except ImportError:
+    from tflite_runtime import interpreter as litert
+
+
+def run(feed):
+    model = litert.Interpreter(
+        MODEL,
+        experimental_delegates={delegates},
+        experimental_op_resolver_type=litert.OpResolverType.{resolver},
+        num_threads={threads!r},
+    )
+    inputs = {{found["index"]: feed[found["name"]] for found in model.get_input_details()}}
+    for found in model.get_input_details():
+        if found["dtype"] == np.complex64:  # the files hold it as pairs of floats
+            inputs[found["index"]] = inputs[found["index"]].view(np.complex64)[..., 0]
+        if tuple(found["shape"]) != inputs[found["index"]].shape:
+            model.resize_tensor_input(found["index"], inputs[found["index"]].shape)
+    model.allocate_tensors()
+    for index, value in inputs.items():
+        model.set_tensor(index, value)
+    model.invoke()
+    result = model.get_tensor(next(found["index"] for found in model.get_output_details() if found["name"] == TENSOR))
+    return np.stack([result.real, result.imag], -1) if result.dtype == np.complex64 else result
+"""
+GPU_SCRIPT = """\
+from ai_edge_litert.compiled_model import CompiledModel, HardwareAccelerator, Options
+
+options = Options(HardwareAccelerator.GPU | HardwareAccelerator.CPU)
+options.gpu_options.enforce_f32 = {float32!r}
+model, like = CompiledModel.from_file(MODEL, options=options), np.load(HERE / "actual.npz")[TENSOR]
+
+
+def run(feed):
+    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+    names = model.get_signature_by_index(0)
+    for buffer, name in zip(inputs, names["inputs"]):
+        buffer.write(feed[name])
+    model.run_by_index(0, inputs, outputs)
+    return outputs[names["outputs"].index(TENSOR)].read(like.size, like.dtype).reshape(like.shape)
+"""
+
+
+class LiteRt:
+    """Runs .tflite models.
+
+    `delegate` is the path of an external delegate, and `options` are its options. It leaves the layers that it does
+    not take to the builtin kernels, unless `kernels` says otherwise.
+    """
+
+    tflite = True
+    advice = "Install ai-edge-litert, or pass python= with an interpreter that has it or tflite_runtime."
+
+    def __init__(
+        self,
+        kernels: str | None = None,
+        delegate: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        threads: int | None = None,
+        precision: str | None = None,
+    ) -> None:
+        self.kernels = kernels or ("builtin" if delegate else "xnnpack")
+        if str(self.kernels) not in (known := [*RESOLVERS, "gpu"]):
+            raise ValueError(f"LiteRT has no kernels {kernels!r}. Choose from {', '.join(map(repr, known))}.")
+        if delegate is not None and (not isinstance(delegate, str) or not delegate or delegate in known):
+            raise ValueError(f"delegate= is the path of a shared library, not {delegate!r}. Did you mean kernels=?")
+        if delegate and self.kernels in ("xnnpack", "gpu"):
+            raise ValueError(f"Layers that {kernels!r} takes would pass for the delegate's. Leave kernels= out.")
+        if options is not None and not (delegate and isinstance(options, Mapping)):
+            raise ValueError("options= is a dict of an external delegate's options, and needs delegate=.")
+        if threads is not None and (not isinstance(threads, int) or threads < 1):
+            raise ValueError(f"threads= is a positive number, not {threads!r}.")
+        self.delegate, self.threads = delegate, threads
+        self.options = {key: str(x).lower() if isinstance(x, bool) else str(x) for key, x in (options or {}).items()}
+        # A delegate may compute in any format, so there the values tell.
+        self.precision = precision or {"gpu": "float16"}.get(self.kernels, None if delegate else "float32")
+
+    def open(self) -> None:
+        for package, module in PACKAGES.items():
+            if importlib.util.find_spec(package):
+                self.litert = importlib.import_module(f"{package}.{module}")
+                used = self.delegate or {"xnnpack": "XNNPACK", "gpu": "its GPU accelerator"}.get(self.kernels)
+                version = getattr(importlib.import_module(package), "__version__", "")
+                self.version = f"{package} {version} with {used or f'the {self.kernels} kernels'}"
+                return
+        raise ImportError(f"none of {', '.join(PACKAGES)} is installed")
+
+    def compile(self, model: bytes) -> _Interpreted | _OnGpu:
+        return _OnGpu(self, model) if self.kernels == "gpu" else _Interpreted(self, model)
+
+    def interpreter(self, model: bytes) -> Any:
+        """Return a new interpreter. Each has its own delegate, because some keep a single compiled graph."""
+        try:
+            delegates = [self.litert.load_delegate(self.delegate, self.options)] if self.delegate else None
+        except (OSError, ValueError, AttributeError) as error:
+            raise RuntimeError(f"the delegate {self.delegate} cannot be loaded: {error}") from error
+        return self.litert.Interpreter(
+            model_content=model,
+            experimental_delegates=delegates,
+            experimental_op_resolver_type=getattr(self.litert.OpResolverType, RESOLVERS[self.kernels]),
+            num_threads=self.threads,
+        )
+
+    def script(self, run: Any) -> str:
+        if self.kernels == "gpu":
+            return GPU_SCRIPT.format(float32=self.precision == "float32")
+        path = self.delegate and (run.path(self.delegate) if "/" in self.delegate else self.delegate)
+        delegates = f"[litert.load_delegate({path!r}, {self.options!r})]" if path else None
+        return SCRIPT.format(delegates=delegates, resolver=RESOLVERS[self.kernels], threads=self.threads)
+
+
+class _Interpreted:
+    """A model in LiteRT's interpreter. Each run starts from the model's initial state."""
+
+    def __init__(self, runtime: LiteRt, model: bytes) -> None:
+        self._runtime, self._model, self._interpreter = runtime, model, runtime.interpreter(model)
+        self._has_state: bool | None = None
+
+    def __call__(self, feed: dict[str, Any]) -> list[Any]:
+        interpreter = self._interpreter or self._runtime.interpreter(self._model)
+        inputs = [(found, _as_input(feed[found["name"]], found["dtype"])) for found in interpreter.get_input_details()]
+        for found, value in inputs:
+            if tuple(found["shape"]) != value.shape:
+                interpreter.resize_tensor_input(found["index"], value.shape)
+        interpreter.allocate_tensors()
+        for found, value in inputs:
+            interpreter.set_tensor(found["index"], value)
+        interpreter.invoke()
+        if self._has_state is None:
+            self._describe(interpreter)
+        self._interpreter = None if self._has_state else interpreter  # no call resets the state in a delegate
+        return [_as_output(interpreter.get_tensor(found["index"])) for found in interpreter.get_output_details()]
+
+    def _describe(self, interpreter: Any) -> None:
+        """Find out whether the model has a state, and where each operator runs."""
+        nodes, runtime = interpreter._get_ops_details(), self._runtime
+        self._has_state = any(word in node["op_name"] for node in nodes for word in WITH_STATE)
+        taken = _delegated(nodes)
+        if not taken and not runtime.delegate:
+            self.placement: Any = "device"
+            self.note = NO_XNNPACK if runtime.kernels == "xnnpack" else None
+            return
+        names = {found["index"]: found["name"] for found in interpreter.get_tensor_details()}
+        firsts = (int(node["outputs"][0]) for node in nodes if len(node["outputs"]))
+        self.placement = {names[at]: "device" if at in taken else "cpu" for at in firsts if at in names}
+
+
+def _delegated(nodes: list[dict[str, Any]]) -> set[int]:
+    """Return the tensors that delegates compute.
+
+    The interpreter lists the model's own nodes, and then one node with the inputs and outputs of each part that a
+    delegate took.
+    """
+    writer = {int(at): node for node in nodes if node["op_name"] != "DELEGATE" for at in node["outputs"]}
+    taken: set[int] = set()
+    for part in (node for node in nodes if node["op_name"] == "DELEGATE"):
+        pending, given = list(map(int, part["outputs"])), set(map(int, part["inputs"]))
+        while pending:
+            if (at := pending.pop()) in writer and at not in given and at not in taken:
+                taken.update(map(int, writer[at]["outputs"]))
+                pending += map(int, writer[at]["inputs"])
+    return taken
+
+
+class _OnGpu:
+    """A model on LiteRT's GPU accelerator, which only says whether it took all layers."""
+
+    def __init__(self, runtime: LiteRt, model: bytes) -> None:
+        from ai_edge_litert.compiled_model import CompiledModel, HardwareAccelerator, Options
+
+        options = Options(HardwareAccelerator.GPU | HardwareAccelerator.CPU)
+        options.gpu_options.enforce_f32 = runtime.precision == "float32"
+        self._model, self._compiled = model, CompiledModel.from_buffer(model, options=options)
+        self._ports = runtime.litert.Interpreter(model_content=model)
+        self.placement = "device" if self._compiled.is_fully_accelerated() else "unknown"
+
+    def __call__(self, feed: dict[str, Any]) -> list[Any]:
+        inputs, outputs = self._compiled.create_input_buffers(0), self._compiled.create_output_buffers(0)
+        for buffer, found in zip(inputs, self._ports.get_input_details()):
+            buffer.write(feed[found["name"]])
+        self._compiled.run_by_index(0, inputs, outputs)
+        ports = zip(outputs, self._ports.get_output_details())
+        return [buffer.read(int(at["shape"].prod()), at["dtype"]).reshape(at["shape"]) for buffer, at in ports]
+
+
+def _as_input(value: np.ndarray, dtype: Any) -> np.ndarray:
+    if dtype == np.complex64:
+        return value.view(np.complex64)[..., 0]
+    return np.char.encode(value.astype(str)) if value.dtype == object else value
+
+
+def _as_output(value: np.ndarray) -> np.ndarray:
+    """Return an output as the twin has it: text as Python's strings, and a complex number as two floats."""
+    if value.dtype == np.complex64:
+        return np.stack([value.real, value.imag], -1)
+    return np.char.decode(value.astype(bytes), errors="replace") if value.dtype.kind in "OS" else value

@@ -1,0 +1,126 @@
+"""Translates a TFLite model into its twin: an ONNX model with the same tensors, layouts and quantization."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
+
+from ..._core import limits
+from ..._core.errors import WorkbenchError, listing
+from . import tags
+from .builder import Builder, Scope, Unsupported, real_type
+from .flatbuffer import Operator, Subgraph, TfliteModel, refusing_damage
+from .operators import COPYING, TAKING_COMPLEX, TRANSLATIONS
+from .tensors import Tensor
+
+OPSET, IR_VERSION = 21, 10  # the first with 16-bit quantization, and with tags on nodes
+ON_RESOURCES = ("VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE")
+
+
+def twin_of(model: TfliteModel, subject: object) -> tuple[ModelProto, dict[str, np.ndarray]]:
+    """Return the twin without its initializers, and those. `subject` names the model in messages."""
+    main, translator = model.main, _Translator(model, subject)
+    if odd := [tensor.name for tensor in (*main.inputs, *main.outputs) if tensor.dtype is None]:
+        raise WorkbenchError(f"{subject} takes or gives {listing(odd)}, which is no array of a known type. Cut it off.")
+    scope = translator.scope("", 0)
+    nodes = translator.nodes(main, scope)
+    scope.initializers.update({t.name: data for t in main.outputs if (data := scope.folded.get(t, t).data) is not None})
+    inputs = [_info(tensor.name, tensor, sized=True) for tensor in dict.fromkeys(main.inputs)]
+    outputs = [_info(tensor.name, tensor) for tensor in dict.fromkeys(main.outputs)]
+    graph = helper.make_graph(nodes, "model", inputs, outputs)
+    twin = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
+    return twin, scope.initializers
+
+
+class _Translator:
+    """Translates the subgraphs of one model. All share their initializers, which are those of the main graph."""
+
+    def __init__(self, model: TfliteModel, subject: object) -> None:
+        self._model, self._subject, self._operators = model, subject, 0
+        self._shared = Scope("", partial(self._inner, 0), {}, {tensor.name for tensor in model.main.tensors})
+
+    def scope(self, prefix: str, depth: int) -> Scope:
+        limits.require(depth, limits.NESTING, self._subject, "levels of nesting")
+        return replace(self._shared, prefix=prefix, translate=partial(self._inner, depth + 1), aliases={}, folded={})
+
+    def nodes(self, graph: Subgraph, scope: Scope) -> list[NodeProto]:
+        """Return the nodes of a subgraph's operators."""
+        nodes = []
+        for position, operator in enumerate(graph.operators):
+            limits.require(len(scope.taken), limits.NODES, self._subject, "nodes in its ONNX twin")
+            with refusing_damage(self._subject, f": operator {position}, {operator.name}, does not fit its tensors"):
+                nodes += _translated(scope, operator)
+        return nodes
+
+    def _inner(self, depth: int, index: int, given: Sequence[str]) -> GraphProto:
+        graph, scope = self._model.subgraphs[index], self.scope(self._shared.fresh("subgraph") + "/", depth)
+        scope.aliases.update(zip(graph.inputs, given, strict=True))
+        nodes, outputs = self.nodes(graph, scope), []
+        for node in nodes:  # they are parts of the calling operator, and no layers
+            kept = [entry for entry in node.metadata_props if entry.key in (tags.UNKNOWN, tags.DYNAMIC_RANGE)]
+            node.ClearField("metadata_props")
+            node.metadata_props.extend(kept)
+        for tensor in graph.outputs:
+            if tensor.dtype is None:
+                raise Unsupported("a subgraph that gives a resource or a list")
+            if (data := scope.folded.get(tensor, tensor).data) is not None:
+                scope.initializers[scope.name(tensor)] = data
+            outputs.append(_info(name := scope.fresh("result"), tensor))
+            nodes.append(helper.make_node("Identity", [scope.name(tensor)], [name], name))
+        return helper.make_graph(nodes, scope.prefix, [], outputs)
+
+
+def _translated(scope: Scope, operator: Operator) -> list[NodeProto]:
+    if operator.name in ("DEQUANTIZE", "DENSIFY") and (source := Builder(scope, operator).tensor(0)).data is not None:
+        data = source.data if operator.name == "DENSIFY" else source.dequantized(source.data)
+        scope.folded[operator.outputs[0]] = replace(operator.outputs[0], data=data)
+        return []
+    try:
+        builder = Builder(scope, operator, copies=operator.name in COPYING)
+        if reason := _why_unknown(operator):
+            return _placeholder(builder, reason)
+        results = TRANSLATIONS[operator.name](builder)
+    except Unsupported as form:
+        return _placeholder(Builder(scope, operator), f"Workbench cannot compute a {operator.name} that has {form}")
+    return builder.finish([results] if isinstance(results, str) else results) if results else []
+
+
+def _why_unknown(operator: Operator) -> str:
+    if operator.is_custom:
+        return f"{operator.name} is a custom operator"
+    if operator.name not in TRANSLATIONS:
+        return f"Workbench cannot compute {operator.name}"
+    dtypes = [tensor.dtype for tensor in (*operator.inputs, *operator.outputs) if tensor]
+    if any(dtype is None for dtype in dtypes) and operator.name not in ON_RESOURCES:
+        raise Unsupported("a tensor of an unknown type or quantization")
+    if any(dtype == np.complex64 for dtype in dtypes) and operator.name not in TAKING_COMPLEX:
+        raise Unsupported("complex numbers")
+    return ""
+
+
+def _placeholder(b: Builder, reason: str) -> list[NodeProto]:
+    """Return nodes that read the operator's inputs, and give zeros in place of its outputs.
+
+    They are random nodes, so nothing takes their values for known or constant.
+    """
+    for position, tensor in enumerate(b.operator.inputs):
+        if tensor and tensor.dtype is not None and not tensor.is_variable and b.tensor(position).data is None:
+            b.glue("Shape", b.raw(position))
+    results = []
+    for tensor in b.operator.outputs:
+        zeros = b.core("RandomUniform", shape=[*_stored_shape(tensor, tensor.shape), 1], low=0.0, high=0.0)
+        b.tag(tags.UNKNOWN, reason)
+        results.append(b.cast(b.glue("Squeeze", zeros, [-1]), real_type(tensor)))
+    return b.finish(results) if any(tensor.dtype is not None for tensor in b.operator.outputs) else []
+
+
+def _stored_shape(tensor: Tensor, shape: Sequence[int]) -> list[int]:
+    return [*shape, 2] if tensor.dtype == np.complex64 else [*shape]
+
+
+def _info(name: str, tensor: Tensor, sized: bool = False) -> ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype) if tensor.is_quantized else real_type(tensor))
+    shape = [None if size < 0 else size for size in _stored_shape(tensor, tensor.signature)]
+    return helper.make_tensor_value_info(name, kind, shape if sized else None)
