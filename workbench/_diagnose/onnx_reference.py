@@ -19,7 +19,7 @@ VECTORIZED |= {"Conv", "MatMul", "Gemm", "Softmax", "LayerNormalization", "Reduc
 
 def reference_agrees_with_device(mismatch: Mismatch) -> bool | None:
     """Tell whether onnx.reference gives the device's output. Return None if it cannot run, or would take too long."""
-    if (reference := _reference_value(mismatch)) is None:
+    if (reference := reference_value(mismatch)) is None:
         return None
     if shape_of(reference) != shape_of(mismatch.actual) or joined(reference).dtype != joined(mismatch.actual).dtype:
         return False
@@ -31,7 +31,7 @@ def reference_is_nearer_to_device(mismatch: Mismatch) -> bool:
 
     This serves errors within the floor, where it agrees with both.
     """
-    reference, sides = _reference_value(mismatch), (joined(mismatch.actual), joined(mismatch.expected))
+    reference, sides = reference_value(mismatch), (joined(mismatch.actual), joined(mismatch.expected))
     if not isinstance(reference, np.ndarray):
         return False
     if any((x.shape, x.dtype) != (reference.shape, reference.dtype) for x in sides):
@@ -40,7 +40,8 @@ def reference_is_nearer_to_device(mismatch: Mismatch) -> bool:
     return device < PROOF_RESIDUE * cpu
 
 
-def _reference_value(mismatch: Mismatch) -> Value | None:
+def reference_value(mismatch: Mismatch) -> Value | None:
+    """Return what onnx.reference gives for the output, or None if it cannot run or would take too long."""
     nodes = mismatch.replay.region.nodes
     looped = any(node.op_type not in VECTORIZED for node in nodes)
     if len(nodes) > MAX_REFERENCE_NODES or (looped and joined(mismatch.actual).size > MAX_REFERENCE_LOOPED_ELEMENTS):

@@ -12,6 +12,7 @@ from typing import Any
 from ..._core.errors import Unavailable, WorkbenchError
 from ..._core.values import Values
 from ..base import Compile
+from ..missing_operators import MissingOperators
 from . import agent, remote_shell
 from .child import Child, ChildDevice
 from .connection import Connection
@@ -65,7 +66,7 @@ class HostedDevice(ChildDevice):
         with self.connect() as connection:
             for feed in self.calibration:
                 connection.request("storing a calibration sample", "sample", {}, feed)
-            yield connection.compile
+            yield MissingOperators(connection.compile) if connection.facts.get("tflite") else connection.compile
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:

@@ -1,8 +1,11 @@
 """Writes the flatbuffers that a device runs: a model with taps, and a part of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..._core.errors import WorkbenchError, listing
 from .flatbuffer import IDENTIFIER, Subgraph, TfliteModel, schema, stored_name
@@ -25,7 +28,7 @@ def edited(model: TfliteModel, inputs: Mapping[str, Shape], outputs: Sequence[st
     own_inputs, own_outputs = ([*dict.fromkeys(t.name for t in ends)] for ends in (main.inputs, main.outputs))
     is_whole = [*inputs] == own_inputs and {*outputs} >= {*own_outputs}
     has_own_names = all(stored_name(stored.tensors[index[name]]) == name for name in (*own_inputs, *own_outputs))
-    if is_whole and has_own_names and [*outputs] == [tensor.name for tensor in main.outputs]:
+    if is_whole and has_own_names and model.content and [*outputs] == [tensor.name for tensor in main.outputs]:
         return model.content
     graph = copy(stored)
     graph.tensors = [_named(source, tensor.name) for source, tensor in zip(stored.tensors, main.tensors, strict=True)]
@@ -44,6 +47,29 @@ def edited(model: TfliteModel, inputs: Mapping[str, Shape], outputs: Sequence[st
         operator.inputs = [stand_ins.get(at, at) for at in integers(operator.inputs)]
     calls = any(main.operators[at].name.startswith(CALLERS) for at in kept)
     return _packed(model, [graph, *(model.stored.subgraphs[1:] if calls else ())], keeps_metadata=is_whole)
+
+
+def without_operators(model: TfliteModel, names: Container[str]) -> TfliteModel:
+    """Return the model with constant zeros in place of the outputs of these operators."""
+    stored, graph = copy(model.stored), copy(model.stored.subgraphs[0])
+    stored.buffers, graph.tensors, graph.operators = [*stored.buffers], [*graph.tensors], []
+    for operator, source in zip(model.main.operators, model.stored.subgraphs[0].operators, strict=True):
+        if operator.name not in names:
+            graph.operators.append(source)
+            continue
+        for tensor, at in zip(operator.outputs, integers(source.outputs), strict=True):
+            graph.tensors[at] = copy(graph.tensors[at])
+            graph.tensors[at].buffer = len(stored.buffers)
+            stored.buffers.append(schema().BufferT(_zeros(tensor)))
+    stored.subgraphs = [graph, *stored.subgraphs[1:]]
+    operators = tuple(operator for operator in model.main.operators if operator.name not in names)
+    return TfliteModel(b"", stored, (replace(model.main, operators=operators), *model.subgraphs[1:]))
+
+
+def _zeros(tensor: Tensor) -> np.ndarray:
+    if tensor.dtype is None or tensor.dtype.kind == "O":
+        raise WorkbenchError(f"The device lacks the operator that gives {tensor.name!r}, and zeros cannot stand in.")
+    return np.full(tensor.shape, tensor.zero if tensor.is_quantized else 0, tensor.dtype).ravel().view(np.uint8)
 
 
 def _named(stored: Any, name: str) -> Any:
@@ -79,7 +105,7 @@ def _packed(model: TfliteModel, graphs: Sequence[Any], keeps_metadata: bool) -> 
     buffers, codes = {0: 0}, dict[int, int]()
     packed = schema().ModelT()
     packed.version, packed.description = model.stored.version, model.stored.description
-    packed.subgraphs = [_renumbered(model, graph, buffers, codes) for graph in graphs]
+    packed.subgraphs = [_renumbered(graph, buffers, codes) for graph in graphs]
     packed.metadata = [copy(entry) for entry in model.stored.metadata or () if keeps_metadata]
     for entry in packed.metadata:
         entry.buffer = buffers.setdefault(entry.buffer, len(buffers))
@@ -90,7 +116,7 @@ def _packed(model: TfliteModel, graphs: Sequence[Any], keeps_metadata: bool) -> 
     return bytes(builder.Output())
 
 
-def _renumbered(model: TfliteModel, source: Any, buffers: dict[int, int], codes: dict[int, int]) -> Any:
+def _renumbered(source: Any, buffers: dict[int, int], codes: dict[int, int]) -> Any:
     """Return a copy of the subgraph with its tensors numbered anew. Add what it uses to `buffers` and `codes`."""
     graph, tensors = copy(source), dict[int, int]()
 
@@ -102,9 +128,6 @@ def _renumbered(model: TfliteModel, source: Any, buffers: dict[int, int], codes:
         operator.opcodeIndex = codes.setdefault(operator.opcodeIndex, len(codes))
         operator.inputs, operator.outputs = renumber(operator.inputs), renumber(operator.outputs)
         operator.intermediates = renumber(operator.intermediates) or None
-        if (start := operator.largeCustomOptionsOffset) > 1:
-            operator.customOptions = model.content[start : start + operator.largeCustomOptionsSize]
-            operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
     graph.outputs = renumber(source.outputs)
     graph.tensors = [copy(source.tensors[at]) for at in tensors]
     for tensor in graph.tensors:

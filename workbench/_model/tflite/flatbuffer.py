@@ -52,7 +52,10 @@ class Subgraph:
 
 @dataclass(frozen=True, eq=False)
 class TfliteModel:
-    """A .tflite file: its bytes, the schema's `ModelT`, and the same subgraphs in a checked form."""
+    """A .tflite file: its bytes, the schema's `ModelT`, and the same subgraphs in a checked form.
+
+    A model that was changed after it was read has no bytes.
+    """
 
     content: bytes
     stored: Any
@@ -101,12 +104,12 @@ def read_tflite(content: bytes, subject: object) -> TfliteModel:
         if sum(graph.TensorsLength() + graph.OperatorsLength() for graph in graphs) > len(content) // 4:
             raise ValueError("it lists more tensors and operators than it has room for")
         stored = schema().ModelT.InitFromObj(root)
-        stored.buffers = stored.buffers or [schema().BufferT()]
-        for buffer in stored.buffers:
-            if buffer.offset > 1:  # newer converters put the weights after the flatbuffer
-                buffer.data, buffer.offset, buffer.size = np.frombuffer(content, "u1", buffer.size, buffer.offset), 0, 0
+        _take_in_outer_data(stored, content)
         names = _operator_names(stored)
         model = TfliteModel(content, stored, tuple(_subgraph(stored, graph, names) for graph in stored.subgraphs))
+        for entry in stored.metadata or ():
+            if entry.buffer >= len(stored.buffers):
+                raise ValueError("its metadata lies in a buffer that it does not have")
         if not model.main.outputs:
             raise ValueError("it has no outputs")
     limits.require(sum(len(graph.operators) for graph in model.subgraphs), limits.NODES, subject, "operators")
@@ -121,6 +124,18 @@ def read_tflite(content: bytes, subject: object) -> TfliteModel:
 def stored_name(stored: Any) -> str:
     """Return the name that the file gives a tensor."""
     return (stored.name or b"").decode(errors="replace")
+
+
+def _take_in_outer_data(stored: Any, content: bytes) -> None:
+    """Move into the model's objects what newer converters put after the flatbuffer: weights and large options."""
+    stored.buffers = stored.buffers or [schema().BufferT()]
+    for buffer in stored.buffers:
+        if buffer.offset > 1:
+            buffer.data, buffer.offset, buffer.size = np.frombuffer(content, "u1", buffer.size, buffer.offset), 0, 0
+    for operator in (operator for graph in stored.subgraphs for operator in graph.operators or ()):
+        if (start := operator.largeCustomOptionsOffset) > 1:
+            operator.customOptions = np.frombuffer(content, "u1", operator.largeCustomOptionsSize, start)
+            operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
 
 
 def _operator_names(stored: Any) -> list[tuple[str, bool]]:

@@ -1,5 +1,6 @@
 """Translates a TFLite model into its twin: an ONNX model with the same tensors, layouts and quantization."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from .operators import COPYING, TAKING_COMPLEX, TRANSLATIONS
 from .tensors import Tensor
 
 OPSET, IR_VERSION = 21, 10  # the first with 16-bit quantization, and with tags on nodes
+MAX_MULTIPLIER = 2.0**30  # from the scales of the inputs to that of the output, in fixed point
 ON_RESOURCES = ("VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE")
 
 
@@ -97,6 +99,10 @@ def _why_unknown(operator: Operator) -> str:
         raise Unsupported("a tensor of an unknown type or quantization")
     if any(dtype == np.complex64 for dtype in dtypes) and operator.name not in TAKING_COMPLEX:
         raise Unsupported("complex numbers")
+    scales = [float(np.max(tensor.scale)) for tensor in operator.inputs[:2] if tensor and tensor.scale is not None]
+    for output in (tensor for tensor in operator.outputs if scales and tensor.scale is not None):
+        if math.prod(scales) > MAX_MULTIPLIER * float(np.min(np.asarray(output.scale))):
+            raise Unsupported("an output scale so small that the result of an integer kernel is not defined")
     return ""
 
 

@@ -1,0 +1,57 @@
+"""Runs a TFLite model on a runtime that lacks some of its custom operators, so that the other layers can be judged."""
+
+from dataclasses import dataclass, field, replace
+
+from .._core.errors import DeviceLost, WorkbenchError, listing
+from .._core.values import Value, Values
+from .._logs.log import DeviceInfo
+from .._model.program import Program
+from .._model.tflite.edit import without_operators
+from .base import Compile, Run
+
+FLEX = "Flex"  # how the names of TensorFlow's own operators start. The runtime has all of them or none
+
+
+@dataclass
+class MissingOperators:
+    """Compiles programs. A custom operator that the runtime refuses is replaced by zeros from then on."""
+
+    compile: Compile
+    missing: set[str] = field(default_factory=set)
+
+    def __call__(self, program: Program) -> Run:
+        compiled = self._compiled(program)
+
+        def run(feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+            nonlocal compiled
+            try:
+                outputs, origin = compiled(feed)
+            except WorkbenchError as error:
+                if isinstance(error, DeviceLost) or not (refused := _refused(program, str(error)) - self.missing):
+                    raise
+                self.missing |= refused
+                compiled = self._compiled(program)
+                return run(feed)
+            return outputs, replace(origin, notes=(*origin.notes, self._note(origin))) if self.missing else origin
+
+        return run
+
+    def _compiled(self, program: Program) -> Run:
+        if program.tflite and self.missing:
+            return self.compile(replace(program, tflite=without_operators(program.tflite, self.missing)))
+        return self.compile(program)
+
+    def _note(self, origin: DeviceInfo) -> str:
+        return (
+            f"{origin.device!r} cannot run the model as it is, because it lacks {listing(sorted(self.missing))}. Zeros "
+            "stood in for the outputs of that, so the layers after it saw no real data."
+        )
+
+
+def _refused(program: Program, message: str) -> set[str]:
+    """Return the custom operators that LiteRT's message says it does not have."""
+    custom = {op.name for op in program.tflite.main.operators if op.is_custom} if program.tflite else set()
+    is_flex = f"{FLEX} delegate" in message
+    return {
+        name for name in custom if f"unresolved custom op: {name}." in message or (is_flex and name.startswith(FLEX))
+    }
