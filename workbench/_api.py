@@ -23,6 +23,7 @@ from ._logs.log import Log
 from ._logs.open import open_log
 from ._model.layers import Selection, find_layers, outputs_of, select
 from ._model.load import Model, load_graph
+from ._model.taps import flatbuffer_of
 from ._pipeline.compare import run_comparison
 from ._pipeline.provenance import model_hash
 from ._pipeline.record import record_log
@@ -128,7 +129,8 @@ def read_log(path: PathLike, model: Model, inputs: Any = None, mapping: FileMapp
     return open_log(path, graph, None if inputs is None else Dataset(graph, inputs, None), mapping)
 
 
-def tap(model: Model, layers: Selection = None) -> ModelProto:
-    """A copy of `model` whose layers' outputs follow its own as graph outputs."""
+def tap(model: Model, layers: Selection = None) -> Any:
+    """A copy of `model` whose layers' outputs follow its own: a `ModelProto` or, for a TFLite model, its bytes."""
     graph = load_graph(model)
-    return with_inferred_taps(graph, outputs_of(select(find_layers(graph), layers)), None).complete()
+    program = with_inferred_taps(graph, outputs_of(select(find_layers(graph), layers)), None)
+    return flatbuffer_of(program) if program.tflite else program.complete()

@@ -74,7 +74,7 @@ def resolve_request(
         request = replace(request, original=load_graph(golden))
     devices = [target.device for target in (request.target, request.reference) if target]
     simulator = next((found for found in devices if isinstance(found, Simulator) and request.target.device), None)
-    if is_quantized(graph) or not (simulator or request.target.quantizes):
+    if is_quantized(graph) or graph.program.tflite or not (simulator or request.target.quantizes):
         if calibration is not None:
             raise WorkbenchError(NEEDLESS_CALIBRATION)
         return request

@@ -82,16 +82,19 @@ def _record(arguments: argparse.Namespace) -> int:
 
 def _tap(arguments: argparse.Namespace) -> int:
     path = as_path(arguments.output)
-    _protect(arguments, [path] if path.suffix == ".onnx" else replaced_by_kit(path))
+    is_file = path.suffix in (".onnx", ".tflite")
+    _protect(arguments, [path] if is_file else replaced_by_kit(path))
     model = tap(arguments.model, arguments.layers)
-    if path.suffix != ".onnx":
-        graph = load_graph(model)
+    graph, suffix = load_graph(model), ".tflite" if isinstance(model, bytes) else ".onnx"
+    if is_file and path.suffix != suffix:
+        raise WorkbenchError(f"The tapped model is a {suffix} file too. Give --output that suffix, not {path.suffix}.")
+    if not is_file:
         write_kit(path, model, Dataset(graph, arguments.inputs, None) if arguments.inputs else [seeded_feed(graph)])
     elif arguments.inputs:
         raise WorkbenchError(f"Inputs are written beside the model. Pass a folder as --output, not {path}.")
     else:
-        write_file(path, [model.SerializeToString()])
-    print(f"Wrote a model with {count(len(model.graph.output), 'output')} to {path}")
+        write_file(path, [model if isinstance(model, bytes) else model.SerializeToString()])
+    print(f"Wrote a model with {count(len(graph.outputs), 'output')} to {path}")
     return OK
 
 

@@ -13,6 +13,13 @@ from .._model.program import Program
 Run: TypeAlias = Callable[[Values], tuple[dict[str, Value], DeviceInfo]]
 Compile: TypeAlias = Callable[[Program], Run]
 
+RAN_THE_TWIN = "This device takes no .tflite file, so it ran Workbench's translation of the model into ONNX."
+
+
+def notes_on(program: Program) -> tuple[str, ...]:
+    """Return the notes of a device that runs the program as an ONNX model."""
+    return (RAN_THE_TWIN,) if program.tflite else ()
+
 
 class Device(ABC):
     """A description of a device, from `workbench.device`. It holds no resource until it is opened."""

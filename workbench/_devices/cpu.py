@@ -12,7 +12,7 @@ from .._golden.sessions import cpu_session
 from .._logs.log import DeviceInfo
 from .._model.dtype_bridge import DtypeBridge
 from .._model.program import Program
-from .base import Compile, Device
+from .base import Compile, Device, notes_on
 from .runtimes.ort_provider import lend_weights
 
 
@@ -39,7 +39,9 @@ class _Session:
         model = program.with_placeholders()
         self._label, self._bridge = program.label, DtypeBridge(model.graph)
         placement = {node.name: "device" for node in model.graph.node}
-        self._origin = DeviceInfo(device, f"onnxruntime {ort.__version__}", False, "float32", placement)
+        self._origin = DeviceInfo(
+            device, f"onnxruntime {ort.__version__}", False, "float32", placement, notes=notes_on(program)
+        )
         with self._failing("compile"):
             self._session = cpu_session(model, options)
 

@@ -20,17 +20,17 @@ class MissingOperators:
     missing: set[str] = field(default_factory=set)
 
     def __call__(self, program: Program) -> Run:
-        compiled = self._compiled(program)
+        compiled, left_out = self._compiled(program), set(self.missing)
 
         def run(feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
-            nonlocal compiled
+            nonlocal compiled, left_out
             try:
                 outputs, origin = compiled(feed)
             except WorkbenchError as error:
-                if isinstance(error, DeviceLost) or not (refused := _refused(program, str(error)) - self.missing):
+                if isinstance(error, DeviceLost) or not (refused := _refused(program, str(error)) - left_out):
                     raise
                 self.missing |= refused
-                compiled = self._compiled(program)
+                compiled, left_out = self._compiled(program), set(self.missing)
                 return run(feed)
             return outputs, replace(origin, notes=(*origin.notes, self._note(origin))) if self.missing else origin
 

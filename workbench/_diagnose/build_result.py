@@ -78,7 +78,7 @@ def _rows(judge: Judge, stats: RunStats, found: Sequence[FindingData]) -> Iterat
             covering[layer.name].append(check)
     for layer in judge.layers:
         placement, reason = origin.placement.get(layer.name, "unknown"), origin.reasons.get(layer.name, "")
-        row = LayerRow(layer.name, layer.op, layer.outputs[0], placement, "unchecked", reason=reason)
+        row = LayerRow(layer.name, layer.shown_op, layer.outputs[0], placement, "unchecked", reason=reason)
         own = [check for check in covering[layer.name] if check.name in layer.outputs]
         if not covering[layer.name]:
             yield replace(row, note=NOT_LOGGED)

@@ -7,20 +7,20 @@ from .._core.thresholds import CONFINED_SHARE, SCATTERED_COUNT, SCATTERED_SHARE
 SHOWN = 4
 
 
-def describe_error_pattern(wrong: np.ndarray) -> str:
+def describe_error_pattern(wrong: np.ndarray, channels_last: bool = False) -> str:
     """Return a phrase to follow "N values are wrong", or "" if there is no pattern to describe."""
     count = np.count_nonzero(wrong)
     if count < 2 or count == wrong.size:
         return ""
-    if wrong.ndim >= 4:
-        for width in (1, 2, 3):
-            if (inner := wrong[..., width:-width, width:-width]).size and not inner.any() and not _confined(wrong):
-                return f", all on the border ({width} wide)"
-    parts = _confined(wrong)
+    channels_last = channels_last and wrong.ndim >= 4
+    parts, planes = _confined(wrong, channels_last), np.moveaxis(wrong, -1, 1) if channels_last else wrong
+    for width in (1, 2, 3) if wrong.ndim >= 4 and not parts else ():
+        if (inner := planes[..., width:-width, width:-width]).size and not inner.any():
+            return f", all on the border ({width} wide)"
     return f", all in {' and '.join(parts)}" if parts else ", scattered over the tensor"
 
 
-def _confined(wrong: np.ndarray) -> list[str]:
+def _confined(wrong: np.ndarray, channels_last: bool) -> list[str]:
     """Describe each axis on which the wrong elements lie at fewer indices than chance would give."""
     parts = []
     for axis, size in enumerate(wrong.shape):
@@ -28,11 +28,13 @@ def _confined(wrong: np.ndarray) -> list[str]:
         together = hit[-1] - hit[0] == hit.size - 1
         repeated = np.count_nonzero(wrong) >= SCATTERED_COUNT * hit.size
         if hit.size <= CONFINED_SHARE * size and (together or (repeated and hit.size <= SCATTERED_SHARE * size)):
-            parts.append(f"{_indices(hit, size, _noun(axis, wrong.ndim))} of {size} (axis {axis})")
+            parts.append(f"{_indices(hit, size, _noun(axis, wrong.ndim, channels_last))} of {size} (axis {axis})")
     return parts
 
 
-def _noun(axis: int, rank: int) -> str:
+def _noun(axis: int, rank: int, channels_last: bool) -> str:
+    if channels_last:
+        return {rank - 1: "channel", rank - 2: "column", rank - 3: "row"}.get(axis, "slice")
     if axis == 1 and rank >= 4:
         return "channel"
     return {rank - 1: "column", rank - 2: "row"}.get(axis, "slice")

@@ -21,7 +21,7 @@ def subject(check: TensorCheck) -> str:
     """Return the words that name the checked output at the start of a sentence."""
     layers = check.region.layers
     if len(layers) == 1:
-        return f"The output of {layers[0].op} {layers[0].name!r}"
+        return f"The output of {layers[0].shown_op} {layers[0].name!r}"
     return f"The output of the {len(layers)} merged layers from {layers[0].name!r} to {layers[-1].name!r}"
 
 
@@ -60,7 +60,8 @@ def difference(mismatch: Mismatch, ratio: float, is_explained: bool) -> str:
         with np.errstate(all="ignore"):
             error = abs(actual.astype(np.float64) - expected.astype(np.float64)) if is_real else wrong
         at = np.unravel_index(np.where(wrong, error, -1).argmax(), actual.shape)  # a NaN counts as the largest
-    text = f"{np.count_nonzero(wrong):,} of {actual.size:,} values are wrong{describe_error_pattern(wrong)}"
+    pattern = describe_error_pattern(wrong, floor.replay.cpu.graph.has_channels_last)
+    text = f"{np.count_nonzero(wrong):,} of {actual.size:,} values are wrong{pattern}"
     if floor.replay.in_steps(name):
         text += f", by up to {metrics.max_abs:g} steps"
     elif math.isfinite(ratio):
@@ -108,7 +109,7 @@ def of_some_runs(output: OutputMismatch) -> str:
 
 def of_refusal(output: OutputMismatch) -> str:
     """Describe a model that the device runs only with taps."""
-    ops = " → ".join(layer.op for layer in output.region.layers[:6])
+    ops = " → ".join(layer.shown_op for layer in output.region.layers[:6])
     way_out = (
         f"It runs when {output.tap!r} is tapped, so it fuses {ops} wrongly." if output.tap else "It runs with taps."
     )
@@ -118,7 +119,7 @@ def of_refusal(output: OutputMismatch) -> str:
 def of_region(output: OutputMismatch, clauses: Sequence[str]) -> str:
     """Describe a region that is wrong only when it is not tapped."""
     layers = output.region.layers
-    ops = " → ".join(layer.op for layer in layers) if len(layers) <= 6 else f"{len(layers)} layers"
+    ops = " → ".join(layer.shown_op for layer in layers) if len(layers) <= 6 else f"{len(layers)} layers"
     when = "on their second run" if output.kind == "state" else "when they run together"
     return (
         f"From {layers[0].name!r} to {layers[-1].name!r}, {ops} are wrong {when}, and right when {output.tap!r} is "

@@ -22,7 +22,8 @@ from .cost import with_costs
 from .device_wide import of_narrow_doubles, of_narrow_operands, of_shared_cause, of_untouched_buffers
 from .host.findings import HostSlips
 from .host.outputs import output_slip
-from .onnx_reference import reference_agrees_with_device, reference_is_nearer_to_device
+from .onnx_reference import reference_is_nearer_to_device
+from .second_opinion import second_opinion
 from .wrong_input import merge_input_findings
 
 
@@ -149,12 +150,9 @@ def _of_check(
         and not across
         and mismatch.floor.score(mismatch.name, mismatch.actual).status != "ok"
     ):
-        agrees = reference_agrees_with_device(mismatch)
-        if agrees:
-            severity = "disputed"
-            clauses.append("onnx.reference sides with the device, so ONNX Runtime's CPU kernel may be the wrong one")
-        elif agrees is None and not diagnosis:
-            clauses.append("onnx.reference gave no second opinion")
+        agrees, clause = second_opinion(mismatch)
+        severity = "disputed" if agrees else severity
+        clauses += [clause] if agrees or (agrees is None and not diagnosis) else []
     if check.within_a_step and not diagnosis:
         clauses.append("one step in its quantized inputs does as much, so it may have read other codes than the logged")
     if severity == "fault" and not (diagnosis or judge.stated or judge.strict):

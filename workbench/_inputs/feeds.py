@@ -16,6 +16,7 @@ from .._io.array_files import Arrays
 from .._io.paths import as_path
 from .._model.graph import Graph
 from .._model.types import dimensions
+from .real_inputs import quantized_if_real
 
 RAW = (".raw", ".bin")
 FORMS = (
@@ -84,6 +85,7 @@ def _feed(graph: Graph, sample: Any) -> dict[str, Value]:
             raise WorkbenchError(f"The model has no input {name!r}. {choices(name, graph.inputs)}")
     if missing := [name for name in graph.inputs if name not in sample]:
         raise WorkbenchError(f"The inputs lack {listing(missing)}. Pass an array for each of {listing(graph.inputs)}.")
+    sample = {name: quantized_if_real(graph, name, value) for name, value in sample.items()}
     return {name: _value(name, info.type, sample[name]) for name, info in graph.inputs.items()}
 
 

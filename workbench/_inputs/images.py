@@ -76,4 +76,6 @@ def _stretched(graph: Graph, image: Image.Image) -> np.ndarray:
     pixels = np.asarray(image.convert("L" if channels == 1 else "RGB").resize((width, height)))
     pixels = pixels.reshape(1, height, width, -1).transpose((0, 3, 1, 2) if first else (0, 1, 2, 3))
     dtype = helper.tensor_dtype_to_np_dtype(kinds[0].tensor_type.elem_type)
+    if dtype == np.int8:  # the lowest code stands for black
+        return np.asarray(pixels ^ np.uint8(128)).view(np.int8)
     return (pixels / 255).astype(dtype) if is_float(dtype) else pixels

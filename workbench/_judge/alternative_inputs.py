@@ -13,6 +13,7 @@ from .._core.errors import ignoring_errors
 from .._core.precision import FLOAT32
 from .._core.thresholds import ONE_STEP_PEAK_RATIO, RECOMPUTED_LAYERS
 from .._core.values import Values, is_float, joined, shape_of
+from .._golden.double_rounding import nearest_right_codes
 from .._golden.interpreter import Interpreter
 from .._model import op_traits
 from .._model.regions import Region, Regions
@@ -37,6 +38,8 @@ class AlternativeInputs:
                 yield floor_of(self._merged(region, mismatched))
         if strict:
             return
+        if self.cpu.graph.program.tflite:
+            yield floor.with_expected(nearest_right_codes(self.cpu, region, floor.replay.inputs, self.logged))
         with ignoring_errors("A layer cannot be replayed with the elementwise layers before it"):
             is_fusable = region.is_elementwise and floor.precision is not FLOAT32
             if is_fusable and (chain := self._chain(region, lambda name: self.sources[name].is_elementwise)):

@@ -10,6 +10,7 @@ from .._core.values import Value, Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._model import ops
 from .._model.layers import Layer
+from .._model.tflite.tags import UNKNOWN, tag
 from .replay import Replay
 
 
@@ -17,7 +18,9 @@ def unspecified(cpu: Interpreter, nodes: Iterable[NodeProto]) -> str:
     """Return the reason why two correct devices may differ on these nodes, or "" if there is none."""
     for node in nodes:
         if cpu.graph.is_random(node):
-            return f"{node.op_type} is random"
+            return next(
+                filter(None, (tag(inner, UNKNOWN) for inner in cpu.graph.unfold(node))), f"{node.op_type} is random"
+            )
         if node.op_type == "TopK" and not ops.attribute(node, "sorted", 1):
             return "an unsorted TopK has no defined order"
         scale = node.input[1] if node.op_type in ("QuantizeLinear", "DequantizeLinear") else None

@@ -52,6 +52,8 @@ def _cast_to_model_type(name: str, logged: Value, golden: Value) -> Value:
         raise WorkbenchError(f"The log holds a tensor for the sequence {name!r}. Pass a list of arrays.")
     try:
         array = np.asarray(logged)
+        if array.dtype.kind == "c" and golden.dtype.kind == "f":  # the twin of a TFLite model has pairs of floats
+            array = np.stack([array.real, array.imag], -1)
         if array.dtype == np.uint8 and "float8" in golden.dtype.name:  # how ONNX Runtime returns float8
             array = array.view(golden.dtype)
         with np.errstate(all="ignore"):

@@ -89,6 +89,11 @@ class Graph:
             return {}
         return {name: kind for name, kind in inferred_types(self.program).items() if is_container(kind)}
 
+    @property
+    def has_channels_last(self) -> bool:
+        """Whether the model's pictures and feature maps are NHWC, as in TFLite, and not NCHW, as in ONNX."""
+        return self.program.tflite is not None
+
     def in_order(self, nodes: Iterable[NodeProto]) -> tuple[NodeProto, ...]:
         """Return these nodes in execution order, without repeats."""
         return tuple(self.nodes[index] for index in sorted({self.position[node.name] for node in nodes}))

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 from onnx import NodeProto
 
 from .ops import attribute
+from .tflite.tags import DYNAMIC_RANGE, tag
 
 Kind: TypeAlias = Literal[
     "movement",  # every output element is an input element
@@ -155,4 +156,6 @@ def quantizes(node: NodeProto) -> bool:
 def quantizes_within(node: NodeProto) -> bool:
     """Tell whether ONNX Runtime rounds the node's float input to 8 bits. Other runtimes leave it as it is."""
     blockwise = node.op_type == "MatMulNBits" and attribute(node, "accuracy_level") == 4
-    return blockwise or node.op_type in ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+    return (
+        blockwise or bool(tag(node, DYNAMIC_RANGE)) or node.op_type in ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+    )

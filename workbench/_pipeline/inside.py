@@ -25,10 +25,11 @@ Compare = Callable[[Request], Comparison]
 def with_inner_layers(verdict: ResultData, request: Request, stats: RunStats, compare: Compare) -> ResultData:
     """Return the verdict, with the findings on layers that have a body narrowed down to the layers in it."""
     findings, opened = list[FindingData](), 0
+    has_bodies = not request.reference and not request.graph.program.tflite
     for finding in verdict.findings:
         mismatch, inner = stats.mismatch_of(finding), []
         is_open = finding.fails and finding.side == "device" and finding.cause not in ("flaky", "state", "fusion")
-        nodes = mismatch.replay.region.nodes if mismatch and is_open and not request.reference else ()
+        nodes = mismatch.replay.region.nodes if mismatch and is_open and has_bodies else ()
         if mismatch and len(nodes) == 1 and not request.graph.is_plain(nodes[0]) and opened < OPENED_BODIES:
             opened += 1
             with ignoring_errors("A body cannot be compared on its own, so its layer is accused as a whole"):

@@ -10,6 +10,7 @@ from .._capture.reference import LiveReference, LogReference
 from .._capture.request import Request
 from .._capture.sources import SEEDED, Capture, DeviceRun, LiveSource, Source
 from .._capture.tap_fallback import with_advice
+from .._capture.unknown_layers import with_device_values
 from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
 from .._core.values import Values
@@ -66,7 +67,8 @@ class SampleRunner:
             golden = self.judge.golden(item.feed)
         except WorkbenchError as error:
             raise with_advice(error, MADE_UP) if SEEDED in self.source.notes else error from None
-        return Capture(item, golden, self.source.run_sample(item.index, item.feed, golden))
+        run = self.source.run_sample(item.index, item.feed, golden)
+        return Capture(item, with_device_values(self.judge.cpu, self.judge.layers, golden, run.tensors), run)
 
     def needs_recovery(self, first: Capture) -> bool:
         """Tell whether the device quantized a float model. `strict=` and `reference=` ask about the model as it is."""

@@ -15,7 +15,8 @@ from ..._core.values import Value, Values
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import DeviceInfo
 from ..._model.load import graph_of
-from ..base import Compile
+from ..._model.program import Program
+from ..base import Compile, Run, notes_on
 from ..process import remote_shell
 from ..process.child import ChildDevice
 from . import toolchains
@@ -66,7 +67,12 @@ class BackendDevice(ChildDevice):
     @contextmanager
     def open(self) -> Iterator[Compile]:
         with self.connect() as (backend, origin):
-            yield lambda program: partial(_run, Offload(backend, Interpreter(graph_of(program))), origin)
+
+            def compile(program: Program) -> Run:
+                offload = Offload(backend, Interpreter(graph_of(program)))
+                return partial(_run, offload, replace(origin, notes=notes_on(program)))
+
+            yield compile
 
     @contextmanager
     def connect(self) -> Iterator[tuple[Backend, DeviceInfo]]:

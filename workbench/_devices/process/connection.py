@@ -16,7 +16,7 @@ from ..._logs.log import DeviceInfo
 from ..._model.dtype_bridge import DtypeBridge
 from ..._model.program import Program
 from ..._model.taps import flatbuffer_of, with_static_shapes
-from ..base import Run
+from ..base import Run, notes_on
 from .child import Child
 
 PLACES = ("device", "cpu", "unknown")
@@ -116,12 +116,14 @@ class Connection:
         where = where if isinstance(where, dict) else dict.fromkeys(names, where)
         if odd := [place for place in where.values() if place not in PLACES]:
             raise WorkbenchError(f"{self.name!r} has the placement {odd[0]!r}. Choose from {listing(PLACES)}.")
-        placement = {_original(name, names): place for name, place in where.items() if name not in names}
+        renamed = () if self.facts.get("tflite") else where.keys() - names
+        placement = {_original(name, names): place for name, place in where.items() if name in renamed}
         placement |= {name: place for name, place in where.items() if name in names}
         origin = DeviceInfo(
             self.name, str(facts.get("version", "")), bool(facts.get("simulator")), precision, placement
         )
-        return replace(origin, notes=(str(facts["note"]),) if facts.get("note") else ())
+        notes = (str(facts["note"]),) if facts.get("note") else ()
+        return replace(origin, notes=notes if self.facts.get("tflite") else (*notes, *notes_on(program)))
 
 
 def _original(name: str, names: Collection[str]) -> str:

@@ -113,9 +113,12 @@ def as_product(cpu: Interpreter, layer: Layer, given: Values) -> Product | None:
 
 
 def _operand(cpu: Interpreter, node: NodeProto, index: int) -> Codes | None:
+    found = cpu.graph.producer.get(node.input[index])
+    if cpu.graph.program.tflite and found and found.op_type in ("Transpose", "Reshape"):  # a part of the layer
+        found = cpu.graph.producer.get(found.input[0])
     if node.op_type in QOPERATORS:
         source, position = node, 3 * index
-    elif (found := cpu.graph.producer.get(node.input[index])) and found.op_type == "DequantizeLinear":
+    elif found and found.op_type == "DequantizeLinear":
         source, position = found, 0
     else:
         return None

@@ -19,6 +19,7 @@ from ..base import Compile, Device, Run
 from .dpu import Dpu
 from .simulation import Npu, Simulation
 from .vsi import CHIPS, VeriSilicon
+from .vx_delegate import VxDelegate
 
 
 class Simulator(Device):
@@ -73,7 +74,8 @@ class VsiSimulator(Simulator):
         return f"{self.name} {self.chip}"
 
     def npu(self, cpu: Interpreter) -> Npu:
-        return VeriSilicon(cpu, self.chip)
+        tflite = cpu.graph.program.tflite
+        return VxDelegate(cpu, tflite, self.chip) if tflite else VeriSilicon(cpu, self.chip)
 
     def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
         return schemes.asymmetric_uint8(graph, samples)
@@ -86,6 +88,8 @@ class DpuSimulator(Simulator):
     name: str
 
     def npu(self, cpu: Interpreter) -> Npu:
+        if cpu.graph.program.tflite:
+            raise WorkbenchError(f"{self.name!r} takes ONNX models. For a .tflite file, use 'vsi-sim' or 'litert'.")
         return Dpu(cpu)
 
     def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:

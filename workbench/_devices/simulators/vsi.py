@@ -16,7 +16,7 @@ class VeriSilicon:
     """The rules of VeriSilicon's NPU: which layers it takes, and how it computes them."""
 
     def __init__(self, cpu: Interpreter, chip: str) -> None:
-        self._cpu, self._bits, self._partition = cpu, CHIPS[chip], Partition(cpu)
+        self._cpu, self._chip, self._partition = cpu, chip, Partition(cpu)
 
     def plan(self, layer: Layer, given: Values) -> Plan:
         """Return how the layer runs: on the integer kernels, in float, or on the CPU."""
@@ -24,14 +24,16 @@ class VeriSilicon:
         reason = self._partition.refusal(layer, given, is_product=product is not None)
         if reason or product is None or (product.activation and product.activation.op_type == "LeakyRelu"):
             return Plan(in_float(self._cpu, layer), reason)  # the shader cores match float arithmetic too
-        return Plan(self._integer(product))
+        return Plan(integer_kernel(product, self._chip))
 
-    def _integer(self, product: Product) -> Kernel:
-        x, w, y = (codes.grid for codes in (product.x, product.w, product.y))
-        arguments = (x.scale, w.scale, y.scale, product.y.zero, product.dtype)
-        if w.per_tensor and product.weights is not None:
-            requantizer = requantize.fixed_point(*arguments, bits=self._bits)
-        else:
-            requantizer = requantize.floating(*arguments)
-        kernel = product.kernel(requantizer, x.scale * w.scale)
-        return lambda given: {product.y.name: kernel(given)}
+
+def integer_kernel(product: Product, chip: str) -> Kernel:
+    """Return the function that computes a quantized product as this chip does."""
+    x, w, y = (codes.grid for codes in (product.x, product.w, product.y))
+    arguments = (x.scale, w.scale, y.scale, product.y.zero, product.dtype)
+    if w.per_tensor and product.weights is not None:
+        requantizer = requantize.fixed_point(*arguments, bits=CHIPS[chip])
+    else:
+        requantizer = requantize.floating(*arguments)
+    kernel = product.kernel(requantizer, x.scale * w.scale)
+    return lambda given: {product.y.name: kernel(given)}

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from itertools import permutations
 
 import numpy as np
+from onnx import NodeProto
 
 from ..._core.thresholds import MAX_PERMUTED_AXES
 from ..._core.values import is_float
 from ..._model import op_traits
+from ..._model.tflite.tags import WEIGHT_ORDER, tag
 from .fault_injector import Candidate, FaultInjector
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -59,16 +61,23 @@ def transposed_weights(injector: FaultInjector) -> Iterator[Candidate]:
     for node in injector.nodes("MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulInteger", "ConvInteger"):
         position = 0 if node.input[1] in injector.variables and node.input[0] not in injector.variables else 1
         weights, where = injector.input(node, position), injector.location_text(node)
-        for words, reordered in reorderings(weights):
+        for words, reordered in _reordered_weights(node, weights):
             yield f"the weights are read {words}{where}", injector.with_node(node, {position: reordered})
         source = injector.producer.get(node.input[position])
         if source and source.op_type == "DequantizeLinear" and injector.input(source, 1).size > 1:
             # Only the quantized values are reordered, and not their scales.
-            for words, reordered in reorderings(injector.input(source, 0)):
+            for words, reordered in _reordered_weights(node, injector.input(source, 0)):
                 yield f"the weights are read {words}{where}", injector.with_node(source, {0: reordered})
         if "Conv" in node.op_type:
             flipped = np.flip(weights, tuple(range(2, weights.ndim)))
             yield f"the kernel is read back to front{where}", injector.with_node(node, {position: flipped})
+
+
+def _reordered_weights(node: NodeProto, weights: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the reorderings of the weights as the file stores them. A TFLite model has other axes than its twin."""
+    stored = [*map(int, tag(node, WEIGHT_ORDER).split())] or [*range(weights.ndim)]
+    for words, reordered in reorderings(weights.transpose(stored)):
+        yield words, reordered.transpose(np.argsort(stored))
 
 
 def layout(injector: FaultInjector) -> Iterator[Candidate]:

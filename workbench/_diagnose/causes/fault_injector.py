@@ -15,6 +15,7 @@ from ..._core.values import Value, is_float, joined
 from ..._judge.checks import Mismatch
 from ..._model import op_traits, ops
 from ..._model.quant_params import integer_range
+from ..._model.tflite.tags import CORE, LAYER, OPERATOR, tag
 from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
 
 # What the device does, in words, and the output that this would give. None stands for a replay that failed.
@@ -59,6 +60,8 @@ class FaultInjector:
     def location_text(self, node: NodeProto) -> str:
         """Return the words that name a node in a message, or "" if the region has only one."""
         several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.mismatch.replay.region.layers) > 1)
+        if self.cpu.graph.program.tflite:
+            return f" in {tag(node, LAYER)!r}" if len(self.mismatch.replay.region.layers) > 1 else ""
         return f" in {node.op_type} {node.name!r}" if several else ""
 
     def with_tensor(self, name: str, value: np.ndarray) -> np.ndarray | None:
@@ -175,7 +178,15 @@ class FaultInjector:
             wanted = total <= t.MAX_SEARCH_WORK or node.output[0] in always
             if wanted or (self._is_inner(node) and any(node.output[0] in other.input for other in tried)):
                 tried.append(node)
-        return [node for node in reversed(tried) if self._is_plain(node)]
+        return [node for node in reversed(tried) if self._is_plain(node) and self._is_the_models_own(node)]
+
+    def _is_the_models_own(self, node: NodeProto) -> bool:
+        """Tell whether the node is more than a helper that the twin of a TFLite operator needs, such as a Transpose."""
+        if not self.cpu.graph.program.tflite or tag(node, CORE) or tag(node, OPERATOR):
+            return True
+        ends = {name for layer in self.mismatch.replay.region.layers for name in (*layer.inputs, *layer.outputs)}
+        is_between = node.input[0] in self.variables and ends.isdisjoint([node.input[0], *node.output])
+        return node.op_type in op_traits.QUANTIZERS and not is_between
 
     def _is_inner(self, node: NodeProto) -> bool:
         """Tell whether the node prepares a weight, or is a part of a QOperator node that was rewritten as QDQ."""

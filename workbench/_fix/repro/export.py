@@ -15,13 +15,23 @@ from ..._core.values import Values, is_exotic
 from ..._devices.base import Device
 from ..._io.paths import PathLike, as_path, write_file
 from ..._logs.log import DeviceInfo
-from ..._model.taps import redirect
+from ..._model.program import Program
+from ..._model.taps import flatbuffer_of, redirect
+from ..._model.tflite.tags import OPERATOR, tag
 from ..._report.schema import FindingData
 from .reduce import Repro
-from .script import HEADING, script, sequence_of
+from .script import HEADING, model_file, script, sequence_of
 
 SCRIPT = "reproduce.py"
-FILES: tuple[str, ...] = (SCRIPT, "model.onnx", "inputs.npz", "expected.npz", "actual.npz", "README.txt")
+FILES: tuple[str, ...] = (
+    SCRIPT,
+    "model.onnx",
+    "model.tflite",
+    "inputs.npz",
+    "expected.npz",
+    "actual.npz",
+    "README.txt",
+)
 FILES += tuple(f"earlier{index}.npz" for index in range(EARLIER_SAMPLES))
 
 
@@ -43,7 +53,7 @@ def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Non
     readme = _readme(repro, finding, origin, confirmed=device is not None)
     files = {
         SCRIPT: script(repro, device, origin).encode(),
-        "model.onnx": _with_plain_types(repro.program.complete()).SerializeToString(),
+        model_file(repro): _model_bytes(repro.program),
         "inputs.npz": _archive(repro.feed),
         "expected.npz": _archive(repro.expected),
         "actual.npz": _archive(repro.actual),
@@ -57,6 +67,10 @@ def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Non
     for name, content in files.items():
         write_file(folder / name, [content])
     return folder
+
+
+def _model_bytes(program: Program) -> bytes:
+    return flatbuffer_of(program) if program.tflite else _with_plain_types(program.complete()).SerializeToString()
 
 
 def _with_plain_types(model: ModelProto) -> ModelProto:
@@ -85,9 +99,11 @@ def _readme(repro: Repro, finding: FindingData, origin: DeviceInfo, confirmed: b
     device = " ".join(filter(None, [origin.device, "(simulator)" if origin.simulator else "", origin.runtime]))
     how = "It was run on the device, and shows the fault." if confirmed else "It was cut from a log, and was never run."
     how += f" It needs these inputs in this order: {', '.join(sequence_of(repro))}." if repro.earlier else ""
+    nodes = repro.program.skeleton.graph.node
+    size = f"{sum(bool(tag(n, OPERATOR)) for n in nodes)} layer(s)" if repro.program.tflite else f"{len(nodes)} node(s)"
     return (
         f"Device: {device}\nCause: {finding.cause}\n\n{finding.evidence}\n\n"
-        f"model.onnx has {len(repro.program.skeleton.graph.node)} node(s). {how}\n"
+        f"{model_file(repro)} has {size}. {how}\n"
         f"For inputs.npz, output {repro.tensor!r} should be as in expected.npz, and the device gave actual.npz.\n"
         f"To see it again: python {SCRIPT}\n"
     )

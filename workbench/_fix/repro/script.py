@@ -9,17 +9,18 @@ from ..._devices import registry
 from ..._devices.base import Device
 from ..._devices.c_backends.base import BackendDevice
 from ..._devices.c_backends.native import NativeDevice
+from ..._devices.cpu import CpuDevice
 from ..._devices.cpu_fallback import SplitDevice
 from ..._devices.process.python_host import HostedDevice
-from ..._devices.runtimes import ort_provider
+from ..._devices.runtimes import litert, ort_provider
 from ..._devices.simulators.devices import Simulator
 from ..._io.paths import as_path
 from ..._logs.log import DeviceInfo
 from .reduce import Repro
 
-HEADING = "Runs model.onnx on inputs.npz. Exits with 1 if the result is nearer to actual.npz than to expected.npz."
+HEADING = "on inputs.npz. Exits with 1 if the result is nearer to actual.npz than to expected.npz."
 SCRIPT = '''\
-"""{heading}
+"""Runs {model} {heading}
 
 Exits with 2 if it cannot run.
 """
@@ -39,7 +40,7 @@ sys.excepthook = crash
 import numpy as np
 
 HERE = Path(__file__).parent
-MODEL, TENSOR = str(HERE / "model.onnx"), {tensor!r}
+MODEL, TENSOR = str(HERE / "{model}"), {tensor!r}
 
 {runtime}
 
@@ -68,6 +69,7 @@ sys.exit(int(shows))
 ANY_PROVIDER = f"""\
 # Name the execution provider on the command line, or put the device's own runner into run().
 session = ort.InferenceSession(MODEL, providers=sys.argv[1:] or [{ort_provider.CPU!r}])"""
+ANY_DELEGATE = "[litert.load_delegate(path) for path in sys.argv[1:]]"  # its path goes on the command line
 WORKBENCH = """\
 import json
 
@@ -116,8 +118,18 @@ class RunFacts:
 
 def script(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     """Return the text of reproduce.py. `device` is None for a log."""
-    how = {"tensor": repro.tensor, "sequence": sequence_of(repro), "attempts": repro.attempts}
+    how = {
+        "model": model_file(repro),
+        "tensor": repro.tensor,
+        "sequence": sequence_of(repro),
+        "attempts": repro.attempts,
+    }
     return SCRIPT.format(heading=HEADING, runtime=_runtime(repro, device, origin), **how)
+
+
+def model_file(repro: Repro) -> str:
+    """Return the name of the repro's model."""
+    return "model.tflite" if repro.program.tflite else "model.onnx"
 
 
 def sequence_of(repro: Repro) -> list[str]:
@@ -129,9 +141,11 @@ def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     """Return the code that defines `run(feed)` on the device."""
     if isinstance(device, SplitDevice):
         return _runtime(repro, device.inner, origin)
-    if isinstance(device, HostedDevice) and hasattr(device.built_in, "script"):
+    is_tflite = repro.program.tflite is not None  # for a runtime of ONNX models, Workbench must translate it
+    runtime = device.built_in if isinstance(device, HostedDevice) else None
+    if isinstance(device, HostedDevice) and hasattr(runtime, "script") and is_tflite == hasattr(runtime, "tflite"):
         return str(device.built_in.script(RunFacts(origin.simulator, device.via is not None)))
-    if isinstance(device, HostedDevice) and _needs_only_the_plugin(device):
+    if isinstance(device, HostedDevice) and _needs_only_the_plugin(device) and not is_tflite:
         return PLUGIN.format(entry=device.entry, options=_literal(_hosted_options(device)))
     if isinstance(device, HostedDevice):
         child = {"python": device.python and _interpreter(device), "via": device.via, "timeout": device.timeout}
@@ -140,6 +154,10 @@ def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
         )
     if isinstance(device, Simulator | BackendDevice):
         return WORKBENCH.format(name=device.name, options=_literal(_options(device)), runs=len(sequence_of(repro)))
+    if is_tflite and isinstance(device, CpuDevice):
+        return WORKBENCH.format(name="cpu", options="{}", runs=len(sequence_of(repro)))
+    if is_tflite:
+        return litert.SCRIPT.format(delegates=ANY_DELEGATE, resolver="AUTO", threads=None)
     return ort_provider.SCRIPT.format(session=ANY_PROVIDER)
 
 

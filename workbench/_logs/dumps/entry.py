@@ -33,6 +33,7 @@ class DumpArray:
     complete: bool = False  # the format has only the model's own tensors, in their own types
     run_rank: int | None = None  # of several runs in one dump, only that with the lowest figure is read
     channels_last: bool = False  # what the format usually has
+    channels_first: bool = False  # the same, for a model that has them last
     compiled: bool = False  # the format holds tensors of a compiler's rewritten graph
     run: str = ""  # which run of an RKNN snapshot it is from
     unread: str = ""  # why the file is not read, though nothing is lost by that

@@ -40,7 +40,8 @@ def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
 def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read an ovxlib text file, whose name gives the node's number and the shape in reverse order."""
     dims = tuple(int(size) for size in reversed(found["dims"].split("_")))
-    entry = text.numbers(path, replace(entry, name="", dims=dims, order=int(found["uid"]), may_count_down=True))
+    entry = replace(entry, name="", dims=dims, order=int(found["uid"]), may_count_down=True, channels_first=True)
+    entry = text.numbers(path, entry)
     if entry.values is not None and entry.values.size != math.prod(dims):
         problem = "truncated or damaged" if entry.size < math.prod(dims) else "too long"
         raise WorkbenchError(
@@ -51,7 +52,7 @@ def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
 
 def vsi_driver(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read a text file of VeriSilicon's driver, whose name gives the node's number."""
-    yield text.numbers(path, replace(entry, name="", order=int(found["node"])))
+    yield text.numbers(path, replace(entry, name="", order=int(found["node"]), channels_first=True))
 
 
 def plain_text(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
@@ -154,6 +155,7 @@ FORMATS: dict[str, Reader] = {
     r"(?P<side>npu|expected)(?P<rest>_res\d+\.txt)": vsinpu,
     r"_uid_(?P<uid>-?\d+)[^/]*_t_\d+_s_(?P<dims>\d+(_\d+)*)\.txt": ovxlib,
     r"_NodeID_(?P<node>\d+)[^/]*\.txt": vsi_driver,
+    r"/(?P<node>\d+)_\w+_operation_\d+\.txt": vsi_driver,
     r"\.txt": plain_text,
     r"/(input|internal|output)/(?P<batch>\d+)\.(?P<name>.+)\.bin": vitis,
     r"\.raw": qnn,

@@ -12,8 +12,8 @@ from ..._core.values import Values
 from ..._io.array_files import read_bytes
 from ..._io.paths import write_file
 
-MODEL, LIST, LAST_LIST = "model.onnx", "input_list.txt", "input_list_channels_last.txt"
-FILES = (MODEL, LIST, LAST_LIST, "test_data_set_*/input_*.pb", "raw_*/*.raw")
+MODEL, TFLITE, LIST, LAST_LIST = "model.onnx", "model.tflite", "input_list.txt", "input_list_channels_last.txt"
+FILES = (MODEL, TFLITE, LIST, LAST_LIST, "test_data_set_*/input_*.pb", "raw_*/*.raw")
 OWN_LIST = re.compile(rb":=raw_0/\d+_\w*\.raw\s|\A\n+\Z")  # strings have no raw file, and leave blank lines
 
 
@@ -29,10 +29,11 @@ def replaced_by_kit(folder: Path) -> list[Path]:
     return taken
 
 
-def write_kit(folder: Path, model: ModelProto, feeds: Iterable[Values]) -> None:
+def write_kit(folder: Path, model: ModelProto | bytes, feeds: Iterable[Values]) -> None:
     """Write the model, and each sample as ONNX test data and as raw files.
 
     Two lists name the raw files for QNN. In the second, 4-D inputs have channels last, as its converter wants them.
+    The bytes of a TFLite model are written as such, and its inputs have channels last already.
     """
     lines, last_lines = [], []
     for sample, feed in enumerate(feeds):
@@ -46,7 +47,7 @@ def write_kit(folder: Path, model: ModelProto, feeds: Iterable[Values]) -> None:
                 raw = f"raw_{sample}/{index}_{re.sub(r'[^A-Za-z0-9]', '_', name)[:100]}.raw"
                 files[raw] = np.ascontiguousarray(value).tobytes()
                 listed.append(f"{name}:={raw}")
-                if value.ndim == 4:
+                if value.ndim == 4 and not isinstance(model, bytes):
                     raw = raw.removesuffix(".raw") + ".channels_last.raw"
                     files[raw] = np.moveaxis(value, 1, -1).tobytes()
                 last_listed.append(f"{name}:={raw}")
@@ -58,7 +59,10 @@ def write_kit(folder: Path, model: ModelProto, feeds: Iterable[Values]) -> None:
             _write(folder / file, data)
     _write(folder / LIST, "".join(lines).encode())
     _write(folder / LAST_LIST, "".join(last_lines).encode())
-    _write(folder / MODEL, model.SerializeToString())
+    if isinstance(model, bytes):
+        _write(folder / TFLITE, model)
+    else:
+        _write(folder / MODEL, model.SerializeToString())
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -73,8 +73,7 @@ def _refuse_cut(entry: DumpArray, specs: Iterable[TensorSpec], expected: Values)
             if head.size >= MIN_HEAD_VALUES and size < spec.size:
                 value = np.asarray(expected[spec.name])
                 start = replace(spec, shape=(head.size,))
-                orders = [value, np.moveaxis(value, 1, -1)] if value.ndim > 2 else [value]
-                heads = (order.flat[: head.size] for order in orders)
+                heads = (order.flat[: head.size] for order in spec.orders(value))
                 probe = [DumpArray(entry.label, values=head)]
                 if any(h.min() < h.max() and start.distances(probe, h)[0] < VERY_CLOSE_DISTANCE for h in heads):
                     error = TruncatedFile(

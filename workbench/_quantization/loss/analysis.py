@@ -190,7 +190,7 @@ class LossAnalysis:
         index, worst = channels.worst if channels else (-1, math.nan)
         return QuantizationRow(
             name=main.name,
-            op=main.op,
+            op=main.shown_op,
             tensor=self.twins[name].name,
             sqnr_db=layer_loss.accumulated.sqnr_db,
             local_sqnr_db=local.sqnr_db,

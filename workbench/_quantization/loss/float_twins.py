@@ -12,7 +12,7 @@ from ..._core.metrics import measure
 from ..._core.values import Values, is_float, joined
 from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
-from ..._model.layers import Layer
+from ..._model.layers import Layer, find_layers
 from ..._model.quant_params import QuantParams, integer_range
 
 FOLDABLE = ("BatchNormalization", "Relu", "Clip")
@@ -60,7 +60,7 @@ class Matcher:
 
     def __init__(self, quantized: Interpreter, original: Interpreter, values: Values, floats: Values) -> None:
         self._quantized, self._original, self._values, self._floats = quantized, original, values, floats
-        self._twins = match_inputs(quantized, original)
+        self._twins, self._float_layers = match_inputs(quantized, original), find_layers(original.graph)
 
     def match(self, layers: Sequence[Layer]) -> dict[str, Twin]:
         """Return the twins of the inputs, and of each layer output that has one."""
@@ -117,6 +117,12 @@ class Matcher:
         added_cast = layer.op == "Cast" and all(node.op_type != "Cast" for node in readers)
         if added_cast or layer.op in ("QuantizeLinear", "DequantizeLinear"):
             yield sources[0]
+            return
+        if layer.tflite_op and self._original.graph.program.tflite:
+            alike = (other for other in self._float_layers if other.tflite_op == layer.tflite_op)
+            yield from (
+                name for it in alike if set(sources) <= set(it.inputs) for name in it.outputs[index : index + 1]
+            )
             return
         op = layer.op.removeprefix("QLinear")
         for node in readers:

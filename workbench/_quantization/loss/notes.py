@@ -8,7 +8,7 @@ from ..._report.schema import QuantizationRow
 
 CALLED_OUT = 3
 # A class that no sample shows has a probability that rounds to zero, and rightly so.
-PROBABILITIES = ("Softmax", "Sigmoid")
+PROBABILITIES = ("Softmax", "Sigmoid", "SOFTMAX", "LOGISTIC")
 
 
 def remarks(losses: Sequence[QuantizationRow], outputs: Collection[str]) -> Iterator[str]:
@@ -31,5 +31,7 @@ def remarks(losses: Sequence[QuantizationRow], outputs: Collection[str]) -> Iter
 def _is_ruined(loss: QuantizationRow, outputs: Collection[str]) -> bool:
     if loss.op.endswith(PROBABILITIES):
         return loss.collapsed_channels == loss.channels > 0
-    share = 0 if loss.tensor in outputs else COLLAPSED_SHARE_IN_CONCAT if "Concat" in loss.op else COLLAPSED_SHARE
+    share = (
+        0 if loss.tensor in outputs else COLLAPSED_SHARE_IN_CONCAT if "concat" in loss.op.lower() else COLLAPSED_SHARE
+    )
     return loss.collapsed_channels > share * loss.channels

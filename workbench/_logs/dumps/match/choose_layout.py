@@ -36,8 +36,8 @@ def choose_layouts(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> 
     """Read the entries in the layout in which the most tensors fit."""
     codings = _codings(model, entries)
     ranks = {len(model.specs[n].shape) for n, entry in entries.items() if len(model.specs[n].layouts(entry)) > 1}
-    orders = [frozenset(), frozenset(ranks & {4}), frozenset(ranks)]  # the ranks that have channels last
-    if any(entry.channels_last for entry in entries.values()):
+    orders = [frozenset(), frozenset(ranks & {4}), frozenset(ranks)]  # the ranks whose channels are moved
+    if any(model.specs[name].is_usually_moved(entry) for name, entry in entries.items()):
         orders.append(orders.pop(0))
     last, *others = dict.fromkeys(orders)
     best = _walk(model, entries, codings, last)

@@ -27,7 +27,7 @@ class ExpectedTensors:
         nodes = self.graph.in_order(node for layer in layers for node in layer.nodes)
         self.golden: dict[str, Value] = {**feed, **cpu.run(nodes, feed, self.position)}
         self.specs = {
-            name: TensorSpec(name, value.shape, value.dtype, self._grid(name, value))
+            name: TensorSpec(name, value.shape, value.dtype, self._grid(name, value), self.graph.has_channels_last)
             for name, value in self.golden.items()
             if isinstance(value, np.ndarray)
         }

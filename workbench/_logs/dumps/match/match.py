@@ -140,8 +140,9 @@ def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], 
     inputs = {name: tensors.pop(name) for name in graph.inputs if name in tensors}
     matches = {entry: Match(entry.label, note=_why_left_out(resolver, entry)) for entry in named}
     for name, entry in entries.items():
-        coding, last = decoded.decodings[name]
-        matches[entry] = Match(entry.label, name, pairs[name].by, "channels last" if last else "model", coding)
+        coding, moved = decoded.decodings[name]
+        layout = "model" if not moved else "channels first" if graph.has_channels_last else "channels last"
+        matches[entry] = Match(entry.label, name, pairs[name].by, layout, coding)
     misfits = sum(gap > CLOSE_DISTANCE for gap in decoded.distances.values())
     sample = Sample(inputs if given is None else given, tensors)
     return Matched(sample, matches, [OTHER_WEIGHTS] if foreign else [], misfits)
@@ -157,10 +158,10 @@ def _own_inputs(cpu: Interpreter, named: Mapping[DumpArray, NameMatch | None]) -
             log_ignored(error, "The dump's inputs do not fit as they are, so other layouts and types are tried")
     feed = seeded_feed(graph)
     for name, entry in found.items():
-        spec = TensorSpec(name, np.shape(feed[name]), np.asarray(feed[name]).dtype, None)
+        spec = TensorSpec(name, np.shape(feed[name]), np.asarray(feed[name]).dtype, None, graph.has_channels_last)
         if spec.holds(entry):
-            last = (entry.channels_last or entry.shaped) and spec.layouts(entry)[-1]
-            value = spec.read(entry, Decoding(PLAIN, last))
+            moved = (spec.is_usually_moved(entry) or entry.shaped) and spec.layouts(entry)[-1]
+            value = spec.read(entry, Decoding(PLAIN, moved))
             feed[name] = value if (value.shape, value.dtype) == (spec.shape, spec.dtype) else feed[name]
     return feed
 

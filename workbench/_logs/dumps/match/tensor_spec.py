@@ -18,23 +18,25 @@ PLAIN, RAW, REAL, FLIPPED = "", "raw", "dequantized", "raw, other sign"
 
 
 class Decoding(NamedTuple):
-    """One way to read an entry: how its numbers are coded, and whether its channels come last."""
+    """One way to read an entry: how its numbers are coded, and whether its channels are not where the model's are."""
 
     coding: str
-    channels_last: bool
+    moved: bool
 
 
 @dataclass(frozen=True, eq=False)
 class TensorSpec:
     """The name, shape and type of a tensor of the model.
 
-    `grid` is set for a quantized tensor, and for a float one that is only its dequantized form.
+    `grid` is set for a quantized tensor, and for a float one that is only its dequantized form. An ONNX model has
+    its channels first, and a dump may have them last. With `channels_last`, as in TFLite, it is the other way round.
     """
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
     grid: QuantParams | None
+    channels_last: bool = False
 
     @cached_property
     def size(self) -> int:
@@ -93,11 +95,18 @@ class TensorSpec:
         return [coding for coding in possible if possible[coding]]
 
     def layouts(self, entry: DumpArray) -> list[bool]:
-        """Return the possible values of `channels_last`. True is among them only where it makes a difference."""
-        last = (*self.shape[:1], *self.shape[2:], *self.shape[1:2])
+        """Return the possible values of `Decoding.moved`. True is among them only where it makes a difference."""
         if entry.values is not None and entry.shaped and entry.values.ndim == len(self.shape):
-            return [False, True] if len(last) > 2 and entry.values.shape == last else [False]
+            return [False, True] if len(self.shape) > 2 and entry.values.shape == self._moved_shape else [False]
         return [False, True] if self._moves else [False]
+
+    def is_usually_moved(self, entry: DumpArray) -> bool:
+        """Tell whether the entry's format usually has the channels elsewhere than the model."""
+        return entry.channels_first if self.channels_last else entry.channels_last
+
+    def orders(self, value: np.ndarray) -> list[np.ndarray]:
+        """Return the tensor's value in each layout that a dump may have."""
+        return [value, value.transpose(self._moved_axes)] if self._moves else [value]
 
     def has_shape_of(self, entry: DumpArray) -> bool:
         """Tell whether the entry states a shape that has this tensor's sizes, in any order."""
@@ -106,7 +115,7 @@ class TensorSpec:
 
     def decodings(self, entry: DumpArray) -> list[Decoding]:
         """Return every way in which the entry may be read as this tensor."""
-        return [Decoding(coding, last) for coding in self.codings(entry) for last in self.layouts(entry)]
+        return [Decoding(coding, moved) for coding in self.codings(entry) for moved in self.layouts(entry)]
 
     def read(self, entry: DumpArray, decoding: Decoding) -> np.ndarray:
         """Return the entry in the model's type and order of axes.
@@ -116,9 +125,8 @@ class TensorSpec:
         if (numbers := self.numbers(entry)) is None:
             return np.zeros(self.shape, self.dtype) if entry.values is None or not entry.shaped else entry.values
         flat = self.decoded(numbers, decoding.coding)
-        if decoding.channels_last:
-            last = flat.reshape(self.shape[0], *self.shape[2:], self.shape[1])
-            return np.ascontiguousarray(np.moveaxis(last, -1, 1))
+        if decoding.moved:
+            return np.ascontiguousarray(flat.reshape(self._moved_shape).transpose(np.argsort(self._moved_axes)))
         own = entry.values.shape if entry.shaped and entry.values is not None else self.shape
         return flat.reshape(own if len(own) == len(self.shape) else self.shape)
 
@@ -137,8 +145,7 @@ class TensorSpec:
 
     def probed_layouts(self, value: np.ndarray) -> list[np.ndarray]:
         """Return the values that those rows are compared with, in each layout."""
-        orders = [value, np.moveaxis(value, 1, -1)] if self._moves else [value]
-        return [order.flat[probes(self.size)] for order in orders]
+        return [order.flat[probes(self.size)] for order in self.orders(value)]
 
     def nearest(self, entry: DumpArray, value: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the distance from `value` over all values, and the entry in the decoding that gives it.
@@ -151,7 +158,7 @@ class TensorSpec:
         if others:
             best = min(read, key=lambda decoding: float(distance(read[decoding].flat[at], value.flat[at])))
         found = float(distance(read[best].ravel(), value.ravel()))
-        if best.channels_last > entry.channels_last:
+        if best.moved > self.is_usually_moved(entry):
             found = UNUSUAL_LAYOUT_RATIO * found + UNUSUAL_LAYOUT_OFFSET
         return found, read[best]
 
@@ -172,7 +179,17 @@ class TensorSpec:
 
     @property
     def _moves(self) -> bool:
-        return len(self.shape) > 2 and self.shape[1] > 1 and math.prod(self.shape[2:]) > 1
+        channels = self.shape[-1 if self.channels_last else 1] if len(self.shape) > 2 else 1
+        return channels > 1 and math.prod(self.shape[1:]) > channels
+
+    @property
+    def _moved_axes(self) -> list[int]:
+        rank = len(self.shape)
+        return [0, rank - 1, *range(1, rank - 1)] if self.channels_last else [0, *range(2, rank), 1]
+
+    @property
+    def _moved_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in self._moved_axes)
 
 
 def is_whole(x: np.ndarray) -> bool:

@@ -41,7 +41,9 @@ def _while(b: Builder) -> list[str]:
     body.node.extend(again.node)
     body.output.insert(0, again.output[0])
     kinds = [TensorProto.INT64, TensorProto.BOOL, *(info.type.tensor_type.elem_type for info in body.output[1:])]
-    body.input.extend(map(helper.make_tensor_value_info, [count, going, *carried], kinds, [None] * len(kinds)))
+    body.input.extend(
+        map(helper.make_tensor_value_info, [count, going, *carried], kinds, [[], None, *[None] * len(carried)])
+    )
     (first,) = _inline(b, b.scope.translate(condition, given))
     return _as_real(b, b.several("Loop", len(given), "", first, *given, body=body))
 
