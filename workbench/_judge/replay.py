@@ -94,19 +94,20 @@ class Replay:
 
     @cached_property
     def single_node(self) -> NodeProto | None:
-        """The region's only node, unless that has a body of other nodes."""
-        nodes = self.region.nodes
-        return nodes[0] if len(nodes) == 1 and self.cpu.graph.is_plain(nodes[0]) else None
+        """The only node that rounds, if the region is one layer whose other nodes only move or clip values."""
+        first, *others = [n for n in self.region.nodes if n.op_type not in op_traits.EXACT] or self.region.nodes[:1]
+        return first if len(self.region.layers) == 1 and not others and self.cpu.graph.is_plain(first) else None
 
     @cached_property
     def terms(self) -> int:
         """The length of the longest sum in the region's float layers."""
 
         def shape_of(name: str) -> tuple[int, ...]:
-            return self.shapes[name] if name in self.shapes else joined(self.cpu.constant(name)).shape
+            return self.shapes[name] if name in self.shapes else self._tensor(name).shape
 
         plain = (layer.nodes[0] for layer in self.region.layers if len(layer.nodes) == 1 and layer.inputs)
-        sums = (node for node in plain if node.op_type not in op_traits.NO_ACCUMULATION)
+        nodes = [self.single_node] if self.single_node else plain
+        sums = (node for node in nodes if node.input and node.op_type not in op_traits.NO_ACCUMULATION)
         return max((ops.terms(node, shape_of) for node in sums if self.cpu.graph.is_plain(node)), default=1)
 
     @cached_property
@@ -114,14 +115,27 @@ class Replay:
         """Whether the region is one product whose operands each have only a few different values."""
         if not self.single_node or self.single_node.op_type not in op_traits.CONTRACTIONS:
             return False
-        operands = (self.inputs[n] if n in self.inputs else self.cpu.constant(n) for n in self.single_node.input[:2])
-        return all(np.unique(subsample(joined(x))).size < LEAST_VALUES for x in operands)
+        operands = map(self._tensor, reversed(self.single_node.input[:2]))  # weights first: they need no run
+        return all(np.unique(subsample(x)).size < LEAST_VALUES for x in operands)
+
+    def _tensor(self, name: str) -> np.ndarray:
+        """Return any tensor that the region reads or computes."""
+        if name in self.cpu.graph.constants:
+            return joined(self.cpu.constant(name))
+        return joined(
+            (self.inputs if name in self.inputs else self.cpu.run(self.region.nodes, self.inputs, [name]))[name]
+        )
 
     @cached_property
     def is_pointwise(self) -> bool:
         """Whether the region is one smooth elementwise node on floats. Its floor is derived, and not drawn."""
         smooth = self.single_node and self.single_node.op_type in op_traits.POINTWISE - op_traits.QUANTIZERS
-        return bool(smooth) and not self.requantizes and all(map(is_float, self.dtypes.values()))
+        return (
+            bool(smooth)
+            and len(self.region.nodes) == 1
+            and not self.requantizes
+            and all(map(is_float, self.dtypes.values()))
+        )
 
     @cached_property
     def requantizes(self) -> bool:

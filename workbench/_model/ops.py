@@ -33,8 +33,10 @@ def reads(node: NodeProto) -> list[str]:
 
 def terms(node: NodeProto, shape_of: Callable[[str], tuple[int, ...]]) -> int:
     """Return how many terms the node adds up for one value. `shape_of` gives the shape of each tensor."""
-    op, shape = node.op_type, shape_of(node.input[0]) if node.input[0] else ()
-    if op in ("Conv", "FusedConv", "ConvTranspose"):
+    if (op := node.op_type) in ("Conv", "FusedConv"):
+        return math.prod(shape_of(node.input[1])[1:])
+    shape = shape_of(node.input[0]) if node.input[0] else ()
+    if op == "ConvTranspose":
         return math.prod(shape_of(node.input[1])) // max(shape_of(node.output[0])[1], 1)
     if op in ("Gemm", "FusedGemm", "MatMul", "FusedMatMul"):
         return shape[-2 if attribute(node, "transA") else -1]
