@@ -21,6 +21,7 @@ ORDER = [
     "_report",
     "_logs",
     "_quantization",
+    "_accuracy",
     "_devices",
     "_capture",
     "_judge",

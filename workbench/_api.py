@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx import ModelProto
 
+from ._accuracy.bound import AtLeast, Bound
 from ._capture.options import CompareOptions, Metric
 from ._capture.request import resolve_request
 from ._core.errors import WorkbenchError
@@ -28,7 +29,7 @@ from ._pipeline.compare import run_comparison
 from ._pipeline.provenance import model_hash
 from ._pipeline.record import record_log
 from ._pipeline.workers import check_executor
-from ._result.comparison import Comparison
+from ._result.comparison import Comparison, is_known_usable
 
 
 def compare(
@@ -42,6 +43,7 @@ def compare(
     reference: Any = None,
     accept: Iterable[Known] | None = None,
     metric: Metric | None = None,
+    at_least: AtLeast = None,
     executor: Any = None,
     memory: int | str | None = None,
     max_probes: int = 40,
@@ -67,6 +69,8 @@ def compare(
         accept: known (layer, cause) pairs, which are shown but do not fail the run. A third item is the lowest
             `finding.sqnr_db` that is still accepted.
         metric: a function of the expected and the device's outputs, whose results go into `Comparison.samples`.
+        at_least: the lowest mean of `metric`, against the original's outputs, at which the model is `usable`. For a
+            metric of several numbers, a dict of them by name.
         executor: a `concurrent.futures.Executor` or a `dask.distributed.Client`, to spread a data set over.
         memory: the most to spend on layers' tensors, in bytes or as a text such as "4GB". The rest goes to disk.
             By default, half of the machine's memory.
@@ -81,7 +85,8 @@ def compare(
     if precision is not None and registry.takes_precision(device):
         options["precision"], precision = precision, None  # a request: the device says what it made of it
     layers = list(layers) if isinstance(layers, Iterator) else layers
-    compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory))
+    bound = Bound.of(metric, at_least)
+    compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory), bound)
     check_executor(executor)
     stated = {} if encodings is None else read_encodings(encodings)
     request = resolve_request(model, device, inputs, options, calibration, preprocess, golden, reference, mapping)
@@ -92,11 +97,17 @@ def compare(
         return run_comparison(request, compare_options, executor, known, digest.result)
 
 
-def assert_matches(model: Model, device: Any, inputs: Any = None, **options: Any) -> Comparison:
-    """`compare`, for tests: raises AssertionError with the summary unless the result is ok and whole."""
+def assert_matches(
+    model: Model, device: Any, inputs: Any = None, *, usable: bool = False, **options: Any
+) -> Comparison:
+    """`compare`, for tests: raises AssertionError with the summary unless the result is ok and whole.
+
+    With `usable=True` or with `at_least=`, the model must be usable too.
+    """
     __tracebackhide__ = True
     result = compare(model, device, inputs, **options)
-    if not result.ok or result.partial:
+    demands_usable = usable or options.get("at_least") is not None
+    if not result.ok or result.partial or (demands_usable and not is_known_usable(result)):
         raise AssertionError(str(result))
     return result
 

@@ -42,6 +42,11 @@ class DeviceRun:
     again: Callable[[], Values] | None = None
     refusal: str = ""
 
+    def outputs(self, graph: Graph) -> dict[str, Value]:
+        """Return the model's outputs: those of the first untapped run, if there is one."""
+        given = {**self.tensors, **(self.shipped[0] if self.shipped else {})}
+        return {name: given[name] for name in graph.outputs if name in given}
+
 
 @dataclass(frozen=True)
 class Capture:

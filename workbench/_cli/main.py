@@ -21,7 +21,9 @@ from .._logs.dumps.runner_files import replaced_by_kit, write_kit
 from .._logs.dumps.vsinpu_diff import diff
 from .._model.load import load_graph
 from .._report.text import count
+from .._result.comparison import is_known_usable
 from .demo import BUGGY_LAYER, demo
+from .functions import imported
 from .overwrite_guard import refuse_overwriting
 
 REPORT = "workbench-report.html"
@@ -45,12 +47,17 @@ def _compare(arguments: argparse.Namespace) -> int:
     repro = [export.writable(arguments.export) / name for name in export.FILES] if arguments.export else []
     _protect(arguments, [arguments.html, arguments.json, arguments.csv, arguments.save, arguments.quantized, *repro])
     arguments.mapping = {file: tensor or None for file, tensor in arguments.map} or None
+    arguments.metric = imported(arguments.metric, "--metric") if arguments.metric else None
+    bounds = dict(arguments.at_least)
+    arguments.at_least = bounds.get("", bounds or None)
     result = compare(
         arguments.model,
         arguments.device,
         arguments.inputs,
         **_options(
-            arguments, "strict", "golden", "reference", "accept", "max_probes", "mapping", "memory", "encodings"
+            arguments,
+            *("strict", "golden", "reference", "accept", "max_probes", "mapping", "memory", "encodings"),
+            *("metric", "at_least"),
         ),
     )
     print(result)
@@ -70,7 +77,8 @@ def _compare(arguments: argparse.Namespace) -> int:
         write_file(arguments.quantized, [result.quantized_model.SerializeToString()])
     if arguments.export and not result.ok:
         print(f"The worst finding's repro is in {result.findings[0].export(arguments.export)}")
-    return FAULT if not result.ok else ERROR if result.partial else OK
+    is_unusable = (arguments.usable or bounds) and not is_known_usable(result)
+    return FAULT if not result.ok or is_unusable else ERROR if result.partial else OK
 
 
 def _record(arguments: argparse.Namespace) -> int:
@@ -149,6 +157,14 @@ def _pair(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _bound(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        return name, float(number)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected NUMBER or NAME=NUMBER, not {text!r}") from None
+
+
 def _known_fault(text: str) -> Known:
     """Read LAYER=CAUSE or LAYER=CAUSE:DB. A layer's name may hold an equals sign, and no cause does."""
     if not (found := re.fullmatch(r"(.*)=([^=:]*)(?::(-?\d+(?:\.\d+)?))?", text, re.S)):
@@ -192,6 +208,11 @@ def _parser() -> argparse.ArgumentParser:
     comparing = add("compare", _compare, "judge each layer of a model on a device", run)
     comparing.add_argument("--strict", action="store_true", help="demand equal bits")
     comparing.add_argument("--golden", metavar="FILE", help="the float model that a quantized one came from")
+    comparing.add_argument("--usable", action="store_true", help="also exit with 1 if the shipped outputs are ruined")
+    comparing.add_argument("--metric", metavar="MODULE:FUNCTION", help="your own measure of the outputs")
+    comparing.add_argument(
+        "--at-least", type=_bound, action="append", default=[], metavar="[NAME=]X", help="exit with 1 below this mean"
+    )
     comparing.add_argument("--reference", metavar="DEVICE", help="a device or a log to stand in for the CPU")
     comparing.add_argument(
         "--map", type=_pair, action="append", default=[], metavar="FILE=TENSOR", help="what a dump's file holds"

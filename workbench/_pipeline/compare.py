@@ -13,6 +13,7 @@ from .._diagnose.build_result import build_result
 from .._diagnose.known_faults import Known, mark_accepted
 from .._diagnose.live_tensors import LiveTensors
 from .._result.comparison import Comparison
+from .accuracy import with_accuracy
 from .dataset_loop import DatasetRun, capture_sample, run_dataset
 from .inside import with_inner_layers
 from .progress import progress
@@ -35,11 +36,11 @@ def run_comparison(
     judge, stats, stop = runner.judge, dataset_run.stats, dataset_run.stop
     verdict = build_result(judge, stats, dataset_run.feeds)
     if not stop:
-        inner = partial(run_comparison, options=replace(options, layers=None, metric=None), executor=None, known=())
+        inner = partial(
+            run_comparison, options=replace(options, layers=None, metric=None, bound=None), executor=None, known=()
+        )
         verdict = with_inner_layers(verdict, request, stats, partial(inner, digest=str))
-    verdict = mark_accepted(verdict, known)
-    if runner.loss:
-        verdict = runner.loss.added_to(verdict, stats.losses)
+    verdict = with_accuracy(mark_accepted(verdict, known), runner, stats, dataset_run.feeds)
     verdict = replace(
         verdict,
         notes=(*request.notes, *verdict.notes),

@@ -12,8 +12,8 @@ from .._core.errors import WorkbenchError, log_ignored
 from .._core.thresholds import EARLIER_SAMPLES
 from .._core.values import Values
 from .._inputs.dataset import InputSample
-from .._judge.run_stats import RunStats
 from .sample_runner import SampleRunner
+from .stats import Stats
 from .workers import distribute
 
 
@@ -25,7 +25,7 @@ class DatasetRun:
     anything.
     """
 
-    stats: RunStats
+    stats: Stats
     feeds: dict[int, Values]
     stop: WorkbenchError | KeyboardInterrupt | None
 
@@ -38,7 +38,7 @@ def run_dataset(
     stats = _labelled(first, partial(runner.judge_capture, captured))
     feeds: dict[int, Values] = {0: first.feed}
     advance()
-    tasks: Generator[tuple[InputSample, Callable[[], RunStats]], None, None]
+    tasks: Generator[tuple[InputSample, Callable[[], Stats]], None, None]
     if executor is None or runner.request.target.device is None:  # a log is in this process already
         tasks = ((item, partial(runner.run_sample, item.index, item.feed, stats.precision.inferred)) for item in items)
     else:
@@ -66,7 +66,7 @@ def capture_sample(runner: SampleRunner, item: InputSample) -> Capture:
         return runner.capture(item)
 
 
-def _labelled(item: InputSample, get_stats: Callable[[], RunStats]) -> RunStats:
+def _labelled(item: InputSample, get_stats: Callable[[], Stats]) -> Stats:
     """Return a sample's statistics, with its label in its row."""
     with _naming(item):
         stats = get_stats()
@@ -84,7 +84,7 @@ def _naming(item: InputSample) -> Iterator[None]:
         raise
 
 
-def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:
+def _fetch_mismatches(runner: SampleRunner, stats: Stats, feeds: dict[int, Values]) -> None:
     """Run again, in this process, the samples on which a worker found something. Workers send no tensors."""
     checks = {name: check for name, check in stats.checks.items() if check.failed and not check.mismatch}
     outputs = {

@@ -5,6 +5,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+from .._accuracy.original import Original
+from .._accuracy.tally import Tally, tally_sample
 from .._capture.options import CompareOptions
 from .._capture.reference import LiveReference, LogReference
 from .._capture.request import Request
@@ -19,13 +21,15 @@ from .._diagnose.cut_model import narrow_by_cutting
 from .._diagnose.repeats import repeat_faults
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import InputSample
+from .._judge.chance import left_to_chance
 from .._judge.infer_precision import InferredPrecision
 from .._judge.judge import Judge, SampleVerdict
 from .._judge.output_metrics import sample_row
-from .._judge.run_stats import RunStats
+from .._logs.read import cast_to_model_types
 from .._model.layers import find_layers, select
 from .._quantization.loss.analysis import LossAnalysis
 from .._quantization.recovery.detect import is_quantized_by_device
+from .stats import Stats
 
 MADE_UP = (
     "No inputs were given, so random ones were made up, whose sizes and values may not suit the model. Pass inputs=."
@@ -38,12 +42,12 @@ def open_runner(request: Request, options: CompareOptions) -> Iterator["SampleRu
     graph, budget = request.graph, MemoryBudget(options.memory)
     layers = find_layers(graph)
     judge = Judge(Interpreter(graph, options.strict, budget), layers, options.strict, options.precision)
-    loss = LossAnalysis(judge.cpu, layers, request.original) if request.original else None
+    original = Original(judge.cpu, LossAnalysis(judge.cpu, layers, request.original) if request.original else None)
     with (
         request.target.open_source(graph, layers, select(layers, options.layers), request.samples, budget) as source,
         request.reference.open_reference(graph, layers) if request.reference else nullcontext() as reference,
     ):
-        yield SampleRunner(request, options, judge, source, reference, loss)
+        yield SampleRunner(request, options, judge, source, reference, original)
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,9 @@ class SampleRunner:
     judge: Judge
     source: Source
     reference: LiveReference | LogReference | None
-    loss: LossAnalysis | None
+    original: Original
 
-    def run_sample(self, index: int, feed: Values, inferred: InferredPrecision | None = None) -> RunStats:
+    def run_sample(self, index: int, feed: Values, inferred: InferredPrecision | None = None) -> Stats:
         """Run and judge one sample. `inferred` is the precision that earlier samples showed, if any."""
         return self.judge_capture(self.capture(InputSample(index, dict(feed))), inferred)
 
@@ -78,26 +82,29 @@ class SampleRunner:
             self.judge.cpu, self.judge.regions, first.run.tensors, first.golden, first.run.origin
         )
 
-    def judge_capture(self, capture: Capture, inferred: InferredPrecision | None = None) -> RunStats:
+    def judge_capture(self, capture: Capture, inferred: InferredPrecision | None = None) -> Stats:
         index, feed, golden, run = capture.item.index, capture.item.feed, capture.golden, capture.run
         verdict = self._judged(index, feed, golden, run, inferred)
         reference = verdict.checker.reference
         checks, outputs = verdict.checks, verdict.output_mismatches
-        return RunStats(
+        originals, loss = self.original.values(feed, golden), self.original.loss
+        losses = loss.measure(golden, originals) if loss else {}
+        return Stats(
             origin=run.origin,
             precision=verdict.precision,
             samples=[sample_row(verdict.checker, run, checks.values(), outputs.values(), self.options.metric)],
             failed=[{name: check.score.status for name, check in checks.items() if check.failed}],
             checks=checks,
             output_mismatches=outputs,
-            losses=self.loss.measure(golden) if self.loss else {},
+            losses=losses,
             notes=list(self.source.notes),
             unspecified_outputs=verdict.unspecified_outputs,
             reference=reference.name if reference else None,
             first=None if index else verdict.checker,
+            accuracy=self._accuracy(capture, originals),
         )
 
-    def investigate(self, stats: RunStats, feeds: Mapping[int, Values], probes: int | None) -> None:
+    def investigate(self, stats: Stats, feeds: Mapping[int, Values], probes: int | None) -> None:
         """Use a live device to learn more of each fault, and update `stats`. With `probes` of None it is not run."""
         if not isinstance(self.source, LiveSource):
             return
@@ -108,6 +115,13 @@ class SampleRunner:
         if probes and self.options.layers is None and not self.reference:
             probes -= narrow_by_cutting(self.judge, self.source, stats, feeds, probes)
         stats.output_mismatches = bisect_taps(self.judge, self.source, stats, feeds, max(probes or 0, 0))
+
+    def _accuracy(self, capture: Capture, originals: Values) -> Tally:
+        """Measure the outputs against the original's tensors. A live device's outputs are taken as shipped."""
+        cpu, golden = self.judge.cpu, capture.golden
+        outputs = cast_to_model_types(cpu.graph, capture.run.outputs(cpu.graph), golden)
+        truth, skipped = self.original.truth(originals), left_to_chance(cpu, self.judge.layers, golden)
+        return tally_sample(self.original, truth, capture.item.index, golden, outputs, skipped, self.options.bound)
 
     def _judged(
         self, index: int, feed: Values, golden: Values, run: DeviceRun, inferred: InferredPrecision | None

@@ -18,8 +18,8 @@ from .._core.errors import WorkbenchError, ignoring_errors, log_ignored
 from .._core.values import Values
 from .._inputs.dataset import InputSample
 from .._judge.infer_precision import InferredPrecision
-from .._judge.run_stats import RunStats
 from .sample_runner import SampleRunner, open_runner
+from .stats import Stats
 
 # Enough samples are under way to keep each worker busy, and no more are read.
 QUEUED_PER_WORKER = 2
@@ -45,14 +45,14 @@ def check_executor(executor: Any) -> None:
 
 
 def distribute(
-    executor: Any, runner: SampleRunner, first: InputSample, items: Iterator[InputSample], so_far: RunStats
-) -> Generator[tuple[InputSample, Callable[[], RunStats]], None, None]:
+    executor: Any, runner: SampleRunner, first: InputSample, items: Iterator[InputSample], so_far: Stats
+) -> Generator[tuple[InputSample, Callable[[], Stats]], None, None]:
     """Send samples to workers, and yield each in order with a function that waits for its statistics.
 
     The caller merges each sample into `so_far` before it asks for the next.
     """
     pool = _Pool(executor, runner, first, so_far)
-    queued: deque[tuple[InputSample, Callable[[], RunStats]]] = deque()
+    queued: deque[tuple[InputSample, Callable[[], Stats]]] = deque()
     try:
         try:
             for item in items:
@@ -73,7 +73,7 @@ class _Pool:
     A sample that fails on a worker is run in the main process, where a real error is raised again.
     """
 
-    def __init__(self, executor: Any, runner: SampleRunner, first: InputSample, so_far: RunStats) -> None:
+    def __init__(self, executor: Any, runner: SampleRunner, first: InputSample, so_far: Stats) -> None:
         if isinstance(executor, Executor):
             self._executor, self.size = executor, getattr(executor, "_max_workers", os.cpu_count() or 1)
         else:
@@ -90,7 +90,7 @@ class _Pool:
         setup = self._setup if with_setup or self._sent <= self.size else None
         return self._submit(_run_sample, self._token, setup, item.index, item.feed, self._so_far.precision.inferred)
 
-    def collect(self, item: InputSample, future: Future) -> RunStats:
+    def collect(self, item: InputSample, future: Future) -> Stats:
         self._pending = {other for other in self._pending if not other.done()}
         inferred = self._so_far.precision.inferred
         try:
@@ -128,7 +128,7 @@ _idle: dict[str, list[tuple[SampleRunner, ExitStack, threading.Timer]]] = {}
 
 def _run_sample(
     token: str, setup: WorkerSetup | None, index: int, feed: Values, inferred: InferredPrecision | None
-) -> RunStats | None:
+) -> Stats | None:
     """Run one sample on a worker. Return None if the worker has no open device, and `setup` was not sent."""
     with ExitStack() as stack:
         try:

@@ -11,6 +11,7 @@ import jinja2
 from .._core.status import RANK
 from .._core.values import Value
 from . import arrays, text
+from .accuracy import accuracy_line
 from .advice import advice
 from .graph_layout import Wiring
 from .layer_tensors import LayerTensors
@@ -101,6 +102,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {"figure": _figure, "short": text.short, "counted": text.count, "worst": _worst}
     environment.tests["measured"] = lambda x: not math.isnan(x)
     environment.globals |= {"text": text, "advice": advice, "arrays": arrays, "panels": _panels, "RANK": RANK}
+    environment.globals["accuracy_line"] = accuracy_line
     return environment.get_template("report.jinja")
 
 

@@ -110,11 +110,43 @@ class QuantizationRow:
 
 
 @dataclass(frozen=True)
+class AccuracyRow:
+    """One output as shipped, against the original. docs/accuracy.md explains the columns."""
+
+    output: str
+    sqnr_db: float
+    cosine: float
+    top1: float
+    max_abs: float
+    usable: bool
+    problem: str
+    weakest_part_db: float = float("nan")
+    export_sqnr_db: float = float("nan")
+    quantization_sqnr_db: float = float("nan")
+    device_sqnr_db: float = float("nan")
+
+
+@dataclass(frozen=True)
+class MetricRow:
+    """The mean of one number of the user's metric, against the original, and the lowest that is usable."""
+
+    name: str
+    mean: float
+    at_least: float
+
+    @property
+    def is_met(self) -> bool:
+        return self.mean >= self.at_least
+
+
+@dataclass(frozen=True)
 class ResultData:
     """The verdict: all that a comparison found, as plain data.
 
     `partial` says why the data set was not finished. Each of `edges` has the positions of two rows: a layer, and one
-    that reads its output.
+    that reads its output. `accuracy` is against `original`, and `reasons` say why it is low. `number_format` is the
+    type of a quantized or 16-bit model's tensors. `ruined_on_cpu` is true if the model is ruined even when each node is
+    computed exactly as its types say.
     """
 
     model: str
@@ -136,7 +168,18 @@ class ResultData:
     outputs: tuple[str, ...] = ()
     versions: tuple[str, ...] = ()
     edges: tuple[tuple[int, int], ...] = ()
+    original: str = ""
+    accuracy: tuple[AccuracyRow, ...] = ()
+    metrics: tuple[MetricRow, ...] = ()
+    reasons: tuple[str, ...] = ()
+    number_format: str = ""
+    ruined_on_cpu: bool = False
 
     @property
     def ok(self) -> bool:
         return not any(finding.fails for finding in self.findings)
+
+    @property
+    def usable(self) -> bool:
+        """Whether the user's metric meets its bound or, without one, no output is ruined."""
+        return all(row.is_met for row in self.metrics) if self.metrics else all(row.usable for row in self.accuracy)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from .._core.errors import listing
+from .accuracy import accuracy_line
 from .advice import advice
 from .schema import FindingData, LayerRow, ResultData
 
@@ -17,8 +18,16 @@ def device_label(verdict: ResultData) -> str:
 
 
 def word(verdict: ResultData) -> str:
-    """Return the verdict in a word: "OK" or the worst severity, marked if the result is partial."""
-    return ("OK" if verdict.ok else verdict.findings[0].severity.upper()) + (" (partial)" if verdict.partial else "")
+    """Return the verdict in a word: the worst severity, or else "UNUSABLE" or "OK". A partial result is marked."""
+    found = verdict.findings[0].severity.upper() if not verdict.ok else "OK" if verdict.usable else "UNUSABLE"
+    return found + (" (partial)" if verdict.partial else "")
+
+
+def tone(verdict: ResultData) -> str:
+    """Return the status whose colour the banner has."""
+    if not verdict.ok:
+        return verdict.findings[0].severity
+    return "fault" if not verdict.usable else "imprecise" if verdict.partial or verdict.ruined_on_cpu else "ok"
 
 
 def headline(verdict: ResultData) -> str:
@@ -28,7 +37,8 @@ def headline(verdict: ResultData) -> str:
         kinds = Counter("accepted" if finding.accepted else "imprecise" for finding in verdict.findings)
         rest = " and ".join(count(number, f"{kind} finding") for kind, number in kinds.items())
         new = "new " if kinds["accepted"] else ""
-        return f"{run} has no {new}fault, and {rest}." if verdict.findings else f"{run} matches {verdict.reference}."
+        right = f"{run} has no {new}fault, and {rest}" if verdict.findings else f"{run} matches {verdict.reference}"
+        return f"{right}." if verdict.usable else f"{right}, but the model does not work as shipped."
     others = sum(finding.fails for finding in verdict.findings) - 1
     if verdict.findings[0].side == "host":
         more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
@@ -58,13 +68,14 @@ def coverage(verdict: ResultData) -> str:
     counts = ", ".join(f"{status[name]} {name}" for name in ("ok", "imprecise", "fault") if status[name])
     return (
         f"{checked} of {count(len(verdict.rows), 'layer')} checked on {count(verdict.samples, 'sample')} "
-        f"at {verdict.precision}: {counts}."
+        f"{f'in {verdict.number_format}' if verdict.number_format else f'at {verdict.precision}'}: {counts}."
     )
 
 
 def summary(verdict: ResultData) -> str:
     """Return the whole text summary."""
-    lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial])]
+    lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial, accuracy_line(verdict)])]
+    lines += verdict.reasons
     for finding in verdict.findings[:SHOWN_FINDINGS]:
         sample = f", sample {finding.sample}" if verdict.samples > 1 else ""
         severity = ("accepted " if finding.accepted else "") + finding.severity

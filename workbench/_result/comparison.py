@@ -1,7 +1,7 @@
 """The result that `compare` returns, and the remedy that it can find."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from .._devices.base import Device
 from .._io.paths import PathLike, write_file
 from .._report import json_csv, text
 from .._report.layer_tensors import LayerTensors, only
-from .._report.schema import ResultData
+from .._report.schema import AccuracyRow, ResultData
 from .._report.top5 import top5
 from .finding import Export, Finding, raise_no_device
 from .layer_result import LayerResult, keys, locate
@@ -69,6 +69,18 @@ class Comparison:
     def ok(self) -> bool:
         """True unless a finding is a fault or disputed, and not accepted."""
         return self._verdict.ok
+
+    @property
+    def usable(self) -> bool:
+        """False if the shipped outputs are ruined against the original's, or if `metric=` is below `at_least=`."""
+        return self._verdict.usable
+
+    @cached_property
+    def accuracy(self) -> "pd.DataFrame":
+        """A table with a row for each output: as shipped, against the original."""
+        import pandas as pd
+
+        return pd.DataFrame(map(vars, self._verdict.accuracy), columns=[field.name for field in fields(AccuracyRow)])
 
     @property
     def partial(self) -> bool:
@@ -178,6 +190,11 @@ class Comparison:
         from .._report import html
 
         return html.result(self._verdict, self._tensors)
+
+
+def is_known_usable(result: Comparison) -> bool:
+    """Tell whether the model passes a gate that demands it to be usable. With no output measured, it does not."""
+    return result.usable and bool(result._verdict.accuracy)
 
 
 def load(path: PathLike) -> Comparison:

@@ -49,6 +49,7 @@ def _row(verdict: ResultData) -> dict[str, Any]:
     worst = verdict.findings[0] if verdict.findings else None
     status = Counter(row.status for row in verdict.rows)
     samples = pd.DataFrame(map(vars, verdict.sample_rows), columns=["cosine", "sqnr_db", "top1"])
+    accuracy = pd.DataFrame(map(vars, verdict.accuracy), columns=["sqnr_db", "top1"])
     return {
         "verdict": text.word(verdict),
         "layer": worst.layers[0] if worst else "",
@@ -59,4 +60,7 @@ def _row(verdict: ResultData) -> dict[str, Any]:
         "sqnr_db": samples.sqnr_db.min(),
         "top1": samples.top1.mean(),
         **{key: getattr(verdict, key) for key in ("samples", "precision", "simulator", "model", "runtime")},
+        "usable": verdict.usable,
+        "original_sqnr_db": accuracy.sqnr_db.min(),
+        "original_top1": accuracy.top1.min(),
     }

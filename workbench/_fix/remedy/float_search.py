@@ -32,7 +32,7 @@ class FloatSearch:
         self._cpu, self._feeds = judge.cpu, feeds
         original = _at_opset_of(judge.cpu.graph, original)
         loss, values = LossAnalysis(judge.cpu, judge.layers, original), judge.golden(feeds[0])
-        losses, floats = loss.measure(values), loss.floats(values)
+        losses = loss.measure(values, floats := loss.floats(values))
         self.mixer = Mixer(judge.cpu.graph, original, loss.pairs, loss.twins, _dtypes(values), _dtypes(floats))
         self._outputs = {name: loss.twins[name] for name in judge.cpu.graph.outputs if name in losses}
         if not self._outputs:

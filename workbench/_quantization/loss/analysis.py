@@ -1,7 +1,7 @@
 """Measures each layer's quantization loss, sample after sample."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,14 +66,13 @@ class LossAnalysis:
     """
 
     def __init__(self, quantized: Interpreter, layers: Sequence[Layer], original: Graph) -> None:
-        self._quantized, self._layers, self._original = quantized, layers, Interpreter(original)
-        self.twins = match_inputs(quantized, self._original)
+        self._quantized, self._layers, self.original = quantized, layers, Interpreter(original)
+        self.twins = match_inputs(quantized, self.original)
         self.pairs: list[tuple[Region, str, Region]] = []
         self._axes: dict[str, int | None] = {}
 
-    def measure(self, values: Values) -> dict[str, LayerLoss]:
-        """Return the loss on one sample, by tensor. `values` holds the quantized model's inputs and layer outputs."""
-        floats = self.floats(values)
+    def measure(self, values: Values, floats: Values) -> dict[str, LayerLoss]:
+        """Return the loss on one sample, by tensor. `values` and `floats` hold the tensors of the two models."""
         self.pairs = self.pairs or self._pair(values, floats)
         with np.errstate(all="ignore"):  # float16 may overflow
             found = {name: self._measure(region, name, other, values, floats) for region, name, other in self.pairs}
@@ -81,7 +80,7 @@ class LossAnalysis:
 
     def floats(self, values: Values) -> dict[str, Value]:
         """Run the float model on the quantized model's inputs, and return all tensors that are not constant."""
-        graph, own = self._original.graph, self._quantized.graph
+        graph, own = self.original.graph, self._quantized.graph
         given = {self.twins[name].name: self._real(name, values[name]) for name in own.inputs}
         for name, value in given.items():  # a float16 converter changes the inputs' type too
             wide = graph.inputs[name].type.tensor_type.elem_type == TensorProto.FLOAT
@@ -93,22 +92,34 @@ class LossAnalysis:
         variables = [name for name in graph.producer if name not in graph.constants]
         return {
             **feed,
-            **self._original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables),
+            **self.original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables),
         }
 
-    def added_to(self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss]) -> ResultData:
-        """Return the verdict with the losses added, or raise if the float model has other weights."""
-        measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
-        unrelated = [layer_losses[name].unrelated for region, name in measured if region.has(op_traits.COMPUTE_BOUND)]
+    def as_float(self, names: Iterable[str], values: Values, floats: Values) -> dict[str, Value]:
+        """Return these tensors of the quantized model's `values`, under the names and in the types of their twins."""
+        twins = {name: self.twins[name].name for name in names}
+        return {twin: _like(self._real(name, values[name]), floats[twin]) for name, twin in twins.items()}
+
+    def check_weights(self, layer_losses: Mapping[str, LayerLoss]) -> None:
+        """Raise if the losses show that the float model has other weights."""
+        products = (name for region, name, _ in self.pairs if region.has(op_traits.COMPUTE_BOUND))
+        unrelated = [layer_losses[name].unrelated for name in products if name in layer_losses]
         if sum(unrelated) > max(1, len(unrelated) / 2):
             raise self._wrong_original("have other weights than they do")
+
+    def added_to(
+        self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss], costliest: Region | None
+    ) -> ResultData:
+        """Return the verdict with the losses added. `costliest` is the region that costs most at the outputs."""
+        measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
         losses = tuple(self._loss(region, name, layer_losses[name]) for region, name in measured)
-        return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, self._original.graph.outputs)))
+        worst = next((loss for loss, (region, _) in zip(losses, measured, strict=True) if region is costliest), None)
+        return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, worst, self.original.graph.outputs)))
 
     def _pair(self, values: Values, floats: Values) -> list[tuple[Region, str, Region]]:
         """Return each region between matched tensors, with its output and the float region that computes the twin."""
-        self.twins = Matcher(self._quantized, self._original, values, floats).match(self._layers)
-        theirs = Regions(self._original.graph, find_layers(self._original.graph))
+        self.twins = Matcher(self._quantized, self.original, values, floats).match(self._layers)
+        theirs = Regions(self.original.graph, find_layers(self.original.graph))
         known = {twin.name for twin in self.twins.values()}
         pairs = [
             (region, name, theirs.above([self.twins[name].name], known))
@@ -126,7 +137,7 @@ class LossAnalysis:
 
     def _wrong_original(self, problem: str) -> WorkbenchError:
         return WorkbenchError(
-            f"Most layers of {self._quantized.graph.name} {problem} in {self._original.graph.name}. "
+            f"Most layers of {self._quantized.graph.name} {problem} in {self.original.graph.name}. "
             "Pass the float model that it came from as golden=."
         )
 
@@ -141,7 +152,7 @@ class LossAnalysis:
             expected = shared[twin.name]
         else:
             given = {n: _like(shared.get(n, floats[n]), floats[n]) for n in counterpart.inputs}
-            expected = self._original.run(counterpart.nodes, given, [twin.name])[twin.name]
+            expected = self.original.run(counterpart.nodes, given, [twin.name])[twin.name]
         expected = np.asarray(expected, np.float32)
         actual = np.asarray(self._real(name, self._quantized.run(region.nodes, clean, [name])[name]), np.float32)
         if not true.size or len({true.shape, codes.shape, expected.shape, actual.shape}) > 1:
@@ -164,10 +175,10 @@ class LossAnalysis:
         )
 
     def _seams(self, name: str, floats: Values) -> Seams | None:
-        node = self._original.graph.producer.get(name)
+        node = self.original.graph.producer.get(name)
         if node is None or node.op_type != "Concat":
             return None
-        parts = [joined(floats[part] if part in floats else self._original.constant(part)) for part in node.input]
+        parts = [joined(floats[part] if part in floats else self.original.constant(part)) for part in node.input]
         axis = ops.attribute(node, "axis") % parts[0].ndim
         return axis, np.cumsum([part.shape[axis] for part in parts[:-1]], dtype=int)
 

@@ -145,7 +145,8 @@ class Matcher:
     def _through_folded(self, name: str, layer: Layer, grid: QuantParams | None) -> str:
         """Return the float tensor after any following nodes that the quantizer has folded into the layer.
 
-        A normalization is folded into the weights, and an activation into the output's range.
+        A normalization is folded into the weights, and an activation into the output's range. An activation that the
+        quantizer lost counts too, so that its absence is this layer's loss and not the next one's.
         """
         graph = self._quantized.graph
         while (node := self._only_reader(name)) and node.op_type in FOLDABLE and layer.op != "DequantizeLinear":
@@ -155,10 +156,22 @@ class Matcher:
                 )
             else:
                 gone = grid is not None and grid.per_tensor and self._spans_no_more(grid, node, layer)
+                gone = gone or (grid is not None and not self._has_activation(layer))
             if not gone:
                 break
             name = node.output[0]
         return name
+
+    def _has_activation(self, layer: Layer) -> bool:
+        """Tell whether a node that can clip follows the layer, perhaps after quantizers and moves."""
+        graph, pending = self._quantized.graph, list(layer.outputs)
+        for name in pending:
+            for node in graph.consumers[name]:
+                if node.op_type in op_traits.CLIPPING or not graph.is_plain(node):
+                    return True
+                if node.op_type in op_traits.EXACT | op_traits.QUANTIZERS:
+                    pending += [output for output in node.output if output and output not in pending]
+        return False
 
     def _spans_no_more(self, grid: QuantParams, activation: NodeProto, layer: Layer) -> bool:
         """Tell whether the activation leaves the grid's whole range unchanged."""

@@ -11,10 +11,11 @@ CALLED_OUT = 3
 PROBABILITIES = ("Softmax", "Sigmoid", "SOFTMAX", "LOGISTIC")
 
 
-def remarks(losses: Sequence[QuantizationRow], outputs: Collection[str]) -> Iterator[str]:
-    """Yield sentences on the layer with the largest loss, and on layers whose channels have collapsed."""
+def remarks(
+    losses: Sequence[QuantizationRow], worst: QuantizationRow | None, outputs: Collection[str]
+) -> Iterator[str]:
+    """Yield sentences on the layer that costs most at the outputs, and on layers whose channels have collapsed."""
     ends = [loss for loss in losses if loss.tensor in outputs]
-    worst = min(losses, key=lambda loss: loss.local_sqnr_db, default=None)
     if worst and math.isfinite(worst.local_sqnr_db):
         text = f"Quantization costs most at {worst.name!r} (local SQNR {worst.local_sqnr_db:.1f} dB)"
         end = min(ends, key=lambda loss: loss.sqnr_db, default=None)

@@ -1,0 +1,86 @@
+"""The accuracy of some samples, in a form that can be merged, and the rows of the result that follow from it."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from .._core.values import Values
+from .._report.schema import AccuracyRow
+from .bound import Bound
+from .input_ranges import InputRange, input_ranges
+from .original import ITSELF, Original, Truth
+from .output_error import OutputError, summed
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The errors of the outputs by name. `+` merges samples.
+
+    `shipped` is the device against the original. It is made up of `model`, the shipped model on the CPU against the
+    original, and `device`, the device against that run. `worst` has the lowest margin in `model`, and its sample.
+    """
+
+    samples: int
+    shipped: Mapping[str, OutputError]
+    model: Mapping[str, OutputError]
+    device: Mapping[str, OutputError]
+    metric_sums: Mapping[str, float]
+    inputs: Mapping[str, InputRange]
+    worst: tuple[float, int]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.samples + other.samples,
+            summed(self.shipped, other.shipped),
+            summed(self.model, other.model),
+            summed(self.device, other.device),
+            summed(self.metric_sums, other.metric_sums),
+            summed(self.inputs, other.inputs),
+            min(self.worst, other.worst),
+        )
+
+    def rows(self, is_excused: bool) -> Iterator[AccuracyRow]:
+        """Yield a row for each output. With `is_excused`, no error counts as ruin."""
+        for name, error in self.shipped.items():
+            measured, problem = error.metrics.size > 0 and not error.other_shape, "" if is_excused else error.problem
+            yield AccuracyRow(
+                output=name,
+                sqnr_db=error.sqnr_db,
+                cosine=error.metrics.cosine if measured else math.nan,
+                top1=error.top1,
+                max_abs=error.metrics.largest if measured else math.nan,
+                usable=not problem,
+                problem=problem,
+                weakest_part_db=error.weakest_part_db,
+                quantization_sqnr_db=self.model[name].sqnr_db if name in self.model else math.nan,
+                device_sqnr_db=self.device[name].sqnr_db if name in self.device else math.nan,
+            )
+
+
+def tally_sample(
+    original: Original,
+    truth: Truth,
+    index: int,
+    golden: Values,
+    outputs: Values,
+    skipped: Collection[str],
+    bound: Bound | None,
+) -> Tally:
+    """Measure one sample. `outputs` are the device's, and those in `skipped` differ by chance.
+
+    An output that a log lacks is taken from `golden`, if that can show a loss against the original.
+    """
+    is_own = original.label == ITSELF
+    truth = Truth({name: x for name, x in truth.outputs.items() if name not in skipped}, truth.parts)
+    given = {name: x for name, x in {**({} if is_own else golden), **outputs}.items() if name in truth.outputs}
+    shipped = original.errors(given, truth)
+    model = {} if is_own else original.errors(golden, truth)
+    return Tally(
+        samples=1,
+        shipped=shipped,
+        model=model,
+        device=shipped if is_own else original.differences(outputs, golden),
+        metric_sums=bound.measure({name: truth.outputs[name] for name in given}, given, index) if bound else {},
+        inputs=input_ranges(original.shipped, golden),
+        worst=(min((error.margin_db for error in model.values()), default=math.inf), index),
+    )

@@ -1,0 +1,23 @@
+"""Imports a function that the user names on the command line."""
+
+import os
+import sys
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any
+
+from .._core.errors import WorkbenchError
+
+
+def imported(name: str, flag: str) -> Callable[..., Any]:
+    """Return the function MODULE:FUNCTION. The module is installed, or lies in the current folder."""
+    sys.path.append(os.getcwd())
+    try:
+        function = resolve_name(name)
+    except Exception as error:  # the user's module may raise anything
+        raise WorkbenchError(f"{flag} cannot import {name!r}: {error!r}. Pass MODULE:FUNCTION.") from error
+    finally:
+        sys.path.pop()
+    if not callable(function):
+        raise WorkbenchError(f"{flag} needs a function, and {name!r} is none. Pass MODULE:FUNCTION.")
+    return function
