@@ -151,5 +151,5 @@ def test_a_device_whose_every_layer_is_wrong_has_no_remedy():
 
 
 def test_a_remedy_that_passes_in_the_last_round_is_returned(monkeypatch):
-    monkeypatch.setattr("workbench._fix.remedy.remedy.ROUNDS", 1)
+    monkeypatch.setattr("workbench._fix.remedy.faults.ROUNDS", 1)
     assert workbench.compare(MODEL, fakes.faulty({"dense1": fakes.garbled}), FEED).remedy().layers == ("dense1",)

@@ -5,16 +5,19 @@ between the outputs with it among those layers and without it. So a stretch of l
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import cache
+from heapq import heappop, heappush
 
-from .._core.accuracy_thresholds import COST_RUNS
 from .._core.values import Value, Values
-from .._model.regions import Region
 from .original import Original, Truth
 
 
 class LayerCosts:
-    """The costs on one sample. `golden` and `floats` are the tensors of the quantized model and of its original."""
+    """The costs on one sample. `golden` and `floats` are the tensors of the quantized model and of its original.
+
+    A layer whose output `golden` lacks counts as computed in float.
+    """
 
     def __init__(self, original: Original, golden: Values, floats: Values) -> None:
         assert original.loss
@@ -37,23 +40,10 @@ class LayerCosts:
                 shares.append(part.metrics.error_energy / allowed if allowed else 0.0)
         return max(shares)
 
-    def costliest(self) -> Region | None:
-        """Return the quantized model's region that costs most, by halving the costliest stretch again and again."""
-        stretches, runs = {(0, len(self.pairs)): self.between(0, len(self.pairs))}, 0
-        while True:
-            start, stop = max(stretches, key=stretches.__getitem__)
-            if not stretches.pop((start, stop)):
-                return None
-            if stop - start == 1:
-                return self.pairs[start][0]
-            middle, runs = (start + stop) // 2, runs + 1
-            halves = {half: self.between(*half) for half in ((start, middle), (middle, stop))}
-            stretches = halves if runs > COST_RUNS else stretches | halves
-
     def _resume(self, count: int) -> dict[str, Value]:
         """Return the float model's outputs, given the quantized model's tensors for the first `count` layers."""
-        graph, names = self._loss.original.graph, [name for _, name, _ in self.pairs[:count]]
-        if not count:
+        graph, names = self._loss.original.graph, [n for _, n, _ in self.pairs[:count] if n in self._golden]
+        if not names:
             return dict(self._truth.outputs)
         known = {name: self._floats[name] for name in graph.inputs}
         known |= self._loss.as_float(names, self._golden, self._floats)
@@ -66,3 +56,24 @@ class LayerCosts:
                 pending += graph.reads[nodes[-1].name]
         values = self._loss.original.run(graph.in_order(nodes), known, ends.values()) | known
         return {name: values[end] for name, end in ends.items() if name in self._truth.outputs}
+
+
+def by_cost(samples: Sequence[LayerCosts], most_runs: float = math.inf) -> Iterator[tuple[int, float]]:
+    """Yield the position in `pairs` and the cost of each layer that has one, the costliest first.
+
+    The costliest stretch is halved until it is one layer. After `most_runs`, all other stretches are given up.
+    """
+
+    def entry(start: int, stop: int) -> tuple[float, int, int]:
+        return -sum(sample.between(start, stop) for sample in samples), start, stop
+
+    stretches, runs = [entry(0, len(samples[0].pairs))], 0
+    while stretches and stretches[0][0]:
+        cost, start, stop = heappop(stretches)
+        if stop - start == 1:
+            yield start, -cost
+            continue
+        if (runs := runs + 1) > most_runs:
+            stretches.clear()
+        heappush(stretches, entry(start, (start + stop) // 2))
+        heappush(stretches, entry((start + stop) // 2, stop))

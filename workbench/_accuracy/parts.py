@@ -71,7 +71,12 @@ class Assembly:
         given = {name: values[name] if name in values else cpu.constant(name) for name in self.reads - made}
         given |= {name: np.full(joined(given[name]).shape, at, np.float32) for at, name in enumerate(self.sources)}
         origin = joined(cpu.run(self.nodes, given, [self.output])[self.output])
-        return found + [Part(f"part {name!r}", origin == at, scores[at]) for at, name in enumerate(self.sources)]
+        return found + [Part(label_of(name), origin == at, scores[at]) for at, name in enumerate(self.sources)]
+
+
+def label_of(source: str) -> str:
+    """Return the label of the part that a tensor becomes."""
+    return f"part {source!r}"
 
 
 def _unpadded(graph: Graph, values: Values, shape: tuple[int, ...]) -> np.ndarray | None:

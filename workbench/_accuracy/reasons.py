@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from .._core.accuracy_thresholds import COST_RUNS
 from .._core.errors import ignoring_errors, listing
 from .._core.values import Values
 from .._model.layers import Layer
 from .._model.regions import Region
-from .layer_costs import LayerCosts
+from .layer_costs import LayerCosts, by_cost
 from .lost_activation import lost_activations
 from .original import FLOAT_MODEL, ITSELF, Original
 from .output_error import OutputError
@@ -32,7 +33,8 @@ def explain(
                     f"The quantizer lost {op} {listing(lost, 3)}: the quantized model does not have it, and its range "
                     "does not clip the values either. Keep such nodes when you quantize, or use an asymmetric range."
                 )
-            costliest = LayerCosts(original, golden, floats).costliest()
+            ranked = by_cost([LayerCosts(original, golden, floats)], COST_RUNS)
+            costliest = next((original.loss.pairs[position][0] for position, _ in ranked), None)
     return reasons, costliest
 
 

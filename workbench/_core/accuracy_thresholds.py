@@ -52,5 +52,13 @@ WORTHWHILE_DB = 0.5
 FLOAT16_HEADROOM = 2.0
 # The samples that rank the layers, and those that choose among them. A user's metric sees more, as it moves in jumps.
 RANKING_SAMPLES, SEARCHED_SAMPLES, METRIC_SAMPLES = 2, 8, 256
+# The search starts with this many of the costliest layers, and doubles that number until they are enough.
+FIRST_RANKED = 4
+# A plan that fails its confirmation is followed by one that is at most this much better, however much was missing.
+LARGEST_STEP_DB = 10.0
+# Calibration by percentile keeps this share of the values unclipped, which still clips only the far tail.
+KEPT_SHARE = 0.9999
+# Equalizing one pair of layers disturbs the next. The factors of a chain of three settle within this many rounds.
+EQUALIZING_ROUNDS = 8
 # One sample in this many is held out: it neither calibrates nor chooses, and confirms the remedy.
 HELD_OUT_EVERY = 4

@@ -3,21 +3,29 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from .._capture.options import CompareOptions
+from .._accuracy.bound import Bound
+from .._accuracy.original import ITSELF
+from .._capture.options import CompareOptions, Metric
 from .._capture.request import Request
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.precision import FLOAT32
-from .._fix.remedy.remedy import for_faults, for_sqnr
+from .._fix.remedy.accuracy import allowed_kinds, combined, for_accuracy, is_narrow
+from .._fix.remedy.faults import for_faults
+from .._fix.remedy.goal import Goal
 from .._fix.repro import export
 from .._fix.repro.reduce import Reducer
+from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset
 from .._io.paths import PathLike
 from .._judge.checks import Mismatch
 from .._judge.judge import Judge
+from .._model.layers import find_layers
 from .._report.schema import FindingData
-from .._result.comparison import Comparison, Remedy
+from .._result.comparison import Comparison
 from .._result.finding import Finding
+from .._result.remedy import Remedy
 from .dataset_loop import DatasetRun
 
 
@@ -56,24 +64,37 @@ class Rerunner:
         with device.open() as compile:
             return export.write(path, reducer.smallest(compile), finding, device, stats.origin)
 
-    def remedy(self, result: Comparison, sqnr_db: float | None) -> Remedy:
-        """Return a remedy for the faults or, with `sqnr_db`, for quantization loss.
+    def remedy(self, result: Comparison, sqnr_db: Any, metric: Metric | None, at_least: Any, allow: Any) -> Remedy:
+        """Return a remedy for the model's loss of accuracy, for the device's faults, or for both.
 
         It is checked on the whole data set or, if that was an iterator or was not finished, on the samples that
         findings are based on.
         """
-        samples = self.request.samples
-        if samples is None or not samples.repeatable or result.partial:
-            samples = Dataset(self.request.graph, [feed for _, feed in sorted(self.dataset_run.feeds.items())], None)
-        request = replace(self.request, samples=samples)
+        request, options = self.request, replace(self.options, layers=None)
+        if request.samples is None or not request.samples.repeatable or result.partial:
+            feeds = [feed for _, feed in sorted(self.dataset_run.feeds.items())]
+            request = replace(request, samples=Dataset(request.graph, feeds, None))
+        if at_least is not None:
+            options = replace(options, bound=Bound.of(metric or options.metric, at_least))
+        elif metric is not None:
+            raise WorkbenchError("remedy() aims at a metric only with a bound on it. Pass at_least= too.")
+        goal, allowed = Goal.of(sqnr_db, options.bound), allowed_kinds(allow, request.target.device)
 
         def compare(changed: Request) -> Comparison:
-            return self.compare(changed, replace(self.options, layers=None))
+            return self.compare(changed, options)
 
-        if sqnr_db is not None:
-            return for_sqnr(request, self.judge, samples, sqnr_db, compare)
-        fully_tapped = result if self.options.layers is None or request.target.device is None else compare(request)
-        return for_faults(request, self.judge, self.dataset_run.feeds[0], fully_tapped, compare)
+        is_current = at_least is None and (self.options.layers is None or request.target.device is None)
+        has_original = result._verdict.original != ITSELF and is_narrow(request.graph)
+        needs_accuracy = at_least is not None or not result.usable or result._verdict.ruined_on_cpu
+        if sqnr_db is None and not (has_original and needs_accuracy):
+            first = result if is_current else compare(request)
+            return _usable(for_faults(request, self.judge, self.dataset_run.feeds[0], first, compare))
+        remedy, changed = for_accuracy(request, self.judge.cpu, result, goal, allowed, compare)
+        if sqnr_db is not None or (remedy.comparison.ok and remedy.comparison.usable):
+            return remedy
+        judge = replace(self.judge, cpu=Interpreter(changed.graph), layers=find_layers(changed.graph))
+        moved = for_faults(changed, judge, self.dataset_run.feeds[0], remedy.comparison, compare)
+        return _usable(combined(remedy, moved))
 
     def _first_of_shared_cause(self, finding: FindingData) -> Mismatch:
         """Build a mismatch from the first sample, for a finding that has none stored.
@@ -104,3 +125,11 @@ class Rerunner:
             log_ignored(error, "The device cannot run with all taps, so the merged layers are exported")
             return None
         return next((f for f in found if f.severity == finding.severity and set(f.layers) < set(finding.layers)), None)
+
+
+def _usable(remedy: Remedy) -> Remedy:
+    """Return the remedy, or raise if the model is still unusable and the user has not accepted a fault."""
+    result = remedy.comparison
+    if not result.usable and not any(finding.accepted for finding in result.findings):
+        raise WorkbenchError(f"No remedy was found that makes the model usable. This remains.\n{result!r}")
+    return remedy

@@ -1,4 +1,4 @@
-"""Quantizes a float model to the scheme of VeriSilicon's NPU or of AMD's DPU. Both are per tensor, in QDQ form."""
+"""Quantizes a float model to the scheme of VeriSilicon's NPU or of AMD's DPU, or by a recipe. All are in QDQ form."""
 
 import logging
 import math
@@ -17,6 +17,8 @@ from . import dpu_rewrites, dpu_rules
 from .calibrate import Seen, calibrate
 from .dpu_scales import choose_positions, fused_tensors
 from .fold import folded
+from .ranges import clipped
+from .recipe import Recipe
 
 # Roots, quotients and exponentials run in float on the shader cores: 8 bits ruin them.
 VSI_OPS = (dpu_rules.OPS - {"PRelu"}) | {"Sigmoid", "Tanh", "HardSwish", "Softmax", "GlobalMaxPool", "Gather"}
@@ -31,16 +33,8 @@ BIAS_STEPS = 2**30
 
 def asymmetric_uint8(original: Graph, samples: Iterable[Values]) -> ModelProto:
     """Return the model quantized to asymmetric uint8. Each tensor's range is from its smallest to its largest value."""
-    graph = load_graph(folded(original))
-    seen = calibrate(graph, samples, histograms=False)
-    nodes = _quantizable(graph, VSI_OPS, seen)
-    overrides = _room_for_biases(graph, nodes, seen)
-    # The quantizer gives an activation's input the range of its output, even where others see that input.
-    for name in seen.keys() & {*graph.outputs, *_captured(graph)}:
-        if any(node.op_type in ("Relu", "Clip") for node in graph.consumers[name]):
-            overrides[name] = _range(seen[name])
-    model = _quantize(graph, nodes, seen, "QUInt8", {"TensorQuantOverrides": overrides})
-    return load_graph(model).program.complete()
+    graph = prepared(original, for_dpu=False)
+    return quantize(graph, calibrate(graph, samples, histograms=False), Recipe())
 
 
 def power_of_two(original: Graph, samples: Iterable[Values]) -> ModelProto:
@@ -48,21 +42,53 @@ def power_of_two(original: Graph, samples: Iterable[Values]) -> ModelProto:
 
     That covers activations, weights and biases. The DPU's approximations are written into the model.
     """
+    graph = prepared(original, for_dpu=True)
+    return quantize(graph, calibrate(graph, samples, histograms=True), Recipe(power_of_two=True))
+
+
+def prepared(original: Graph, for_dpu: bool) -> Graph:
+    """Return the float model in the form that is calibrated."""
     model = folded(original)
-    dpu_rewrites.replace_activations(model.graph)
-    graph = load_graph(model)
-    seen = calibrate(graph, samples, histograms=True)
-    nodes = _quantizable(graph, dpu_rules.OPS, seen)
+    if for_dpu:
+        dpu_rewrites.replace_activations(model.graph)
+    return load_graph(model)
+
+
+def quantize(graph: Graph, seen: Mapping[str, Seen], recipe: Recipe) -> ModelProto:
+    """Return the prepared model quantized by the recipe. `seen` has its calibration."""
+    if recipe.nodes is None:
+        nodes = _quantizable(graph, dpu_rules.OPS if recipe.power_of_two else VSI_OPS, seen)
+    else:
+        added = (node for node in graph.nodes if node.name.removesuffix("/gate") in recipe.nodes)  # of a HardSwish
+        nodes = [node for node in added if node.output[0] in seen]
+    nodes = [node for node in nodes if node.name not in recipe.spared]
+    model = _for_dpu(graph, nodes, seen) if recipe.power_of_two else _with_any_scales(graph, nodes, seen, recipe)
+    return load_graph(model).program.complete()
+
+
+def _with_any_scales(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen], recipe: Recipe) -> ModelProto:
+    steps = 2 ** (16 if recipe.activations.endswith("16") else 8) - 1
+    whole = graph.constants | set(graph.outputs)
+    seen = {name: found if name in whole else clipped(found, recipe.ranges, steps) for name, found in seen.items()}
+    # For other recipes, the quantizer makes room for the biases itself.
+    overrides = _room_for_biases(graph, nodes, seen) if recipe.weights == "QUInt8" and not recipe.by_channel else {}
+    # The quantizer gives an activation's input the range of its output, even where others see that input.
+    for name in seen.keys() & {*graph.outputs, *_captured(graph)}:
+        if any(node.op_type in ("Relu", "Clip") for node in graph.consumers[name]):
+            overrides[name] = _range(seen[name])
+    return _quantize(graph, nodes, seen, recipe, overrides)
+
+
+def _for_dpu(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen]) -> ModelProto:
     overrides = {
         name: [{"scale": np.array(2.0**-position, np.float32), "zero_point": np.array(0, np.int8)}]
         for name, position in choose_positions(graph, nodes, seen).items()
     }
-    options = {"TensorQuantOverrides": overrides, "ActivationSymmetric": True}
-    model = _quantize(graph, nodes, seen, "QInt8", options)
+    model = _quantize(graph, nodes, seen, Recipe("QInt8", "QInt8", symmetric=True), overrides)
     names = {node.name for node in nodes}
     dpu_rewrites.remove_quantizers(model.graph, {t for t, node in fused_tensors(graph).items() if node.name in names})
     dpu_rewrites.apply_factors(model.graph, dpu_rewrites.factors(nodes, seen))
-    return load_graph(model).program.complete()
+    return model
 
 
 def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, Seen]) -> list[NodeProto]:
@@ -131,7 +157,7 @@ def _as_float(name: str) -> ValueInfoProto:
 
 
 def _quantize(
-    graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen], kind: str, options: dict[str, Any]
+    graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen], recipe: Recipe, overrides: dict[str, Any]
 ) -> ModelProto:
     from onnxruntime import quantization as ort
     from onnxruntime.quantization.calibrate import TensorsData
@@ -152,15 +178,19 @@ def _quantize(
     try:
         quantizer = ort.QDQQuantizer(
             model,
-            per_channel=False,
+            per_channel=recipe.by_channel,
             reduce_range=False,
-            weight_qType=ort.QuantType[kind],
-            activation_qType=ort.QuantType[kind],
+            weight_qType=ort.QuantType[recipe.weights],
+            activation_qType=ort.QuantType[recipe.activations],
             tensors_range=TensorsData(ort.CalibrationMethod.MinMax, ranges),
             nodes_to_quantize=[node.name for node in nodes],
             nodes_to_exclude=[],
             op_types_to_quantize=list({node.op_type for node in nodes}),
-            extra_options=options | {"ForceQuantizeNoInputCheck": True},
+            extra_options={
+                "TensorQuantOverrides": overrides,
+                "ActivationSymmetric": recipe.symmetric,
+                "ForceQuantizeNoInputCheck": True,
+            },
         )
         model = quantizer.quantize_model()
     except Exception as error:  # the quantizer raises built-in errors of every kind

@@ -1,15 +1,16 @@
-"""The result that `compare` returns, and the remedy that it can find."""
+"""The result that `compare` returns."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
-from .._core.errors import WorkbenchError, listing, log_ignored
-from .._devices.base import Device
+from .._accuracy.bound import AtLeast
+from .._capture.options import Metric
+from .._core.errors import WorkbenchError, log_ignored
 from .._io.paths import PathLike, write_file
 from .._report import json_csv, text
 from .._report.layer_tensors import LayerTensors, only
@@ -17,37 +18,13 @@ from .._report.schema import AccuracyRow, ResultData
 from .._report.top5 import top5
 from .finding import Export, Finding, raise_no_device
 from .layer_result import LayerResult, keys, locate
+from .remedy import Remedy
 from .stored import load_result, save_result
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class Remedy:
-    """A change that makes the comparison pass, and the `comparison` that confirms it.
-
-    `layers` are kept on the CPU or in float. `nodes` adds what is fused to them: it is the list for ONNX Runtime's
-    `nodes_to_exclude` and `node_block_list`. `taps` are outputs that were added to `model`, to block a bad fusion.
-    `device` runs `model` as the comparison did.
-    """
-
-    layers: tuple[str, ...]
-    model: ModelProto = field(repr=False)
-    comparison: "Comparison"
-    device: Device
-    nodes: list[str]
-    taps: tuple[str, ...] = ()
-    sqnr_db: float | None = None
-
-    def __repr__(self) -> str:
-        place = "on the CPU" if self.sqnr_db is None else f"in float, for an output SQNR of {self.sqnr_db:.1f} dB"
-        steps = [f"Keep {listing(self.layers)} {place}."] if self.layers else []
-        outputs = "a graph output" if len(self.taps) == 1 else "graph outputs"
-        steps += [f"Make {listing(self.taps)} {outputs}, which blocks the fusion."] if self.taps else []
-        return f"{' '.join(steps) or 'Nothing needs to change.'}\nChecked: {self.comparison!r}"
 
 
 class Comparison:
@@ -59,7 +36,7 @@ class Comparison:
         tensors: Mapping[str, LayerTensors],
         quantized_model: ModelProto | None = None,
         export: Export = raise_no_device,
-        remedy: Callable[["Comparison", float | None], Remedy] = raise_no_device,
+        remedy: Callable[..., "Remedy[Comparison]"] = raise_no_device,
     ) -> None:
         self._verdict, self._tensors, self._export, self._remedy = verdict, tensors, export, remedy
         self.quantized_model = quantized_model
@@ -128,13 +105,26 @@ class Comparison:
 
         return plot(self._verdict, self._tensors, ax, kind)
 
-    def remedy(self, sqnr_db: float | None = None) -> Remedy:
-        """Find a change that makes the comparison pass, and confirm it with a new comparison.
+    def remedy(
+        self,
+        sqnr_db: float | None = None,
+        *,
+        metric: Metric | None = None,
+        at_least: AtLeast = None,
+        allow: Iterable[str] | None = None,
+    ) -> "Remedy[Comparison]":
+        """Find a change that makes the model work on the device, and confirm it with a new comparison.
 
-        For faults: the layers to keep on the CPU, and the taps that block bad fusions. With `sqnr_db`: layers of a
-        quantized or float16 model to keep in float, so that its outputs reach that SQNR against the float original.
+        With no argument, it mends the device's faults and makes an unusable model usable.
+
+        Args:
+            sqnr_db: the SQNR that each output of a quantized or float16 model must reach against the original.
+            metric: with `at_least`, the measure to aim at. By default, that of `compare`.
+            at_least: the mean that `metric` must reach, against the original's outputs.
+            allow: the kinds of change to try, of "split", "calibration", "per-channel", "equalization", "int16" and
+                "float". By default, all that the device has.
         """
-        return self._remedy(self, sqnr_db)
+        return self._remedy(self, sqnr_db, metric, at_least, allow)
 
     def to_html(self, path: PathLike) -> Path:
         """Write the report: one file that needs no network."""

@@ -1,0 +1,161 @@
+"""Finds a remedy for a quantized or float16 model's loss of accuracy, and confirms it with a new comparison."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any
+
+from ..._accuracy.widen import computes_in_halves, widened
+from ..._capture.request import Request
+from ..._capture.targets import LiveTarget
+from ..._core import accuracy_thresholds as t
+from ..._core.errors import WorkbenchError, choices, listing, log_ignored
+from ..._devices.base import Device
+from ..._devices.cpu import CpuDevice
+from ..._golden.interpreter import Interpreter
+from ..._model import op_traits
+from ..._model.graph import Graph, is_quantized
+from ..._model.layers import find_layers
+from ..._result.comparison import Comparison
+from ..._result.remedy import Remedy
+from .arithmetic import arithmetic_share
+from .faults import ROUNDS, Compare
+from .goal import Goal
+from .plan import Plan, Planner
+
+KINDS = ("split", "calibration", "per-channel", "equalization", "int16", "float")
+# What these devices are known to lack. On any other, a change is dropped if the device does not run it rightly.
+LACKING = {"vsi-sim": {"int16"}, "vsinpu": {"int16"}, "dpu-sim": {"per-channel", "int16"}, "tensorrt": {"int16"}}
+NEEDING_SUPPORT = ("int16", "per-channel")
+NO_ORIGINAL = "sqnr_db= needs the float32 model that this one came from. Pass it to compare() as golden=."
+
+
+def allowed_kinds(allow: Any, device: Device | None) -> set[str]:
+    """Return the kinds of change to try: the user's, or else all that the device is not known to lack."""
+    if allow is None:
+        return set(KINDS) - LACKING.get(device.name if device else "", set())
+    kinds = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else [allow]
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise WorkbenchError(f"allow= has no change {unknown[0]!r}. {choices(unknown[0], KINDS)}")
+    return set(kinds)
+
+
+def is_narrow(graph: Graph) -> bool:
+    """Tell whether the model has quantized or 16-bit layers, which a remedy can change."""
+    coded = (node.op_type in ("DequantizeLinear", "MatMulNBits") for node in graph.nodes)
+    return any(coded) or is_quantized(graph) or computes_in_halves(graph)
+
+
+def combined(first: Remedy, moved: Remedy) -> Remedy:
+    """Return the remedy for accuracy, followed by one that keeps layers of its model on the CPU."""
+    return replace(
+        first,
+        layers=tuple(dict.fromkeys(first.layers + moved.layers)),
+        model=moved.model,
+        comparison=moved.comparison,
+        device=moved.device,
+        nodes=list(dict.fromkeys(first.nodes + moved.nodes)),
+        taps=moved.taps,
+        layer_share=first.layer_share + moved.layer_share,
+        arithmetic_share=first.arithmetic_share + moved.arithmetic_share,
+        tensors=first.tensors + moved.tensors,
+        on_cpu=moved.on_cpu,
+    )
+
+
+def for_accuracy(
+    request: Request, cpu: Interpreter, first: Comparison, goal: Goal, allowed: Collection[str], compare: Compare
+) -> tuple[Remedy, Request]:
+    """Return a remedy with which the model meets the goal, and the request that confirmed it, or raise."""
+    assert request.samples
+    original = request.original or (widened(cpu.graph) if computes_in_halves(cpu.graph) else None)
+    if original is None:
+        raise WorkbenchError(NO_ORIGINAL)
+    planner = Planner(cpu, original, request.samples, request.calibration, goal)
+    device, allowed = request.target.device or CpuDevice(), set(allowed)
+    is_met = goal.is_met(planner.given.outcome) and _shortfall_db(first, goal) is None
+    aim = replace(goal, spare_db=t.KERNEL_MARGIN_DB if goal.sqnr_db is not None else t.USABLE_MARGIN_DB)
+    for _ in range(ROUNDS):
+        plan = planner.given if is_met else planner.plan(aim, allowed)
+        if not goal.is_met(plan.outcome):
+            tried = "with all layers but one in float" if "float" in allowed else f"with {listing(sorted(allowed))}"
+            raise WorkbenchError(
+                f"{goal} cannot be reached: {tried}, {plan.outcome}. Aim lower, or run the float model."
+            )
+        held_out = planner.held_out.outcome(plan.graph) if plan.on_inputs else None
+        can_improve = aim.is_met(plan.outcome)
+        if held_out and not goal.bound and not goal.is_met(held_out):
+            gap_db, problem = max(-held_out.score_db, 0), f"on the samples that did not calibrate, {held_out}"
+        else:
+            changed = replace(request, graph=plan.graph, original=plan.original, target=LiveTarget(device))
+            changed = replace(changed, reference=None, quantized=None, calibration=None)
+            risky = next((kind for kind in NEEDING_SUPPORT if any(c.kind == kind for c in plan.changes)), None)
+            if (result := _confirmed(changed, first, risky, compare)) is None:
+                allowed.discard(str(risky))
+                problem = f"the device does not run the change {risky!r}"
+                continue
+            if (shortfall := _shortfall_db(result, goal)) is None:
+                return _remedy(planner, plan, result, device, request), changed
+            gap_db, problem = shortfall, f"this remains.\n{result!r}"
+        if not can_improve and not is_met:
+            break
+        is_met, aim = False, aim.beyond(plan.outcome, min(gap_db, t.LARGEST_STEP_DB) + t.WORTHWHILE_DB)
+    raise WorkbenchError(f"{goal} was not reached over all samples: {problem}")
+
+
+def _confirmed(request: Request, first: Comparison, risky: str | None, compare: Compare) -> Comparison | None:
+    """Compare on the device. Return None if it refuses a `risky` change, gets it wrong, or leaves it to the CPU."""
+
+    def on_cpu(result: Comparison) -> int:
+        table = result.layers
+        return int((table.op.isin(op_traits.COMPUTE_BOUND) & (table.placement == "cpu")).sum())
+
+    try:
+        result = compare(request)
+    except WorkbenchError as error:
+        if not risky:
+            raise
+        log_ignored(error, f"The device cannot run the change {risky!r}, so it is left out")
+        return None
+    return None if risky and ((first.ok and not result.ok) or on_cpu(result) > on_cpu(first)) else result
+
+
+def _shortfall_db(result: Comparison, goal: Goal) -> float | None:
+    """Return None if the comparison meets the goal, and else about how much is missing.
+
+    The faults of a device are not the model's, so on a faulty one only the model's own SQNR counts.
+    """
+    if goal.sqnr_db is not None and (missing := goal.sqnr_db - _output_sqnr_db(result, shipped=result.ok)) > 0:
+        return missing
+    return None if (result.usable or not result.ok) and not result._verdict.ruined_on_cpu else t.WORTHWHILE_DB
+
+
+def _output_sqnr_db(result: Comparison, shipped: bool = False) -> float:
+    """Return the SQNR of the weakest output that holds numbers, on the CPU and, if asked, as shipped."""
+    table = result.accuracy[result.accuracy.weakest_part_db.notna()]
+    figures = [table.quantization_sqnr_db.min(), table.sqnr_db.min()]
+    return float(min(figures) if shipped else figures[0])
+
+
+def _remedy(planner: Planner, plan: Plan, result: Comparison, device: Device, request: Request) -> Remedy:
+    cpu, graph = planner.pairing.loss.original, planner.given.original
+    nodes = [name for names in plan.floats for name in names]
+    lost = planner.lost() if plan.recipe else []
+    changes = [f"Keep {listing(lost)}, which the quantizer lost."] * bool(lost) + [c.text for c in plan.changes]
+    inner = {name for node in graph.nodes if node.name in nodes for name in node.output if name}
+    fused = {name for names in plan.floats for other in names[1:] for name in graph.reads.get(other, ())}
+    unseen = len(result.samples) if request.calibration is not request.samples else 0
+    return Remedy(
+        layers=tuple(names[0] for names in plan.floats),
+        model=plan.graph.program.complete(),
+        comparison=result,
+        device=device,
+        nodes=nodes,
+        sqnr_db=_output_sqnr_db(result),
+        changes=tuple(changes),
+        float_model=plan.original.program.complete() if plan.recipe and plan.recipe.equalized else None,
+        held_out=len(planner.held_out.samples) if plan.on_inputs else unseen,
+        layer_share=len(nodes) / len(find_layers(graph)),
+        arithmetic_share=arithmetic_share(cpu, planner.pairing.floats, nodes),
+        tensors=tuple(name for name in graph.producer if name in inner - fused),
+        is_float16=computes_in_halves(request.graph),
+    )

@@ -1,0 +1,172 @@
+"""Chooses the changes that bring a quantized or float16 model to a goal: those that stay on the NPU, and then float."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
+
+from ..._accuracy.lost_activation import lost_activations
+from ..._core import accuracy_thresholds as t
+from ..._core.errors import WorkbenchError, ignoring_errors, listing
+from ..._core.values import Values
+from ..._golden.interpreter import Interpreter
+from ..._inputs.dataset import Dataset, InputSample
+from ..._model.graph import Graph
+from ..._quantization.recipe import Recipe
+from .float_search import FloatSearch
+from .goal import Goal, Outcome, Trial, interpreter_for
+from .pairing import Pairing
+from .requantize import Change, Requantizer, changes_for, recipe_of
+from .split import joins
+
+RECALIBRATE = Change("calibration", "Calibrate on samples like the inputs.", lambda recipe: recipe)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A model, its float original, and the `changes` and the `floats` that made it, with its outcome on the CPU.
+
+    Each of `floats` has the float model's nodes of one layer, the main one first. `on_inputs` is true if some of the
+    user's inputs calibrated the model. `recipe` is set if it was quantized here.
+    """
+
+    graph: Graph
+    original: Graph
+    outcome: Outcome
+    changes: tuple[Change, ...] = ()
+    floats: tuple[tuple[str, ...], ...] = ()
+    on_inputs: bool = False
+    recipe: Recipe | None = None
+
+
+class Samples:
+    """The user's samples, of which some are `held_out` from any calibration that a remedy does."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset, self.first = dataset, list(islice(dataset.items(), t.METRIC_SAMPLES))
+        self.held_out = [item for item in self.first if self._is_held_out(item)]
+
+    def __iter__(self) -> Iterator[Values]:
+        """Yield the feeds that may calibrate."""
+        return (item.feed for item in self._dataset.items() if not self._is_held_out(item))
+
+    def _is_held_out(self, item: InputSample) -> bool:
+        every = min(t.HELD_OUT_EVERY, len(self.first))
+        return every > 1 and item.index % every == every - 1
+
+
+class Planner:
+    """Makes plans for one model. `calibration` is the data set with which a simulator quantized it, if one did."""
+
+    def __init__(
+        self, cpu: Interpreter, original: Graph, dataset: Dataset, calibration: Dataset | None, goal: Goal
+    ) -> None:
+        self.samples = samples = Samples(dataset)
+        self.pairing = pairing = Pairing(cpu, original, samples.first[0].feed)
+        self._trial = Trial(pairing.original, samples.first[: None if goal.bound else t.SEARCHED_SAMPLES], goal)
+        self.held_out = Trial(pairing.original, samples.held_out[: t.SEARCHED_SAMPLES], goal)
+        wide = pairing.loss.original.graph
+        self.given = Plan(cpu.graph, wide, self._trial.outcome(cpu.graph))
+        self._recipe = recipe_of(pairing)
+        self._is_self_calibrated = calibration is dataset
+        own = calibration if calibration and calibration.repeatable and calibration is not dataset else None
+        self._requantizers = {False: own and Requantizer(wide, own), True: Requantizer(wide, samples)}
+        self._build, self._search = cache(self._quantized), cache(self._float_search)
+
+    def plan(self, goal: Goal, allowed: Collection[str]) -> Plan:
+        """Return the first plan that meets the goal with the allowed kinds of change, or else the best one."""
+        best = self.given
+        if self._is_self_calibrated and self._recipe and len(self.samples.first) >= t.HELD_OUT_EVERY:
+            best = self._try(best, None, True) or best  # so that some samples have not calibrated it
+        if "split" in allowed and not goal.is_met(best.outcome):
+            best = self._split(best, goal)
+        for on_inputs, change in self._changes(allowed) if self._recipe else ():
+            if goal.is_met(best.outcome):
+                break
+            found = self._try(best, change, on_inputs or best.on_inputs)
+            if found and (goal.is_met(found.outcome) or _gain(found, best) >= t.WORTHWHILE_DB):
+                best = found
+        return best if goal.is_met(best.outcome) or "float" not in allowed else self._with_floats(best, goal)
+
+    def _changes(self, allowed: Collection[str]) -> Iterator[tuple[bool, Change]]:
+        """Yield each change, and whether it needs a calibration on the inputs."""
+        assert self._recipe
+        if "calibration" in allowed and not self._is_self_calibrated:
+            yield True, RECALIBRATE
+        yield from ((not self._requantizers[False], change) for change in changes_for(self._recipe, allowed))
+
+    def _split(self, base: Plan, goal: Goal) -> Plan:
+        """Return the plan in which the parts of each output keep their own scales, if that is better."""
+        if not (found := list(dict.fromkeys(joins(self.pairing.original, base.outcome)))):
+            return base
+        nodes, outputs = frozenset(node for _, node in found), listing(dict.fromkeys(name for name, _ in found))
+        text = f"Split output {outputs}: its parts keep their own scales, and are joined in float or by your program."
+        change = Change("split", text, lambda recipe: replace(recipe, spared=recipe.spared | nodes))
+        options = [base]
+        if base is self.given:  # the user's own scales may do
+            units = self.pairing.units_of(nodes)
+            graph, floats = self.pairing.mixed(units), tuple(u.names for u in self.pairing.mixer.units if u in units)
+            options.append(Plan(graph, base.original, self._trial.outcome(graph), (change,), floats))
+        if self._recipe and not goal.is_met(options[-1].outcome):
+            options += filter(None, [self._try(base, change, base.on_inputs or not self._requantizers[False])])
+        best = base
+        for option in options:
+            best = option if option.outcome.margin_db > best.outcome.margin_db + t.WORTHWHILE_DB else best
+        return best
+
+    def _try(self, base: Plan, change: Change | None, on_inputs: bool) -> Plan | None:
+        """Return the plan with one more change, quantized anew, or None if that cannot be done."""
+        assert self._recipe
+        changes = tuple(c for c in base.changes if not change or c.kind != change.kind or c is RECALIBRATE)
+        changes += (change,) if change else ()
+        if on_inputs and not self._is_self_calibrated and RECALIBRATE not in changes:
+            changes = (RECALIBRATE, *changes)
+        recipe = self._recipe
+        for step in changes:
+            recipe = step.apply(recipe)
+        if (recipe, on_inputs) == (base.recipe, base.on_inputs) or (on_inputs and not self.samples.held_out):
+            return None
+        if change and change is not RECALIBRATE and change.apply(self._recipe) == self._recipe:
+            return None  # the model has it already
+        with ignoring_errors("The model cannot be quantized in this way, so that change is left out"):
+            return (found := self._build(recipe, on_inputs)) and replace(found, changes=changes)
+        return None
+
+    def _quantized(self, recipe: Recipe, on_inputs: bool) -> Plan | None:
+        requantizer = self._requantizers[on_inputs]
+        if not requantizer or not (built := requantizer.build(recipe)):
+            return None
+        floats = tuple((node.name,) for node in built[1].nodes if node.name in recipe.spared)
+        return Plan(*built, self._trial.outcome(built[0]), (), floats, on_inputs, recipe)
+
+    def lost(self) -> list[str]:
+        """Return the names of the activations that the given model lacks, and that a model quantized here has."""
+        pairing = self.pairing
+        return list(dict.fromkeys(n.name for n in lost_activations(pairing.loss, pairing.golden, pairing.floats)))
+
+    def _with_floats(self, base: Plan, goal: Goal) -> Plan:
+        if base.recipe:
+            pairing, search = self._search(base.graph, base.original, frozenset())
+        else:
+            pairing, search = self._search(None, None, frozenset(name for names in base.floats for name in names))
+        kept = search.fewest(goal)
+        position = pairing.loss.original.graph.position
+        layers = {*(base.floats if base.recipe else ()), *(unit.names for unit in kept)}
+        floats = tuple(sorted(layers, key=lambda names: position.get(names[0], 0)))
+        return replace(base, graph=pairing.mixed(kept), outcome=search.outcome(kept), floats=floats)
+
+    def _float_search(
+        self, graph: Graph | None, original: Graph | None, nodes: frozenset[str]
+    ) -> tuple[Pairing, FloatSearch]:
+        pairing = self.pairing
+        if graph and original:
+            pairing = Pairing(interpreter_for(graph, pairing.original), original, self.samples.first[0].feed)
+        start = pairing.overflowing(item.feed for item in self.samples.first) | pairing.units_of(nodes)
+        if not pairing.mixer.units:
+            raise WorkbenchError("No layer of the model has a float counterpart, so none can be kept in float.")
+        return pairing, FloatSearch(pairing, self._trial, start)
+
+
+def _gain(plan: Plan, other: Plan) -> float:
+    ours, theirs = plan.outcome.score_db, other.outcome.score_db
+    return 0.0 if ours == theirs else ours - theirs
