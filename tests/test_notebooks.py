@@ -11,7 +11,11 @@ from tests.devices.c_backends.tools import host, riscv
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 NEEDS = {"your-own-kernel": [host, riscv]}
-WORDS = {"a-boards-dump": ["npu_res0.txt", "is truncated"], "a-vendors-compiler": ["missing-bias", "int8"]}
+WORDS = {
+    "first-comparison": ["Checked: OK"],
+    "a-boards-dump": ["npu_res0.txt", "is truncated"],
+    "a-vendors-compiler": ["missing-bias", "int8"],
+}
 VERDICTS = {
     "a-boards-dump": [("FAULT", "is wrong at 'conv2'.")],
     "a-vendors-compiler": [("FAULT", "(simulator) is wrong at 'conv2', 'relu2'."), ("OK", "on cpu")],

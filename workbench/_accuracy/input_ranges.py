@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.accuracy_thresholds import CLIPPED_INPUTS, UNUSED_RANGE
+from .._core.thresholds import CLIPPED_INPUTS, UNUSED_RANGE
 from .._core.values import Values, is_float
 from .._golden.interpreter import Interpreter
 from .._model import op_traits

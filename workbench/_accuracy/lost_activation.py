@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import NodeProto
 
-from .._core.accuracy_thresholds import LOST_ACTIVATION_SHARE
 from .._core.metrics import measure
+from .._core.thresholds import LOST_ACTIVATION_SHARE
 from .._core.values import Value, Values
 from .._model.regions import Region
 from .._quantization.loss.analysis import LossAnalysis

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core import accuracy_thresholds as t
+from .._core import thresholds as t
 from .._core.attention_masks import mask_level
 from .._core.metrics import Metrics, measure
 from .._core.values import is_classes, is_float

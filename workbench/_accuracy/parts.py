@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import NodeProto
 
-from .._core.accuracy_thresholds import CHANNEL_GAP, FEW_VALUES, SMALL_CHANNELS_SHARE
+from .._core.thresholds import CHANNEL_GAP, FEW_VALUES, SMALL_CHANNELS_SHARE
 from .._core.values import Values, is_float, joined
 from .._golden.interpreter import Interpreter
 from .._model import op_traits

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._core.accuracy_thresholds import COST_RUNS
 from .._core.errors import ignoring_errors, listing
+from .._core.thresholds import COST_RUNS
 from .._core.values import Values
 from .._model.layers import Layer
 from .._model.regions import Region

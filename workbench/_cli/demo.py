@@ -30,8 +30,8 @@ class BuggyDevice(Device):
 
     def _run(self, compile: Compile, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         model = program.copy_skeleton()
-        node = next(node for node in model.graph.node if node.name == BUGGY_LAYER)
-        next(attribute for attribute in node.attribute if attribute.name == "pads").ints[:] = [2, 2, 0, 0]
+        for node in (node for node in model.graph.node if node.name == BUGGY_LAYER):
+            next(attribute for attribute in node.attribute if attribute.name == "pads").ints[:] = [2, 2, 0, 0]
         outputs, origin = compile(replace(program, skeleton=model))(feed)
         return outputs, replace(origin, simulator=True)
 

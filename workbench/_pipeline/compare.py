@@ -48,6 +48,7 @@ def run_comparison(
         model_hash=digest(),
         inputs=described(dataset_run.feeds[0]),
         versions=versions(),
+        actions=("export", "remedy") if request.target.device else ("export",),
     )
     again = partial(run_comparison, executor=None, known=known, digest=str)
     rerunner = Rerunner(request, options, judge, dataset_run, runner.source.taps, again)

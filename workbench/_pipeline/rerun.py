@@ -85,7 +85,8 @@ class Rerunner:
 
         is_current = at_least is None and (self.options.layers is None or request.target.device is None)
         has_original = result._verdict.original != ITSELF and is_narrow(request.graph)
-        needs_accuracy = at_least is not None or not result.usable or result._verdict.ruined_on_cpu
+        is_model_at_fault = result._verdict.ruined_on_cpu or (result.ok and not result.usable)
+        needs_accuracy = is_model_at_fault or at_least is not None or (goal.bound and not result.usable)
         if sqnr_db is None and not (has_original and needs_accuracy):
             first = result if is_current else compare(request)
             return _usable(for_faults(request, self.judge, self.dataset_run.feeds[0], first, compare))

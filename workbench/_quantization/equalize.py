@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import NodeProto
 
-from .._core.accuracy_thresholds import EQUALIZING_ROUNDS
+from .._core.thresholds import EQUALIZING_ROUNDS
 from .._model import ops
 from .._model.graph import Graph
 from .._model.load import load_graph

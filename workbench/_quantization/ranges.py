@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.accuracy_thresholds import KEPT_SHARE
+from .._core.thresholds import KEPT_SHARE
 from .calibrate import MAGNITUDES, Seen
 from .recipe import Ranges
 

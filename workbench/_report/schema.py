@@ -1,7 +1,7 @@
 """What a comparison found, as plain data: all that the views show, and all that is stored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from .._core.status import Severity, Status
@@ -146,7 +146,8 @@ class ResultData:
     `partial` says why the data set was not finished. Each of `edges` has the positions of two rows: a layer, and one
     that reads its output. `accuracy` is against `original`, and `reasons` say why it is low. `number_format` is the
     type of a quantized or 16-bit model's tensors. `ruined_on_cpu` is true if the model is ruined even when each node is
-    computed exactly as its types say.
+    computed exactly as its types say. `actions` names what a live result can do about a finding: "export" and "remedy".
+    It is not stored.
     """
 
     model: str
@@ -174,6 +175,7 @@ class ResultData:
     reasons: tuple[str, ...] = ()
     number_format: str = ""
     ruined_on_cpu: bool = False
+    actions: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def ok(self) -> bool:

@@ -1,7 +1,7 @@
 """The result that `compare` returns."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -168,7 +168,7 @@ class Comparison:
 
     def __reduce__(self) -> tuple[type, tuple]:
         """Pickle the result like a loaded one: without its sessions and its device."""
-        return Comparison, (self._verdict, dict(self._tensors), self.quantized_model)
+        return Comparison, (replace(self._verdict, actions=()), dict(self._tensors), self.quantized_model)
 
     def __bool__(self) -> bool:
         return self.ok

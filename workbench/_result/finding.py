@@ -1,6 +1,7 @@
 """The finding that users get from `Comparison.findings`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn, TypeAlias
 
@@ -36,7 +37,7 @@ class Finding(FindingData):
 
     def __reduce__(self) -> tuple[type, tuple]:
         """Pickle the finding like one of a loaded result, with only its own arrays."""
-        return Finding, (self._data, self._verdict, only(self._tensors, {self.tensor}))
+        return Finding, (self._data, replace(self._verdict, actions=()), only(self._tensors, {self.tensor}))
 
     def _repr_html_(self) -> str:
         from .._report import html

@@ -23,7 +23,7 @@ class Remedy(Generic[Result]):
     """
 
     layers: tuple[str, ...]
-    model: ModelProto = field(repr=False)
+    model: Any = field(repr=False)  # a ModelProto or, for a TFLite model, its bytes
     comparison: Result
     device: Device
     nodes: list[str]

@@ -23,7 +23,9 @@ HINTS_IN_FORMAT_1 = {
 def save_result(path: PathLike, verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> Path:
     """Write the verdict and the tensors to a file in the current format, and return its path."""
     facts, tables = packed(tensors)
-    return container.save(path, "result", VERSION, asdict(verdict) | {"exhibits": facts}, tables)
+    content = asdict(verdict) | {"exhibits": facts}
+    del content["actions"]
+    return container.save(path, "result", VERSION, content, tables)
 
 
 def load_result(path: PathLike) -> tuple[ResultData, StoredTensors]:

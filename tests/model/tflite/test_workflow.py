@@ -117,7 +117,8 @@ def test_a_repro_from_a_log_runs_on_litert_alone(tmp_path):
 def test_a_remedy_keeps_the_faulty_layer_on_the_cpu():
     net = cnn()
     remedy = workbench.compare(net.bytes(), faulty("down", 2, np.zeros_like), net.feed).remedy()
-    assert remedy.layers == ("down",) and remedy.result.ok
+    assert remedy.layers == ("down",) and remedy.comparison.ok
+    assert workbench.compare(remedy.model, remedy.device, net.feed).ok
 
 
 def test_the_reference_kernels_can_be_the_reference():

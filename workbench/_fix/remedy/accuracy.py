@@ -7,7 +7,7 @@ from typing import Any
 from ..._accuracy.widen import computes_in_halves, widened
 from ..._capture.request import Request
 from ..._capture.targets import LiveTarget
-from ..._core import accuracy_thresholds as t
+from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, choices, listing, log_ignored
 from ..._devices.base import Device
 from ..._devices.cpu import CpuDevice
@@ -27,6 +27,10 @@ KINDS = ("split", "calibration", "per-channel", "equalization", "int16", "float"
 LACKING = {"vsi-sim": {"int16"}, "vsinpu": {"int16"}, "dpu-sim": {"per-channel", "int16"}, "tensorrt": {"int16"}}
 NEEDING_SUPPORT = ("int16", "per-channel")
 NO_ORIGINAL = "sqnr_db= needs the float32 model that this one came from. Pass it to compare() as golden=."
+NO_TFLITE = (
+    "A remedy for accuracy writes a new model, which Workbench cannot do for a .tflite file. result.quantization shows "
+    "the layers that lose most: convert the model again with other calibration data, or with those layers in float."
+)
 
 
 def allowed_kinds(allow: Any, device: Device | None) -> set[str]:
@@ -67,6 +71,8 @@ def for_accuracy(
 ) -> tuple[Remedy, Request]:
     """Return a remedy with which the model meets the goal, and the request that confirmed it, or raise."""
     assert request.samples
+    if cpu.graph.program.tflite:
+        raise WorkbenchError(NO_TFLITE)
     original = request.original or (widened(cpu.graph) if computes_in_halves(cpu.graph) else None)
     if original is None:
         raise WorkbenchError(NO_ORIGINAL)

@@ -15,7 +15,7 @@ from ..._judge.judge import Judge
 from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.load import graph_of
-from ..._model.taps import tapped_like
+from ..._model.taps import flatbuffer_of, tapped_like
 from ..._report.advice import advice
 from ..._result.comparison import Comparison
 from ..._result.remedy import Remedy
@@ -65,9 +65,14 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
         raise WorkbenchError(f"No remedy was found: with {listing(sorted(kept))} on the CPU, this remains.\n{result!r}")
     layers = [layer for layer in judge.layers if layer.name in kept]
     names, nodes = tuple(layer.name for layer in layers), [node.name for layer in layers for node in layer.core]
-    remedy = Remedy(names, graph.program.complete(), result, device, nodes, tuple(taps), on_cpu=names)
-    return replace(
-        remedy,
+    return Remedy(
+        layers=names,
+        model=flatbuffer_of(graph.program) if graph.program.tflite else graph.program.complete(),
+        comparison=result,
+        device=device,
+        nodes=nodes,
+        taps=tuple(taps),
+        on_cpu=names,
         layer_share=len(layers) / len(judge.layers),
         arithmetic_share=arithmetic_share(judge.cpu, feed, nodes),
         tensors=tuple(name for layer in layers for name in layer.core[-1].output if name),

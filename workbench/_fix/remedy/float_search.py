@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from functools import cache
 
-from ..._core.accuracy_thresholds import FIRST_RANKED, RANKING_SAMPLES
+from ..._core.thresholds import FIRST_RANKED, RANKING_SAMPLES
 from ..._model import op_traits
 from .goal import Goal, Outcome, Trial
 from .mixed_precision import Unit

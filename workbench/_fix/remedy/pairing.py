@@ -8,8 +8,8 @@ from onnx import shape_inference, version_converter
 
 from ..._accuracy.norms import norm_groups
 from ..._accuracy.original import Original
-from ..._core.accuracy_thresholds import FLOAT16_HEADROOM
 from ..._core.errors import WorkbenchError
+from ..._core.thresholds import FLOAT16_HEADROOM
 from ..._core.values import Values, joined
 from ..._golden.interpreter import Interpreter
 from ..._model.graph import Graph

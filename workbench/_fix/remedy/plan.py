@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice
 
 from ..._accuracy.lost_activation import lost_activations
-from ..._core import accuracy_thresholds as t
+from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, ignoring_errors, listing
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..._accuracy.original import Original
 from ..._accuracy.parts import label_of
-from ..._core.accuracy_thresholds import USABLE_MARGIN_DB
+from ..._core.thresholds import USABLE_MARGIN_DB
 from .goal import Outcome
 
 

@@ -1,0 +1,79 @@
+"""Small models that quantizing or float16 ruins, each in one known way."""
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from tests import build, fakes
+
+
+def pictures(count=8, size=10, seed=1):
+    return list(np.random.default_rng(seed).random((count, 1, 3, size, size), np.float32))
+
+
+def sqnr_db(actual, expected):
+    return 10 * np.log10(np.sum(expected.astype(float) ** 2) / np.sum((actual.astype(float) - expected) ** 2))
+
+
+def output(model, x, device=fakes.plain):
+    (value,) = device(model, {"x": x}).values()
+    return value
+
+
+def stack():
+    net = build.Net(opset=17)
+    x = net.Relu("relu1", net.conv("conv1", net.input("x", pictures()[0]), 3, 8))
+    return net.done(net.conv("conv3", net.Relu("relu2", net.conv("conv2", x, 8, 12)), 12, 6))[0]
+
+
+def detector():
+    """Boxes in pixels and scores below one, in one output."""
+    net = build.Net(opset=17)
+    x = net.Relu("relu", net.conv("stem", net.input("x", pictures()[0]), 3, 8))
+    boxes = net.Mul("boxes", net.Sigmoid("box_sigmoid", net.conv("box_conv", x, 8, 4)), 512.0)
+    return net.done(net.Concat("joined", boxes, net.Sigmoid("scores", net.conv("score_conv", x, 8, 9)), axis=1))[0]
+
+
+def uneven(between="Relu"):
+    """A convolution whose channels differ by a factor of 1,000 in size, and one that undoes that."""
+    net, gains = build.Net(opset=17), np.geomspace(1e-3, 1, 8, dtype=np.float32)
+    x = net.Conv("spread", net.input("x", pictures()[0]), net.normal(8, 3, 3, 3) * gains[:, None, None, None])
+    x = net.Conv("gather", getattr(net, between)("between", x), net.normal(8, 8, 1, 1) / gains[:, None, None])
+    return net.done(net.conv("last", x, 8, 6))[0]
+
+
+def rms_norm():
+    """A norm whose squares overflow float16, and its input."""
+    net = build.Net(opset=17)
+    weights = net.normal(32, 32, scale=0.2)
+    weights[:, 3] *= 1500
+    x = net.MatMul("up", net.input("x", net.normal(2, 6, 32)), weights)
+    root = net.Sqrt("root", net.Add("eps", net.ReduceMean("mean", net.Mul("square", x, x), axes=[-1]), 1e-6))
+    model, feed = net.done(net.dense("down", net.Tanh("tanh", net.Div("norm", x, root)), 32, 32))
+    return model, feed["x"]
+
+
+def halved(model, **options):
+    half = OnnxModel(
+        convert_float_to_float16(onnx.load_from_string(model.SerializeToString()), keep_io_types=True, **options)
+    )
+    half.topological_sort()
+    return half.model
+
+
+def in_own_types(model, feed):
+    """A device that computes float16 nodes in float16. ONNX Runtime's CPU provider widens them."""
+    evaluator = ReferenceEvaluator(model)
+    with np.errstate(all="ignore"):
+        return dict(zip(evaluator.output_names, evaluator.run(None, feed), strict=True))
+
+
+def without(model, op):
+    """The model without its first node of this operator."""
+    node = next(node for node in model.graph.node if node.op_type == op)
+    for other in model.graph.node:
+        other.input[:] = [node.input[0] if name == node.output[0] else name for name in other.input]
+    model.graph.node.remove(node)
+    return model
