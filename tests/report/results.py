@@ -1,5 +1,6 @@
 """Results that the tests of views share, and a reader of pages."""
 
+import re
 from functools import cache
 from html.parser import HTMLParser
 
@@ -47,3 +48,8 @@ def broken():
     """One element of conv2 is wrong, in both samples."""
     model, feed = cnn()
     return workbench.compare(model, faulty({"conv2": one_element}), [feed, {"x": -feed["x"]}])
+
+
+def without_hints(shown):
+    """What a notebook shows, without the hints at `remedy` and `export`, which only a live result has."""
+    return re.sub(r'<span class="quiet hint">In Python.*?</span>\n', "", shown._repr_html_(), flags=re.S)

@@ -14,11 +14,11 @@ import workbench
 from tests.build import cnn
 from tests.fakes import faulty, plain
 from tests.model.models import chain
-from tests.report.results import NAMES, Page, broken, hostile, line_of
+from tests.report.results import NAMES, Page, broken, hostile, line_of, without_hints
 
 
 def test_the_summary_leads_with_the_verdict_and_says_what_to_do():
-    assert str(workbench.compare(chain(), "cpu")).startswith("OK: chain on cpu matches the CPU.\n3 of 3 layers")
+    assert str(workbench.compare(chain(), "cpu")).startswith("OK: chain on cpu matches the CPU.\nUsable: against")
     assert str(broken()).startswith("FAULT: net on run is wrong at 'conv2'.") and "What to do: " in str(broken())
 
 
@@ -118,7 +118,7 @@ def test_a_loaded_result_shows_and_reports_the_same(tmp_path):
 def test_a_finding_and_a_layer_leave_their_process_and_show_the_same(tmp_path):
     live = broken().findings[0], broken()["add"]
     finding, layer = pickle.loads(pickle.dumps(live))
-    assert finding == live[0] and [x._repr_html_() for x in (finding, layer)] == [x._repr_html_() for x in live]
+    assert finding == live[0] and list(map(without_hints, (finding, layer))) == list(map(without_hints, live))
     with pytest.raises(workbench.WorkbenchError, match="loaded result"):
         finding.export(tmp_path)
 
