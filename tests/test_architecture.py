@@ -25,6 +25,7 @@ ORDER = [
     "_devices",
     "_capture",
     "_judge",
+    "_stats",
     "_diagnose",
     "_result",
     "_fix",

@@ -7,7 +7,7 @@ import numpy as np
 from .._core.values import Values, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.judge import Judge
-from .._judge.run_stats import RunStats
+from .._stats.run_stats import RunStats
 from .causes.search import Diagnosis
 from .host.outputs import is_copy
 

@@ -17,11 +17,11 @@ from .._judge.end_to_end import OutputMismatch
 from .._judge.judge import Judge
 from .._judge.noise import inner_quantizers
 from .._judge.per_layer import LayerChecker
-from .._judge.run_stats import RunStats
 from .._judge.score import Score
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer
 from .._model.regions import Region
+from .._stats.run_stats import RunStats
 from .host.outputs import output_slip
 
 

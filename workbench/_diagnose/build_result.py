@@ -12,10 +12,10 @@ from .._core.thresholds import LEAST_VALUES, MAX_RELATIVE_RMS
 from .._core.values import Values
 from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
-from .._judge.run_stats import RunStats
 from .._model import op_traits
 from .._model.layers import Layer
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
+from .._stats.run_stats import RunStats
 from . import evidence
 from .findings import findings, is_about_whole_run
 from .repeats import ONLY_TAPPED

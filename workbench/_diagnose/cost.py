@@ -11,10 +11,10 @@ from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Value, Values, is_float, joined, shape_of
 from .._judge.checks import Mismatch
 from .._judge.judge import Judge
-from .._judge.output_metrics import weakest_output
-from .._judge.run_stats import RunStats
 from .._model.quant_params import integer_range
 from .._report.schema import FindingData
+from .._stats.output_metrics import weakest_output
+from .._stats.run_stats import RunStats
 
 
 def with_costs(

@@ -12,12 +12,12 @@ from .._devices.habits import habits_of
 from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
 from .._judge.per_layer import LayerChecker
-from .._judge.run_stats import RunStats
 from .._judge.score import Score
 from .._logs.read import cast_to_model_types
 from .._model.regions import Region
 from .._model.taps import can_tap
 from .._model.types import type_of
+from .._stats.run_stats import RunStats
 
 
 def narrow_by_cutting(

@@ -11,9 +11,9 @@ from .._core.values import joined
 from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
 from .._judge.narrow_weights import weights
-from .._judge.run_stats import RunStats
 from .._model import op_traits
 from .._report.schema import UNWRITTEN_OUTPUT, FindingData
+from .._stats.run_stats import RunStats
 from .causes.search import Diagnosis, narrowed
 
 

@@ -13,8 +13,8 @@ from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import excusing_format
 from .._judge.judge import Judge
-from .._judge.run_stats import RunStats
 from .._report.schema import MATCHES_CPU, UNWRITTEN_OUTPUT, FindingData, Side
+from .._stats.run_stats import RunStats
 from . import evidence
 from .across_runs import cause_across_runs
 from .causes.search import Diagnosis, find_cause

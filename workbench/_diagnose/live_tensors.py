@@ -8,8 +8,8 @@ from .._core.errors import ignoring_errors
 from .._core.precision import FLOAT32
 from .._core.values import is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
-from .._judge.run_stats import RunStats
 from .._report.layer_tensors import LayerTensors
+from .._stats.run_stats import RunStats
 
 
 class LiveTensors(Mapping[str, LayerTensors]):

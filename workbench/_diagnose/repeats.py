@@ -11,8 +11,8 @@ from .._core.values import Values, joined, same_bits, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.judge import Judge, SampleVerdict
-from .._judge.run_stats import RunStats
 from .._judge.score import UNCHECKED
+from .._stats.run_stats import RunStats
 
 ONLY_TAPPED = "only the taps make it wrong, and the model as shipped is right"
 # What is wrong in one run: checks by their tensor's name, and untapped outputs by their name in a tuple.

@@ -6,8 +6,8 @@ A dump does not say which input it was made from, and a wrong one looks like a f
 from collections.abc import Iterable
 from dataclasses import replace
 
-from .._judge.run_stats import RunStats
 from .._report.schema import OTHER_INPUT, FindingData
+from .._stats.run_stats import RunStats
 from . import evidence
 
 

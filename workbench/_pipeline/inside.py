@@ -12,12 +12,12 @@ from .._core.values import Values
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset
 from .._judge.checks import Mismatch
-from .._judge.run_stats import RunStats
 from .._logs.log import Log, Sample
 from .._model.bodies import body_feeds, body_model
 from .._model.load import load_graph
 from .._report.schema import FindingData, ResultData
 from .._result.comparison import Comparison
+from .._stats.run_stats import RunStats
 
 Compare = Callable[[Request], Comparison]
 

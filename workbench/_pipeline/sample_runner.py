@@ -24,11 +24,11 @@ from .._inputs.dataset import InputSample
 from .._judge.chance import left_to_chance
 from .._judge.infer_precision import InferredPrecision
 from .._judge.judge import Judge, SampleVerdict
-from .._judge.output_metrics import sample_row
 from .._logs.read import cast_to_model_types
 from .._model.layers import find_layers, select
 from .._quantization.loss.analysis import LossAnalysis
 from .._quantization.recovery.detect import is_quantized_by_device
+from .._stats.output_metrics import sample_row
 from .stats import Stats
 
 MADE_UP = (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from .._accuracy.tally import Tally
-from .._judge.run_stats import RunStats
+from .._stats.run_stats import RunStats
 
 
 @dataclass(kw_only=True)

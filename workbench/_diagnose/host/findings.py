@@ -8,8 +8,8 @@ from ..._core.errors import ignoring_errors
 from ..._core.values import Values, is_blank, joined
 from ..._judge.checks import TensorCheck
 from ..._judge.judge import Judge
-from ..._judge.run_stats import RunStats
 from ..._report.schema import FindingData
+from ..._stats.run_stats import RunStats
 from .input_slips import InputSlip
 from .inputs import InputProof
 from .outputs import is_copy, output_slip

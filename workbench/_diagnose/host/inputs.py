@@ -12,7 +12,7 @@ from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.values import Value, Values, is_float, joined, shape_of, subsample
 from ..._judge.checks import Mismatch, TensorCheck
 from ..._judge.noise_floor import NoiseFloor
-from ..._judge.run_stats import RunStats
+from ..._stats.run_stats import RunStats
 from .input_slips import REVERSED, InputSlip, channel_axis, in_turn, input_slips, rescaled, reversed_channels, slip_of
 
 

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from .._core.status import Status
 from .._core.values import Values
+from .._judge.checks import Mismatch, TensorCheck
+from .._judge.end_to_end import OutputMismatch
+from .._judge.infer_precision import RunPrecision
+from .._judge.per_layer import LayerChecker
 from .._logs.log import DeviceInfo
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
-from .checks import Mismatch, TensorCheck
-from .end_to_end import OutputMismatch
-from .infer_precision import RunPrecision
-from .per_layer import LayerChecker
 
 Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
 

@@ -11,12 +11,12 @@ from .._core.errors import WorkbenchError
 from .._core.metrics import Metrics
 from .._core.values import Value, Values, is_classes, joined, shape_of
 from .._golden.interpreter import Interpreter
+from .._judge.checks import TensorCheck
+from .._judge.end_to_end import OutputMismatch
+from .._judge.per_layer import LayerChecker
+from .._judge.score import UNCHECKED
 from .._logs.read import cast_to_model_types
 from .._report.schema import SampleRow
-from .checks import TensorCheck
-from .end_to_end import OutputMismatch
-from .per_layer import LayerChecker
-from .score import UNCHECKED
 
 Pairs = dict[str, tuple[np.ndarray, np.ndarray]]
 
