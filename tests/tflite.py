@@ -178,10 +178,13 @@ def changed(content, layer, position, change):
     """The model, in which a constant input of one layer has gone through a function."""
     model = unpack(content)
     graph = model.subgraphs[0]
-    for operator in graph.operators:
-        if graph.tensors[operator.outputs[0]].name.decode() == layer:
-            tensor = graph.tensors[operator.inputs[position]]
-            tensor.buffer = add_buffer(model, change(values(model, tensor)))
+    writers = {at: operator for operator in graph.operators for at in operator.outputs}
+    for operator in (operator for at, operator in writers.items() if graph.tensors[at].name.decode() == layer):
+        at = operator.inputs[position]
+        tensor = graph.tensors[writers[at].inputs[0] if at in writers else at]  # float16 weights pass a DEQUANTIZE
+        if at < 0 or tensor.sparsity or values(model, tensor) is None:
+            raise LookupError(f"Input {position} of {layer} is no dense constant.")
+        tensor.buffer = add_buffer(model, change(values(model, tensor)))
     return pack(model)
 
 
@@ -197,6 +200,8 @@ def converted(net, scheme, feeds=None):
         _narrow_weights(model, scheme)
     elif scheme != "float32":
         _quantize(model, np.dtype(scheme), feeds or [net.feed])
+    used = {tensor.buffer for graph in model.subgraphs for tensor in graph.tensors}
+    model.buffers = [buffer if at in used else schema.BufferT() for at, buffer in enumerate(model.buffers)]
     return pack(model), as_inputs(model, net.feed)
 
 

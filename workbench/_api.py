@@ -130,7 +130,7 @@ def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess |
     """The float `model` in the scheme of the simulator `device`, calibrated on `inputs`: what `compare` would run."""
     request = resolve_request(model, device, inputs, {}, preprocess=preprocess)
     if request.quantized is None:
-        raise WorkbenchError("quantize() takes a model that is not quantized yet, and 'vsi-sim' or 'dpu-sim'.")
+        raise WorkbenchError("quantize() takes an ONNX model that is not quantized yet, and 'vsi-sim' or 'dpu-sim'.")
     return request.quantized
 
 

@@ -91,9 +91,14 @@ def with_recovered_model(
         graph=found.graph,
         target=target,
         encodings={},
-        original=request.original or request.graph,
+        original=_as_onnx(request.original or request.graph),
         quantized=None if found.graph.program.is_big else found.graph.program.complete(),
     )
+
+
+def _as_onnx(graph: Graph) -> Graph:
+    """Return the graph with a layer for each ONNX node, as a recovered model has, even if it is a TFLite model's."""
+    return replace(graph, program=replace(graph.program, tflite=None)) if graph.program.tflite else graph
 
 
 def _kept(capture: Capture, graph: Graph) -> DeviceRun:

@@ -7,7 +7,7 @@ from onnx import ModelProto
 
 from .._core.attention_masks import measure_unmasked
 from .._core.thresholds import MAX_REFERENCE_LOOPED_ELEMENTS, MAX_REFERENCE_NODES, PROOF_RESIDUE
-from .._core.values import Value, as_value, joined, shape_of
+from .._core.values import Value, as_value, joined
 from .._judge.checks import Mismatch
 from .._judge.replay import Replay
 from .._model import op_traits
@@ -15,15 +15,6 @@ from .._model import op_traits
 # onnx.reference loops in Python over the elements of all other operators, which is slow.
 VECTORIZED = (op_traits.NO_ACCUMULATION | op_traits.DISCONTINUOUS) - {"MaxPool", "GatherND", "NonMaxSuppression"}
 VECTORIZED |= {"Conv", "MatMul", "Gemm", "Softmax", "LayerNormalization", "ReduceMean", "ReduceSum", "QuantizeLinear"}
-
-
-def reference_agrees_with_device(mismatch: Mismatch) -> bool | None:
-    """Tell whether onnx.reference gives the device's output. Return None if it cannot run, or would take too long."""
-    if (reference := reference_value(mismatch)) is None:
-        return None
-    if shape_of(reference) != shape_of(mismatch.actual) or joined(reference).dtype != joined(mismatch.actual).dtype:
-        return False
-    return mismatch.floor.with_expected({mismatch.name: reference}).score(mismatch.name, mismatch.actual).status == "ok"
 
 
 def reference_is_nearer_to_device(mismatch: Mismatch) -> bool:

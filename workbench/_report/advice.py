@@ -25,7 +25,7 @@ BY_CAUSE = {
     "flaky": "Look for a race: a missing wait or cache flush, or a buffer that is read before it is written.",
     "unknown": "Look at where the wrong values lie. Keep this layer on the CPU, and send it to the device's vendor.",
 }
-DISPUTED = "Check this operator against the ONNX specification: the CPU's kernel may be the wrong one."
+DISPUTED = "Check this operator against its specification: the CPU's kernel may be the wrong one."
 SMALL = "The error is near the rounding noise. Check the model's accuracy on real data before you spend time on it."
 NEW_BASELINE = "Nothing is wrong with the device here: it is the reference that is off. Record a new reference."
 ACCEPTED = "Nothing: it is listed in accept=."

@@ -59,6 +59,7 @@ class Sides:
         self.values = {name: value for name, value in given.items() if value is not None}
         self.arrays = {name: numbers(value) for name, value in self.values.items()}
         self.device = self.arrays["device"]
+        self.channel_axis = 1 if self.device.ndim >= 4 and not layer_tensors.channels_last else self.device.ndim - 1
         self.whole = not is_float(joined(layer_tensors.device).dtype) and joined(layer_tensors.device).dtype.kind != "c"
         self.mask = mask_level(self.arrays["golden"]) if not self.whole else -np.inf
         shape = shape_of(layer_tensors.device)

@@ -16,7 +16,8 @@ class LayerTensors:
     """The arrays of one tensor on one sample: the worst sample if its layer failed the check, and else the first.
 
     `replayed` is what the device should have computed from its own inputs, and `wrong` marks the elements that are off
-    their noise floor. A quantized value q stands for (q - zero) * scale.
+    their noise floor. A quantized value q stands for (q - zero) * scale. `channels_last` is set if the model's
+    pictures are NHWC.
     """
 
     sample: int
@@ -26,6 +27,7 @@ class LayerTensors:
     wrong: np.ndarray | None = None
     scale: float = 1.0
     zero: float = 0.0
+    channels_last: bool = False
 
 
 def only(tensors: Mapping[str, LayerTensors], names: Container[str]) -> dict[str, LayerTensors]:
@@ -52,6 +54,7 @@ def packed(tensors: Mapping[str, LayerTensors]) -> tuple[dict[str, Any], list[Va
             "sample": layer_tensors.sample,
             "scale": layer_tensors.scale,
             "zero": layer_tensors.zero,
+            "channels_last": layer_tensors.channels_last,
             "arrays": keys,
         }
         tables.append(table)
@@ -63,10 +66,10 @@ class StoredTensors(Mapping[str, LayerTensors]):
 
     def __init__(self, facts: Mapping[str, Any], tables: Sequence[Values]) -> None:
         self._stored = {
-            name: (int(fact["sample"]), float(fact["scale"]), float(fact["zero"]), _known(fact["arrays"]), table)
+            name: (_facts(fact), _known(fact["arrays"]), table)
             for (name, fact), table in zip(dict(facts).items(), tables, strict=True)
         }
-        for *_, keys, table in self._stored.values():
+        for _, keys, table in self._stored.values():
             if not {"golden", "device"} <= keys.keys() or not set(keys.values()) <= set(table):
                 raise ValueError("an array is missing")
 
@@ -80,9 +83,15 @@ class StoredTensors(Mapping[str, LayerTensors]):
         return name in self._stored
 
     def __getitem__(self, name: str) -> LayerTensors:
-        sample, scale, zero, keys, table = self._stored[name]
-        arrays: dict[str, Any] = {key: table[stored] for key, stored in keys.items()}
-        return LayerTensors(sample, scale=scale, zero=zero, **arrays)
+        facts, keys, table = self._stored[name]
+        return LayerTensors(**facts, **{key: table[stored] for key, stored in keys.items()})
+
+
+def _facts(stored: Mapping[str, Any]) -> dict[str, Any]:
+    kinds = {"sample": int, "scale": float, "zero": float}
+    return {key: kind(stored[key]) for key, kind in kinds.items()} | {
+        "channels_last": bool(stored.get("channels_last"))
+    }
 
 
 def _known(arrays: Mapping[str, str]) -> dict[str, str]:

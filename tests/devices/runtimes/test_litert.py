@@ -81,11 +81,11 @@ def test_each_sample_may_have_its_own_size():
 
 
 @host
-def test_the_layers_that_an_external_delegate_took_are_reported(delegate):
+def test_the_layers_that_an_external_delegate_took_are_reported(delegate, tmp_path):
     net = cnn()
     result = workbench.compare(net.bytes(), "litert", net.feed, delegate=delegate)
     assert not result.findings and [name for name, at in placement(result).items() if at == "device"] == ["add"]
-    assert "libadds.so" in result.to_json()
+    assert "libadds.so" in result.to_json(tmp_path / "r.json").read_text()
 
 
 @host
@@ -163,7 +163,7 @@ def test_a_board_needs_only_an_old_tflite_runtime(delegate, tmp_path):
         there = {"via": board.via, "python": OLD}
         model, feed = converted(net, "int8")
         healthy = workbench.compare(model, "litert", feed, **there)
-        assert not healthy.findings and "tflite_runtime 2.14" in healthy.to_json()
+        assert not healthy.findings and "tflite_runtime 2.14" in healthy.to_json(tmp_path / "r.json").read_text()
         result = workbench.compare(net.bytes(), "litert", net.feed, delegate=delegate, options={"tail": 3}, **there)
         assert [finding.layers for finding in result.findings] == [("add",)] and placement(result)["stem"] == "cpu"
         assert reproduce(result.findings[0].export(tmp_path / "repro"), OLD).returncode == 1

@@ -39,7 +39,7 @@ def test_a_uint8_convolution_gives_the_chips_own_integers(chip, bits):
     [
         ("COS", "float32", "has no COS"),
         ("CONV_2D", "dynamic", "weights of another type"),
-        ("CONV_2D", "int16", "an int16 or int64 output"),
+        ("CONV_2D", "int16", "an int64 or a text input"),
         ("CONV_2D grouped", "int8", "groups and a batch"),
         ("ARG_MAX", "int8", "an int16 or int64 output"),
         ("UNIDIRECTIONAL_SEQUENCE_LSTM", "float32", "an 8-bit input"),

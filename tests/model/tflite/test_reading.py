@@ -70,7 +70,8 @@ def test_sparse_weights_are_made_dense(block):
     stored = net.tensor(
         "stored", (6, 16), buffer=tflite.add_buffer(net.model, blocks[rows, columns]), sparsity=sparsity
     )
-    net.op("FULLY_CONNECTED", x, net.op("DENSIFY", stored), None, name="y", options="FullyConnected")
+    dense = net.op("DENSIFY", stored, shapes=[(6, 16)])
+    net.op("FULLY_CONNECTED", x, dense, None, name="y", options="FullyConnected")
     assert statuses(net.bytes(), net.feed) == {"y": "ok"}
     golden = workbench.compare(net.bytes(), tflite.run, net.feed)["y"].golden
     np.testing.assert_allclose(golden, net.feed[x] @ blocks.reshape(6, 16).T, atol=1e-5)

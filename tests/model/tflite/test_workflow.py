@@ -68,6 +68,33 @@ def test_a_wrong_channel_is_called_a_channel():
     assert "all in channel 5 of 12 (axis 3)" in result.findings[0].evidence
 
 
+def test_the_plots_of_a_loaded_result_know_the_channels(tmp_path):
+    net = cnn()
+    workbench.compare(net.bytes(), faulty("down", 2, np.zeros_like), net.feed).save(tmp_path / "result")
+    layer = workbench.load(tmp_path / "result")["down"]
+    assert layer.plot(kind="channels").axes[0].get_ylabel() == "channel (axis 3)"
+    assert layer.plot(kind="positions").axes[0].images[0].get_array().shape == (8, 8)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("slip", "words"),
+    [(lambda x: x[..., ::-1].copy(), "BGR for RGB"), (lambda x: (x.astype(int) + 128).astype(x.dtype), "off by 128")],
+)
+def test_a_slip_of_the_host_is_named(scheme, slip, words):
+    model, feed = converted(cnn(), scheme)
+    result = workbench.compare(model, lambda content, feed: tflite.run(content, {"image": slip(feed["image"])}), feed)
+    assert [(f.side, f.cause) for f in result.findings] == [("host", "input")] and words in result.findings[0].evidence
+
+
+def test_devices_that_quantize_onnx_models_refuse():
+    net = cnn()
+    with pytest.raises(WorkbenchError, match="quantizes ONNX models"):
+        workbench.compare(net.bytes(), "rknn-sim", net.feed)
+    with pytest.raises(WorkbenchError, match="takes an ONNX model"):
+        workbench.quantize(net.bytes(), "vsi-sim", net.feed)
+
+
 def test_a_tenth_of_a_percent_of_noise_in_a_float_convolution_is_a_fault():
     net = cnn()
     noisy = faulty("down", 1, lambda weights: weights * (1 + Net().random(*weights.shape, scale=1e-3)))
@@ -185,9 +212,9 @@ def test_a_float_model_that_the_device_quantized_is_judged_as_quantized():
     grids = {t.name.decode(): t.quantization for t in unpack(model).subgraphs[0].tensors}
     for wrong in None, "down":
         codes = feed | dict(workbench.record(model, faulty(wrong, 2, np.zeros_like), feed))
-        log = {name: (x.astype("f") - grids[name].zeroPoint[0]) * grids[name].scale[0] for name, x in codes.items()}
+        log = {name: (x - np.float32(grids[name].zeroPoint[0])) * grids[name].scale[0] for name, x in codes.items()}
         result = workbench.compare(net.bytes(), log)
-        assert [f.layers for f in result.findings if f.fails] == ([(wrong,)] if wrong else [])
+        assert [(f.layers[0], f.cause) for f in result.findings] == ([(wrong, "missing-bias")] if wrong else [])
 
 
 @pytest.mark.parametrize("renamed", [False, True])

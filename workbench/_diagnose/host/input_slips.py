@@ -51,7 +51,7 @@ def input_slips(feed: Values, name: str) -> Iterator[InputSlip]:
     yield from (replace(slip_of(name, *scaling), rescales=True) for scaling in scalings)
     if (axis := channel_axis(x)) and x.shape[axis] > 1:
         yield from _of_reversal(name, axis, scalings, orders)
-    yield from (slip_of(name, *pair) for pair in (*_of_strides(x), *_of_batches(x), *orders))
+    yield from (slip_of(name, *pair) for pair in (*_of_signs(x), *_of_strides(x), *_of_batches(x), *orders))
     for other, value in feed.items():
         if other != name and isinstance(value, np.ndarray) and value.size == x.size and value.dtype.kind not in "Oc":
             yield InputSlip((name, other), f"inputs {name!r} and {other!r} are swapped", partial(_swapped, name, other))
@@ -109,6 +109,13 @@ def _of_normalization(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
             yield f"lacks its normalization: {words}", partial(rescaled, axis, deviation, mean)
             again = partial(rescaled, axis, 1 / deviation, -mean / deviation)
             yield f"is normalized once too often, with {words}", again
+
+
+def _of_signs(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+    if x.dtype in (np.int8, np.uint8):
+        other = "uint8" if x.dtype == np.int8 else "int8"
+        words = f"is {x.dtype}, and gets the bytes of {other} values: each is off by 128"
+        yield words, lambda x: (x.view(np.uint8) ^ 128).view(x.dtype)
 
 
 def _of_strides(x: np.ndarray) -> Iterator[tuple[str, Callable]]:

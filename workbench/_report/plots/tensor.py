@@ -47,19 +47,15 @@ def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None) -> Figur
 
 
 def _channels(ax: Axes, sides: Sides) -> None:
-    """Draw a heat map of the error by channel and position.
-
-    Channels are the second axis of an image, and else the last. A cell shows the largest error in its batch.
-    """
-    size = np.abs(sides.error)
-    axis = 1 if size.ndim >= 4 else size.ndim - 1
+    """Draw a heat map of the error by channel and position. A cell shows the largest error in its batch."""
+    size, axis = np.abs(sides.error), sides.channel_axis
     grid = np.moveaxis(size, axis, 0)
     grid = (grid.max(axis=1) if size.ndim >= 3 else grid).reshape(len(grid), -1)
     _heat(ax, grid, sides, xlabel="position", ylabel=f"channel (axis {axis})")
 
 
 def _positions(ax: Axes, sides: Sides) -> None:
-    size = np.abs(sides.error)
+    size = np.moveaxis(np.abs(sides.error), sides.channel_axis, 0)
     _heat(ax, size.reshape(-1, *size.shape[-2:]).max(axis=0), sides, xlabel="column", ylabel="row")
 
 
