@@ -21,7 +21,7 @@ from .published import wheel
 
 PACKAGES = "mediapipe==0.10.14", "openwakeword==0.5.1", "basic_pitch==0.4.0"
 KERNELS = "reference", "xnnpack"
-ROUNDS = 7
+ROUNDS = 5
 # By name: the input of the layer that changes, and how.
 FAULTS = {"lost bias": (2, np.zeros_like), "reordered weights": (1, lambda weights: weights.T.reshape(weights.shape))}
 
@@ -83,13 +83,15 @@ def speed(path: Path) -> None:
         "its ONNX twin on cpu": lambda: workbench.compare(twin, "cpu", python=sys.executable),
     }
     seconds: dict[str, list[float]] = {name: [] for name in calls}
+    findings = {}  # each costs a search for its cause
     for _ in range(ROUNDS):
         for name, call in calls.items():
             start = time.perf_counter()
-            call()
+            findings[name] = len(call().findings)
             seconds[name].append(time.perf_counter() - start)
     ours, peer = map(statistics.median, seconds.values())
     print(f"{path.stem}: {ours:.2f} s on litert, {peer:.2f} s for its ONNX twin on cpu, ratio {ours / peer:.2f}")
+    print("findings:", findings)
 
 
 if __name__ == "__main__":

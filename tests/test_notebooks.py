@@ -8,9 +8,10 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.devices.c_backends.tools import host, riscv
+from tests.tflite import needs_litert
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
-NEEDS = {"your-own-kernel": [host, riscv]}
+NEEDS = {"a-tflite-model": [needs_litert], "your-own-kernel": [host, riscv]}
 WORDS = {
     "first-comparison": ["Checked: OK"],
     "a-boards-dump": ["npu_res0.txt", "is truncated"],
@@ -18,6 +19,7 @@ WORDS = {
 }
 VERDICTS = {
     "a-boards-dump": [("FAULT", "is wrong at 'conv2'.")],
+    "a-tflite-model": [("OK", "on litert"), ("FAULT", "is wrong at 'conv2'.")],
     "a-vendors-compiler": [("FAULT", "(simulator) is wrong at 'conv2', 'relu2'."), ("OK", "on cpu")],
     "first-comparison": [("OK", "on cpu"), ("FAULT", "is wrong at 'conv2'.")],
     "npu-before-the-board": [("OK", "(simulator)"), ("OK", "(simulator)")],
@@ -26,10 +28,12 @@ VERDICTS = {
 
 
 @pytest.mark.parametrize("path", [pytest.param(p, id=p.stem, marks=NEEDS.get(p.stem, ())) for p in NOTEBOOKS])
-def test_a_notebook_runs_and_shows_its_verdicts(path, capfd):
+def test_a_notebook_runs_and_shows_its_verdicts(path, capfd, tmp_path):
+    shutil.copytree(path.parent, tmp_path / "notebooks")  # a notebook may write files beside itself
+    (tmp_path / "data").symlink_to(path.parent.parent / "data")
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "notebooks are stored without outputs"
-    NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path / "notebooks"}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     shown = [output.data for output in outputs if "data" in output]
     headlines = [data["text/plain"].splitlines()[0] for data in shown if 'class="verdict' in data.get("text/html", "")]

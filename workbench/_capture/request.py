@@ -28,7 +28,7 @@ NO_CALIBRATION = (
     "real ones as inputs= or calibration=, such as a folder of pictures."
 )
 UNUSED_ENCODINGS = "encodings= was not used: it is for a float model whose log shows that the device quantized it."
-QUANTIZES_ONNX = "This device quantizes ONNX models. For a .tflite file, run its tool yourself and pass the dump."
+NEEDS_ONNX = "This device's tool gets ONNX models. For a .tflite file, run its tool yourself and pass the dump."
 NEEDLESS_CALIBRATION = "calibration= is for a float ONNX model on vsi-sim, dpu-sim or rknn-sim. Leave it out here."
 
 
@@ -75,8 +75,8 @@ def resolve_request(
         request = replace(request, original=load_graph(golden))
     devices = [target.device for target in (request.target, request.reference) if target]
     simulator = next((found for found in devices if isinstance(found, Simulator) and request.target.device), None)
-    if graph.program.tflite and request.target.quantizes:
-        raise WorkbenchError(QUANTIZES_ONNX)
+    if graph.program.tflite and isinstance(request.target, DumpingTarget):
+        raise WorkbenchError(NEEDS_ONNX)
     if is_quantized(graph) or graph.program.tflite or not (simulator or request.target.quantizes):
         if calibration is not None:
             raise WorkbenchError(NEEDLESS_CALIBRATION)

@@ -84,7 +84,8 @@ class StoredTensors(Mapping[str, LayerTensors]):
 
     def __getitem__(self, name: str) -> LayerTensors:
         facts, keys, table = self._stored[name]
-        return LayerTensors(**facts, **{key: table[stored] for key, stored in keys.items()})
+        arrays: dict[str, Any] = {key: table[stored] for key, stored in keys.items()}
+        return LayerTensors(**facts, **arrays)
 
 
 def _facts(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def test_a_slip_of_the_host_is_named(scheme, slip, words):
 
 def test_devices_that_quantize_onnx_models_refuse():
     net = cnn()
-    with pytest.raises(WorkbenchError, match="quantizes ONNX models"):
+    with pytest.raises(WorkbenchError, match="gets ONNX models"):
         workbench.compare(net.bytes(), "rknn-sim", net.feed)
     with pytest.raises(WorkbenchError, match="takes an ONNX model"):
         workbench.quantize(net.bytes(), "vsi-sim", net.feed)

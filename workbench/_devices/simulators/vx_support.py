@@ -121,6 +121,6 @@ def _obstacles(op: Operator) -> Iterator[str]:
     if any(tensor and 0 in tensor.shape for tensor in (*op.inputs, *op.outputs)):
         yield "an empty tensor"
     for position in CONSTANT_INPUTS.get(op.name, ()):
-        if (tensor := op.input(position)) and tensor.data is None:
+        if (operand := op.input(position)) and operand.data is None:
             yield f"an input {position} that is not a constant"
     yield from (what for names, what, applies in LIMITS if op.name in names.split() and applies(op))
