@@ -17,6 +17,7 @@ from ._diagnose.known_faults import Known, known_faults
 from ._golden.tap_types import with_inferred_taps
 from ._inputs.dataset import Dataset
 from ._inputs.images import Preprocess
+from ._inputs.steps import Advance
 from ._io.paths import PathLike
 from ._logs.dumps.read import FileMapping
 from ._logs.encodings import read_encodings
@@ -52,6 +53,8 @@ def compare(
     golden: Model | None = None,
     calibration: Any = None,
     preprocess: Preprocess | None = None,
+    steps: int | None = None,
+    advance: Advance | None = None,
     **options: Any,
 ) -> Comparison:
     """Find the layers of `model` that `device` computes wrongly.
@@ -80,6 +83,9 @@ def compare(
         golden: the float model that a quantized `model` came from, to measure quantization loss.
         calibration: the samples with which a simulator quantizes a float model, if not `inputs`.
         preprocess: turns a picture, a PIL image in RGB, into an array or a dict of arrays.
+        steps: for a model with state, the number of steps to run from `inputs`. Each step is a sample.
+        advance: a function of a step's feed and the device's outputs, which returns the next feed. Without it, a
+            language model decodes greedily.
         options: those of a device given by name, as in `device()`.
     """
     if precision is not None and registry.takes_precision(device):
@@ -88,8 +94,12 @@ def compare(
     bound = Bound.of(metric, at_least)
     compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory), bound)
     check_executor(executor)
+    if steps is not None and executor is not None:
+        raise WorkbenchError("Each of steps= needs the one before it, so workers cannot help. Leave executor= out.")
     stated = {} if encodings is None else read_encodings(encodings)
-    request = resolve_request(model, device, inputs, options, calibration, preprocess, golden, reference, mapping)
+    request = resolve_request(
+        model, device, inputs, options, calibration, preprocess, golden, reference, mapping, steps, advance
+    )
     request = replace(request, encodings=stated)
     known = known_faults(accept, request.graph)
     with ThreadPoolExecutor(1) as background:
@@ -120,10 +130,13 @@ def record(
     layers: Selection = None,
     calibration: Any = None,
     preprocess: Preprocess | None = None,
+    steps: int | None = None,
+    advance: Advance | None = None,
     **options: Any,
 ) -> Log:
     """Run `model` on a live device, and log its layers' outputs in order. The arguments are those of `compare`."""
-    return record_log(resolve_request(model, device, inputs, options, calibration, preprocess), layers)
+    request = resolve_request(model, device, inputs, options, calibration, preprocess, steps=steps, advance=advance)
+    return record_log(request, layers)
 
 
 def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess | None = None) -> ModelProto:

@@ -71,6 +71,10 @@ class Original:
         outputs = {name: values[assembly.output] for name, assembly in known.items()}
         return Truth(outputs, {name: assembly.parts(self.cpu, values) for name, assembly in known.items()})
 
+    def truth_for(self, feed: Values) -> Truth:
+        """Return the original's outputs for inputs of the shipped model."""
+        return self.truth(self.values(feed))
+
     def errors(self, outputs: Values, truth: Truth) -> dict[str, OutputError]:
         """Measure the shipped model's outputs against the truth."""
         found = {}

@@ -60,6 +60,7 @@ class Tally:
 def tally_sample(
     original: Original,
     truth: Truth,
+    final: Truth,
     index: int,
     golden: Values,
     outputs: Values,
@@ -68,19 +69,21 @@ def tally_sample(
 ) -> Tally:
     """Measure one sample. `outputs` are the device's, and those in `skipped` differ by chance.
 
+    `truth` is the original on the device's feed, and `final` on its own state, which differs only over steps.
+
     An output that a log lacks is taken from `golden`, if that can show a loss against the original.
     """
-    is_own = original.label == ITSELF
+    is_own, has_drift = original.label == ITSELF, final is not truth
     truth = Truth({name: x for name, x in truth.outputs.items() if name not in skipped}, truth.parts)
     given = {name: x for name, x in {**({} if is_own else golden), **outputs}.items() if name in truth.outputs}
-    shipped = original.errors(given, truth)
+    shipped = original.errors(given, final)
     model = {} if is_own else original.errors(golden, truth)
     return Tally(
         samples=1,
         shipped=shipped,
         model=model,
-        device=shipped if is_own else original.differences(outputs, golden),
-        metric_sums=bound.measure({name: truth.outputs[name] for name in given}, given, index) if bound else {},
+        device=shipped if is_own and not has_drift else original.differences(outputs, golden),
+        metric_sums=bound.measure({name: final.outputs[name] for name in given}, given, index) if bound else {},
         inputs=input_ranges(original.shipped, golden),
         worst=(min((error.margin_db for error in model.values()), default=math.inf), index),
     )

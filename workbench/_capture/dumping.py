@@ -11,7 +11,7 @@ from .._core.values import Values
 from .._devices.base import Device
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset, InputSample
-from .._inputs.random_inputs import seeded_feed
+from .._inputs.random_inputs import SEEDED, seeded_feed
 from .._logs.dumps.entry import DumpArray
 from .._logs.dumps.match.by_name import Names
 from .._logs.dumps.match.match import match_sample
@@ -20,7 +20,7 @@ from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
 from .compile_cache import CompileCache
 from .restart import OpenDevice
-from .sources import SEEDED, DeviceRun, Source
+from .sources import DeviceRun, Source
 from .targets import OWN_COMPILER, Target
 
 

@@ -14,6 +14,7 @@ from .._devices.function import FunctionDevice
 from .._devices.simulators.devices import Simulator
 from .._inputs.dataset import Dataset
 from .._inputs.images import Preprocess
+from .._inputs.steps import Advance, Steps, check_steps
 from .._io.paths import as_path
 from .._logs.dumps.read import FileMapping
 from .._logs.encodings import Encoding
@@ -21,6 +22,7 @@ from .._logs.open import open_log
 from .._model.graph import Graph, is_quantized
 from .._model.load import Model, load_graph
 from .dumping import DumpingTarget
+from .stepping import on_cpu
 from .targets import LiveTarget, LogTarget, Target
 
 NO_CALIBRATION = (
@@ -34,7 +36,10 @@ NEEDLESS_CALIBRATION = "calibration= is for a float ONNX model on vsi-sim, dpu-s
 
 @dataclass(frozen=True)
 class Request:
-    """`original` is the float model that `graph` came from. `quantized` is set if that was done here."""
+    """`original` is the float model that `graph` came from. `quantized` is set if that was done here.
+
+    With `has_steps`, each sample follows from the one before it.
+    """
 
     graph: Graph
     target: Target
@@ -44,6 +49,7 @@ class Request:
     quantized: ModelProto | None = None
     calibration: Dataset | None = None
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a recovered model has taken them in
+    has_steps: bool = False
 
     @property
     def sample_count(self) -> int | None:
@@ -65,10 +71,18 @@ def resolve_request(
     golden: Model | None = None,
     reference: Any = None,
     mapping: FileMapping | None = None,
+    steps: int | None = None,
+    advance: Advance | None = None,
 ) -> Request:
+    check_steps(steps, advance)
     graph = load_graph(model)
     given = None if inputs is None else Dataset(graph, inputs, preprocess)
-    request = Request(graph, resolve(graph, device, options, given, mapping), given)
+    target = resolve(graph, device, options, given, mapping)
+    if steps and target.device:
+        given = Steps(graph, inputs, preprocess, int(steps), advance, on_cpu(graph))
+    elif steps:
+        _check_logged_steps(target, steps)
+    request = Request(graph, target, given, has_steps=bool(steps))
     if reference is not None:
         request = replace(request, reference=resolve(graph, reference, {}, given))
     if golden is not None:
@@ -82,7 +96,7 @@ def resolve_request(
             raise WorkbenchError(NEEDLESS_CALIBRATION)
         return request
     samples = given if calibration is None or calibration is inputs else Dataset(graph, calibration, preprocess)
-    if samples is None:
+    if samples is None or (inputs is None and calibration is None):
         raise WorkbenchError(f"{graph.name} {NO_CALIBRATION}")
     if given in (None, samples):  # one set serves twice
         samples.keep()
@@ -119,6 +133,13 @@ def resolve(
     if callable(device):
         return LiveTarget(FunctionDevice(getattr(device, "__name__", type(device).__name__), device))
     raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
+
+
+def _check_logged_steps(target: Target, steps: int) -> None:
+    if not isinstance(target, LogTarget):
+        raise WorkbenchError("This device dumps its tensors, and cannot take steps=. Pass the feeds as a data set.")
+    if (held := len(target.log.samples)) != steps:
+        raise WorkbenchError(f"The log holds {held} step(s), and cannot run more or fewer. Pass steps={held}.")
 
 
 def _live(device: Device) -> Target:

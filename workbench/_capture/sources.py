@@ -10,7 +10,7 @@ from .._core.memory_budget import MemoryBudget
 from .._core.values import Value, Values, same_bits
 from .._golden.tap_types import with_inferred_taps
 from .._inputs.dataset import Dataset, InputSample
-from .._inputs.random_inputs import seeded_feed
+from .._inputs.random_inputs import SEEDED, seeded_feed
 from .._logs.log import DeviceInfo, Log, Sample
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
@@ -22,7 +22,6 @@ from .chunked_run import ChunkedRun
 from .compile_cache import CompileCache
 from .tap_fallback import check_shipped, fewer_taps, has_hung
 
-SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
 IN_CHUNKS = (
     "The taps did not fit in memory=, so the tapped model ran in parts, each on the device's outputs of the last."
 )

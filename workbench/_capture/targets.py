@@ -9,6 +9,7 @@ from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
 from .._devices.base import Device
 from .._inputs.dataset import Dataset
+from .._inputs.steps import Steps
 from .._logs.log import Log
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
@@ -17,6 +18,7 @@ from .compile_cache import CompileCache
 from .reference import LiveReference, LogReference
 from .restart import OpenDevice
 from .sources import LiveSource, LogSource, Source
+from .stepping import SteppingSource
 
 OWN_COMPILER = (
     "The device's tool rewrites and quantizes each model anew, so no remedy can be checked here. Keep the faulty "
@@ -82,7 +84,8 @@ class LiveTarget(Target):
     ) -> Iterator[LiveSource]:
         with OpenDevice(self.device) as opened:
             cache = CompileCache(opened, layers)
-            yield LiveSource(graph, chosen, cache, inputs, ChunkedRun(graph, layers, cache, budget))
+            source = SteppingSource if isinstance(inputs, Steps) else LiveSource
+            yield source(graph, chosen, cache, inputs, ChunkedRun(graph, layers, cache, budget))
 
     @contextmanager
     def open_reference(self, graph: Graph, layers: Sequence[Layer]) -> Iterator[LiveReference]:

@@ -144,8 +144,9 @@ def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
         raise WorkbenchError(f"{own[0]!r} is not for --option: it has an argument of its own. See --help.")
     options = {
         name: getattr(arguments, name)
-        for name in ("layers", "precision", "python", "via", "timeout", "calibration", *more)
+        for name in ("layers", "precision", "python", "via", "timeout", "calibration", "steps", *more)
     }
+    options["advance"] = imported(arguments.advance, "--advance") if arguments.advance else None
     options |= dict(arguments.option) | {"options": dict(arguments.provider_option) or None}
     return {name: value for name, value in options.items() if value is not None}
 
@@ -189,6 +190,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--calibration", action="extend", nargs="+", metavar="FILE", help="the samples that a simulator quantizes with"
     )
+    run.add_argument("--steps", type=int, metavar="N", help="run a model with state for this many steps")
+    run.add_argument("--advance", metavar="MODULE:FUNCTION", help="gives the next step's feed; greedy by default")
     run.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
     run.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")
     for flag, text in (

@@ -420,6 +420,12 @@ LOST_ACTIVATION_SHARE = 0.9
 # The runs of the float model that look for the costliest layer anywhere. Then only the costliest stretch is halved.
 COST_RUNS = 12
 
+# --- Steps ---
+
+# Two tokens are tied if their logits are within this many times the RMS error of a logit. The difference of two
+# errors has √2 times that RMS, and passes 4 times its own RMS once in 16,000.
+TIE_NOISE = 6.0
+
 # --- Remedies ---
 
 # A remedy for an unusable model aims this far above the limit, so that the result is not barely usable.

@@ -10,7 +10,7 @@ from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Value
 from .._io.paths import as_path
 from .._model.graph import Graph
-from .feeds import feeds, may_hold_several
+from .feeds import Complete, feeds, may_hold_several
 from .folders import read_test_data, samples_in
 from .images import Preprocess, as_sample, is_picture
 
@@ -37,15 +37,18 @@ class Dataset:
     """The user's inputs, as an iterable of checked feeds.
 
     It can be iterated more than once unless `inputs` is an iterator. `notes` says what was assumed while reading.
+    `complete` may add to each sample before it is checked.
     """
 
-    def __init__(self, graph: Graph, inputs: Any, preprocess: Preprocess | None) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Any, preprocess: Preprocess | None, complete: Complete | None = None
+    ) -> None:
         if preprocess is not None and not callable(preprocess):
             raise WorkbenchError(f"preprocess= is a function from a PIL image to an array, not {preprocess!r}.")
         whole = isinstance(inputs, Mapping | str | os.PathLike) or hasattr(inputs, "__array__") or is_picture(inputs)
         if not (whole or isinstance(inputs, Iterable)):
             raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not {type(inputs).__name__}.")
-        self._graph, self._preprocess = graph, preprocess
+        self._graph, self._preprocess, self._complete = graph, preprocess, complete
         self._single, self._given = whole and not _is_folder(inputs), [inputs] if whole else inputs
         self._listing = cache(samples_in)
         self.notes: list[str] = []
@@ -109,7 +112,7 @@ class Dataset:
         elif is_picture(given):
             self.notes = [UNPREPARED] if self._preprocess is None else []
             given = as_sample(self._graph, given, self._preprocess)
-        return feeds(self._graph, given)
+        return feeds(self._graph, given, self._complete)
 
 
 def _is_folder(given: Any) -> bool:

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
@@ -18,6 +18,7 @@ from .._model.graph import Graph
 from .._model.types import dimensions
 from .real_inputs import quantized_if_real
 
+Complete: TypeAlias = Callable[[Any], Any]
 RAW = (".raw", ".bin")
 FORMS = (
     "Inputs are .npy, .npz, .pb or .safetensors files, Polygraphy's .json, pictures, or folders. "
@@ -63,12 +64,12 @@ def _from_bytes(graph: Graph, path: Path, data: bytes) -> np.ndarray:
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def feeds(graph: Graph, item: Any) -> list[dict[str, Value]]:
+def feeds(graph: Graph, item: Any, complete: Complete | None = None) -> list[dict[str, Value]]:
     """Return the feeds for one sample, or for each sample in a file, checked against the model's inputs."""
     samples = read_samples(graph, as_path(item)) if isinstance(item, str | os.PathLike) else [item]
     if not samples:
         raise WorkbenchError(f"{item} holds no sample. Pass at least one.")
-    return [_feed(graph, sample) for sample in samples]
+    return [_feed(graph, complete(sample) if complete else sample) for sample in samples]
 
 
 def _feed(graph: Graph, sample: Any) -> dict[str, Value]:

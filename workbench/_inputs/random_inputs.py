@@ -15,6 +15,7 @@ from .._model.types import dimensions
 FREE_DIMENSION = 64  # survives the five halvings of a usual CNN
 MOST_VALUES = 1 << 28  # 2 GB while they are drawn
 MOST_AXES = 32
+SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
 
 
 def seeded_feed(graph: Graph) -> dict[str, Value]:

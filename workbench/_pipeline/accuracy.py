@@ -7,10 +7,10 @@ from dataclasses import replace
 from .._accuracy.input_ranges import unlike_calibration
 from .._accuracy.original import ITSELF
 from .._accuracy.reasons import explain
-from .._capture.sources import SEEDED
 from .._core.precision import FLOAT32
 from .._core.values import Values, joined
 from .._golden.ort_kernels import HALVES
+from .._inputs.random_inputs import SEEDED
 from .._judge.judge import Judge
 from .._model.graph import is_quantized
 from .._report.schema import MetricRow, ResultData
@@ -30,7 +30,7 @@ def with_accuracy(verdict: ResultData, runner: SampleRunner, stats: Stats, feeds
     reasons, costliest = explain(original, judge.layers, tally, golden)
     if original.loss:
         verdict = original.loss.added_to(verdict, stats.losses, costliest)
-    if SEEDED not in stats.notes:
+    if SEEDED not in (*stats.notes, *runner.request.notes):
         reasons = [*unlike_calibration(tally.inputs), *reasons]
     # Two right float32 runs of one model may differ at will, where it is ill-conditioned. Neither is then the original.
     is_excused = original.label == ITSELF and verdict.precision == FLOAT32.name and not verdict.findings

@@ -20,6 +20,7 @@ from .progress import progress
 from .provenance import described, versions
 from .rerun import Rerunner
 from .sample_runner import SampleRunner, open_runner
+from .steps import with_steps
 
 
 def run_comparison(
@@ -42,7 +43,7 @@ def run_comparison(
         verdict = with_inner_layers(verdict, request, stats, partial(inner, digest=str))
     verdict = with_accuracy(mark_accepted(verdict, known), runner, stats, dataset_run.feeds)
     verdict = replace(
-        verdict,
+        with_steps(verdict) if request.has_steps else verdict,
         notes=(*request.notes, *verdict.notes),
         partial=f"Stopped after {verdict.samples} sample(s). {str(stop) or 'It was interrupted.'}" if stop else "",
         model_hash=digest(),

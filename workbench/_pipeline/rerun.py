@@ -73,7 +73,7 @@ class Rerunner:
         request, options = self.request, replace(self.options, layers=None)
         if request.samples is None or not request.samples.repeatable or result.partial:
             feeds = [feed for _, feed in sorted(self.dataset_run.feeds.items())]
-            request = replace(request, samples=Dataset(request.graph, feeds, None))
+            request = replace(request, samples=Dataset(request.graph, feeds, None), has_steps=False)
         if at_least is not None:
             options = replace(options, bound=Bound.of(metric or options.metric, at_least))
         elif metric is not None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from .._accuracy.original import Original
+from .._accuracy.own_state import OwnState
 from .._accuracy.tally import Tally, tally_sample
+from .._accuracy.tokens import token_columns
 from .._capture.options import CompareOptions
 from .._capture.reference import LiveReference, LogReference
 from .._capture.request import Request
-from .._capture.sources import SEEDED, Capture, DeviceRun, LiveSource, Source
+from .._capture.sources import Capture, DeviceRun, LiveSource, Source
 from .._capture.tap_fallback import with_advice
 from .._capture.unknown_layers import with_device_values
 from .._core.errors import WorkbenchError
@@ -21,6 +23,7 @@ from .._diagnose.cut_model import narrow_by_cutting
 from .._diagnose.repeats import repeat_faults
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import InputSample
+from .._inputs.random_inputs import SEEDED
 from .._judge.chance import left_to_chance
 from .._judge.infer_precision import InferredPrecision
 from .._judge.judge import Judge, SampleVerdict
@@ -47,7 +50,9 @@ def open_runner(request: Request, options: CompareOptions) -> Iterator["SampleRu
         request.target.open_source(graph, layers, select(layers, options.layers), request.samples, budget) as source,
         request.reference.open_reference(graph, layers) if request.reference else nullcontext() as reference,
     ):
-        yield SampleRunner(request, options, judge, source, reference, original)
+        yield SampleRunner(
+            request, options, judge, source, reference, original, OwnState() if request.has_steps else None
+        )
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class SampleRunner:
     source: Source
     reference: LiveReference | LogReference | None
     original: Original
+    own_state: OwnState | None
 
     def run_sample(self, index: int, feed: Values, inferred: InferredPrecision | None = None) -> Stats:
         """Run and judge one sample. `inferred` is the precision that earlier samples showed, if any."""
@@ -89,10 +95,12 @@ class SampleRunner:
         checks, outputs = verdict.checks, verdict.output_mismatches
         originals, loss = self.original.values(feed, golden), self.original.loss
         losses = loss.measure(golden, originals) if loss else {}
+        row = sample_row(verdict.checker, run, checks.values(), outputs.values(), self.options.metric)
+        tally, tokens = self._accuracy(capture, originals)
         return Stats(
             origin=run.origin,
             precision=verdict.precision,
-            samples=[sample_row(verdict.checker, run, checks.values(), outputs.values(), self.options.metric)],
+            samples=[replace(row, metrics={**tokens, **row.metrics})],
             failed=[{name: check.score.status for name, check in checks.items() if check.failed}],
             checks=checks,
             output_mismatches=outputs,
@@ -101,7 +109,8 @@ class SampleRunner:
             unspecified_outputs=verdict.unspecified_outputs,
             reference=reference.name if reference else None,
             first=None if index else verdict.checker,
-            accuracy=self._accuracy(capture, originals),
+            accuracy=tally,
+            has_steps=self.request.has_steps,
         )
 
     def investigate(self, stats: Stats, feeds: Mapping[int, Values], probes: int | None) -> None:
@@ -116,12 +125,14 @@ class SampleRunner:
             probes -= narrow_by_cutting(self.judge, self.source, stats, feeds, probes)
         stats.output_mismatches = bisect_taps(self.judge, self.source, stats, feeds, max(probes or 0, 0))
 
-    def _accuracy(self, capture: Capture, originals: Values) -> Tally:
-        """Measure the outputs against the original's tensors. A live device's outputs are taken as shipped."""
-        cpu, golden = self.judge.cpu, capture.golden
+    def _accuracy(self, capture: Capture, originals: Values) -> tuple[Tally, dict[str, float]]:
+        """Measure the outputs as shipped against the original's tensors. Return a step's tokens too."""
+        cpu, golden, item = self.judge.cpu, capture.golden, capture.item
         outputs = cast_to_model_types(cpu.graph, capture.run.outputs(cpu.graph), golden)
         truth, skipped = self.original.truth(originals), left_to_chance(cpu, self.judge.layers, golden)
-        return tally_sample(self.original, truth, capture.item.index, golden, outputs, skipped, self.options.bound)
+        final = self.own_state.step(item.feed, outputs, self.original.truth_for) if self.own_state else truth
+        tally = tally_sample(self.original, truth, final, item.index, golden, outputs, skipped, self.options.bound)
+        return tally, token_columns(outputs, final.outputs) if self.own_state else {}
 
     def _judged(
         self, index: int, feed: Values, golden: Values, run: DeviceRun, inferred: InferredPrecision | None

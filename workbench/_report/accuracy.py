@@ -24,7 +24,7 @@ def accuracy_line(verdict: ResultData) -> str:
         line += f" Top-1 of {classes.output!r} agrees in {classes.top1:.1%} of cases."
     for row in verdict.metrics:
         line += f" The mean of {row.name!r} is {row.mean:.4g}, and at least {row.at_least:g} is needed."
-    return f"{line} {HIDDEN_RUIN}" if verdict.usable and verdict.ruined_on_cpu else line
+    return " ".join(filter(None, [line, HIDDEN_RUIN * (verdict.usable and verdict.ruined_on_cpu), verdict.tokens]))
 
 
 def _figures(row: AccuracyRow) -> str:

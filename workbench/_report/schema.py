@@ -147,7 +147,7 @@ class ResultData:
     that reads its output. `accuracy` is against `original`, and `reasons` say why it is low. `number_format` is the
     type of a quantized or 16-bit model's tensors. `ruined_on_cpu` is true if the model is ruined even when each node is
     computed exactly as its types say. `actions` names what a live result can do about a finding: "export" and "remedy".
-    It is not stored.
+    It is not stored. With `has_steps` the samples are steps, and `tokens` tells of the first token that differs.
     """
 
     model: str
@@ -175,11 +175,17 @@ class ResultData:
     reasons: tuple[str, ...] = ()
     number_format: str = ""
     ruined_on_cpu: bool = False
+    has_steps: bool = False
+    tokens: str = ""
     actions: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def ok(self) -> bool:
         return not any(finding.fails for finding in self.findings)
+
+    @property
+    def sample_noun(self) -> str:
+        return "step" if self.has_steps else "sample"
 
     @property
     def usable(self) -> bool:

@@ -67,7 +67,7 @@ def coverage(verdict: ResultData) -> str:
     checked = len(verdict.rows) - status["unchecked"]
     counts = ", ".join(f"{status[name]} {name}" for name in ("ok", "imprecise", "fault") if status[name])
     return (
-        f"{checked} of {count(len(verdict.rows), 'layer')} checked on {count(verdict.samples, 'sample')} "
+        f"{checked} of {count(len(verdict.rows), 'layer')} checked on {count(verdict.samples, verdict.sample_noun)} "
         f"{f'in {verdict.number_format}' if verdict.number_format else f'at {verdict.precision}'}: {counts}."
     )
 
@@ -77,7 +77,7 @@ def summary(verdict: ResultData) -> str:
     lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial, accuracy_line(verdict)])]
     lines += verdict.reasons
     for finding in verdict.findings[:SHOWN_FINDINGS]:
-        sample = f", sample {finding.sample}" if verdict.samples > 1 else ""
+        sample = f", {verdict.sample_noun} {finding.sample}" if verdict.samples > 1 else ""
         severity = ("accepted " if finding.accepted else "") + finding.severity
         lines += [f"- {severity} {place(finding)} (cause: {finding.cause}{sample})", f"  {finding.evidence}"]
         if not finding.accepted and finding is verdict.findings[0]:

@@ -1,0 +1,82 @@
+"""The data set of `steps=`: each sample follows from the one before it and from that one's outputs."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from itertools import islice
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from .._core.errors import WorkbenchError
+from .._core.values import Value, Values
+from .._model.graph import Graph
+from .dataset import Dataset, InputSample
+from .decoding import Greedy
+from .feeds import feeds
+from .images import Preprocess
+from .random_inputs import SEEDED, seeded_feed
+
+Advance: TypeAlias = Callable[..., Any]
+Run: TypeAlias = Callable[[Values], Values]
+
+
+def check_steps(steps: Any, advance: Any) -> None:
+    """Raise unless `steps=` and `advance=` are valid together."""
+    if steps is None and advance is not None:
+        raise WorkbenchError("advance= gives the feed of the next step. Pass the number of steps as steps= too.")
+    if steps is not None and (not isinstance(steps, Integral) or isinstance(steps, bool) or int(steps) < 1):
+        raise WorkbenchError(f"steps= is a count of 1 or more, not {steps!r}.")
+    if advance is not None and not callable(advance):
+        raise WorkbenchError(f"advance= is a function of a step's feed and outputs, not {advance!r}.")
+
+
+class Steps(Dataset):
+    """`count` steps from one input. `following` takes them on a device's outputs.
+
+    As a plain data set, such as for calibration, they are taken on the outputs that `on_cpu` gives.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Any, preprocess: Preprocess | None, count: int, advance: Advance | None, on_cpu: Run
+    ) -> None:
+        greedy = None if advance else Greedy(graph)
+        given = inputs if inputs is not None else greedy.prompt(seeded_feed(graph)) if greedy else seeded_feed(graph)
+        start = Dataset(graph, given, preprocess, greedy.start if greedy else None)
+        first, *more = islice(start, 2)
+        if more:
+            raise WorkbenchError("With steps=, inputs= is the one sample of the first step. Pass only that.")
+        super().__init__(graph, [first], None)
+        self._first, self._count, self._on_cpu = first, count, on_cpu
+        self._advance: Any = advance or greedy
+        self.notes = [SEEDED] if inputs is None else start.notes
+
+    @property
+    def total(self) -> int:
+        return self._count
+
+    def items(self) -> Iterator[InputSample]:
+        return self.following(self._on_cpu)
+
+    def following(self, outputs_for: Run) -> Iterator[InputSample]:
+        """Yield each step. `outputs_for` is asked for a step's outputs when the next step is wanted."""
+        feed = self._first
+        for index in range(self._count):
+            feed = self._next(index, feed, outputs_for(feed)) if index else feed
+            yield InputSample(index, feed)
+
+    def _next(self, index: int, feed: Values, outputs: Values) -> dict[str, Value]:
+        is_greedy = isinstance(self._advance, Greedy)
+        source = "Greedy decoding" if is_greedy else "advance="
+        way_out = "Pass advance= for this model." if is_greedy else "It returns the next feed, as a dict by name."
+        try:
+            wants_index = "step" in inspect.signature(self._advance).parameters
+            arguments = (feed, outputs) if is_greedy else copy.deepcopy((dict(feed), dict(outputs)))  # it may edit them
+            given = self._advance(*arguments, **({"step": index} if wants_index else {}))
+        except Exception as error:
+            raise WorkbenchError(f"{source} raised {error!r} before step {index}. {way_out}") from error
+        if given is None:
+            raise WorkbenchError(f"{source} returned None before step {index}. {way_out}")
+        try:
+            return feeds(self._graph, given)[0]
+        except WorkbenchError as error:
+            raise WorkbenchError(f"{source} gives no valid feed for step {index}. {error} {way_out}") from error
