@@ -79,6 +79,17 @@ def test_rounding_may_lift_a_dead_channel_over_a_relus_threshold(tail):
     assert not workbench.compare(model, log, feed, precision="bfloat16").findings
 
 
+def test_tf32_products_may_lift_a_dead_channel_too():
+    net = build.Net()
+    x = abs(net.normal(16, 8)) + 1
+    x[:, 3] = 0.9999
+    product = net.Gemm("product", net.input("x", x), np.eye(8, dtype=np.float32), np.full(8, -1, np.float32))
+    model, feed = net.done(net.Relu("relu", product))
+    log = fakes.plain(model, {"x": x * np.float32(1 + 2**-10)})
+    assert log["relu"][:, 3].all()
+    assert workbench.compare(model, log, feed, precision="tf32").layers.local_ratio.max() <= 2
+
+
 def test_a_channel_far_below_the_threshold_must_stay_dead():
     net = build.Net()
     x = abs(net.normal(1, 8, 4, 4))

@@ -26,21 +26,22 @@ PRINTED_FAULT = 16
 MASK, MASK_GAP = -9000.0, 4
 # Masks lie at a few levels, if levels are this factor apart. Very negative data has more.
 MASK_LEVELS, MASK_LEVEL_FACTOR = 8, 1.05
-# Beyond this, a mask leaves nothing of the scores added to it, even in float32, so all devices agree on the sum.
-SWALLOWING_MASK = -(2.0**23)
 
 # --- The noise floor and the scores of float outputs ---
 
 # One noisy replay clears most layers. The others get more, since a single draw can be low by chance, or miss a step.
 DRAWS = (1, 4, 16)
-# No further draw can clear a smooth layer that is this many times beyond the boundary of a fault.
-EARLY_STOP_RATIO = 4
-# A score is at least the RMS error over the RMS floor. The same ratio of the largest elements is divided by the first
-# number, and that of a single channel or element by the second.
-PEAK_LEEWAY, CHANNEL_LEEWAY = 2, 2
+# Two sizes of error that are within this factor are not told apart, since each is one outcome of random rounding. So
+# one element or channel may be this much further out than a tensor's RMS allows, and an output is worse than another
+# only beyond it.
+LEEWAY = 2
+# An error this many times beyond its limit, or beyond an estimate of it, is no accident. So no further draw clears such
+# a fault, and no flaw of a `reference=` explains it. If an output is that far from `ok` with no failed layer, later
+# layers amplify a small error.
+FAR_BEYOND = 4
 # Noise makes an element jump if it moves it by this share of the tensor's RMS, as at a tie of a nearest-neighbour
-# GridSample. That floor would cover any error. So this many times as many others may jump on the device, and no more.
-JUMP_RMS_SHARE, MAX_EXTRA_JUMPS = 0.1, 4
+# GridSample. That floor would cover any error. So `FAR_BEYOND` times as many others may jump on the device, no more.
+JUMP_RMS_SHARE = 0.1
 # Those other elements may never be more than this share of the tensor.
 MAX_JUMPING_SHARE = 0.5
 # Where a narrow format's floor is as large as the data, it would cover any error. So an error of this share of a
@@ -48,16 +49,13 @@ MAX_JUMPING_SHARE = 0.5
 MAX_RELATIVE_RMS = 0.05
 # With fewer values, a tensor or a single channel may be near zero, or constant, by chance.
 LEAST_VALUES = 16
-# Inside a merged layer, a device's rounding may lift values over a Relu's threshold from this many ulps below it.
-KINK_ULPS = 16
-# A fused kernel may recompute its inputs rather than read the tapped ones. That leaves errors of a few float32 ulps of
-# the tensor's largest value, which are not held against small elements.
-NEGLIGIBLE_ULPS = 16
+# Rounding that is not logged leaves errors of up to this many ulps of a tensor's scale, also in its small elements.
+# Inside a merged layer they may lift values over a Relu's threshold. A fused kernel that recomputes its inputs, rather
+# than read the tapped ones, has them too: in float32 they are not held against it.
+FEW_ULPS = 16
 # In a narrow format that is no longer negligible, so an elementwise layer is also tried with this many before it.
 # Qualcomm's simulator does so in a Gelu, which is eight layers in its tanh form.
 RECOMPUTED_LAYERS = 10
-# The local error of a `reference=` changes with its inputs: by up to this many times their relative change.
-FLAW_DRIFT = 4
 
 # --- Quantized outputs, in steps ---
 
@@ -68,13 +66,11 @@ STEPS_AT_16_BITS = 64
 # Rounding is off by one both ways. A surplus in one direction is a bias if it exceeds both this share of the values,
 # and this many standard deviations of the surplus that chance gives.
 BIASED_SHARE, BIASED_SIGMAS = 0.2, 4
-# One step in a layer's quantized inputs explains a largest error of up to this many times what a replay with it gives.
-ONE_STEP_PEAK_RATIO = 2
 
 # --- Regions with quantizers inside ---
 
-# Each quantizer is dithered by this share of a step, or by enough to flip a few values, up to the third number.
-DITHER, DITHER_FLIPS, MAX_DITHER = 0.1, 8, 0.5
+# Each quantizer is dithered by this share of a step, or by enough to flip a few values.
+DITHER, DITHER_FLIPS = 0.1, 8
 # A value this close to a tie, in steps, was one before the noise: that moves 8-bit values by about 2^-15 of a step.
 TIE_WIDTH = 2.0**-12
 # The band of such a region.
@@ -84,17 +80,11 @@ REQUANTIZED_PEAK = 8
 
 # --- The model's outputs, and the bisection of taps ---
 
-# The untapped model is reported only if it scores this many times worse than the tapped one.
-UNTAPPED_ERROR_RATIO = 2
 # The parts of a small error can be found one by one if it has this many times the energy of the tapped run's error. An
 # error that no stretch of this many layers shows comes from the whole model.
 BISECT_ENERGY_RATIO, LONGEST_FUSION = 64, 64
-# Outputs this many times beyond `ok`, with no failed layer, mean that later layers amplify a small error.
-AMPLIFIED = 4
-# The layer that is reported for it is the first whose error alone gives this share of the output's score.
-AMPLIFIED_SHARE = 0.5
-# In a model of this many layers, an output is first compared with the floor of this share of them, the last ones.
-DEEP_MODEL_LAYERS, TAIL_SHARE = 48, 1 / 16
+# An output is first compared with the floor of this share of the model's layers, the last ones.
+TAIL_SHARE = 1 / 16
 # An output that depends on random numbers is wrong if most of it is this many times further off than other draws are.
 CHANCE_ERROR_RATIO = 16
 # Taps hide a small error if the untapped output's error has this many times the energy of the tapped one's. That is
@@ -109,24 +99,14 @@ TAP_TRIALS = 32
 # --- The device's precision ---
 
 # A narrower format is proved when the error follows that of rounding the operands to it. Through many layers only the
-# weights' share stays correlated, about 0.5. Chance alone gives 1/√n.
+# weights' share stays correlated, about 0.5. It must also be this many standard deviations beyond chance.
 CORRELATION, CORRELATION_SIGMAS = 0.3, 5
-# A small tensor never needs a higher correlation than this. One with fewer values than this is too small for the test.
-MAX_NEEDED_CORRELATION, MIN_CORRELATED_VALUES = 0.99, 5
 # Rounded operands leave even a whole model above this, so the costly test is skipped for a merged layer below it.
 NARROW_SQNR_DB = 15
-# Only the weights are narrow if rounding them leaves less than this share of the RMS error. Rounded operands leave 0.7,
-# and six printed digits 0.01.
-UNEXPLAINED_BY_WEIGHTS = 0.1
-# It must also leave less than this share of what rounding both operands leaves. On data that fits the format, the two
-# leave the same.
-WEIGHTS_ALONE_SHARE = 0.5
 # The share of non-zero values that must fit a format for a tensor to count as stored in it.
 STORED_SHARE = 0.98
 # How many contractions, and how many other layers, vote on a device's precision.
 PRECISION_VOTERS = 6
-# The other layers vote only if there are fewer contractions than this.
-MIN_CONTRACTION_VOTERS = PRECISION_VOTERS // 2
 
 # --- Causes: when one is named ---
 

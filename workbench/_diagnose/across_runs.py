@@ -5,21 +5,19 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from .._core.values import Values, joined, shape_of
-from .._judge.checks import Mismatch, TensorCheck
+from .._judge.checks import LATER, Mismatch, TensorCheck
 from .._judge.judge import Judge
 from .._stats.run_stats import RunStats
 from .causes.search import Diagnosis
 from .host.outputs import is_copy
-
-STATE = "it was right on the first run and is wrong on a later one, so something changed its weights or state"
 
 
 def cause_across_runs(
     judge: Judge, stats: RunStats, check: TensorCheck, feeds: Mapping[int, Values]
 ) -> Diagnosis | None:
     """Return the cause that further runs showed, or `state` if the tensor holds an earlier sample's values."""
-    if check.later:
-        return Diagnosis("state", "fault" if check.score.status == "fault" else "imprecise", STATE)
+    if check.across_runs == LATER:
+        return Diagnosis("state", "fault" if check.score.status == "fault" else "imprecise", LATER[1])
     repeated = Diagnosis(check.across_runs[0], "fault", check.across_runs[1]) if check.across_runs else None
     if not check.mismatch or check.sample not in stats.earlier or (repeated and repeated.cause == "flaky"):
         return repeated

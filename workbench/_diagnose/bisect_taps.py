@@ -15,8 +15,8 @@ from .._devices.habits import habits_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.judge import Judge
-from .._judge.noise import inner_quantizers
 from .._judge.per_layer import LayerChecker
+from .._judge.replay import inner_quantizers
 from .._judge.score import Score
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer

@@ -26,7 +26,7 @@ def narrow_by_cutting(
     """Replace each fault of merged layers in `stats` by those of fewer layers. Return the number of compiles spent."""
     spent, culprits = 0, set[str]()
     for check in list(stats.checks.values()):
-        is_open = check.mismatch and check.score.status == "fault" and not (check.across_runs or check.later)
+        is_open = check.mismatch and check.score.status == "fault" and not check.across_runs
         if not is_open or len(check.region.layers) == 1:
             continue
         search, found = _Search(judge, source, stats, check, feeds[check.sample], probes - spent), []

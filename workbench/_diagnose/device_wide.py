@@ -10,7 +10,7 @@ from .._core.thresholds import BLANK_SHARE, MIN_BLANK_FAULTS
 from .._core.values import joined
 from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
-from .._judge.narrow_weights import weights
+from .._judge.narrow_replays import weights
 from .._model import op_traits
 from .._report.schema import UNWRITTEN_OUTPUT, FindingData
 from .._stats.run_stats import RunStats

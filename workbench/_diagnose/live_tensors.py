@@ -41,7 +41,7 @@ class LiveTensors(Mapping[str, LayerTensors]):
             sample, golden, actual = 0, self._first.right[name], self._first.logged[name]
             with ignoring_errors("A layer cannot be replayed for display"), suppress(KeyError):
                 known = check.score.status != "unchecked"
-                replayed = self._first.expected_floor(check.region, FLOAT32).replay.expected[name] if known else None
+                replayed = self._first.floor(check.region, FLOAT32).replay.expected[name] if known else None
         grid = None if is_float(joined(golden).dtype) else self._cpu.quant_params.written(name)
         scale, zero = (float(grid.scale.item()), float(grid.zero.item())) if grid and grid.per_tensor else (1.0, 0.0)
         return LayerTensors(sample, golden, actual, replayed, wrong, scale, zero, self._cpu.graph.has_channels_last)

@@ -8,7 +8,7 @@ from .._capture.sources import DeviceRun, LiveSource
 from .._core import thresholds as t
 from .._core.errors import ignoring_errors
 from .._core.values import Values, joined, same_bits, shape_of
-from .._judge.checks import Mismatch, TensorCheck
+from .._judge.checks import LATER, Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.judge import Judge, SampleVerdict
 from .._judge.score import UNCHECKED
@@ -24,7 +24,7 @@ def repeat_faults(
     judge: Judge, source: LiveSource, stats: RunStats, feeds: Mapping[int, Values], judge_run: JudgeRun
 ) -> None:
     """Run the samples with the worst faults again, and update `stats`. A run with no fault costs nothing."""
-    faults = [c for c in stats.checks.values() if c.score.status == "fault" or (c.later and c.mismatch)]
+    faults = [c for c in stats.checks.values() if c.score.status == "fault" or (c.across_runs and c.mismatch)]
     faults.sort(key=lambda check: check.score.order, reverse=True)
     outputs = [m for m in stats.output_mismatches.values() if m.kind in ("fusion", "state")]
     worst = list(dict.fromkeys(check.sample for check in faults))[: t.REPEATED_SAMPLES]
@@ -35,7 +35,7 @@ def repeat_faults(
         with ignoring_errors("A sample cannot be run again, so its faults are taken to last"):
             _Repeats(judge, source, stats, index, feeds[index], suspects, judge_run).settle()
     for name, check in stats.checks.items():
-        if check.only_tapped and check.sample in samples and not (check.across_runs or check.later):
+        if check.only_tapped and check.sample in samples and not check.across_runs:
             stats.checks[name] = replace(check, score=UNCHECKED, mismatch=None, note=ONLY_TAPPED)
 
 
@@ -67,7 +67,7 @@ class _Repeats:
         ]
         for key in lasting:
             check = self._suspects[key]  # one that was right at first has state, which may grow with each run
-            if isinstance(check, TensorCheck) and not check.later and _varies([run[key] for run in settled]):
+            if isinstance(check, TensorCheck) and not check.across_runs and _varies([run[key] for run in settled]):
                 self._mark(check, "flaky", "it is wrong on each run of this input, and with other values each time")
         passing = [key for key in self._suspects if key not in lasting]
         earlier = self._stats.earlier.get(self._index, ())
@@ -94,7 +94,7 @@ class _Repeats:
             runs.append(self._run())
         counts, layers = Counter(key for run in runs for key in run), caught()
         for name, check in layers.items():
-            if counts[name] and not self._stats.checks[name].across_runs:
+            if counts[name] and self._stats.checks[name].across_runs in (None, LATER):
                 self._mark(check, "flaky", f"it is wrong on {counts[name]} of {len(runs)} runs of one input")
         for key in passing:
             if isinstance(found := self._suspects[key], OutputMismatch):
@@ -109,7 +109,7 @@ class _Repeats:
         else:
             known = self._stats.checks[found.name]
             kept = known if known.mismatch else replace(found, accumulated=known.accumulated)
-            self._stats.checks[found.name] = replace(kept, across_runs=(cause, clause), later=False)
+            self._stats.checks[found.name] = replace(kept, across_runs=(cause, clause))
             self._stats.failed[kept.sample][found.name] = "fault"
 
     def _replace(self, old: OutputMismatch, new: OutputMismatch | None) -> None:

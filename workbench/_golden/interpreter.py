@@ -13,7 +13,7 @@ from .._core.attention_masks import mask_level, measure_unmasked
 from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
 from .._core.metrics import Metrics, measure
-from .._core.values import Value, Values, joined
+from .._core.values import Value, Values, joined, shape_of
 from .._model.graph import Graph
 from .._model.mask_sources import can_hold_mask
 from .._model.quant_params import QuantParamsLookup
@@ -101,11 +101,13 @@ class Interpreter:
         level = mask_level(value)
         return level if level > -math.inf and can_hold_mask(self.graph, self.constant, name) else -math.inf
 
-    def measure(self, name: str, actual: np.ndarray, expected: np.ndarray, zero: float = 0.0) -> Metrics:
-        """Compare two values of the tensor, leaving out its masks."""
-        metrics = measure_unmasked(actual, expected, zero)
+    def measure(self, name: str, actual: Value, expected: Value, zero: float = 0.0) -> Metrics:
+        """Compare two values of the tensor, leaving out its masks. Values of two shapes give empty metrics."""
+        if shape_of(actual) != shape_of(expected):
+            return Metrics()
+        metrics = measure_unmasked(joined(actual), joined(expected), zero)
         is_data = metrics.left_out and not can_hold_mask(self.graph, self.constant, name)
-        return measure(actual, expected, zero) if is_data else metrics
+        return measure(joined(actual), joined(expected), zero) if is_data else metrics
 
 
 def _complaint(node: NodeProto, error: Exception) -> str:

@@ -18,9 +18,8 @@ def unspecified(cpu: Interpreter, nodes: Iterable[NodeProto]) -> str:
     """Return the reason why two correct devices may differ on these nodes, or "" if there is none."""
     for node in nodes:
         if cpu.graph.is_random(node):
-            return next(
-                filter(None, (tag(inner, UNKNOWN) for inner in cpu.graph.unfold(node))), f"{node.op_type} is random"
-            )
+            unknown = (tag(inner, UNKNOWN) for inner in cpu.graph.unfold(node))
+            return next(filter(None, unknown), f"{node.op_type} is random")
         if node.op_type == "TopK" and not ops.attribute(node, "sorted", 1):
             return "an unsorted TopK has no defined order"
         scale = node.input[1] if node.op_type in ("QuantizeLinear", "DequantizeLinear") else None
@@ -33,32 +32,33 @@ def left_to_chance(cpu: Interpreter, layers: Iterable[Layer], golden: Values) ->
     """Return the tensors that depend on such nodes. Noise that is multiplied by zero goes no further."""
     found = set[str]()
     for layer in layers:
-        if unspecified(cpu, layer.nodes):
+        is_product = layer.op == "Mul" and len(layer.nodes) == 1
+        factors = (golden[n] if n in golden else cpu.constant(n) for n in layer.nodes[0].input if n not in found)
+        is_reached = not found.isdisjoint(layer.inputs) and (not is_product or all(joined(x).any() for x in factors))
+        if is_reached or unspecified(cpu, layer.nodes):
             found.update(layer.outputs)
-        elif not found.isdisjoint(layer.inputs):
-            factors = set(layer.nodes[0].input) - found if layer.op == "Mul" and len(layer.nodes) == 1 else ()
-            if all(joined(golden[name] if name in golden else cpu.constant(name)).any() for name in factors):
-                found.update(layer.outputs)
     return found
 
 
+def is_lost(value: Value, *right: Value) -> bool:
+    """Tell whether a value is mostly NaN or Inf, while the `right` ones hold none. No random numbers explain that."""
+    if not is_float((x := joined(value)).dtype) or x.size < LEAST_VALUES:
+        return False
+    return bool(np.isfinite(x).mean() < 0.5) and all(np.isfinite(joined(other)).all() for other in right)
+
+
 def beyond_chance(replay: Replay, name: str, tapped: Value, golden: Values) -> Callable[[Value], bool]:
-    """Return a test of whether a value of a random output is mostly NaN, or much further off than other draws are."""
-    expected, graph = joined(replay.expected[name]), replay.cpu.graph
-    sizes = (joined(golden.get(n.output[0], expected)).size for n in replay.region.nodes if graph.is_random(n))
-    if not is_float(expected.dtype) or min(expected.size, *sizes, LEAST_VALUES) < LEAST_VALUES:
+    """Return a test of whether a value of a random output is lost, or much further off than other draws are."""
+    expected, cpu = joined(replay.expected[name]), replay.cpu
+    sources = [joined(golden.get(n.output[0], expected)) for n in replay.region.nodes if cpu.graph.is_random(n)]
+    if not is_float(expected.dtype) or min(x.size for x in (expected, *sources)) < LEAST_VALUES:
         return lambda value: False
-    draws = [joined(value).astype(np.float64) for value in (replay.expected[name], tapped, replay.run()[name])]
-    comparable = len({x.shape for x in draws}) == 1 and name not in replay.discontinuous_outputs
+    draws = replay.expected[name], tapped, replay.run()[name]
+    is_smooth = len(set(map(shape_of, draws))) == 1 and name not in replay.discontinuous_outputs
+    limit = is_smooth and CHANCE_ERROR_RATIO * max(cpu.measure(name, x, draws[0]).mean_abs for x in draws)
 
     def is_wrong(value: Value) -> bool:
-        if not all(np.isfinite(x).all() for x in draws):
-            return False
-        if 2 * np.count_nonzero(~np.isfinite(joined(value))) > joined(value).size:
-            return True
-        if not comparable or shape_of(value) != shape_of(tapped):
-            return False
-        spread = max(np.mean(abs(x - draws[0])) for x in draws[1:])
-        return bool(np.median(abs(joined(value) - draws[0])) > CHANCE_ERROR_RATIO * spread > 0)
+        is_far = limit and shape_of(value) == shape_of(tapped) and np.median(abs(joined(value) - expected)) > limit
+        return bool(is_far) or is_lost(value, *draws)
 
     return is_wrong

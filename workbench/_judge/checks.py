@@ -1,6 +1,6 @@
 """The result of checking one tensor, in a form that can be merged over samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .._core.metrics import Metrics
 from .._core.values import Value
@@ -8,6 +8,9 @@ from .._model.regions import Region
 from .noise_floor import NoiseFloor
 from .replay import Replay
 from .score import Score
+
+# The cause and the words for a layer that is wrong only after a first run that was right.
+LATER = "state", "it was right on the first run and is wrong on a later one, so something changed its weights or state"
 
 
 @dataclass(frozen=True)
@@ -29,39 +32,36 @@ class Mismatch:
 
 
 @dataclass(frozen=True, eq=False)
-class TensorCheck:
-    """The result of checking one tensor, on one or more samples.
-
-    Metrics are summed over the samples. The other fields are those of the worst one. Only a failed check keeps tensors,
-    in `mismatch`.
-    """
+class Check:
+    """The score of a tensor that a region computes, on the worst sample. Only a failed check keeps tensors."""
 
     region: Region
     name: str
     sample: int
     score: Score
+    mismatch: Mismatch | None = field(default=None, kw_only=True)
+    # The cause and the words, if the fault is not the same on each run.
+    across_runs: tuple[str, str] | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class TensorCheck(Check):
+    """The check of a layer's output. Its metrics are summed over the samples."""
+
     accumulated: Metrics
     local: Metrics
     in_steps: bool = False
-    mismatch: Mismatch | None = None
     note: str = ""
     blank: bool = False  # one value throughout, and not the right one
     within_a_step: bool = False  # a float output whose error one step in the quantized inputs could explain
-    later: bool = False  # wrong only after a first run that was right
     only_tapped: bool = False  # the outputs after it are wrong with taps, and right as shipped
-    across_runs: tuple[str, str] | None = None  # the cause and the words, if further runs did not repeat the fault
 
     @property
     def failed(self) -> bool:
         return self.score.status in ("imprecise", "fault")
 
     def __add__(self, other: "TensorCheck") -> "TensorCheck":
-        worst = other if other.score.order > self.score.order else self
-        accumulated, local = self.accumulated + other.accumulated, self.local + other.local
-        later, only_tapped = (
-            self.later or other.later,
-            all(c.only_tapped for c in (self, other) if c.score.status == "fault"),
-        )
-        return replace(
-            worst, accumulated=accumulated, local=local, later=later, only_tapped=only_tapped and worst.only_tapped
-        )
+        worst, rest = (other, self) if other.score.order > self.score.order else (self, other)
+        summed = replace(worst, accumulated=self.accumulated + other.accumulated, local=self.local + other.local)
+        only_tapped = worst.only_tapped and (rest.only_tapped or rest.score.status != "fault")
+        return replace(summed, only_tapped=only_tapped, across_runs=self.across_runs or other.across_runs)

@@ -1,23 +1,24 @@
 """Judges one sample: each layer on its own, then the model's outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from .._capture.reference import ReferenceOutputs
 from .._capture.sources import DeviceRun
-from .._core.precision import FLOAT32, PRECISIONS, Precision, printed
-from .._core.values import Value, Values, same_bits
+from .._core.precision import FLOAT32, PRECISIONS, printed
+from .._core.values import Value, Values
 from .._devices.habits import habits_of
 from .._golden.interpreter import Interpreter
 from .._logs.log import DeviceInfo
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer
 from .._model.regions import Region, Regions
-from .checks import TensorCheck
+from .checks import LATER, TensorCheck
 from .end_to_end import EndToEndChecker, OutputMismatch
 from .infer_precision import InferredPrecision, RunPrecision, infer_precision
 from .per_layer import LayerChecker
+from .score import UNEQUAL
 
 
 @dataclass(frozen=True)
@@ -71,21 +72,23 @@ class Judge:
         precision = self._precision(checker, regions, run.origin, inferred)
         checks = {check.name: check for check in checker.checks(regions, precision.judged_at)}
         whole = EndToEndChecker(checker, self.layers, self.regions, precision.judged_at)
-        failed = {check.region for check in checks.values() if check.score.status != "ok"}
-        found = [] if reference else list(whole.amplified(regions, failed))
-        found += [whole.refusal(run.refusal)] if run.refusal else []
-        if run.shipped:
-            shipped = [cast_to_model_types(graph, outputs, golden) for outputs in run.shipped]
-            untapped = list(whole.shipped(*shipped))
-            for check in [] if reference or self.strict else [c for c in checks.values() if c.score.status == "fault"]:
-                checks[check.name] = replace(check, only_tapped=whole.is_only_tapped(check.region, shipped[0]))
-            later = {}
-            if run.again and any(mismatch.kind != "drift" for mismatch in untapped):
-                later = self._later_faults(checker, regions, checks, run.again(), precision.judged_at)
-            checks |= later
-            found += [] if later else untapped
-        worst = {mismatch.key: mismatch for mismatch in sorted(found, key=lambda mismatch: mismatch.score.order)}
-        return SampleVerdict(checker, precision, checks, worst, tuple(whole.skipped) if run.shipped else ())
+        found = [] if reference else list(whole.amplified(checks.values()))
+        if run.refusal:
+            model = self.regions.above(graph.outputs)
+            found.append(OutputMismatch(model, "", index, UNEQUAL, "refusal", remark=run.refusal))
+        shipped = [cast_to_model_types(graph, outputs, golden) for outputs in run.shipped]
+        untapped, later = list(whole.shipped(*shipped)) if shipped else [], {}
+        if shipped and not reference and not self.strict:
+            faults = [check for check in checks.values() if check.score.status == "fault"]
+            checks |= {c.name: replace(c, only_tapped=whole.is_only_tapped(c.region, shipped[0])) for c in faults}
+        if run.again and not reference and any(mismatch.kind != "drift" for mismatch in untapped):
+            again = checker.on_another_run(cast_to_model_types(graph, run.again(), golden))
+            wrong = (check for check in again.checks(regions, precision.judged_at) if check.mismatch) if again else ()
+            later = {c.name: replace(c, across_runs=LATER) for c in wrong if checks[c.name].score.status == "ok"}
+        found += [] if later else untapped
+        found.sort(key=lambda mismatch: mismatch.score.order)  # each output may have a bad fusion of its own
+        worst = {f"fusion at {m.name}" if m.kind == "fusion" else m.kind: m for m in found}
+        return SampleVerdict(checker, precision, checks | later, worst, tuple(whole.skipped) if shipped else ())
 
     def _precision(
         self, checker: LayerChecker, regions: Sequence[Region], origin: DeviceInfo, inferred: InferredPrecision | None
@@ -94,25 +97,8 @@ class Judge:
         if stated := self.stated or origin.precision:
             precision = PRECISIONS[stated]
         else:
-            inferred = inferred or infer_precision(regions, checker.logged, partial(checker.floor, precision=FLOAT32))
+            inferred = inferred or infer_precision(replace(checker, reference=None), regions)
             precision = inferred.precision if inferred else FLOAT32
         if checker.reference and checker.reference.precision:
             precision = min(precision, PRECISIONS[checker.reference.precision], key=lambda found: found.bits)
         return RunPrecision(printed(*origin.printed) if precision is FLOAT32 else precision, inferred)
-
-    def _later_faults(
-        self,
-        first: LayerChecker,
-        regions: Sequence[Region],
-        checks: Mapping[str, TensorCheck],
-        again: Values,
-        precision: Precision,
-    ) -> dict[str, TensorCheck]:
-        """Find the layers that were right on the first tapped run and are wrong on the run `again`."""
-        logged = {**first.logged, **cast_to_model_types(self.cpu.graph, again, first.golden)}
-        pairs = self.cpu.budget.trimming(first.logged.items())
-        if first.reference or all(same_bits(logged[name], value) for name, value in pairs):
-            return {}
-        checker = LayerChecker(self.cpu, first.index, first.golden, logged, self.strict, first.habits)
-        second = checker.checks(regions, precision)
-        return {c.name: replace(c, later=True) for c in second if c.mismatch and checks[c.name].score.status == "ok"}

@@ -8,7 +8,7 @@ import numpy as np
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
 from .._core.precision import FLOAT32, TF32, Precision
-from .._core.thresholds import DRAWS, EARLY_STOP_RATIO, LEAST_VALUES, MAX_RELATIVE_RMS
+from .._core.thresholds import DRAWS, FAR_BEYOND, LEAST_VALUES, MAX_RELATIVE_RMS
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from .._devices.habits import Habits
 from .._model import op_traits
@@ -61,20 +61,16 @@ class NoiseFloor:
 
     def score(self, name: str, actual: Value, max_draws: int = ALL_DRAWS) -> Score:
         """Score an output against the floor. One that is not ok gets more draws of noise, up to `max_draws`."""
-        replay, noise = self.replay, self.noise[name]
-        if same_bits(actual, replay.expected[name]):
+        if same_bits(actual, (replay := self.replay).expected[name]):
             return score.EQUAL
-        if not replay.requantizes and (replay.single_node or replay.in_steps(name)):
-            result = self._score(name, actual)  # most layers are within their bound without any noise
-            is_final = replay.in_steps(name) and self.precision is FLOAT32 and len(replay.region.layers) == 1
-            if result.status == "ok" or is_final:
-                return result
-        for draws in (draws for draws in DRAWS if draws <= max_draws):
+        # Most single layers are within their bound without any noise.
+        is_single = not replay.requantizes and (replay.single_node or replay.in_steps(name))
+        for draws in (0, *DRAWS) if is_single else DRAWS:
             self._draw(draws)
             result = self._score(name, actual)
-            if result.status == "ok" or replay.is_pointwise or (draws > 1 and self._is_beyond_draws(name, result)):
+            if result.status == "ok" or draws >= max_draws or self._is_final(name, result, draws):
                 break
-        return score.UNCHECKED if noise.changes_shape and result.status != "ok" else result
+        return score.UNCHECKED if self.noise[name].changes_shape and result.status != "ok" else result
 
     def score_capped(self, name: str, actual: Value, max_draws: int = ALL_DRAWS) -> Score:
         """Score an output, and report a large relative error even if the floor is as large."""
@@ -85,41 +81,28 @@ class NoiseFloor:
         return Score("fault" if erased else "imprecise", result.ratio)
 
     def relative_rms_error(self, name: str, actual: Value) -> float:
-        """Return a narrow float output's error as a share of its RMS, if that exceeds `MAX_RELATIVE_RMS`. Else 0.
-
-        It is 0 too if the output is that near to the golden value: the device then read finer inputs than it logged.
-        """
-        replay, a, b = self.replay, joined(actual), joined(self.replay.expected[name])
+        """Return a narrow float output's error as a share of its RMS, if that exceeds `MAX_RELATIVE_RMS`. Else 0."""
+        replay, b = self.replay, joined(self.replay.expected[name])
         narrow = self.precision.name != FLOAT32.name and b.dtype.itemsize > 1 and not replay.requantizes
-        if not narrow or not is_float(b.dtype) or b.size < LEAST_VALUES or a.shape != b.shape:
-            return 0.0
-        share, golden = replay.cpu.measure(name, a, b).error_share, joined(replay.golden[name])
-        if not share > MAX_RELATIVE_RMS:
-            return 0.0
-        is_far = golden.shape != a.shape or replay.cpu.measure(name, a, golden).error_share > MAX_RELATIVE_RMS
-        return share if is_far else 0.0
+        counts = narrow and is_float(b.dtype) and b.size >= LEAST_VALUES
+        share = replay.cpu.measure(name, actual, replay.expected[name]).error_share if counts else 0.0
+        return share if share > MAX_RELATIVE_RMS else 0.0
 
     def is_below_format_resolution(self, name: str, actual: Value) -> bool:
         """Tell whether the output has a large relative error that the format's rounding alone explains."""
         return bool(self.relative_rms_error(name, actual)) and self.score(name, actual).status == "ok"
 
-    def clears(self, name: str, actual: Value, leeway: float = 1) -> bool:
-        """Tell whether a few draws bring the output's score within `leeway` times the limit of `ok`."""
-        for draws in DRAWS[:2]:
-            self._draw(draws)
-            if self._score(name, actual).ratio <= leeway * self.precision.band.ok:
-                return not self.relative_rms_error(name, actual)
-        return False
+    def accepts(self, name: str, actual: Value, max_draws: int = ALL_DRAWS) -> bool:
+        """Tell whether the output is `ok`."""
+        return self.score_capped(name, actual, max_draws).status == "ok"
 
     def wrong(self, name: str, actual: Value) -> np.ndarray:
         """Mark the elements that are off their floor, in an output of the right shape."""
         a, b = joined(actual), joined(self.replay.expected[name])
-        if self.replay.in_steps(name):
-            return abs(a.astype(np.int32) - b.astype(np.int32)) > 1
         if not is_float(b.dtype):
-            return np.asarray(a != b)
+            return abs(a.astype(int) - b.astype(int)) > 1 if self.replay.in_steps(name) else np.asarray(a != b)
         self._draw(DRAWS[1])
-        error, floor = score.error_and_floor(a, b, self.noise[name].extreme, self._bound(name))
+        error, floor = self._bound(name).error_and_floor(a, b, self.noise[name].extreme)
         allowed = self.precision.band.ok * floor
         if self.relative_rms_error(name, actual):
             allowed = np.minimum(allowed, MAX_RELATIVE_RMS * scale_of(b))
@@ -128,12 +111,17 @@ class NoiseFloor:
     def _bound(self, name: str) -> Bound:
         return bound_of(self.replay, name, self.precision, self.whole_run)
 
-    def _is_beyond_draws(self, name: str, result: Score) -> bool:
-        """Tell whether more draws cannot clear the output. They can at a jump, or where 16 bits round noise away."""
+    def _is_final(self, name: str, result: Score, draws: int) -> bool:
+        """Tell whether more draws cannot clear the output.
+
+        They can at a jump, or where 16 bits round noise away. Four draws reach all corners of a pointwise node.
+        """
         replay = self.replay
-        wide = joined(replay.expected[name]).itemsize > 2 and not replay.has_float16
-        smooth = wide and name not in replay.discontinuous_outputs
-        return smooth and result.ratio > EARLY_STOP_RATIO * self._bound(name).band.fault
+        if replay.in_steps(name):
+            return not replay.requantizes and self.precision is FLOAT32 and len(replay.region.layers) == 1
+        wide = replay.dtypes[name].itemsize > 2 and np.float16 not in replay.dtypes.values()
+        is_far = result.ratio > FAR_BEYOND * self._bound(name).band.fault and name not in replay.discontinuous_outputs
+        return draws > 1 and (replay.is_pointwise or (wide and is_far))
 
     def _score(self, name: str, value: Value) -> Score:
         """Apply the scoring rule that fits the output's type, with the noise that has been drawn."""
@@ -150,21 +138,18 @@ class NoiseFloor:
         if not real:
             return score.exact(actual, expected, noise)
         if name in replay.discontinuous_outputs:
-            return score.floats(actual, expected, noise.extreme, self._bound(name))
-        by_element, negligible = replay.region.is_elementwise, last not in op_traits.COMPUTE_BOUND
-        spatial = last in ("Conv", "ConvTranspose")  # Winograd mixes neighbouring rows and columns
-        sizes = () if by_element else expected.shape[:2] if spatial else expected.shape
-        axes = [axis for axis, size in enumerate(sizes) if size > 1]
-        return score.floats(actual, expected, noise.typical, self._bound(name), axes, by_element, negligible)
+            return score.floats(actual, expected, noise.extreme, self._bound(name), (), fusable=False)
+        sizes = expected.shape[:2] if last in ("Conv", "ConvTranspose") else expected.shape  # Winograd mixes pixels
+        axes = None if replay.region.is_elementwise else [axis for axis, size in enumerate(sizes) if size > 1]
+        moves = noise.extreme if replay.is_pointwise else noise.typical
+        return score.floats(actual, expected, moves, self._bound(name), axes, last not in op_traits.COMPUTE_BOUND)
 
     def _draw(self, total: int) -> None:
-        """Run noisy replays until there have been `total` of them. A pointwise node's noise is derived, once."""
-        replay, computed = self.replay, self.replay.computed
-        for seed in range(self.noise[replay.region.outputs[0]].draws, 1 if replay.is_pointwise else total):
-            noise = Noise(replay.cpu, replay.region, self.device, seed, approximate=not self.whole_run)
-            drawn = computed
+        """Run noisy replays until there have been `total` of them."""
+        replay = self.replay
+        for seed in range(self.noise[replay.region.outputs[0]].draws, total):
+            drawn = replay.computed
             with ignoring_errors("Noise changed an index or a size, so this draw is left out"):
-                drawn = replay.run(noise.interval_width if replay.is_pointwise else noise)
-            for name, centre in computed.items():
-                is_width = replay.is_pointwise and drawn is not computed
-                self.noise[name].add(drawn[name], np.zeros_like(drawn[name]) if is_width else centre)
+                drawn = replay.run(Noise(replay, self.device, seed, not (self.whole_run or replay.single_node)))
+            for name, centre in replay.computed.items():
+                self.noise[name].add(drawn[name], centre)

@@ -1,21 +1,22 @@
 """What one region should give for one set of inputs, computed on the CPU."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
 from .._core.thresholds import LEAST_VALUES
-from .._core.values import Value, Values, is_float, joined, subsample
+from .._core.values import Value, Values, is_float, joined, same_bits, shape_of, subsample
 from .._golden.interpreter import Interpreter, NodeHook
 from .._golden.precise import IMPROVED, PreciseInterpreter
 from .._model import op_traits, ops
+from .._model.quant_params import integer_range
 from .._model.regions import Region
-from .noise import inner_quantizers, is_step
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Replay:
     """A region, its inputs, and its outputs on the CPU.
 
     `computed` is the CPU's result on `inputs`. The device is compared with `expected`, which is the same unless
-    `with_expected` has replaced it. `golden` holds the same outputs on the model's own inputs.
+    `with_expected` has replaced it.
     """
 
     cpu: Interpreter
@@ -31,23 +32,28 @@ class Replay:
     inputs: Values
     dtypes: Mapping[str, np.dtype]
     shapes: Mapping[str, tuple[int, ...]]
-    golden: Values
     computed: Values
     expected: Values
 
     @classmethod
-    def of(cls, cpu: Interpreter, region: Region, inputs: Values, golden: Values, is_golden: bool = False) -> "Replay":
-        """Run the region on `inputs`. With `is_golden` they are the golden ones, and no run is needed."""
-        names = {name for layer in region.layers for name in (*layer.inputs, *layer.outputs)}
-        own = {name: golden[name] for name in region.outputs}
-        computed = own if is_golden else cpu.run(region.nodes, inputs, region.outputs)
-        arrays = {name: joined(golden[name]) for name in names}
+    def of(cls, cpu: Interpreter, region: Region, given: Values, golden: Values) -> "Replay":
+        """Run the region on the `given` tensors. If its inputs are the golden ones, no run is needed."""
+        inputs = {name: given[name] for name in region.inputs}
+        is_golden = all(same_bits(value, golden[name]) for name, value in inputs.items())
+        own = {n: golden[n] for n in region.outputs} if is_golden else cpu.run(region.nodes, inputs, region.outputs)
+        arrays = {name: joined(golden[name]) for layer in region.layers for name in (*layer.inputs, *layer.outputs)}
         dtypes, shapes = {n: x.dtype for n, x in arrays.items()}, {n: x.shape for n, x in arrays.items()}
-        return cls(cpu, region, inputs, dtypes, shapes, own, computed, computed)
+        return cls(cpu, region, inputs, dtypes, shapes, own, own)
 
     def run(self, hook: NodeHook | None = None) -> dict[str, Value]:
         """Compute the outputs again. `hook` runs each node, and may change it."""
         return self.cpu.run(self.region.nodes, self.inputs, self.region.outputs, hook)
+
+    def error(self, name: str, value: Value) -> float:
+        """Return the energy of a value's error. It is infinite for another shape, or for NaN or Inf on one side."""
+        metrics = self.cpu.measure(name, value, self.expected[name])
+        is_comparable = shape_of(value) == shape_of(self.expected[name]) and not metrics.nonfinite_mismatch
+        return metrics.error_energy if is_comparable else math.inf
 
     def with_expected(self, expected: Values) -> "Replay":
         """Return a copy that expects these values for some outputs."""
@@ -55,42 +61,31 @@ class Replay:
 
     def precise(self) -> "Replay | None":
         """Replay the region on the `PreciseInterpreter`. Return None if that changes nothing, or cannot be done."""
-        if not self.has_float16 and not self.region.has(IMPROVED):
-            return None
-        cpu = PreciseInterpreter(self.cpu)
-        with ignoring_errors("A region cannot run in wider types"), np.errstate(over="ignore"):
-            computed = cpu.run(self.region.nodes, self.inputs, self.region.outputs)
-            if not any(isinstance(value, list) for value in computed.values()):
-                expected = {name: joined(x).astype(self.dtypes[name]) for name, x in computed.items()}
-                return replace(self, cpu=cpu, computed=computed, expected=expected)
+        if np.float16 in self.dtypes.values() or self.region.has(IMPROVED):
+            with ignoring_errors("A region cannot run in wider types"), np.errstate(over="ignore"):
+                computed = (precise := replace(self, cpu=PreciseInterpreter(self.cpu))).run()
+                rounded = {n: x.astype(self.dtypes[n]) for n, x in computed.items() if not isinstance(x, list)}
+                return replace(precise, computed=computed).with_expected(rounded)
         return None
 
     def spilled(self, spill: SpillStore) -> "Replay":
         """Return a copy whose outputs are kept in `spill`."""
-        golden, computed = ({name: spill(x) for name, x in values.items()} for values in (self.golden, self.computed))
-        same = self.expected is self.computed
-        expected = computed if same else {name: spill(x) for name, x in self.expected.items()}
-        return replace(self, golden=golden, computed=computed, expected=expected)
+        computed = {name: spill(x) for name, x in self.computed.items()}
+        expected = computed if self.expected is self.computed else {n: spill(x) for n, x in self.expected.items()}
+        return replace(self, computed=computed, expected=expected)
 
     def in_steps(self, name: str) -> bool:
         """Tell whether the output is a quantized tensor, whose errors are counted in steps."""
-        dtype = joined(self.expected[name]).dtype
-        return dtype.itemsize <= 2 and "int" in dtype.name and any(map(op_traits.quantizes, self.region.nodes))
+        return is_codes(self.dtypes[name]) and any(map(op_traits.quantizes, self.region.nodes))
 
     def step_size(self, name: str) -> float:
         """Return the distance between the values that a quantized or dequantized output can take, or else 0."""
-        graph = self.cpu.graph
-        if self.in_steps(name):
-            return 1.0
-        while (node := graph.producer.get(name)) and node.op_type in op_traits.EXACT:
-            name = node.input[0]
-        if node and node.op_type == "DequantizeLinear" and node.input[1] in graph.constants:
-            return float(np.max(np.abs(joined(self.cpu.constant(node.input[1])))))
-        return 0.0
-
-    @cached_property
-    def has_float16(self) -> bool:
-        return np.dtype(np.float16) in self.dtypes.values()
+        source = name
+        while (node := self.cpu.graph.producer.get(source)) and node.op_type in op_traits.EXACT:
+            source = node.input[0]
+        if node and node.op_type == "DequantizeLinear" and node.input[1] in self.cpu.graph.constants:
+            return float(np.max(np.abs(self._tensor(node.input[1]))))
+        return float(self.in_steps(name))
 
     @cached_property
     def single_node(self) -> NodeProto | None:
@@ -99,16 +94,17 @@ class Replay:
         return first if len(self.region.layers) == 1 and not others and self.cpu.graph.is_plain(first) else None
 
     @cached_property
+    def is_pointwise(self) -> bool:
+        """Whether the region is one elementwise node. Its floor is derived, and not drawn."""
+        return self.single_node is not None and self.single_node.op_type in op_traits.POINTWISE
+
+    @cached_property
     def terms(self) -> int:
         """The length of the longest sum in the region's float layers."""
-
-        def shape_of(name: str) -> tuple[int, ...]:
-            return self.shapes[name] if name in self.shapes else self._tensor(name).shape
-
-        plain = (layer.nodes[0] for layer in self.region.layers if len(layer.nodes) == 1 and layer.inputs)
-        nodes = [self.single_node] if self.single_node else plain
+        plain = (layer.nodes[0] for layer in self.region.layers if len(layer.nodes) == 1)
+        nodes = filter(self.cpu.graph.is_plain, [self.single_node] if self.single_node else plain)
         sums = (node for node in nodes if node.input and node.op_type not in op_traits.NO_ACCUMULATION)
-        return max((ops.terms(node, shape_of) for node in sums if self.cpu.graph.is_plain(node)), default=1)
+        return max((ops.terms(node, lambda n: self.shapes.get(n) or self._tensor(n).shape) for node in sums), default=1)
 
     @cached_property
     def has_equal_products(self) -> bool:
@@ -118,31 +114,10 @@ class Replay:
         operands = map(self._tensor, reversed(self.single_node.input[:2]))  # weights first: they need no run
         return all(np.unique(subsample(x)).size < LEAST_VALUES for x in operands)
 
-    def _tensor(self, name: str) -> np.ndarray:
-        """Return any tensor that the region reads or computes."""
-        if name in self.cpu.graph.constants:
-            return joined(self.cpu.constant(name))
-        return joined(
-            (self.inputs if name in self.inputs else self.cpu.run(self.region.nodes, self.inputs, [name]))[name]
-        )
-
-    @cached_property
-    def is_pointwise(self) -> bool:
-        """Whether the region is one smooth elementwise node on floats. Its floor is derived, and not drawn."""
-        smooth = self.single_node and self.single_node.op_type in op_traits.POINTWISE - op_traits.QUANTIZERS
-        return (
-            bool(smooth)
-            and len(self.region.nodes) == 1
-            and not self.requantizes
-            and all(map(is_float, self.dtypes.values()))
-        )
-
     @cached_property
     def requantizes(self) -> bool:
         """Whether the region rounds to integers at a place that is not logged."""
-        return bool(inner_quantizers(self.region)) or any(
-            node.name in self.cpu.graph.rounding for node in self.region.nodes
-        )
+        return bool(inner_quantizers(self.region)) or any(n.name in self.cpu.graph.rounding for n in self.region.nodes)
 
     @cached_property
     def discontinuous_outputs(self) -> set[str]:
@@ -153,3 +128,34 @@ class Replay:
             if not found.isdisjoint(graph.reads[node.name]) or any(jumps):
                 found.update(node.output)
         return found
+
+    def _tensor(self, name: str) -> np.ndarray:
+        """Return any tensor that the region reads or computes."""
+        if name in self.cpu.graph.constants:
+            return joined(self.cpu.constant(name))
+        known = self.inputs if name in self.inputs else self.cpu.run(self.region.nodes, self.inputs, [name])
+        return joined(known[name])
+
+
+def is_step(node: NodeProto) -> bool:
+    """Tell whether the node is discontinuous, so that a tiny change of its input can make its output jump."""
+    if node.op_type == "Cast":
+        return not is_float(helper.tensor_dtype_to_np_dtype(ops.attribute(node, "to")))
+    return node.op_type in op_traits.DISCONTINUOUS or node.op_type in op_traits.TREES
+
+
+def inner_quantizers(region: Region) -> set[str]:
+    """Return the names of the region's quantizers whose outputs are not logged."""
+    unlogged = (node for node in region.nodes if op_traits.quantizes(node) and node.output[0] not in region.outputs)
+    return {node.name for node in (*unlogged, *filter(op_traits.quantizes_within, region.nodes))}
+
+
+def is_codes(dtype: np.dtype) -> bool:
+    """Tell whether a quantizer can give this type."""
+    return dtype.itemsize <= 2 and "int" in dtype.name
+
+
+def shifted(codes: Value, steps: np.ndarray | float) -> np.ndarray:
+    """Return quantized values moved by some steps, within the range of their type."""
+    x = joined(codes)
+    return np.asarray(np.clip(x.astype(np.int32) + steps, *integer_range(x.dtype))).astype(x.dtype)

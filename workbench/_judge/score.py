@@ -57,39 +57,26 @@ class NoiseStats:
 
 
 def floats(
-    actual: np.ndarray,
-    expected: np.ndarray,
-    noise: np.ndarray,
-    bound: Bound,
-    axes: Sequence[int | None] = (),
-    by_element: bool = False,
-    negligible: bool = False,
+    actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, bound: Bound, axes: Sequence[int] | None, fusable: bool
 ) -> Score:
-    """Score a float output by the worst ratio of the whole tensor, the channels along `axes` and, if asked, elements.
+    """Score a float output by the worst ratio of the whole tensor and its parts.
 
-    A ratio is that of the RMS values, or half that of the largest ones. With `negligible`, channels and elements whose
-    error is only float32 rounding at the scale of the whole tensor are skipped.
+    Its parts are its channels along `axes` or, with None, its elements. If the layer is `fusable`, parts whose error is
+    only float32 rounding at the scale of the whole tensor are skipped.
     """
-    error, floor = error_and_floor(actual, expected, noise, bound)
+    error, floor = bound.error_and_floor(actual, expected, noise)
     scale, precision, band = scale_of(expected), bound.precision, bound.band
     if precision is not FLOAT32 and floor.max(initial=0) > t.JUMP_RMS_SHARE * scale:
         error = _beside_poles(error, floor, abs(as_real(expected)))
-    shape = expected.shape if error.size == expected.size else (*expected.shape, 2)
-    sums = [(_channels(error, shape, axis), _channels(floor, shape, axis)) for axis in axes or [None]]
-    (error_energy, error_peak), (floor_energy, floor_peak) = sums[0]
-    peak_ratio = _ratio(error_peak.max(), t.PEAK_LEEWAY * floor_peak.max())
-    ratio = max(_ratio(error_energy.sum(), floor_energy.sum()) ** 0.5, peak_ratio)
-    least = t.NEGLIGIBLE_ULPS * floor_peak.max() * FLOAT32.ulp / precision.ulp if negligible else 0
-    if error_peak.max() > least:
-        for (error_energy, error_peak), (floor_energy, _) in sums if axes else ():
-            seen = error_peak > least
-            ratio = max(ratio, _ratio(error_energy[seen], floor_energy[seen]) ** 0.5 / t.CHANNEL_LEEWAY)
-        if by_element:
-            seen = error > least
-            ratio = max(ratio, _ratio(error[seen], floor[seen]) / t.CHANNEL_LEEWAY)
+    cuts = [(math.prod(expected.shape[:axis]), expected.shape[axis]) for axis in axes or ()]
+    channels = [_sizes(error, floor, *cut) for cut in cuts or [(1, 1)]]
+    ratio, highest_floor = _whole_ratio(channels[0], t.LEEWAY), channels[0][3].max()
+    least = t.FEW_ULPS * highest_floor * FLOAT32.ulp / precision.ulp * fusable
+    for error_norm, error_peak, floor_norm, _ in [(error, error, floor, floor)] if axes is None else channels:
+        ratio = max(ratio, _ratio(error_norm[seen := error_peak > least], floor_norm[seen]) / t.LEEWAY)
     if precision.absolute:
         band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
-    if ratio <= band.fault and floor_peak.max() > t.JUMP_RMS_SHARE * scale > 0:
+    if ratio <= band.fault and highest_floor > t.JUMP_RMS_SHARE * scale > 0:
         ratio = max(ratio, _beside_jumps(error, floor, t.JUMP_RMS_SHARE * scale, band.fault))
     return Score(band.status(ratio), ratio)
 
@@ -107,7 +94,7 @@ def _beside_poles(error: np.ndarray, floor: np.ndarray, size: np.ndarray) -> np.
 def _beside_jumps(error: np.ndarray, floor: np.ndarray, jump: float, fault: float) -> float:
     """Return the ratio of the elements that jump on the device and not under noise, or 0 if chance explains them."""
     far = (error > jump) & (error / fault > floor)
-    if far.mean() <= min(t.MAX_EXTRA_JUMPS * float(np.mean(floor > jump)), t.MAX_JUMPING_SHARE):
+    if far.mean() <= min(t.FAR_BEYOND * float(np.mean(floor > jump)), t.MAX_JUMPING_SHARE):
         return 0.0
     return _ratio(np.median(error[far]), np.median(floor[far]))
 
@@ -134,9 +121,8 @@ def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: flo
 
 def requantized(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, bound: Bound, step: float) -> Score:
     """Score the output of a region with quantizers inside. Even on a correct device, some values differ by a step."""
-    error, floor = error_and_floor(actual, expected, noise.typical + step / 2, bound)
-    (error_energy, error_peak), (floor_energy, floor_peak) = (_channels(x, x.shape, None) for x in (error, floor))
-    ratio = max(_ratio(error_energy, floor_energy) ** 0.5, _ratio(error_peak, t.REQUANTIZED_PEAK * floor_peak))
+    error, floor = bound.error_and_floor(actual, expected, noise.typical + step / 2)
+    ratio = _whole_ratio(_sizes(error, floor), t.REQUANTIZED_PEAK)
     band = Band(*t.REQUANTIZED_BAND) if bound.precision.name == FLOAT32.name or step else bound.band
     return Score(band.status(ratio), ratio)
 
@@ -149,24 +135,20 @@ def exact(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats) -> Score:
     return Score("ok" if ratio <= 1 else "fault", ratio)
 
 
-def error_and_floor(
-    actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, bound: Bound
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return two flat arrays: each element's error, and its floor."""
-    a, b, precision = as_real(actual), as_real(expected), bound.precision
-    error, floor = np.empty_like(b), np.empty_like(b)
-    noise = np.require(np.broadcast_to(noise, b.shape), b.dtype, "C")
-    limits = precision.ulp / 2, bound.growth, bound.absolute, precision.tiny, bound.mask
-    loops.error_and_floor(a, b, noise, *limits, error, floor)
-    return error, floor
+def _sizes(error: np.ndarray, floor: np.ndarray, outer: int = 1, channels: int = 1) -> np.ndarray:
+    """Return four rows: each channel's norm and maximum in the error, and then in the floor."""
+    rows = np.zeros((4, channels))
+    for x, energy, peak in ((error, *rows[:2]), (floor, *rows[2:])):
+        loops.channel_sums(x.reshape(outer, channels, -1), energy, peak)
+        np.sqrt(energy, out=energy)
+    return rows
 
 
-def _channels(x: np.ndarray, shape: tuple[int, ...], axis: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sum of squares and the maximum of each channel."""
-    x = x.reshape(1, 1, -1) if axis is None else x.reshape(math.prod(shape[:axis]), shape[axis], -1)
-    energy, peak = np.zeros(x.shape[1]), np.zeros(x.shape[1])
-    loops.channel_sums(x, energy, peak)
-    return energy, peak
+def _whole_ratio(sizes: np.ndarray, peak_leeway: float) -> float:
+    """Return the ratio of the error's RMS to the floor's or, if more, that of their maxima divided by the leeway."""
+    error_norm, error_peak, floor_norm, floor_peak = sizes
+    peak_ratio = _ratio(error_peak.max(), peak_leeway * floor_peak.max())
+    return max(_ratio(error_norm @ error_norm, floor_norm @ floor_norm) ** 0.5, peak_ratio)
 
 
 def _ratio(error: ArrayLike, floor: ArrayLike) -> float:

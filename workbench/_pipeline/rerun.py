@@ -105,7 +105,7 @@ class Rerunner:
         first, check = self.dataset_run.stats.first, self.dataset_run.stats.checks.get(finding.tensor)
         if first is None or check is None or check.name not in first.logged:
             raise WorkbenchError("This finding has no tensors to export. Run compare() on its sample alone.")
-        floor = first.expected_floor(check.region, FLOAT32)
+        floor = first.floor(check.region, FLOAT32)
         return Mismatch(floor, check.name, first.logged[check.name], first.right[check.name])
 
     def _narrowed(self, finding: FindingData, mismatch: Mismatch) -> Finding | None:

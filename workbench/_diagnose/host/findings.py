@@ -37,7 +37,7 @@ class HostSlips:
 
     def _suspects(self, names: Iterable[str]) -> list[TensorCheck]:
         checks = (self._stats.checks[name] for name in names if name not in self.explained)
-        return [c for c in checks if c.mismatch and c.score.status == "fault" and not (c.later or c.across_runs)]
+        return [c for c in checks if c.mismatch and c.score.status == "fault" and not c.across_runs]
 
     def _of_inputs(
         self, among: Iterable[str], search: Callable[[InputProof], InputSlip | None]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, log_ignored
-from ..._core.values import Value, Values, is_float, joined, shape_of, subsample
+from ..._core.values import Value, Values, is_float, joined, subsample
 from ..._judge.checks import Mismatch, TensorCheck
 from ..._judge.noise_floor import NoiseFloor
 from ..._stats.run_stats import RunStats
@@ -123,10 +123,7 @@ def _replayed(mismatch: Mismatch, changed: Values) -> Value:
 
 
 def _error(mismatch: Mismatch, value: Value) -> float:
-    if shape_of(value) != shape_of(mismatch.actual):
-        return math.inf
-    metrics = mismatch.replay.cpu.measure(mismatch.name, joined(mismatch.actual), joined(value))
-    return math.inf if metrics.nonfinite_mismatch else metrics.error_energy
+    return mismatch.replay.with_expected({mismatch.name: value}).error(mismatch.name, mismatch.actual)
 
 
 def _is_right(mismatch: Mismatch, changed: Values) -> bool:
