@@ -64,9 +64,9 @@ def joined(value: Value) -> np.ndarray:
     return value
 
 
-def subsample(x: np.ndarray) -> np.ndarray:
-    """Return a few thousand evenly spaced values of a real tensor, as float64."""
-    return x.flat[:: x.size // SAMPLED | 1].astype(np.float64)
+def subsample(x: np.ndarray, count: int = SAMPLED) -> np.ndarray:
+    """Return about `count` evenly spaced values of a real tensor, as float64."""
+    return x.flat[:: x.size // count | 1].astype(np.float64)
 
 
 @cache

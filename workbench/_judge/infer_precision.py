@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -12,7 +12,7 @@ from .._core.attention_masks import mask_level
 from .._core.errors import ignoring_errors
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
 from .._core.thresholds import CORRELATION, CORRELATION_SIGMAS, LEEWAY, NARROW_SQNR_DB, PRECISION_VOTERS, STORED_SHARE
-from .._core.values import Value, joined
+from .._core.values import BLOCK, Value, joined, shape_of, subsample
 from .._model import op_traits
 from .._model.regions import Region
 from .narrow_replays import operands, run_rounded, weight_choices
@@ -56,7 +56,7 @@ def prove_narrow_format(floor: NoiseFloor, name: str, value: Value) -> InferredP
     replay, error = floor.replay, floor.replay.error(name, value)
     if replay.dtypes[name] != np.float32 or error == math.inf:
         return None
-    status_at = cache(lambda precision: floor.with_precision(precision).score(name, value).status)
+    status_at = cache(partial(floor.status_at, name=name, actual=value))
     for precision in (BFLOAT16, FLOAT16):
         if _fits(value, precision) and not _fits(replay.expected[name], precision) and status_at(precision) != "fault":
             return InferredPrecision(precision, stored=True)
@@ -83,7 +83,7 @@ def excusing_format(floor: NoiseFloor, name: str, value: Value) -> Precision | N
     """
     is_open = floor.precision is FLOAT32 and len(floor.replay.region.layers) > 1 and floor.replay.dtypes[name] == "f4"
     formats = (FLOAT16, BFLOAT16) if is_open and not _is_gross(floor.replay, name, value) else ()
-    return next((p for p in formats if floor.with_precision(p).score(name, value, max_draws=1).status == "ok"), None)
+    return next((p for p in formats if floor.status_at(p, name, value, max_draws=1) == "ok"), None)
 
 
 def infer_precision(checker: LayerChecker, regions: Sequence[Region]) -> InferredPrecision | None:
@@ -135,11 +135,11 @@ def _follows(floor: NoiseFloor, name: str, value: Value, rounded: Value) -> bool
     A common factor is removed first, because it does not show the format. A tensor that is too small for a correlation
     must be within the floor of the rounded replay.
     """
-    actual, other, expected = joined(value), joined(rounded), joined(floor.replay.expected[name])
-    if other.shape != expected.shape:
+    if shape_of(rounded) != shape_of(value):
         return False
+    actual, other, expected = (subsample(joined(x), BLOCK) for x in (value, rounded, floor.replay.expected[name]))
     keep = np.isfinite(other) & np.isfinite(expected) & (expected > mask_level(expected))
-    y = expected[keep].astype(np.float64)
+    y = expected[keep]
     with np.errstate(all="ignore"):
         a, b = (x - y * (x @ y) / (y @ y) for x in (actual[keep] - y, other[keep] - y))
         by_chance = np.tanh(CORRELATION_SIGMAS / np.sqrt(y.size - 4)) if y.size > 4 else math.inf  # Fisher's transform

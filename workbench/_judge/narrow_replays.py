@@ -11,6 +11,7 @@ from .._core.precision import Precision
 from .._core.values import Value, Values, joined
 from .._golden.interpreter import Interpreter
 from .._model import op_traits
+from .bounds import FLUSHED
 from .replay import Replay
 
 # The inputs to round: pairs of a node's name and a tensor's.
@@ -43,8 +44,8 @@ def run_rounded(replay: Replay, name: str, precision: Precision, chosen: Chosen,
     """Return an output with the chosen inputs rounded to the format."""
 
     def run(node: NodeProto, given: Values) -> dict[str, Value]:
-        rounded = {n: _rounded(joined(x), precision, rounding) for n, x in given.items() if (node.name, n) in chosen}
-        return replay.cpu.run_node(node, {**given, **rounded})
+        own = {n: joined(x) for n, x in given.items() if (node.name, n) in chosen and joined(x).dtype == np.float32}
+        return replay.cpu.run_node(node, {**given, **{n: _rounded(x, precision, rounding) for n, x in own.items()}})
 
     with ignoring_errors("A rounded constant changed an index or a size, so it is no weight"):
         return replay.run(run)[name]
@@ -52,6 +53,7 @@ def run_rounded(replay: Replay, name: str, precision: Precision, chosen: Chosen,
 
 
 def _rounded(x: np.ndarray, precision: Precision, rounding: Callable) -> np.ndarray:
-    """Round to the format's bits. Masks that would overflow stay as they are."""
-    step = np.maximum(np.ldexp(x.dtype.type(0.5), np.frexp(x)[1]), precision.tiny) * precision.ulp
-    return np.where(np.isfinite(rounded := rounding(x / step) * step), rounded, x).astype(x.dtype)
+    """Round float32 values to the format's bits. Masks that would overflow stay as they are."""
+    power = (x.view(np.uint32) & np.float32(np.inf).view(np.uint32)).view(np.float32)  # the exponent's bits alone
+    step = np.maximum(power, max(precision.tiny, FLUSHED)) * np.float32(precision.ulp)
+    return np.where(np.isfinite(rounded := rounding(x / step) * step), rounded, x)

@@ -8,6 +8,7 @@ import numpy as np
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
 from .._core.precision import FLOAT32, TF32, Precision
+from .._core.status import Status
 from .._core.thresholds import DRAWS, FAR_BEYOND, LEAST_VALUES, MAX_RELATIVE_RMS
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from .._devices.habits import Habits
@@ -40,9 +41,9 @@ class NoiseFloor:
         device = FLOAT32 if self.device is TF32 and not region.has(op_traits.COMPUTE_BOUND) else self.device
         self.precision = coarsest(device, (t for n, t in self.replay.dtypes.items() if is_rounded(region, n, t)))
 
-    def with_precision(self, device: Precision) -> "NoiseFloor":
-        """Return the floor of the same replay on a device of another precision."""
-        return NoiseFloor(self.replay, device, self.habits, self.whole_run)
+    def status_at(self, device: Precision, name: str, actual: Value, max_draws: int = ALL_DRAWS) -> Status:
+        """Return the status that the output would have on a device of another precision."""
+        return NoiseFloor(self.replay, device, self.habits, self.whole_run).score(name, actual, max_draws).status
 
     def with_expected(self, expected: Values) -> "NoiseFloor":
         """Return the same floor around other expected values for some outputs."""

@@ -111,7 +111,7 @@ class LayerChecker:
         deciding = node.output[2] if node.output[2] in expected else name
         error = self.cpu.measure(deciding, self.logged[deciding], expected[deciding])
         shift = (2 * error.one_above > error.size) - (2 * error.one_below > error.size)
-        return floor.with_expected({name: shifted(expected[name], shift)}) if shift else floor
+        return floor.with_expected({name: shifted(joined(expected[name]), shift)}) if shift else floor
 
     def _score(self, floor: NoiseFloor, name: str) -> Score:
         strict = self.strict and (self.reference is None or reference_had_same_inputs(self.reference, floor.replay))

@@ -155,7 +155,6 @@ def is_codes(dtype: np.dtype) -> bool:
     return dtype.itemsize <= 2 and "int" in dtype.name
 
 
-def shifted(codes: Value, steps: np.ndarray | float) -> np.ndarray:
+def shifted(codes: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
     """Return quantized values moved by some steps, within the range of their type."""
-    x = joined(codes)
-    return np.asarray(np.clip(x.astype(np.int32) + steps, *integer_range(x.dtype))).astype(x.dtype)
+    return np.asarray(np.clip(codes.astype(np.int32) + steps, *integer_range(codes.dtype))).astype(codes.dtype)
