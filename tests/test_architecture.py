@@ -21,6 +21,7 @@ ORDER = [
     "_report",
     "_logs",
     "_quantization",
+    "_pytorch",
     "_accuracy",
     "_devices",
     "_capture",

@@ -50,7 +50,7 @@ def compare(
     max_probes: int = 40,
     mapping: FileMapping | None = None,
     encodings: PathLike | None = None,
-    golden: Model | None = None,
+    golden: Any = None,
     calibration: Any = None,
     preprocess: Preprocess | None = None,
     steps: int | None = None,
@@ -80,7 +80,8 @@ def compare(
         max_probes: the most compiles to spend on finding the region of a fault that taps hide.
         mapping: for a dump, file name → tensor or layer name, or None to leave the file out.
         encodings: the file in which a vendor's tool wrote the scales that it chose for a float `model`.
-        golden: the float model that a quantized `model` came from, to measure quantization loss.
+        golden: the float model that a quantized `model` came from, to measure quantization loss; the
+            `torch.nn.Module` that `model` was exported from, to check the export; or a tuple of both.
         calibration: the samples with which a simulator quantizes a float model, if not `inputs`.
         preprocess: turns a picture, a PIL image in RGB, into an array or a dict of arrays.
         steps: for a model with state, the number of steps to run from `inputs`. Each step is a sample.

@@ -10,13 +10,15 @@ from .._core.values import Value, Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._golden.ort_kernels import widen
 from .._model import op_traits
-from .._model.graph import Graph
+from .._model.graph import Graph, holds_codes
+from .._pytorch.module import TorchModule
 from .._quantization.loss.analysis import LossAnalysis
 from .output_error import OutputError, output_error
 from .parts import Assembly, Part
 from .widen import WideInterpreter, computes_in_halves
 
 FLOAT_MODEL, IN_FLOAT32, ITSELF = "the float model", "the model in float32", "the CPU"
+MODULE = "the PyTorch module"
 SELECTIONS = op_traits.SIZED_BY_DATA | {"TopK"}
 
 
@@ -32,16 +34,19 @@ class Original:
     """The original of the model that `shipped` runs.
 
     It is the float model of `loss` or, without one, the shipped model itself, in float32 if it has 16-bit floats.
+    `module` is what that was exported from. It takes that model's place if that is quantized, and so no mere export.
     """
 
-    def __init__(self, shipped: Interpreter, loss: LossAnalysis | None) -> None:
-        self.shipped, self.loss = shipped, loss
+    def __init__(self, shipped: Interpreter, loss: LossAnalysis | None, module: TorchModule | None = None) -> None:
+        self.shipped, self.loss, self.module = shipped, loss, module
         if loss:
             self.label, self.cpu = FLOAT_MODEL, loss.original
         elif computes_in_halves(shipped.graph):
             self.label, self.cpu = IN_FLOAT32, WideInterpreter(shipped.graph)
         else:
             self.label, self.cpu = ITSELF, shipped
+        if module and holds_codes(self.cpu.graph):
+            self.label = MODULE
 
     @cached_property
     def assemblies(self) -> dict[str, Assembly]:
@@ -69,11 +74,17 @@ class Original:
         """Return the outputs among the original's `values`."""
         known = {name: assembly for name, assembly in self.assemblies.items() if assembly.output in values}
         outputs = {name: values[assembly.output] for name, assembly in known.items()}
-        return Truth(outputs, {name: assembly.parts(self.cpu, values) for name, assembly in known.items()})
+        truth = Truth(outputs, {name: assembly.parts(self.cpu, values) for name, assembly in known.items()})
+        return self._of_module(values, truth) if self.label == MODULE else truth
 
-    def truth_for(self, feed: Values) -> Truth:
-        """Return the original's outputs for inputs of the shipped model."""
-        return self.truth(self.values(feed))
+    def source(self, values: Values, truth: Truth) -> Truth:
+        """Return the outputs of the module that the original was exported from or, without one, its own `truth`."""
+        return self._of_module(values, truth) if self.module and self.label != MODULE else truth
+
+    def source_for(self, feed: Values) -> Truth:
+        """Return the outputs of `source` for inputs of the shipped model."""
+        values = self.values(feed)
+        return self.source(values, self.truth(values))
 
     def errors(self, outputs: Values, truth: Truth) -> dict[str, OutputError]:
         """Measure the shipped model's outputs against the truth."""
@@ -89,6 +100,14 @@ class Original:
         names = (name for name in self.assemblies if name in outputs and name in others)
         pairs = {name: [_real(self.shipped, name, run[name]) for run in (outputs, others)] for name in names}
         return {name: output_error(name, a, b, (), name in self._selected) for name, (a, b) in pairs.items()}
+
+    def _of_module(self, values: Values, truth: Truth) -> Truth:
+        assert self.module
+        graph = self.cpu.graph
+        inputs, like = [values[name] for name in graph.inputs], {n: values[n] for n in graph.outputs if n in values}
+        given = self.module.outputs(inputs, like)
+        ends = {name: self.assemblies[name].output for name in truth.outputs}
+        return Truth({name: given[end] for name, end in ends.items() if end in given}, truth.parts)
 
     @cached_property
     def _selected(self) -> Collection[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
+from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, Precision
 from .._core.values import Value, Values
 from .._golden.interpreter import Interpreter
 from .._golden.ort_kernels import HALVES, widen
@@ -25,6 +26,14 @@ def computes_in_halves(graph: Graph) -> bool:
         any(info.type.tensor_type.elem_type in HALF_TYPES for info in graph.inputs.values())
         or any(node.op_type == "Cast" and ops.attribute(node, "to") in HALF_TYPES for node in nodes)
         or any(node.op_type != "Cast" for name in stored for node in graph.consumers[name])
+    )
+
+
+def narrowest_float(graph: Graph) -> Precision:
+    """Return the coarsest float format in which the model stores a weight or computes."""
+    stored = {value.dtype.name for value in graph.initializers.values()}
+    return (
+        BFLOAT16 if "bfloat16" in stored else FLOAT16 if "float16" in stored or computes_in_halves(graph) else FLOAT32
     )
 
 

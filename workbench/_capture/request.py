@@ -21,6 +21,7 @@ from .._logs.encodings import Encoding
 from .._logs.open import open_log
 from .._model.graph import Graph, is_quantized
 from .._model.load import Model, load_graph
+from .._pytorch.module import TorchModule, is_module
 from .dumping import DumpingTarget
 from .stepping import on_cpu
 from .targets import LiveTarget, LogTarget, Target
@@ -38,7 +39,7 @@ NEEDLESS_CALIBRATION = "calibration= is for a float ONNX model on vsi-sim, dpu-s
 class Request:
     """`original` is the float model that `graph` came from. `quantized` is set if that was done here.
 
-    With `has_steps`, each sample follows from the one before it.
+    `module` is what the float model was exported from. With `has_steps`, each sample follows from the one before it.
     """
 
     graph: Graph
@@ -50,6 +51,7 @@ class Request:
     calibration: Dataset | None = None
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a recovered model has taken them in
     has_steps: bool = False
+    module: TorchModule | None = None
 
     @property
     def sample_count(self) -> int | None:
@@ -68,7 +70,7 @@ def resolve_request(
     options: Mapping[str, Any],
     calibration: Any = None,
     preprocess: Preprocess | None = None,
-    golden: Model | None = None,
+    golden: Any = None,
     reference: Any = None,
     mapping: FileMapping | None = None,
     steps: int | None = None,
@@ -85,8 +87,8 @@ def resolve_request(
     request = Request(graph, target, given, has_steps=bool(steps))
     if reference is not None:
         request = replace(request, reference=resolve(graph, reference, {}, given))
-    if golden is not None:
-        request = replace(request, original=load_graph(golden))
+    for part in golden if isinstance(golden, tuple | list) else [] if golden is None else [golden]:
+        request = _with_golden(request, part)
     devices = [target.device for target in (request.target, request.reference) if target]
     simulator = next((found for found in devices if isinstance(found, Simulator) and request.target.device), None)
     if graph.program.tflite and isinstance(request.target, DumpingTarget):
@@ -133,6 +135,16 @@ def resolve(
     if callable(device):
         return LiveTarget(FunctionDevice(getattr(device, "__name__", type(device).__name__), device))
     raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
+
+
+def _with_golden(request: Request, golden: Any) -> Request:
+    if request.module if is_module(golden) else request.original:
+        raise WorkbenchError("golden= is a float model, a PyTorch module, or a tuple with one of each.")
+    return (
+        replace(request, module=TorchModule(golden))
+        if is_module(golden)
+        else replace(request, original=load_graph(golden))
+    )
 
 
 def _check_logged_steps(target: Target, steps: int) -> None:

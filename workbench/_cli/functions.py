@@ -1,4 +1,4 @@
-"""Imports a function that the user names on the command line."""
+"""Imports a function or a PyTorch module that the user names on the command line."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from .._core.errors import WorkbenchError
+from .._pytorch.module import is_module
 
 
 def imported(name: str, flag: str) -> Callable[..., Any]:
@@ -21,3 +22,15 @@ def imported(name: str, flag: str) -> Callable[..., Any]:
     if not callable(function):
         raise WorkbenchError(f"{flag} needs a function, and {name!r} is none. Pass MODULE:FUNCTION.")
     return function
+
+
+def torch_module(name: str) -> Any:
+    """Return the PyTorch module MODULE:NAME, or the one that this function builds."""
+    found = imported(name, "--torch")
+    try:
+        module = found if is_module(found) else found()
+    except Exception as error:
+        raise WorkbenchError(f"--torch called {name!r} with no argument, and it raised {error!r}.") from error
+    if not is_module(module):
+        raise WorkbenchError(f"--torch needs a torch.nn.Module, and {name!r} gives {type(module).__name__}.")
+    return module

@@ -23,7 +23,7 @@ from .._model.load import load_graph
 from .._report.text import count
 from .._result.comparison import is_known_usable
 from .demo import BUGGY_LAYER, demo
-from .functions import imported
+from .functions import imported, torch_module
 from .overwrite_guard import refuse_overwriting
 
 REPORT = "workbench-report.html"
@@ -48,6 +48,8 @@ def _compare(arguments: argparse.Namespace) -> int:
     _protect(arguments, [arguments.html, arguments.json, arguments.csv, arguments.save, arguments.quantized, *repro])
     arguments.mapping = {file: tensor or None for file, tensor in arguments.map} or None
     arguments.metric = imported(arguments.metric, "--metric") if arguments.metric else None
+    if arguments.torch:
+        arguments.golden = (torch_module(arguments.torch), *filter(None, [arguments.golden]))
     bounds = dict(arguments.at_least)
     arguments.at_least = bounds.get("", bounds or None)
     result = compare(
@@ -211,6 +213,9 @@ def _parser() -> argparse.ArgumentParser:
     comparing = add("compare", _compare, "judge each layer of a model on a device", run)
     comparing.add_argument("--strict", action="store_true", help="demand equal bits")
     comparing.add_argument("--golden", metavar="FILE", help="the float model that a quantized one came from")
+    comparing.add_argument(
+        "--torch", metavar="MODULE:NAME", help="the exported PyTorch module, or a function that builds it"
+    )
     comparing.add_argument("--usable", action="store_true", help="also exit with 1 if the shipped outputs are ruined")
     comparing.add_argument("--metric", metavar="MODULE:FUNCTION", help="your own measure of the outputs")
     comparing.add_argument(

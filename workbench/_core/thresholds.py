@@ -400,6 +400,23 @@ LOST_ACTIVATION_SHARE = 0.9
 # The runs of the float model that look for the costliest layer anywhere. Then only the costliest stretch is halved.
 COST_RUNS = 12
 
+# --- Exports from PyTorch ---
+
+# A model's tensor equals a module's if their RMS difference is within this many ulps: in float32, and in a 16-bit
+# format, where only the weights were rounded. Two right kernels differ by up to 10 ulps on sums of thousands of terms.
+EQUAL_ULPS, EQUAL_NARROW_ULPS = 40, 2
+# A difference is reported only if it is this much larger, since the inputs may be off by what counts as equal.
+DEPARTURE_MARGIN_DB = 8.0
+# A tensor that leads to no wrong output is tried only against a value of the module that is at least this near.
+NEAR_DB = 30.0
+# Tensors are first compared on this many values, and then in full with the few nearest.
+SKETCH_VALUES, NEAREST_OPERATIONS = 128, 3
+# The tensors that are tried as the first wrong one, the module's values for each, and the nodes that are run on each
+# value. Attention, the largest operator that exporters split, takes about 30 nodes.
+MOST_SUSPECTS, TRIED_OPERATIONS, FOLLOWING_NODES = 64, 8, 48
+# The search ends after this many wrong places, because the model is run again after each.
+MOST_DEPARTURES = 32
+
 # --- Steps ---
 
 # Two tokens are tied if their logits are within this many times the RMS error of a logit. The difference of two

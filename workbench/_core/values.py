@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from onnx import helper
 
@@ -29,10 +30,19 @@ def as_value(raw: Any) -> Value:
 
 def as_tensor(raw: Any) -> np.ndarray:
     """Convert to a C-contiguous array in native byte order. Text becomes an object array of `str`."""
+    if hasattr(raw, "detach"):
+        raw = _from_torch(raw)
     array = np.asarray([raw[key] for key in sorted(raw)] if isinstance(raw, dict) else raw, order="C")
     if array.dtype.kind in "USO":
         return np.array([_text(item) for item in array.flat], object).reshape(array.shape)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    """Return the values of a PyTorch tensor, which may need gradients, lie on a GPU or be in bfloat16."""
+    if str(tensor.dtype) == "torch.bfloat16":
+        return tensor.float().numpy(force=True).astype(ml_dtypes.bfloat16)
+    return tensor.numpy(force=True)
 
 
 def _text(item: object) -> str:

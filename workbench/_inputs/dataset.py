@@ -10,7 +10,7 @@ from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Value
 from .._io.paths import as_path
 from .._model.graph import Graph
-from .feeds import Complete, feeds, may_hold_several
+from .feeds import Complete, feeds, is_in_order, may_hold_several
 from .folders import read_test_data, samples_in
 from .images import Preprocess, as_sample, is_picture
 
@@ -46,6 +46,7 @@ class Dataset:
         if preprocess is not None and not callable(preprocess):
             raise WorkbenchError(f"preprocess= is a function from a PIL image to an array, not {preprocess!r}.")
         whole = isinstance(inputs, Mapping | str | os.PathLike) or hasattr(inputs, "__array__") or is_picture(inputs)
+        whole = whole or is_in_order(graph, inputs)
         if not (whole or isinstance(inputs, Iterable)):
             raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not {type(inputs).__name__}.")
         self._graph, self._preprocess, self._complete = graph, preprocess, complete

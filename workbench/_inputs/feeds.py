@@ -31,6 +31,11 @@ def may_hold_several(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) and Path(item).suffix == ".json"
 
 
+def is_in_order(graph: Graph, item: Any) -> bool:
+    """Tell whether the item is a tuple with an array for each of several inputs, as PyTorch's exporters take it."""
+    return isinstance(item, tuple) and len(item) == len(graph.inputs) > 1 and all(hasattr(x, "shape") for x in item)
+
+
 def read_samples(graph: Graph, path: Path) -> list[np.ndarray | Arrays]:
     """Return the samples in a file. Only Polygraphy's files hold more than one."""
     if may_hold_several(path):
@@ -75,6 +80,8 @@ def feeds(graph: Graph, item: Any, complete: Complete | None = None) -> list[dic
 def _feed(graph: Graph, sample: Any) -> dict[str, Value]:
     if isinstance(sample, Mapping) and list(sample) == ["arr_0"] and "arr_0" not in graph.inputs:
         sample = sample["arr_0"]  # numpy.savez(file, array)
+    if is_in_order(graph, sample):
+        sample = dict(zip(graph.inputs, sample, strict=True))
     if not isinstance(sample, Mapping):
         if len(graph.inputs) != 1:
             raise WorkbenchError(f"The model takes {listing(graph.inputs)}. Pass a dict with an array for each.")

@@ -127,6 +127,11 @@ class Graph:
         return mode is None or bool(mode)
 
 
+def holds_codes(graph: Graph) -> bool:
+    """Tell whether any tensor or any weight is quantized."""
+    return any(op_traits.quantizes(n) or n.op_type in ("DequantizeLinear", "MatMulNBits") for n in graph.nodes)
+
+
 def is_quantized(graph: Graph) -> bool:
     """Whether any tensor but a weight is."""
     coded = (node for node in graph.nodes if op_traits.quantizes(node) or node.op_type == "DequantizeLinear")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from .._accuracy.input_ranges import unlike_calibration
-from .._accuracy.original import ITSELF
+from .._accuracy.original import ITSELF, MODULE
 from .._accuracy.reasons import explain
 from .._core.precision import FLOAT32
 from .._core.values import Values, joined
@@ -32,13 +32,14 @@ def with_accuracy(verdict: ResultData, runner: SampleRunner, stats: Stats, feeds
         verdict = original.loss.added_to(verdict, stats.losses, costliest)
     if SEEDED not in (*stats.notes, *runner.request.notes):
         reasons = [*unlike_calibration(tally.inputs), *reasons]
+    is_own = original.label == ITSELF and not original.module
     # Two right float32 runs of one model may differ at will, where it is ill-conditioned. Neither is then the original.
-    is_excused = original.label == ITSELF and verdict.precision == FLOAT32.name and not verdict.findings
+    is_excused = is_own and verdict.precision == FLOAT32.name and not verdict.findings
     rows = tuple(tally.rows(is_excused and stats.reference is None))
-    lacks_original = original.label == ITSELF and is_quantized(judge.cpu.graph)
+    lacks_original = is_own and is_quantized(judge.cpu.graph)
     return replace(
         verdict,
-        original=original.label,
+        original=MODULE if original.module else original.label,
         accuracy=rows,
         metrics=tuple(MetricRow(*row) for row in bound.checked(tally.metric_sums, tally.samples)) if bound else (),
         reasons=tuple(reasons),

@@ -15,6 +15,7 @@ from .._diagnose.live_tensors import LiveTensors
 from .._result.comparison import Comparison
 from .accuracy import with_accuracy
 from .dataset_loop import DatasetRun, capture_sample, run_dataset
+from .export import with_export_findings
 from .inside import with_inner_layers
 from .progress import progress
 from .provenance import described, versions
@@ -41,6 +42,7 @@ def run_comparison(
             run_comparison, options=replace(options, layers=None, metric=None, bound=None), executor=None, known=()
         )
         verdict = with_inner_layers(verdict, request, stats, partial(inner, digest=str))
+    verdict = with_export_findings(verdict, runner.original, stats, dataset_run.feeds)
     verdict = with_accuracy(mark_accepted(verdict, known), runner, stats, dataset_run.feeds)
     verdict = replace(
         with_steps(verdict) if request.has_steps else verdict,

@@ -22,6 +22,7 @@ from .._io.paths import PathLike
 from .._judge.checks import Mismatch
 from .._judge.judge import Judge
 from .._model.layers import find_layers
+from .._report.advice import advice
 from .._report.schema import FindingData
 from .._result.comparison import Comparison
 from .._result.finding import Finding
@@ -42,6 +43,8 @@ class Rerunner:
 
     def export(self, finding: FindingData, folder: PathLike) -> Path:
         """Write a repro of the finding into `folder`, and return its path."""
+        if finding.side == "model":
+            raise WorkbenchError(f"No device is at fault here, so there is no repro to send. {advice(finding)}")
         path, stats, device = export.writable(folder), self.dataset_run.stats, self.request.target.device
         mismatch = stats.mismatch_of(finding)
         if (
@@ -70,6 +73,8 @@ class Rerunner:
         It is checked on the whole data set or, if that was an iterator or was not finished, on the samples that
         findings are based on.
         """
+        if wrong := next((found for found in result.findings if found.fails and found.side == "model"), None):
+            raise WorkbenchError(f"No remedy mends a wrong export. {wrong.evidence} {advice(wrong)}")
         request, options = self.request, replace(self.options, layers=None)
         if request.samples is None or not request.samples.repeatable or result.partial:
             feeds = [feed for _, feed in sorted(self.dataset_run.feeds.items())]

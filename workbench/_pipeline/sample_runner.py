@@ -45,7 +45,8 @@ def open_runner(request: Request, options: CompareOptions) -> Iterator["SampleRu
     graph, budget = request.graph, MemoryBudget(options.memory)
     layers = find_layers(graph)
     judge = Judge(Interpreter(graph, options.strict, budget), layers, options.strict, options.precision)
-    original = Original(judge.cpu, LossAnalysis(judge.cpu, layers, request.original) if request.original else None)
+    loss = LossAnalysis(judge.cpu, layers, request.original) if request.original else None
+    original = Original(judge.cpu, loss, request.module)
     with (
         request.target.open_source(graph, layers, select(layers, options.layers), request.samples, budget) as source,
         request.reference.open_reference(graph, layers) if request.reference else nullcontext() as reference,
@@ -130,8 +131,11 @@ class SampleRunner:
         cpu, golden, item = self.judge.cpu, capture.golden, capture.item
         outputs = cast_to_model_types(cpu.graph, capture.run.outputs(cpu.graph), golden)
         truth, skipped = self.original.truth(originals), left_to_chance(cpu, self.judge.layers, golden)
-        final = self.own_state.step(item.feed, outputs, self.original.truth_for) if self.own_state else truth
-        tally = tally_sample(self.original, truth, final, item.index, golden, outputs, skipped, self.options.bound)
+        source = self.original.source(originals, truth)
+        final = self.own_state.step(item.feed, outputs, self.original.source_for) if self.own_state else source
+        tally = tally_sample(
+            self.original, truth, source, final, item.index, golden, outputs, skipped, self.options.bound
+        )
         return tally, token_columns(outputs, final.outputs) if self.own_state else {}
 
     def _judged(

@@ -36,5 +36,5 @@ class Stats(RunStats):
 
     @property
     def worst_samples(self) -> set[int]:
-        """The judge's worst samples, and the one on which the model is furthest from its original."""
-        return super().worst_samples | {self.accuracy.worst[1]}
+        """The judge's worst samples, and those on which the model and its export are furthest from their originals."""
+        return super().worst_samples | {self.accuracy.worst[1], self.accuracy.worst_export[1]}

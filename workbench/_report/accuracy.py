@@ -22,9 +22,25 @@ def accuracy_line(verdict: ResultData) -> str:
     classes = next((row for row in verdict.accuracy if not math.isnan(row.top1)), None)
     if classes and (classes.top1 < 1 or classes.sqnr_db < math.inf):
         line += f" Top-1 of {classes.output!r} agrees in {classes.top1:.1%} of cases."
+    line += _stages(weakest)
     for row in verdict.metrics:
         line += f" The mean of {row.name!r} is {row.mean:.4g}, and at least {row.at_least:g} is needed."
     return " ".join(filter(None, [line, HIDDEN_RUIN * (verdict.usable and verdict.ruined_on_cpu), verdict.tokens]))
+
+
+def _stages(row: AccuracyRow) -> str:
+    """Return the sentence that splits an output's error, if a PyTorch module shows the export's part."""
+    stages = {
+        "the export": row.export_sqnr_db,
+        "quantization": row.quantization_sqnr_db,
+        "the device": row.device_sqnr_db,
+    }
+    known = [
+        f"{stage} {'no error' if db == math.inf else f'{db:.1f} dB'}"
+        for stage, db in stages.items()
+        if not math.isnan(db)
+    ]
+    return "" if math.isnan(row.export_sqnr_db) else f" Each stage alone: {', '.join(known)}."
 
 
 def _figures(row: AccuracyRow) -> str:

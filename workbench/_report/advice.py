@@ -28,6 +28,10 @@ BY_CAUSE = {
 DISPUTED = "Check this operator against its specification: the CPU's kernel may be the wrong one."
 SMALL = "The error is near the rounding noise. Check the model's accuracy on real data before you spend time on it."
 NEW_BASELINE = "Nothing is wrong with the device here: it is the reference that is off. Record a new reference."
+EXPORT_AGAIN = (
+    "Export the model again from this very module, in evaluation mode. If the difference stays, try the other exporter "
+    "or a newer opset, and check each tool that edited the model afterwards."
+)
 ACCEPTED = "Nothing: it is listed in accept=."
 CHECK_DRIVER = "Check that the device ran and that its outputs were copied back: read its driver's log for an error."
 CHECK_INPUTS = "First check that inputs= is what the device had, prepared in the same way."
@@ -45,6 +49,8 @@ def advice(finding: FindingData) -> str:
     """Return the sentences that tell the user what to do about the finding."""
     if finding.accepted:
         return ACCEPTED
+    if finding.side == "model":
+        return EXPORT_AGAIN
     if MATCHES_CPU in finding.hints:
         return NEW_BASELINE
     if finding.severity == "disputed":

@@ -30,6 +30,7 @@ class FindingData:
     `layers` are node names, with the main operator first. `sample` is the index of the input that shows it best, in
     `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
     `tap` is the tensor that blocks a bad fusion when it is made an output. `sqnr_db` is that of its wrong tensor.
+    `module` is the path of the PyTorch submodule that was exported wrongly.
     """
 
     layers: tuple[str, ...]
@@ -44,6 +45,7 @@ class FindingData:
     hints: tuple[str, ...] = ()
     side: Side = "device"
     sqnr_db: float | None = None
+    module: str = ""
 
     @property
     def fails(self) -> bool:

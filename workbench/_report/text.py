@@ -40,10 +40,14 @@ def headline(verdict: ResultData) -> str:
         right = f"{run} has no {new}fault, and {rest}" if verdict.findings else f"{run} matches {verdict.reference}"
         return f"{right}." if verdict.usable else f"{right}, but the model does not work as shipped."
     others = sum(finding.fails for finding in verdict.findings) - 1
+    more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
     if verdict.findings[0].side == "host":
-        more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
         slip = SLIPS.get(verdict.findings[0].cause, f"gets wrong weights {place(verdict.findings[0])} from")
         return f"{run} {slip} the host program{more}."
+    if verdict.findings[0].side == "model":
+        sides = {finding.side for finding in verdict.findings if finding.fails}
+        right = f" The run on {device_label(verdict)} matches {verdict.reference}." if sides == {"model"} else ""
+        return f"{verdict.model} was exported wrongly {place(verdict.findings[0])}{more}.{right}"
     verb = "is wrong" if verdict.findings[0].severity == "fault" else f"disagrees with {verdict.reference}"
     return f"{run} {verb} {place(verdict.findings[0])}" + (
         f", and in {count(others, 'more place')}." if others else "."

@@ -13,7 +13,7 @@ from ..._devices.base import Device
 from ..._devices.cpu import CpuDevice
 from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
-from ..._model.graph import Graph, is_quantized
+from ..._model.graph import Graph, holds_codes
 from ..._model.layers import find_layers
 from ..._result.comparison import Comparison
 from ..._result.remedy import Remedy
@@ -26,7 +26,7 @@ KINDS = ("split", "calibration", "per-channel", "equalization", "int16", "float"
 # What these devices are known to lack. On any other, a change is dropped if the device does not run it rightly.
 LACKING = {"vsi-sim": {"int16"}, "vsinpu": {"int16"}, "dpu-sim": {"per-channel", "int16"}, "tensorrt": {"int16"}}
 NEEDING_SUPPORT = ("int16", "per-channel")
-NO_ORIGINAL = "sqnr_db= needs the float32 model that this one came from. Pass it to compare() as golden=."
+NO_ORIGINAL = "This remedy needs the float32 ONNX model that this one came from. Pass it to compare() as golden=."
 NO_TFLITE = (
     "A remedy for accuracy writes a new model, which Workbench cannot do for a .tflite file. result.quantization shows "
     "the layers that lose most: convert the model again with other calibration data, or with those layers in float."
@@ -45,8 +45,7 @@ def allowed_kinds(allow: Any, device: Device | None) -> set[str]:
 
 def is_narrow(graph: Graph) -> bool:
     """Tell whether the model has quantized or 16-bit layers, which a remedy can change."""
-    coded = (node.op_type in ("DequantizeLinear", "MatMulNBits") for node in graph.nodes)
-    return any(coded) or is_quantized(graph) or computes_in_halves(graph)
+    return holds_codes(graph) or computes_in_halves(graph)
 
 
 def combined(first: Remedy, moved: Remedy) -> Remedy:

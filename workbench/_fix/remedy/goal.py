@@ -85,7 +85,7 @@ class Trial:
     def __init__(self, original: Original, samples: Iterable[InputSample], goal: Goal) -> None:
         self._original, self._goal = original, goal
         self.samples = list(samples)
-        self._truths: list[Truth] = [original.truth_for(item.feed) for item in self.samples]
+        self._truths: list[Truth] = [original.source_for(item.feed) for item in self.samples]
 
     def outcome(self, graph: Graph) -> Outcome:
         """Run a model that has the shipped model's inputs and outputs."""

@@ -78,17 +78,21 @@ class LossAnalysis:
             found = {name: self._measure(region, name, other, values, floats) for region, name, other in self.pairs}
         return {name: layer_loss for name, layer_loss in found.items() if layer_loss}
 
-    def floats(self, values: Values) -> dict[str, Value]:
-        """Run the float model on the quantized model's inputs, and return all tensors that are not constant."""
+    def float_feed(self, values: Values) -> dict[str, Value]:
+        """Return the quantized model's inputs as the float model takes them."""
         graph, own = self.original.graph, self._quantized.graph
         given = {self.twins[name].name: self._real(name, values[name]) for name in own.inputs}
         for name, value in given.items():  # a float16 converter changes the inputs' type too
             wide = graph.inputs[name].type.tensor_type.elem_type == TensorProto.FLOAT
             given[name] = joined(value).astype(np.float32) if wide and is_float(joined(value).dtype) else value
         try:
-            (feed,) = feeds(graph, given)
+            return feeds(graph, given)[0]
         except WorkbenchError as error:
             raise WorkbenchError(f"golden= does not take the model's inputs. {error}") from error
+
+    def floats(self, values: Values) -> dict[str, Value]:
+        """Run the float model on the quantized model's inputs, and return all tensors that are not constant."""
+        graph, feed = self.original.graph, self.float_feed(values)
         variables = [name for name in graph.producer if name not in graph.constants]
         return {
             **feed,

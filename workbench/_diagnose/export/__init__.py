@@ -1,0 +1,1 @@
+"""Finds the nodes of a model that do not compute what its PyTorch module does."""

@@ -1,0 +1,103 @@
+"""Matches a model's tensors with a module's by their values, since exporters rename, fold and split operators."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from onnx import NodeProto
+
+from ..._core.attention_masks import measure_unmasked
+from ..._core.thresholds import MASK, NEAREST_OPERATIONS, SKETCH_VALUES
+from ..._core.values import Value, Values, is_float
+from ..._golden.interpreter import Interpreter
+from ..._pytorch.trace import Operation
+
+
+def likeness_db(actual: Value, expected: np.ndarray) -> float:
+    """Return the SQNR of one tensor against another of the same size, whatever their shapes."""
+    if not isinstance(actual, np.ndarray) or actual.size != expected.size:
+        return -np.inf
+    if not (is_float(actual.dtype) and is_float(expected.dtype)):
+        return np.inf if np.array_equal(actual.ravel(), expected.ravel()) else -np.inf
+    actual, expected = (x.astype(np.float32, copy=False).ravel() for x in (actual, expected))
+    return measure_unmasked(actual, expected).sqnr_db
+
+
+class Index:
+    """Finds the operation whose value is nearest to a tensor. A few values of each are compared first."""
+
+    def __init__(self, operations: Sequence[Operation]) -> None:
+        self._groups = defaultdict[tuple[int, bool], list[Operation]](list)
+        for operation in operations:
+            self._groups[_key(operation.value)].append(operation)
+        self._sketches = {key: np.stack([_sketch(op.value) for op in group]) for key, group in self._groups.items()}
+
+    def nearest(self, value: Value) -> tuple[float, Operation | None]:
+        """Return the SQNR against the nearest operation of the same size, and that operation."""
+        if not isinstance(value, np.ndarray) or value.dtype.kind in "Oc" or _key(value) not in self._sketches:
+            return -np.inf, None
+        distances = np.abs(self._sketches[_key(value)] - _sketch(value)).sum(1)
+        tried = max(NEAREST_OPERATIONS, np.count_nonzero(distances == distances.min()))
+        near = (self._groups[_key(value)][at] for at in np.argsort(distances, kind="stable")[:tried])
+        return max(((likeness_db(value, op.value), op) for op in near), key=lambda pair: pair[0])
+
+
+class Matching:
+    """A run of the model in which each tensor that equals an operation's value goes on with that value.
+
+    So rounding errors do not build up, and a tensor that has no match is inside a split operator, or wrong, or after a
+    wrong one. `matched` has the operation for each matched tensor, and `near` the nearest one for each other.
+    """
+
+    def __init__(self, cpu: Interpreter, feed: Values, operations: Sequence[Operation], equal_db: float) -> None:
+        self.cpu, self.index, self.equal_db = cpu, Index(operations), equal_db
+        self.values: dict[str, Value] = {}
+        self.matched: dict[str, Operation] = {}
+        self.near: dict[str, tuple[float, Operation | None]] = {}
+        for name, value in feed.items():
+            self._settle(name, value)
+        self._run(cpu.graph.nodes)
+
+    def mend(self, name: str, operation: Operation, value: np.ndarray) -> None:
+        """Give a wrong tensor the module's value, and run the nodes after it again."""
+        self.values[name], self.matched[name] = value, operation
+        self._run(list(self.after(name)))
+
+    def after(self, name: str) -> Iterator[NodeProto]:
+        """Yield the nodes that depend on a tensor, in order."""
+        graph, changed = self.cpu.graph, {name}
+        for node in graph.nodes:
+            if not changed.isdisjoint(graph.reads[node.name]):
+                changed.update(node.output)
+                yield node
+
+    def run_node(self, node: NodeProto, changed: Values) -> dict[str, Value]:
+        """Run a node on the values so far, and on the `changed` ones in their place."""
+        known = (changed if name in changed else self.values for name in self.cpu.graph.reads[node.name])
+        pairs = zip(self.cpu.graph.reads[node.name], known, strict=True)
+        with np.errstate(all="ignore"):
+            return self.cpu.run_node(node, {n: found[n] if n in found else self.cpu.constant(n) for n, found in pairs})
+
+    def _run(self, nodes: Sequence[NodeProto]) -> None:
+        for node in nodes:
+            if not self.cpu.graph.constants.issuperset(filter(None, node.output)):
+                for name, value in self.run_node(node, {}).items():
+                    self._settle(name, value)
+
+    def _settle(self, name: str, value: Value) -> None:
+        sqnr_db, operation = self.near[name] = self.index.nearest(value)
+        self.matched.pop(name, None)
+        if operation and sqnr_db >= self.equal_db and isinstance(value, np.ndarray):
+            self.matched[name] = operation
+            value = operation.value.reshape(value.shape).astype(value.dtype, copy=False)
+        self.values[name] = value
+
+
+def _key(x: np.ndarray) -> tuple[int, bool]:
+    return x.size, is_float(x.dtype)
+
+
+def _sketch(x: np.ndarray) -> np.ndarray:
+    """Return a few evenly spaced values. Masks count as one value, since each side may clamp them in its own way."""
+    some = x.flat[:: x.size // SKETCH_VALUES | 1].astype(np.float64)
+    return np.nan_to_num(some.clip(MASK), posinf=-MASK)

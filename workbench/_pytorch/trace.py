@@ -1,0 +1,103 @@
+"""Records every tensor that a module computes from its inputs, with the submodule and the function that made it."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._core.values import Value, Values, as_tensor, same_bits
+from .module import TorchModule, as_output, paired, tensors_in
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """One result of a torch function. `value` is a copy, which a later in-place operator does not change.
+
+    `module` is the path of the innermost submodule that was running, and `kind` is its class.
+    """
+
+    index: int
+    function: str
+    module: str
+    kind: str
+    value: np.ndarray
+    sources: tuple["Operation", ...]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The operations in order. `outputs` has the one for each output of the model, with its value in that shape."""
+
+    operations: Sequence[Operation]
+    outputs: dict[str, tuple[Operation, np.ndarray]]
+
+
+def trace(module: TorchModule, inputs: Sequence[Value], like: Values) -> Trace:
+    """Run the module, and return what it computed. `like` has the model's outputs."""
+    recorder, arguments = _Recorder(module.module), module.arguments(inputs)
+    for _, tensor in tensors_in(arguments):
+        recorder.add("input", tensor, ())
+    given = paired(module.call(arguments, recorder.watching()), like)
+    outputs = {name: (recorder.add("output", x, recorder.sources(x)), as_tensor(x)) for name, x in given.items()}
+    return Trace(recorder.operations, {name: (op, as_output(x, like[name])) for name, (op, x) in outputs.items()})
+
+
+class _Recorder:
+    def __init__(self, module: Any) -> None:
+        self._module, self._running = module, [("", type(module).__name__)]
+        self._latest: dict[int, tuple[weakref.ref, Operation]] = {}  # by the tensor's id
+        self.operations: list[Operation] = []
+
+    def sources(self, arguments: Any) -> tuple[Operation, ...]:
+        """Return the operations that last wrote these tensors. Weights have none."""
+        known = ((tensor, self._latest.get(id(tensor))) for _, tensor in tensors_in(arguments))
+        return tuple(dict.fromkeys(entry[1] for tensor, entry in known if entry and entry[0]() is tensor))
+
+    def add(self, function: str, tensor: Any, sources: tuple[Operation, ...]) -> Operation:
+        """Record a result. A view or a copy that has its source's values, in their order, counts as that source."""
+        value = np.array(as_tensor(tensor))
+        same = (op for op in sources if op.value.dtype == value.dtype and same_bits(op.value.ravel(), value.ravel()))
+        if (operation := next(same, None)) is None:
+            operation = Operation(len(self.operations), function, *self._running[-1], value, sources)
+            self.operations.append(operation)
+        self._latest[id(tensor)] = weakref.ref(tensor), operation
+        return operation
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Record all torch functions that are called. TorchScript hides its own."""
+        import torch
+
+        call = self._call
+
+        class Mode(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+                return call(function, args, kwargs or {})
+
+        with ExitStack() as stack:
+            for path, part in self._module.named_modules():
+                if not isinstance(part, torch.jit.ScriptModule):
+                    stack.enter_context(part.register_forward_pre_hook(partial(self._enter, path)))
+                    stack.enter_context(part.register_forward_hook(self._leave, always_call=True))
+            with Mode():
+                yield
+
+    def _call(self, function: Callable, arguments: tuple, keywords: dict) -> Any:
+        import torch
+
+        sources, name = self.sources((arguments, keywords)), getattr(function, "__name__", "")
+        result = function(*arguments, **keywords)
+        for _, tensor in tensors_in(arguments[0] if name == "__setitem__" else result) if sources else ():
+            if tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_complex()):
+                self.add(name.strip("_"), tensor, sources)
+        return result
+
+    def _enter(self, path: str, part: Any, _: Any) -> None:
+        self._running.append((path, type(part).__name__))
+
+    def _leave(self, *_: Any) -> None:
+        self._running.pop()
