@@ -161,12 +161,15 @@ def test_a_wrong_constant_inside_a_split_operator_is_pinned_to_its_module():
     assert finding.module == "layer.norm2" and all("/norm2/" in name for name in finding.layers)
 
 
-def test_a_wrong_layer_shows_though_the_class_stays_the_same():
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wrong_layer_shows_though_the_class_stays_the_same(seed):
     class Classifier(nn.Linear):
         def forward(self, x):
             return super().forward(x).argmax(1)
 
-    module, x = Classifier(8, 20, bias=True).eval(), made(Cnn)[1].reshape(-1, 8)[:2]
+    x = made(Cnn)[1].reshape(-1, 8)[:2]
+    torch.manual_seed(seed)
+    module = Classifier(8, 20).eval()
     model = export(module, x)
     name = change(node_of(model, "Gemm"), alpha=1.001)
     result = workbench.compare(model, "cpu", x, golden=module)

@@ -52,6 +52,7 @@ def export_findings(graph: Graph, module: TorchModule, sample: int, feed: Values
             continue
         if (check := _checked(cpu.graph, found, precision)) and check.mismatch:
             diagnosis = find_cause(check.mismatch, thorough=True)
+            diagnosis = None if diagnosis and diagnosis.shared else diagnosis  # a habit of a device, which this is not
             if not diagnosis or diagnosis.severity == "fault":
                 yield _finding(matching, found, check, diagnosis, sample, sqnr_db)
 
