@@ -179,7 +179,7 @@ def changed(content, layer, position, change):
     model = unpack(content)
     graph = model.subgraphs[0]
     writers = {at: operator for operator in graph.operators for at in operator.outputs}
-    for operator in (operator for at, operator in writers.items() if graph.tensors[at].name.decode() == layer):
+    for operator in (operator for at, operator in writers.items() if graph.tensors[at].name == str(layer).encode()):
         at = operator.inputs[position]
         tensor = graph.tensors[writers[at].inputs[0] if at in writers else at]  # float16 weights pass a DEQUANTIZE
         if at < 0 or tensor.sparsity or values(model, tensor) is None:
