@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - anywidget>=0.9
   - c-compiler
   - jinja2>=3.1
   - jupyterlab>=4

@@ -39,7 +39,7 @@ setup(
     package_dir={"workbench._data": "data", "workbench._c": "ext/native"},
     package_data={
         "workbench": ["py.typed"],
-        "": ["*.pyi", "*.jinja", "*.css", "*.js", "*.onnx", "*.npz", "*.md", "*.c", "*.h"],
+        "": ["*.pyi", "templates/*", "*.css", "*.js", "*.onnx", "*.npz", "*.md", "*.c", "*.h"],
     },
     ext_modules=cythonize(
         [INTEGER, extension("baseline", FLAGS), *([extension("avx2", FLAGS + AVX2)] if X86 else [])],

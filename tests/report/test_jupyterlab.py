@@ -1,81 +1,178 @@
-"""A notebook in JupyterLab, served on loopback and run from Chromium."""
+"""Results in a real JupyterLab, run from Chromium."""
 
-import json
-import os
-import secrets
-import subprocess
-import sys
-import time
-from pathlib import Path
+import io
+import re
+import shutil
 
-import nbformat
+import numpy as np
 import pytest
+from nbformat.v4 import new_code_cell, new_output
+from PIL import Image
 
-ROOT = Path(__file__).parents[2]
-CELLS = (
-    "from tests.report.results import *\nresult = hostile()\nresult",
-    'result["$x_1$"]',
-    """import os, time
-from tests.fakes import plain
+import workbench
+from tests.build import cnn
+from tests.report.lab import ROOT, Notebook, serving, write
+from tests.report.results import NAMES, broken, hostile
+
+expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
+from tests.report.explorer import Explorer  # noqa: E402
+
+expect.set_options(timeout=20_000)
+SETUP = """import os, time
+import matplotlib.pyplot as plt
+from tests.report.results import *
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.05)
 
 def waiting(model, feed):
-    while not feed["x"].any() and not os.path.exists("go"):
-        time.sleep(0.05)
+    if not feed["x"].any():
+        wait_for("go")
     return plain(model, feed)
 
 model, feed = line_of(["y"])
-workbench.compare(model, waiting, [feed, {"x": 0 * feed["x"]}])""",
+two = [feed, {"x": 0 * feed["x"]}]"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def server(folder):
+    with serving(folder) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def notebook(browser, server, folder):
+    write(folder / "run.ipynb", [new_code_cell("")])
+    opened = Notebook(browser, *server, "run.ipynb")
+    opened.run(SETUP)
+    yield opened
+    assert all(request.startswith((server[0], "data:", "blob:")) for request in opened.requests)
+
+
+def test_the_news_prompt_is_off(notebook):
+    assert not notebook.page.get_by_text("official Jupyter news").count()
+    assert not any("/api/news" in request or "/api/update" in request for request in notebook.requests)
+
+
+def test_the_explorer_shows_any_layer_and_sample_and_tells_python_its_selection(notebook, folder):
+    (folder / "photos").mkdir()
+    output = notebook.run("from pathlib import Path\nresult = on_pictures(Path('photos'))\nresult")
+    ui = Explorer(output)
+    ui.expect_selected("softmax")
+    assert output.inner_text().startswith("FAULT net on device is wrong at 'softmax'.")
+    expect(output.get_by_text("Error along the model")).to_be_hidden()
+    ui.samples.get_by_text("photo03.png").click()
+    ui.button("Previous").click()
+    ui.row("conv2").click()
+    expect(ui.inspector).to_contain_text("on sample 3.")
+    ui.inspector.get_by_label("Channel").fill("5")
+    expect(ui.inspector).to_contain_text("channel 5 of")
+    ui.row("conv2").click()
+    notebook.page.keyboard.press("ArrowDown")  # JupyterLab leaves the key to the table
+    ui.expect_selected("sigmoid")
+    code = "explorer = result.explore()\nlayer = result[explorer.layer, explorer.sample]\n"
+    printed = notebook.run(code + "print(layer.name, layer.sample, f'{layer.device.max():.5g}')").inner_text().split()
+    assert printed[:2] == ["sigmoid", "3"]
+    expect(ui.inspector.get_by_role("table", name="Ranges")).to_contain_text(printed[2])
+    notebook.run("explorer.layer = 'relu1'")
+    ui.expect_selected("relu1")
+
+
+def test_names_stay_text_in_both_themes(notebook):
+    output = notebook.run("hostile().explore(beside=hostile())\nhostile()")
+    ui, ink = Explorer(output), "element => getComputedStyle(element).color"
+    ui.expect_selected("$x_1$")
+    assert output.inner_text().startswith("FAULT <script>alert(\"x\")</script>{{7*7}} on run is wrong at '$x_1$'.")
+    assert ui.listed() == list(NAMES) and not output.locator("mjx-container").count()
+    figure = notebook.run("hostile().plot()").locator("img")
+    light = ui.table.evaluate(ink)
+    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    notebook.page.locator("body[data-jp-theme-light=false]").wait_for(state="attached")
+    notebook.page.locator("#jupyterlab-splash").wait_for(state="detached")
+    assert ui.table.evaluate(ink) != light
+    for shown in figure, ui.root:
+        assert np.median(Image.open(io.BytesIO(shown.screenshot())).convert("L")) < 60
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "broken().plot()",
+        "broken()['conv2'].plot(); plt.show()",
+        "_, ax = plt.subplots()\nbroken().plot(ax)",
+        "_, ax = plt.subplots()\nbroken().plot(ax);",
+    ],
 )
-OFFLINE = f"--config={ROOT / 'notebooks' / 'jupyter_lab_config.json'}"
+def test_a_plot_shows_once(notebook, code):
+    output = notebook.run(code)
+    notebook.run("pass")
+    assert output.locator("img").count() == 1
 
 
-@pytest.fixture
-def lab(browser, tmp_path):
-    """The address of a server of its own, and its token."""
-    folders = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
-    token, home = secrets.token_hex(), tmp_path / "home"
-    env = os.environ | dict.fromkeys(folders, str(home)) | {"PYTHONPATH": str(ROOT), "JUPYTER_TOKEN": token}
-    settings = home / "lab/user-settings/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
-    settings.parent.mkdir(parents=True)
-    settings.write_text(json.dumps({"fetchNews": "false", "checkForUpdates": False}))
-    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser", OFFLINE]
-    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *flags], cwd=tmp_path, env=env) as server:
-        try:
-            deadline = time.monotonic() + 120
-            while not list(home.glob("jpserver-*-open.html")):
-                assert server.poll() is None and time.monotonic() < deadline, "JupyterLab did not start"
-                time.sleep(0.1)
-            yield json.loads(next(home.glob("jpserver-*.json")).read_text())["url"], token
-        finally:
-            server.terminate()
+@pytest.mark.parametrize("arguments", ["'nowhere.onnx', 'cpu'", "'digits', 'cpu', np.zeros(3)", "'digits', 'tpu9'"])
+def test_a_users_mistake_shows_as_its_message_alone(notebook, arguments):
+    output = notebook.run(f"workbench.compare({arguments})")
+    expect(output).to_contain_text("WorkbenchError: ")
+    assert len(output.inner_text().strip().splitlines()) == 1
 
 
-def test_a_notebook_shows_progress_and_results_in_both_themes(browser, lab, tmp_path):
-    url, token = lab
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)), metadata=kernel)
-    nbformat.write(notebook, tmp_path / "run.ipynb")
-    page, requests = browser.new_page(viewport={"width": 1280, "height": 2600}), []
-    page.set_default_timeout(90_000)
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(f"{url}lab/tree/run.ipynb?token={token}")
-    page.get_by_text("| Idle").wait_for()
-    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+def test_stop_shows_on_the_bar_keeps_the_partial_result_and_ends_a_loop(notebook, folder):
+    slow = """import workbench._pipeline.compare as pipeline
+build, results = pipeline.build_result, []
+pipeline.build_result = lambda *given: wait_for("explained") or build(*given)
+try:
+    for _ in range(3):
+        results.append(workbench.compare(model, waiting, two))
+finally:
+    pipeline.build_result = build"""
+    output = notebook.start(slow)
+    output.get_by_text("1/2 samples").wait_for()
+    notebook.command("notebook:interrupt-kernel")
+    output.get_by_text("Stop again skips that").wait_for()
+    notebook.command("notebook:interrupt-kernel")
+    output.get_by_text(re.compile(r"^Stopping \|")).wait_for()
+    (folder / "explained").touch()
+    notebook.finish()
+    expect(output).to_contain_text("The result is partial.")
+    expect(output).to_contain_text("the next comparison was not started")
+    assert "Stopping" not in output.inner_text()
+    after = notebook.run("print(len(results), results[0].partial, workbench.compare(model, plain, feed).partial)")
+    expect(after).to_have_text("1 True False")
 
-    bar = page.locator(".jp-OutputArea").get_by_text("1/2 samples")
-    bar.wait_for()
-    (tmp_path / "go").touch()
-    page.locator(".workbench .verdict.ok").wait_for()
-    bar.wait_for(state="detached")
 
-    result, layer = page.locator(".workbench").nth(0), page.locator(".workbench").nth(1)
-    assert result.inner_text().startswith("FAULT <script>alert(\"x\")</script>{{7*7}} on run is wrong at '$x_1$'.")
-    assert "What to do" in result.inner_text() and layer.locator("img:visible").count() == 4
-    assert not page.locator(".workbench mjx-container").count()
+def test_findings_and_devices_show_whole(notebook):
+    expect(notebook.run("broken().findings").locator(".finding")).to_contain_text("What to do")
+    output = notebook.run("table = workbench.devices()\nprint(table.set_index('name').reason['cuda'])\ntable")
+    advice = output.locator("pre").first.inner_text().strip()
+    assert len(advice) > 50 and " ".join(advice.split()) in " ".join(output.locator("table").inner_text().split())
 
-    ink = "element => getComputedStyle(element).color"
-    light = result.evaluate(ink)
-    page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
-    page.locator("body[data-jp-theme-light=false]").wait_for(state="attached")
-    assert result.evaluate(ink) != light
-    assert all(request.startswith((url, "data:", "blob:")) for request in requests)
+
+def test_an_untrusted_notebook_tells_a_fault_from_a_pass(browser, server, folder):
+    model, feed = cnn()
+    shown = broken(), workbench.compare(model, "cpu", feed), broken()["conv2"], hostile()
+    outputs = [[new_output("display_data", {"text/html": one._repr_html_(), "text/plain": repr(one)})] for one in shown]
+    write(folder / "untrusted.ipynb", [new_code_cell("result", outputs=output) for output in outputs])
+    cells = Notebook(browser, *server, "untrusted.ipynb").page.locator(".jp-Cell-outputArea")
+    expect(cells.nth(2)).to_contain_text("Read by")
+    assert not cells.locator("style, svg text, .workbench script").count()
+    colour = "e => getComputedStyle(e).backgroundColor.match(/\\d+/g).map(Number)"
+    (red, green, _), (ok_red, ok_green, _) = (cells.nth(at).locator(".badge").first.evaluate(colour) for at in (0, 1))
+    assert red > 2 * green and ok_green > 2 * ok_red
+    assert "What to do" in cells.first.inner_text() and "· ok" not in cells.first.inner_text()
+    cells.first.get_by_role("heading", name="Layers").or_(cells.first.get_by_text("Layers", exact=True)).click()
+    expect(cells.first.get_by_role("row").filter(has_text="softmax").first).to_be_visible()
+
+
+def test_the_tutorials_links_lead_to_the_manual_and_to_the_next_tutorial(browser, server, folder):
+    for name in "notebooks", "docs":
+        shutil.copytree(ROOT / name, folder / name)
+    first = min((ROOT / "notebooks").glob("*.ipynb")).name
+    page = Notebook(browser, *server, f"notebooks/{first}").page
+    page.locator(".jp-MarkdownOutput a[href*='docs/']").first.click()
+    page.locator(".lm-TabBar-tab.lm-mod-current", has_text=".md").wait_for()

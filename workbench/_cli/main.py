@@ -177,7 +177,7 @@ def _known_fault(text: str) -> Known:
 
 def _parser() -> argparse.ArgumentParser:
     model = argparse.ArgumentParser(add_help=False)
-    model.add_argument("model", help="an .onnx file, or 'digits' for the demo model")
+    model.add_argument("model", help="an .onnx or .tflite file, or 'digits' for the demo model")
     model.add_argument(
         "--layers", action="extend", nargs="*", metavar="NAME", help="tap only these layers; with no name, only outputs"
     )

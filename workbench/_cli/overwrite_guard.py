@@ -1,6 +1,7 @@
 """Keeps a command from writing over what it reads."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,10 +16,14 @@ from .._model.load import model_files
 def refuse_overwriting(
     outputs: Iterable[PathLike], models: Sequence[str], data: Sequence[str], others: Sequence[str]
 ) -> None:
-    """Raise if one of `outputs` is a file that the command reads.
+    """Raise if one of `outputs` is a file that the command reads, or if two of them are one file.
 
     `data` are inputs, logs and dumps, or their folders. `others` are arguments that may name a file.
     """
+    outputs = list(outputs)
+    paths = Counter(as_path(path).resolve() for path in outputs)
+    if twice := [path for path, count in paths.items() if count > 1 and not path.is_char_device()]:
+        raise WorkbenchError(f"{twice[0]} is named for two outputs, and would keep only one. Choose two files.")
     if not (taken := [path for path in map(as_path, outputs) if path.is_file()]):
         return
     named = [str(file) for model in models for file in model_files(model)]

@@ -13,6 +13,11 @@ class WorkbenchError(Exception):
     partial: Any = None
     """The `Comparison` of the earlier samples, if the error occurred in the middle of a data set."""
 
+    def _render_traceback_(self) -> list[str]:
+        """Make IPython show the message alone. The cause is in the input, and not in these frames."""
+        lines = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in str(self).splitlines())
+        return ["WorkbenchError: " + "\n".join(lines)]
+
 
 class Unavailable(WorkbenchError):
     """A device's runtime, toolchain or hardware is not there."""

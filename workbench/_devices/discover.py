@@ -26,7 +26,7 @@ LISTED_PROVIDERS = {*ALIASES, *(row.fixed.get("provider") for row in DEVICES.val
 
 def devices(*, via: Via | None = None, python: str | None = None, timeout: float | None = None) -> "pd.DataFrame":
     """Return a row for each device: its kind, whether it starts and, if not, why. With `via`, those of a board."""
-    import pandas as pd
+    from .table import DeviceTable
 
     given = {key: value for key, value in (("via", via), ("python", python), ("timeout", timeout)) if value is not None}
 
@@ -44,7 +44,7 @@ def devices(*, via: Via | None = None, python: str | None = None, timeout: float
     names = [name for name, row in DEVICES.items() if via is None or "via" in row.options]
     names = list(dict.fromkeys([*names, *_installed_there(given), *installed_plugins()]))
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return pd.DataFrame(pool.map(probe, names), columns=["name", "kind", "available", "reason"])
+        return DeviceTable(pool.map(probe, names), columns=["name", "kind", "available", "reason"])
 
 
 def _installed_there(options: dict[str, Any]) -> list[str]:

@@ -18,6 +18,7 @@ from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, Samp
 from .._stats.run_stats import RunStats
 from . import evidence
 from .findings import findings, is_about_whole_run
+from .layer_facts import layer_facts
 from .repeats import ONLY_TAPPED
 
 NOT_LOGGED = "no tensor after it is logged"
@@ -46,6 +47,7 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> 
         sample_rows=samples,
         outputs=tuple(judge.cpu.graph.outputs),
         edges=_edges(judge.layers),
+        facts=layer_facts(judge.cpu, judge.layers, stats.first.golden if stats.first else {}),
     )
 
 

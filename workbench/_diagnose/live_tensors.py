@@ -1,26 +1,38 @@
 """The tensors that a user can inspect after a comparison. They are computed on demand."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from .._core.errors import ignoring_errors
 from .._core.precision import FLOAT32
 from .._core.values import is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
-from .._report.layer_tensors import LayerTensors
+from .._judge.checks import TensorCheck
+from .._judge.end_to_end import OutputMismatch
+from .._judge.per_layer import LayerChecker
+from .._report.layer_tensors import LayerTensors, scores_of
 from .._stats.run_stats import RunStats
 
 
 class LiveTensors(Mapping[str, LayerTensors]):
-    """Each layer's tensors, by output name. If `stats` lacks the first sample, only failed layers have any."""
+    """Each layer's tensors, by output name: those of its worst sample if it failed, and else those of `checker`'s."""
 
-    def __init__(self, cpu: Interpreter, stats: RunStats) -> None:
-        self._cpu, self._first, checks, first = cpu, stats.first, dict(stats.checks), stats.first
-        for output in stats.output_mismatches.values():
+    def __init__(
+        self,
+        cpu: Interpreter,
+        checker: LayerChecker | None,
+        checks: Mapping[str, TensorCheck],
+        outputs: Mapping[str, OutputMismatch],
+    ) -> None:
+        self._cpu, self._checker, self._untapped, checks = cpu, checker, set[str](), dict(checks)
+        for output in outputs.values():
             if (mismatch := output.mismatch) and mismatch.name in checks and not checks[mismatch.name].mismatch:
                 checks[mismatch.name] = replace(checks[mismatch.name], sample=output.sample, mismatch=mismatch)
-        self._checks = {name: c for name, c in checks.items() if c.mismatch or (first and name in first.logged)}
+                self._untapped |= set() if output.kind == "amplified" else {mismatch.name}
+        self._checks = {name: c for name, c in checks.items() if c.mismatch or (checker and name in checker.logged)}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._checks)
@@ -37,11 +49,18 @@ class LiveTensors(Mapping[str, LayerTensors]):
             sample, golden, actual, replayed = check.sample, mismatch.golden, mismatch.actual, mismatch.expected
             wrong = mismatch.floor.wrong(name, actual) if shape_of(actual) == shape_of(replayed) else None
         else:
-            assert self._first
-            sample, golden, actual = 0, self._first.right[name], self._first.logged[name]
+            assert self._checker
+            sample, golden, actual = self._checker.index, self._checker.right[name], self._checker.logged[name]
             with ignoring_errors("A layer cannot be replayed for display"), suppress(KeyError):
                 known = check.score.status != "unchecked"
-                replayed = self._first.floor(check.region, FLOAT32).replay.expected[name] if known else None
+                replayed = self._checker.floor(check.region, FLOAT32).replay.expected[name] if known else None
         grid = None if is_float(joined(golden).dtype) else self._cpu.quant_params.written(name)
         scale, zero = (float(grid.scale.item()), float(grid.zero.item())) if grid and grid.per_tensor else (1.0, 0.0)
-        return LayerTensors(sample, golden, actual, replayed, wrong, scale, zero, self._cpu.graph.has_channels_last)
+        flags = self._cpu.graph.has_channels_last, name in self._untapped
+        return LayerTensors(sample, golden, actual, replayed, wrong, scale, zero, *flags)
+
+
+def tensors_of_run(cpu: Interpreter, stats: RunStats) -> Mapping[str, LayerTensors]:
+    """Return the tensors that a result keeps: each layer's, and a classifier's scores as shipped."""
+    layers: Any = LiveTensors(cpu, stats.first, stats.checks, stats.output_mismatches)
+    return ChainMap({scores_of(name): scores for name, scores in stats.scores.outputs.items()}, layers)

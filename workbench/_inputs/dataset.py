@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from .._core.errors import WorkbenchError, log_ignored
@@ -72,6 +73,17 @@ class Dataset:
             ) from error
         if not index:
             raise WorkbenchError("The inputs hold no sample. Pass at least one.")
+
+    def at(self, index: int) -> InputSample:
+        """Return one sample. Where each file is one sample, the others are not read."""
+        if self.total is None:
+            found = islice(self.items(), index, None)
+        else:
+            rest = islice(self._expanded(), index, None)
+            found = islice((InputSample(index, self._feeds(given)[0], label) for given, label in rest), 1)
+        if (sample := next(found, None)) is None:
+            raise WorkbenchError(f"The inputs no longer hold a sample {index}.")
+        return sample
 
     @property
     def repeatable(self) -> bool:

@@ -12,9 +12,12 @@ from .._core.errors import WorkbenchError, log_ignored
 from .._core.thresholds import EARLIER_SAMPLES
 from .._core.values import Values
 from .._inputs.dataset import InputSample
+from .._report.thumbnails import thumbnail
 from .sample_runner import SampleRunner
 from .stats import Stats
 from .workers import distribute
+
+PICTURES = 500  # of any samples, and as many more of samples that are not ok
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,13 @@ class DatasetRun:
     """The outcome of running a data set.
 
     `feeds` holds the first sample and those that findings are based on. `stop` is what ended the run early, if
-    anything.
+    anything. `pictures` has small pictures of samples, by their index.
     """
 
     stats: Stats
     feeds: dict[int, Values]
     stop: WorkbenchError | KeyboardInterrupt | None
+    pictures: dict[str, str]
 
 
 def run_dataset(
@@ -44,6 +48,7 @@ def run_dataset(
     else:
         tasks = distribute(executor, runner, first, items, stats)
     stop, recent = None, deque([first.feed], EARLIER_SAMPLES)
+    pictures = {"0": thumbnail(first.feed)}
     try:
         with closing(tasks):
             for item, get_stats in tasks:
@@ -53,12 +58,14 @@ def run_dataset(
                 feeds = {index: feeds[index] for index in stats.worst_samples | {0}}
                 earlier = stats.earlier | {item.index: tuple(recent)}
                 stats.earlier = {index: inputs for index, inputs in earlier.items() if index in feeds}
+                if len(pictures) < PICTURES * (1 if later.samples[0].status == "ok" else 2):
+                    pictures[str(item.index)] = thumbnail(item.feed)
                 recent.append(item.feed)
                 advance()
     except (WorkbenchError, KeyboardInterrupt) as error:
         stop = error
     _fetch_mismatches(runner, stats, feeds)
-    return DatasetRun(stats, feeds, stop)
+    return DatasetRun(stats, feeds, stop, {index: picture for index, picture in pictures.items() if picture})
 
 
 def capture_sample(runner: SampleRunner, item: InputSample) -> Capture:

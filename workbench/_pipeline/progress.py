@@ -9,9 +9,13 @@ from typing import Any
 
 from tqdm import tqdm
 
+from .._core.interrupts import presses
+from .._core.notebook import notebook_shell
+
 DELAY, INTERVAL = 1.5, 0.2  # seconds
 WITH_TOTAL = "{desc} |{bar:20}| {n}/{total} samples, {elapsed}, {remaining} left"
 WITHOUT_TOTAL = "{desc}: {n} done, {elapsed}"
+STOPPING = "Stopping, and explaining the samples so far (Stop again skips that)", "Stopping"
 
 
 class _Bar(tqdm):
@@ -38,6 +42,8 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
 
         def draw() -> None:
             while not finished.wait(INTERVAL):
+                if presses():
+                    bar.set_description_str(STOPPING[presses() > 1], refresh=False)
                 bar.update(done - bar.n)
 
         thread = threading.Thread(target=draw, daemon=True)  # so that the clock runs during one long compile too
@@ -51,8 +57,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
 
 def _screen() -> Any:
     """Return the file to draw on, or None if nobody would see a bar."""
-    ipython = sys.modules.get("IPython")
-    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+    if notebook_shell():
         return _Cell()
     return sys.stderr if sys.stderr and sys.stderr.isatty() else None
 

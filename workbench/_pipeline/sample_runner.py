@@ -91,12 +91,12 @@ class SampleRunner:
 
     def judge_capture(self, capture: Capture, inferred: InferredPrecision | None = None) -> Stats:
         index, feed, golden, run = capture.item.index, capture.item.feed, capture.golden, capture.run
-        verdict = self._judged(index, feed, golden, run, inferred)
+        verdict = self.judged(index, feed, golden, run, inferred)
         reference = verdict.checker.reference
         checks, outputs = verdict.checks, verdict.output_mismatches
         originals, loss = self.original.values(feed, golden), self.original.loss
         losses = loss.measure(golden, originals) if loss else {}
-        row = sample_row(verdict.checker, run, checks.values(), outputs.values(), self.options.metric)
+        row, scores = sample_row(verdict.checker, run, checks.values(), outputs.values(), self.options.metric)
         tally, tokens = self._accuracy(capture, originals)
         return Stats(
             origin=run.origin,
@@ -110,6 +110,7 @@ class SampleRunner:
             unspecified_outputs=verdict.unspecified_outputs,
             reference=reference.name if reference else None,
             first=None if index else verdict.checker,
+            scores=scores,
             accuracy=tally,
             has_steps=self.request.has_steps,
         )
@@ -120,7 +121,7 @@ class SampleRunner:
             return
         if probes is not None:
             repeat_faults(
-                self.judge, self.source, stats, feeds, partial(self._judged, inferred=stats.precision.inferred)
+                self.judge, self.source, stats, feeds, partial(self.judged, inferred=stats.precision.inferred)
             )
         if probes and self.options.layers is None and not self.reference:
             probes -= narrow_by_cutting(self.judge, self.source, stats, feeds, probes)
@@ -138,8 +139,9 @@ class SampleRunner:
         )
         return tally, token_columns(outputs, final.outputs) if self.own_state else {}
 
-    def _judged(
+    def judged(
         self, index: int, feed: Values, golden: Values, run: DeviceRun, inferred: InferredPrecision | None
     ) -> SampleVerdict:
+        """Judge one sample's tensors, against the reference if there is one."""
         reference = self.reference.outputs_for(index, feed, golden, run.tensors) if self.reference else None
         return self.judge.judge(index, golden, run, reference, inferred)

@@ -8,8 +8,10 @@ import numpy as np
 from .._core.attention_masks import mask_level
 from .._core.values import Value, is_float, joined, shape_of
 from .layer_tensors import LayerTensors
+from .text import figure
 
 LARGEST = 1e150  # so that differences and squares stay finite
+BINS = 48
 
 
 def form(value: Value) -> str:
@@ -37,6 +39,13 @@ class Extent:
     low: float
     high: float
     nonfinite: int
+    is_whole: bool
+
+    @property
+    def cells(self) -> list[str]:
+        """The four as text, for a table."""
+        low, high = (figure(x, ".0f" if self.is_whole else ".5g") for x in (self.low, self.high))
+        return [self.form, low, high, str(self.nonfinite)]
 
 
 def extent(value: Value) -> Extent:
@@ -44,7 +53,14 @@ def extent(value: Value) -> Extent:
     array = numbers(value)
     finite = array[np.isfinite(array)]
     low, high = (finite.min(), finite.max()) if finite.size else (np.nan, np.nan)
-    return Extent(form(value), low, high, array.size - finite.size)
+    return Extent(form(value), low, high, array.size - finite.size, joined(value).dtype.kind in "iub")
+
+
+def bin_edges(values: np.ndarray) -> np.ndarray:
+    """Return the edges of a histogram of these finite values."""
+    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    margin = max((high - low) / BINS, 1e-6 * abs(high)) or 1
+    return np.linspace(low - margin, high + margin, BINS)
 
 
 class Sides:
@@ -65,16 +81,24 @@ class Sides:
         shape = shape_of(layer_tensors.device)
         present = [name for name in ("replayed", "golden") if name in self.values]
         self.paired = [name for name in present if shape_of(self.values[name]) == shape and self.device.size]
-        differing = [name for name in self.paired if not np.array_equal(self.arrays[name], self.device, equal_nan=True)]
-        self.against = next(iter(differing or self.paired), "")
+        self.against = next((name for name in self.paired if self.differ(name, "device")), next(iter(self.paired), ""))
+        is_misshapen = "replayed" in self.values and "replayed" not in self.paired
+        self.is_accused, self.untapped = layer_tensors.wrong is not None or is_misshapen, layer_tensors.untapped
+
+    def differ(self, first: str, second: str) -> bool:
+        return not np.array_equal(self.arrays[first], self.arrays[second], equal_nan=True)
 
     @cached_property
     def error(self) -> np.ndarray:
-        """The device's array minus the one that `against` names.
+        """The device's array minus the one that `against` names."""
+        return self.minus(self.against)
+
+    def minus(self, name: str) -> np.ndarray:
+        """Return the device's array minus the named one.
 
         It is zero where both sides are masks or the same NaN or Inf, and infinite where only one is not a number.
         """
-        expected, device = self.arrays[self.against], self.device
+        expected, device = self.arrays[name], self.device
         with np.errstate(invalid="ignore"):
             error = device - expected
         error[np.isnan(error)] = np.inf
@@ -82,22 +106,28 @@ class Sides:
         error[same | ((device < self.mask) & (expected < self.mask))] = 0
         return error
 
+    def histogram(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the edges of bins, and golden's and the device's counts in them."""
+        golden, device = (self.arrays[name][self.drawable(name)] for name in ("golden", "device"))
+        edges = bin_edges(np.array([end(x) for x in (golden, device) if x.size for end in (np.min, np.max)]))
+        bins = len(edges) - 1, (edges[0], edges[-1])
+        return edges, np.histogram(golden, *bins)[0], np.histogram(device, *bins)[0]
+
     def drawable(self, name: str) -> np.ndarray:
         """Return which elements of the named array are neither masks, NaN nor Inf."""
         return np.isfinite(self.arrays[name]) & (self.arrays[name] >= self.mask)
 
-    def largest(self, count: int) -> list[tuple[list[int], dict[str, float]]]:
-        """Return the `count` elements with the largest errors: each one's index, and its value in each array."""
-        if not self.against:
-            return []
-        size = np.abs(self.error).ravel()
+    def largest(self, count: int) -> list[list[str]]:
+        """Return a table of the `count` elements with the largest errors. Its first row has the headings.
+
+        Each value has the digits that tell it from every other value of its type.
+        """
+        size = np.abs(self.error).ravel() if self.against else np.empty(0)
         off = np.flatnonzero(size)
         worst = off[np.argsort(-size[off], kind="stable")[:count]]
-        sides = [name for name in self.arrays if name in (*self.paired, "device")]
-        return [
-            (
-                [int(index) for index in np.unravel_index(at, self.device.shape)],
-                {name: self.arrays[name].flat[at] for name in sides},
-            )
-            for at in worst
-        ]
+        sides = {name: joined(value) for name, value in self.values.items() if name in (*self.paired, "device")}
+        places = ([int(index) for index in np.unravel_index(at, self.device.shape)] for at in worst)
+        rows = (
+            [str(place), *(str(x.flat[at]) for x in sides.values())] for place, at in zip(places, worst, strict=True)
+        )
+        return [["furthest off", *sides], *rows]

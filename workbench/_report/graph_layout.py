@@ -1,6 +1,7 @@
 """Lays out a diagram of one layer and its nearest neighbours, from top to bottom."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .schema import ResultData
@@ -29,11 +30,16 @@ class Wiring:
     """The connections between a result's layers. A layer is identified by the position of its row."""
 
     def __init__(self, verdict: ResultData) -> None:
+        self._rows = verdict.rows
         self.position = {row.name: index for index, row in enumerate(verdict.rows)}
         self.sources, self.readers = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         for source, reader in verdict.edges:
             self.sources[reader].append(source)
             self.readers[source].append(reader)
+
+    def names(self, positions: Iterable[int]) -> list[str]:
+        """Return the names of the layers at these positions."""
+        return [self._rows[position].name for position in positions]
 
     def around(self, centre: int) -> Sketch:
         """Return the diagram of the layer at position `centre` and its neighbours."""

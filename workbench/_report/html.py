@@ -1,36 +1,35 @@
-"""The report and the notebook's displays. They are macros of one autoescaped template."""
+"""The report and the notebook's displays. They are macros of autoescaped templates."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from .._core.status import RANK
 from .._core.values import Value
-from . import arrays, text
+from . import arrays, explorer, text
 from .accuracy import accuracy_line
 from .advice import advice
+from .explorer.data import Shown, packed_for_file
 from .graph_layout import Wiring
 from .layer_tensors import LayerTensors
+from .layer_text import LayerText, with_unit
 from .plots import model as model_plots
 from .plots import tensor as tensor_plots
 from .plots.canvas import picture
 from .schema import FindingData, LayerRow, ResultData, SampleRow
-from .top5 import least_alike, top5
+from .top5 import least_alike, origin, top5
 
 
 class Subject:
-    """A result, with the look-ups and pictures that the template asks for."""
+    """A result, with the look-ups and pictures that the templates ask for."""
 
     def __init__(self, verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> None:
-        self.verdict, self._tensors, self.wiring = verdict, tensors, Wiring(verdict)
-        self.finding_numbers = defaultdict[str, list[int]](list)
-        for number, finding in enumerate(verdict.findings):
-            for name in finding.layers:
-                self.finding_numbers[name].append(number)
+        self.verdict, self._tensors, self.wiring, self.words = verdict, tensors, Wiring(verdict), LayerText(verdict)
 
     def centre(self, finding: FindingData) -> int | None:
         """Return the position of the finding's first layer that has a row, or None."""
@@ -49,25 +48,28 @@ class Subject:
         draw = model_plots.KINDS[kind]
         return picture(lambda figure: draw(figure.add_subplot(), self.verdict, self._tensors), width, 2.8, right)
 
-    def top5(self) -> list[Any]:
-        """Return the top-5 rows of the item on which the device and golden agree least."""
-        table = top5(self.verdict, self._tensors)
-        return [] if table is None else least_alike(table).to_dict("records")
+    def top5(self) -> tuple[list[Any], str]:
+        """Return the top-5 rows of the item on which the device and golden agree least, and where that item is from."""
+        if (table := top5(self.verdict, self._tensors)) is None:
+            return [], ""
+        return (table := least_alike(table)).to_dict("records"), origin(table, self._tensors)
 
 
-def report(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> str:
-    """Return the HTML of the whole report page."""
-    return _encodable(_macros(verdict, tensors, page=True).report())
+def report(results: Sequence[Shown]) -> str:
+    """Return the HTML of the whole report page. Only its explorer shows a second result."""
+    style, script = ((files(explorer) / f"bundle.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    macros = _macros(results[0].verdict, results[0].tensors, page=True)
+    return _encodable(macros.report(packed_for_file(results), Markup(style), Markup(script)))
 
 
-def result(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> str:
-    """Return the HTML that a notebook shows for a result."""
-    return _encodable(_macros(verdict, tensors).result_cell())
+def result(verdict: ResultData, tensors: Mapping[str, LayerTensors], explorer_id: str = "") -> str:
+    """Return the HTML that a notebook shows for a result. The explorer with that id hides what it replaces."""
+    return _encodable(_macros(verdict, tensors).result_cell(explorer_id))
 
 
-def finding(verdict: ResultData, tensors: Mapping[str, LayerTensors], found: FindingData) -> str:
-    """Return the HTML that a notebook shows for a finding."""
-    return _encodable(_macros(verdict, tensors).finding_cell(found))
+def findings(verdict: ResultData, tensors: Mapping[str, LayerTensors], shown: Sequence[FindingData], total: int) -> str:
+    """Return the HTML that a notebook shows for some of `total` findings."""
+    return _encodable(_macros(verdict, tensors).findings_cell(shown, total))
 
 
 def layer(verdict: ResultData, tensors: Mapping[str, LayerTensors], index: int, tensor: str) -> str:
@@ -93,16 +95,16 @@ def _macros(verdict: ResultData, tensors: Mapping[str, LayerTensors], page: bool
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
+        loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "short": text.short, "counted": text.count, "worst": _worst}
+    environment.filters |= {"figure": text.figure, "short": text.short, "counted": text.count, "worst": _worst}
     environment.tests["measured"] = lambda x: not math.isnan(x)
-    environment.globals |= {"text": text, "advice": advice, "arrays": arrays, "panels": _panels, "RANK": RANK}
-    environment.globals["accuracy_line"] = accuracy_line
+    environment.globals |= {"text": text, "advice": advice, "arrays": arrays, "panels": _panels}
+    environment.globals |= {"accuracy_line": accuracy_line, "with_unit": with_unit}
     return environment.get_template("report.jinja")
 
 
@@ -118,7 +120,3 @@ def _worst(rows: Sequence[LayerRow | SampleRow], limit: int) -> list[int]:
     """Return the positions of the `limit` worst rows, in ascending order."""
     badness = [(RANK[row.status], row.local_ratio if row.local_ratio > 0 else 0) for row in rows]
     return sorted(sorted(range(len(rows)), key=badness.__getitem__, reverse=True)[:limit])
-
-
-def _figure(x: float, spec: str = ".3g", nan: str = "") -> str:
-    return nan if math.isnan(x) else format(x, spec).replace("inf", "∞")

@@ -15,7 +15,7 @@ def as_json(verdict: ResultData) -> str:
     """Return the verdict as standard JSON. NaN becomes null, and infinities become "inf" and "-inf"."""
     content = {"ok": verdict.ok, "usable": verdict.usable, **asdict(verdict)}
     content["layers"], content["quantization"] = content.pop("rows"), content.pop("losses")
-    del content["edges"], content["actions"]
+    del content["edges"], content["actions"], content["facts"], content["pictures"]
     return json.dumps(_standard(content), indent=1, allow_nan=False) + "\n"
 
 

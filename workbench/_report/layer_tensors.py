@@ -9,6 +9,7 @@ import numpy as np
 from .._core.values import Value, Values, same_bits
 
 ARRAYS = ("golden", "device", "replayed", "wrong")
+FLAGS = ("channels_last", "untapped")  # format 1 has neither
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class LayerTensors:
 
     `replayed` is what the device should have computed from its own inputs, and `wrong` marks the elements that are off
     their noise floor. A quantized value q stands for (q - zero) * scale. `channels_last` is set if the model's
-    pictures are NHWC.
+    pictures are NHWC, and `untapped` if the device's values are from a run without taps.
     """
 
     sample: int
@@ -28,6 +29,12 @@ class LayerTensors:
     scale: float = 1.0
     zero: float = 0.0
     channels_last: bool = False
+    untapped: bool = False
+
+
+def scores_of(output: str) -> str:
+    """Return the key of an output's class scores as shipped, on the sample where they agree least with golden."""
+    return f"{output} (class scores)"
 
 
 def only(tensors: Mapping[str, LayerTensors], names: Container[str]) -> dict[str, LayerTensors]:
@@ -54,7 +61,7 @@ def packed(tensors: Mapping[str, LayerTensors]) -> tuple[dict[str, Any], list[Va
             "sample": layer_tensors.sample,
             "scale": layer_tensors.scale,
             "zero": layer_tensors.zero,
-            "channels_last": layer_tensors.channels_last,
+            **{flag: getattr(layer_tensors, flag) for flag in FLAGS},
             "arrays": keys,
         }
         tables.append(table)
@@ -90,9 +97,7 @@ class StoredTensors(Mapping[str, LayerTensors]):
 
 def _facts(stored: Mapping[str, Any]) -> dict[str, Any]:
     kinds = {"sample": int, "scale": float, "zero": float}
-    return {key: kind(stored[key]) for key, kind in kinds.items()} | {
-        "channels_last": bool(stored.get("channels_last"))
-    }
+    return {key: kind(stored[key]) for key, kind in kinds.items()} | {flag: bool(stored.get(flag)) for flag in FLAGS}
 
 
 def _known(arrays: Mapping[str, str]) -> dict[str, str]:

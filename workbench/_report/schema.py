@@ -150,6 +150,7 @@ class ResultData:
     type of a quantized or 16-bit model's tensors. `ruined_on_cpu` is true if the model is ruined even when each node is
     computed exactly as its types say. `actions` names what a live result can do about a finding: "export" and "remedy".
     It is not stored. With `has_steps` the samples are steps, and `tokens` tells of the first token that differs.
+    `facts` has each layer's shape, attributes and weights as text, and `pictures` a small JPEG for a sample's index.
     """
 
     model: str
@@ -179,6 +180,8 @@ class ResultData:
     ruined_on_cpu: bool = False
     has_steps: bool = False
     tokens: str = ""
+    facts: Mapping[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)
+    pictures: Mapping[str, str] = field(default_factory=dict)
     actions: tuple[str, ...] = field(default=(), compare=False)
 
     @property

@@ -1,11 +1,12 @@
 """The summary: the verdict first, then the findings, then what it covers."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
 
 from .._core.errors import listing
 from .accuracy import accuracy_line
 from .advice import advice
+from .layer_tensors import LayerTensors
 from .schema import FindingData, LayerRow, ResultData
 
 SHOWN_FINDINGS = 5
@@ -76,32 +77,24 @@ def coverage(verdict: ResultData) -> str:
     )
 
 
+def described(finding: FindingData, verdict: ResultData) -> list[str]:
+    """Return a finding's two lines: where it is with its cause, and its evidence."""
+    sample = f", {verdict.sample_noun} {finding.sample}" if verdict.samples > 1 else ""
+    severity = ("accepted " if finding.accepted else "") + finding.severity
+    return [f"- {severity} {place(finding)} (cause: {finding.cause}{sample})", f"  {finding.evidence}"]
+
+
 def summary(verdict: ResultData) -> str:
     """Return the whole text summary."""
     lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial, accuracy_line(verdict)])]
     lines += verdict.reasons
     for finding in verdict.findings[:SHOWN_FINDINGS]:
-        sample = f", {verdict.sample_noun} {finding.sample}" if verdict.samples > 1 else ""
-        severity = ("accepted " if finding.accepted else "") + finding.severity
-        lines += [f"- {severity} {place(finding)} (cause: {finding.cause}{sample})", f"  {finding.evidence}"]
+        lines += described(finding, verdict)
         if not finding.accepted and finding is verdict.findings[0]:
             lines.append(f"  What to do: {advice(finding)}")
     if len(verdict.findings) > SHOWN_FINDINGS:
         lines.append(f"- and {len(verdict.findings) - SHOWN_FINDINGS} more findings")
     return "\n".join(map(printable, [*lines, *verdict.loss_remarks, coverage(verdict), *verdict.notes]))
-
-
-def standing(row: LayerRow, verdict: ResultData) -> str:
-    """Return the sentences that explain a layer's status."""
-    if row.status == "unchecked":
-        return f"It was not checked: {row.note}."
-    if row.status != "ok":
-        said = f"On the inputs that the device gave it, it is {'wrong' if row.status == 'fault' else 'imprecise'}."
-    elif row.max_abs > row.local_max_abs:
-        said = f"It is right on the inputs that the device gave it. They already differ from {verdict.reference}'s."
-    else:
-        said = "It is right on the inputs that the device gave it."
-    return said + (f" Note: {row.note}." if row.note else "")
 
 
 def no_arrays(row: LayerRow) -> str:
@@ -110,9 +103,16 @@ def no_arrays(row: LayerRow) -> str:
     return f"This result holds no arrays of {row.name!r}: {reason}."
 
 
-def names(verdict: ResultData, positions: Iterable[int]) -> list[str]:
-    """Return the names of the layers at these positions."""
-    return [verdict.rows[position].name for position in positions]
+def coding(arrays: LayerTensors) -> str:
+    """Return the sentence that says what a quantized tensor's values stand for, or "" for another tensor."""
+    if (arrays.scale, arrays.zero) == (1, 0):
+        return ""
+    return f"A code stands for (code {'+' if arrays.zero < 0 else '-'} {abs(arrays.zero):g}) * {arrays.scale:g}."
+
+
+def figure(x: float, spec: str = ".3g", nan: str = "") -> str:
+    """Return a number as text. One that was not measured is `nan`."""
+    return nan if math.isnan(x) else format(x, spec).replace("inf", "∞")
 
 
 def short(name: str, length: int) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._core.values import is_classes
-from .layer_tensors import LayerTensors
+from .layer_tensors import LayerTensors, scores_of
 from .schema import ResultData
 
 if TYPE_CHECKING:
@@ -20,15 +20,24 @@ def top5(verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> "pd.DataFr
     import pandas as pd
 
     with np.errstate(all="ignore"):  # a faulty device's scores may be anything
-        tables = [_ranked(name, tensors[name]) for name in verdict.outputs if name in tensors]
+        held = {name: tensors.get(scores_of(name)) or tensors.get(name) for name in verdict.outputs}
+        tables = [_ranked(name, scores) for name, scores in held.items() if scores]
     found = [table for table in tables if table is not None]
     return pd.concat(found, ignore_index=True) if found else None
 
 
 def least_alike(table: "pd.DataFrame") -> "pd.DataFrame":
-    """Return the rows of the item with the lowest cosine similarity."""
-    worst = table.sort_values("cosine", kind="stable", na_position="first").iloc[0]
+    """Return the rows of one item: the one with the lowest cosine, among those whose best class differs if any does."""
+    best = table.assign(agrees=table["golden_class"] == table["device_class"])[table["rank"] == 1]
+    worst = best.sort_values(["agrees", "cosine"], kind="stable", na_position="first").iloc[0]
     return table[(table["output"] == worst["output"]) & (table["item"] == worst["item"])]
+
+
+def origin(table: "pd.DataFrame", tensors: Mapping[str, LayerTensors]) -> str:
+    """Return the words that say which item, sample and run the first row is from."""
+    first = table.iloc[0]
+    scores = tensors.get(scores_of(first["output"])) or tensors[first["output"]]
+    return f"item {first['item']} of sample {first['sample']}, {'without taps' if scores.untapped else 'tapped run'}"
 
 
 def _ranked(name: str, layer_tensors: LayerTensors) -> "pd.DataFrame | None":

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,12 @@ from .._capture.options import Metric
 from .._core.errors import WorkbenchError, log_ignored
 from .._io.paths import PathLike, write_file
 from .._report import json_csv, text
-from .._report.layer_tensors import LayerTensors, only
+from .._report.explorer.data import Shown
+from .._report.layer_tensors import LayerTensors, only, scores_of
 from .._report.schema import AccuracyRow, ResultData
 from .._report.top5 import top5
 from .finding import Export, Finding, raise_no_device
+from .findings import Findings
 from .layer_result import LayerResult, keys, locate
 from .remedy import Remedy
 from .stored import load_result, save_result
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from .._report.explorer.widget import Explorer
 
 
 class Comparison:
@@ -37,7 +42,10 @@ class Comparison:
         quantized_model: ModelProto | None = None,
         export: Export = raise_no_device,
         remedy: Callable[..., "Remedy[Comparison]"] = raise_no_device,
+        on_sample: Callable[[int], Mapping[str, LayerTensors]] = raise_no_device,
     ) -> None:
+        self._on_sample = lru_cache(1)(on_sample)
+        self._explorers: dict[Comparison | None, Explorer] = {}
         self._verdict, self._tensors, self._export, self._remedy = verdict, tensors, export, remedy
         self.quantized_model = quantized_model
         """The float model as a simulator quantized it, for `onnx.save`. It is not stored with the result."""
@@ -67,7 +75,7 @@ class Comparison:
     @property
     def findings(self) -> list[Finding]:
         """The findings, worst first."""
-        return [Finding(data, self._verdict, self._tensors, self._export) for data in self._verdict.findings]
+        return Findings(Finding(data, self._verdict, self._tensors, self._export) for data in self._verdict.findings)
 
     @cached_property
     def layers(self) -> "pd.DataFrame":
@@ -95,7 +103,8 @@ class Comparison:
     def top5(self) -> "pd.DataFrame | None":
         """A table of golden's five best classes beside the device's, with their cosine similarity.
 
-        It is None unless the model is a classifier.
+        They are the outputs as shipped, on the sample where they agree least. It is None unless the model is a
+        classifier.
         """
         return top5(self._verdict, self._tensors)
 
@@ -126,11 +135,26 @@ class Comparison:
         """
         return self._remedy(self, sqnr_db, metric, at_least, allow)
 
-    def to_html(self, path: PathLike) -> Path:
-        """Write the report: one file that needs no network."""
+    def explore(self, beside: "Comparison | None" = None) -> "Explorer":
+        """Return the explorer, a notebook widget. It is the one that the bare result shows.
+
+        Its `layer` and `sample` are the selection, so `result[explorer.layer, explorer.sample]` has its arrays.
+
+        Args:
+            beside: a second result, whose layers of the same names are shown next to this one's.
+        """
+        from .._report.explorer.widget import Explorer
+
+        shown = self._shown(beside)
+        if beside not in self._explorers or self._explorers[beside].comm is None:  # it has no comm once it is closed
+            self._explorers[beside] = Explorer(shown)
+        return self._explorers[beside]
+
+    def to_html(self, path: PathLike, *, beside: "Comparison | None" = None) -> Path:
+        """Write the report: one file that needs no network. Its explorer may show a second result `beside` this one."""
         from .._report import html
 
-        return write_file(path, [html.report(self._verdict, self._tensors).encode()])
+        return write_file(path, [html.report(self._shown(beside)).encode()])
 
     def to_csv(self, path: PathLike) -> Path:
         """Write the table of layers, safe to open in a spreadsheet."""
@@ -146,11 +170,30 @@ class Comparison:
         With `arrays=False`, it holds only the arrays of findings and of the model's outputs.
         """
         needed = {finding.tensor for finding in self._verdict.findings} | set(self._verdict.outputs)
+        needed |= set(map(scores_of, self._verdict.outputs))
         return save_result(path, self._verdict, self._tensors if arrays else only(self._tensors, needed))
 
-    def __getitem__(self, layer: str | int) -> LayerResult:
-        """Return a layer's arrays and plots, by its name, its output's name or its position."""
-        return LayerResult(self._verdict, self._tensors, *locate(self._verdict, layer))
+    def __getitem__(self, key: str | int | tuple[str | int, int | None]) -> LayerResult:
+        """Return a layer's arrays and plots, by its name, its output's name or its position.
+
+        `result[layer, sample]` gives them on that sample. If the result did not keep those, it runs the sample again.
+        """
+        layer, sample = key if isinstance(key, tuple) and len(key) == 2 else (key, None)
+        place = locate(self._verdict, layer)
+        kept = LayerResult(self._verdict, self._tensors, *place)
+        if sample is None or sample == kept.sample:
+            return kept
+        return LayerResult(self._verdict, self._tensors_on(sample), *place)
+
+    def _tensors_on(self, sample: object) -> Mapping[str, LayerTensors]:
+        if not isinstance(sample, Integral) or not 0 <= int(sample) < self._verdict.samples:
+            raise WorkbenchError(f"There is no sample {sample!r}. Choose from 0 to {self._verdict.samples - 1}.")
+        return self._on_sample(int(sample))
+
+    def _shown(self, beside: object) -> list[Shown]:
+        if not isinstance(beside, Comparison | None):
+            raise WorkbenchError(f"beside= is what compare() or load() returns, not {type(beside).__name__}.")
+        return [Shown(one._verdict, one._tensors, one._tensors_on) for one in (self, beside) if one is not None]
 
     def __contains__(self, layer: object) -> bool:
         """Tell whether `result[layer]` exists."""
@@ -180,6 +223,17 @@ class Comparison:
         from .._report import html
 
         return html.result(self._verdict, self._tensors)
+
+    def _ipython_display_(self) -> None:
+        """Show the verdict as plain HTML, which stays readable without a kernel, and below it the explorer."""
+        from IPython.display import display
+
+        from .._report import html
+
+        explorer = self.explore()
+        page = html.result(self._verdict, self._tensors, explorer._id)
+        display({"text/plain": repr(self), "text/html": page}, raw=True)
+        display(explorer)
 
 
 def is_known_usable(result: Comparison) -> bool:

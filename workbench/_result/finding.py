@@ -42,4 +42,4 @@ class Finding(FindingData):
     def _repr_html_(self) -> str:
         from .._report import html
 
-        return html.finding(self._verdict, self._tensors, self)
+        return html.findings(self._verdict, self._tensors, [self], 1)

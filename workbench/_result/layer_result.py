@@ -1,9 +1,10 @@
 """The view of one layer that users get from `result["name"]`."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .._core.values import Value
 from .._report import text
 from .._report.arrays import Sides
 from .._report.layer_tensors import LayerTensors, only
+from .._report.layer_text import LayerText
 from .._report.schema import ResultData
 
 if TYPE_CHECKING:
@@ -31,6 +33,10 @@ class LayerResult:
     def _layer_tensors(self) -> LayerTensors | None:
         return self._tensors.get(self.tensor)
 
+    def _array(self, name: str) -> Any:
+        """Return a copy, so that a change to it leaves the result as it is."""
+        return copy.deepcopy(getattr(self._layer_tensors, name, None))
+
     @property
     def sample(self) -> int | None:
         """The index of the arrays' sample: the worst one if the layer failed the check, and else the first."""
@@ -39,22 +45,22 @@ class LayerResult:
     @property
     def golden(self) -> Value | None:
         """The tensor that the CPU computes from the model's inputs."""
-        return self._layer_tensors.golden if self._layer_tensors else None
+        return self._array("golden")
 
     @property
     def device(self) -> Value | None:
         """The tensor that the device gave."""
-        return self._layer_tensors.device if self._layer_tensors else None
+        return self._array("device")
 
     @property
     def replayed(self) -> Value | None:
         """The tensor that the layer should have computed from the device's own inputs to it."""
-        return self._layer_tensors.replayed if self._layer_tensors else None
+        return self._array("replayed")
 
     @property
     def wrong(self) -> np.ndarray | None:
         """A boolean array of the elements that are off their noise floor, if the layer failed the check."""
-        return self._layer_tensors.wrong if self._layer_tensors else None
+        return self._array("wrong")
 
     def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
         """Plot one `kind` ("channels", "positions", "scatter", "errors" or "histogram"), or all of them."""
@@ -69,7 +75,8 @@ class LayerResult:
         return LayerResult, (self._verdict, only(self._tensors, {self.tensor}), self._index, self.tensor)
 
     def __repr__(self) -> str:
-        return text.printable(f"{self.status}: {self.name!r} ({self.op}). {text.standing(self._row, self._verdict)}")
+        standing = LayerText(self._verdict).standing(self._row)
+        return text.printable(f"{self.status}: {self.name!r} ({self.op}). {standing}")
 
     def _repr_html_(self) -> str:
         from .._report import html

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from .._capture.options import Metric
 from .._capture.sources import DeviceRun
 from .._core.errors import WorkbenchError
 from .._core.metrics import Metrics
+from .._core.status import RANK
 from .._core.values import Value, Values, is_classes, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._judge.checks import TensorCheck
@@ -16,9 +18,21 @@ from .._judge.end_to_end import OutputMismatch
 from .._judge.per_layer import LayerChecker
 from .._judge.score import UNCHECKED
 from .._logs.read import cast_to_model_types
+from .._report.layer_tensors import LayerTensors
 from .._report.schema import SampleRow
 
 Pairs = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """A classifier's outputs on one sample, by name. `+` keeps the sample with the lower `agreement`."""
+
+    outputs: Mapping[str, LayerTensors]
+    agreement: tuple[float, ...]
+
+    def __add__(self, other: "ClassScores") -> "ClassScores":
+        return other if other.outputs and (not self.outputs or other.agreement < self.agreement) else self
 
 
 def sample_row(
@@ -27,8 +41,8 @@ def sample_row(
     checks: Collection[TensorCheck],
     output_mismatches: Collection[OutputMismatch],
     metric: Metric | None,
-) -> SampleRow:
-    """Return one sample's row of the result. A live device's outputs are taken as shipped."""
+) -> tuple[SampleRow, ClassScores]:
+    """Return one sample's row of the result, and its class scores. A live device's outputs are taken as shipped."""
     cpu = checker.cpu
     shipped = cast_to_model_types(cpu.graph, device_run.shipped[0], checker.golden) if device_run.shipped else {}
     outputs = {**checker.logged, **shipped}
@@ -39,9 +53,9 @@ def sample_row(
     judged: list[TensorCheck | OutputMismatch] = [*checks, *output_mismatches]
     worst = max(judged, key=lambda found: found.score.order, default=None)
     score = worst.score if worst else UNCHECKED
-    classes = next((pair for pair in pairs.values() if is_classes(pair[1])), None)
-    top1, top5 = _agreement(*classes) if classes else (np.nan, np.nan)
-    return SampleRow(
+    classes = {name: pair for name, pair in pairs.items() if is_classes(pair[1])}
+    top1, top5 = _agreement(*next(iter(classes.values()))) if classes else (np.nan, np.nan)
+    row = SampleRow(
         sample=checker.index,
         status=score.status,
         layer=worst.region.names[0] if isinstance(worst, TensorCheck) and worst.failed else "",
@@ -53,6 +67,8 @@ def sample_row(
         top5=top5,
         metrics=_user_measure(metric, expected, actual, checker.index) if metric else {},
     )
+    scores = {n: LayerTensors(checker.index, b, a, untapped=bool(shipped)) for n, (a, b) in classes.items()}
+    return row, ClassScores(scores, (top1, -RANK[row.status], np.nan_to_num(row.cosine, nan=-1)))
 
 
 def weakest_output(cpu: Interpreter, actual: Values, expected: Values) -> Metrics | None:

@@ -13,6 +13,7 @@ from .._judge.per_layer import LayerChecker
 from .._logs.log import DeviceInfo
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
+from .output_metrics import ClassScores
 
 Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
 
@@ -36,6 +37,7 @@ class RunStats:
     notes: list[str]
     unspecified_outputs: tuple[str, ...]
     reference: str | None
+    scores: ClassScores
     first: LayerChecker | None = None
     earlier: dict[int, tuple[Values, ...]] = field(default_factory=dict)
 
@@ -44,6 +46,7 @@ class RunStats:
         self.precision += later.precision
         self.samples += later.samples
         self.failed += later.failed
+        self.scores += later.scores
         _merge(self.checks, later.checks)
         _merge(self.output_mismatches, later.output_mismatches)
         _merge(self.losses, later.losses)

@@ -14,7 +14,6 @@ export function Box({ box, id, isSelected, isMatch, onClick }) {
   const classes = [isFrame ? "frame" : "box", worst.status, isSelected && "selected", !isMatch && "unmatched"];
   const facts = `${layer ? short(layer.op, 16) : counted(item.layers.length, "layer")} · ${worst.status}`;
   return (
-    // biome-ignore lint/a11y/useKeyWithClickEvents lint/a11y/useFocusableInteractive: the drawing takes the keys
     <g
       id={id}
       role="treeitem"

@@ -53,7 +53,7 @@ export function ErrorPlot({ result, beside, layer, onSelect }) {
   return (
     <div class="plot">
       <div class="controls">
-        <span class="quiet">{result.isTapped ? "Error by layer, in the tapped run:" : "Error by layer:"}</span>
+        <span class="quiet">Error by layer, in the tapped run:</span>
         {drawn.series.map(({ label, color, isLine, isHollow }) => (
           <span key={label}>
             <span style={{ color }}>{isLine ? "━" : isHollow ? "○" : "●"}</span> {label}

@@ -38,7 +38,7 @@ export function Filters({ result, layer, matches, filter, onFilter, onSelect }) 
       <input
         type="search"
         aria-label="Search the layers"
-        placeholder="Search; Enter goes to the next match"
+        placeholder="Search, then press Enter"
         value={filter.query}
         onInput={(event) => onFilter({ ...filter, query: event.target.value })}
         onKeyDown={selectNext}

@@ -4,16 +4,16 @@ import { useId, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks"
 import { Box } from "./Box.jsx";
 import { laidOut } from "./layout.js";
 import { panning } from "./panning.js";
-import { ancestors, firstUnfolded, scopesOf } from "./scopes.js";
+import { ancestors, scopesOf, unfoldedFor } from "./scopes.js";
 import { Zoom } from "./Zoom.jsx";
 
 /** Return the groups that are unfolded, and a function that sets them. A layer that is selected anew always shows. */
-function useUnfolded(root, leaf) {
+function useUnfolded(leaf, leaves) {
   const state = useRef({ unfolded: new Set() });
   const [, redraw] = useState();
   if (state.current.leaf !== leaf) {
     const shows = ancestors(leaf).every((group) => state.current.unfolded.has(group));
-    const unfolded = shows ? state.current.unfolded : new Set([...firstUnfolded(root), ...ancestors(leaf)]);
+    const unfolded = shows ? state.current.unfolded : unfoldedFor(leaf, leaves);
     state.current = { leaf, unfolded, centre: leaf };
   }
   const setUnfolded = (groups, centre) => {
@@ -26,7 +26,7 @@ function useUnfolded(root, leaf) {
 export function Graph({ result, layer, matches, onSelect }) {
   const [svg, drawing, view, shownBefore, id] = [useRef(), useRef(), useRef(), useRef(), useId()];
   const { root, leaves } = useMemo(() => scopesOf(result.layers), [result]);
-  const [{ unfolded, centre }, setUnfolded] = useUnfolded(root, leaves[layer.index]);
+  const [{ unfolded, centre }, setUnfolded] = useUnfolded(leaves[layer.index], leaves);
   const drawn = useMemo(() => laidOut(root, unfolded, result.edges), [root, unfolded, result]);
   const matched = useMemo(() => new Set(matches), [matches]);
   const selected = drawn.boxOf(layer);
@@ -62,7 +62,7 @@ export function Graph({ result, layer, matches, onSelect }) {
           </button>
         )}
       </Zoom>
-      {/* biome-ignore lint/a11y/noNoninteractiveElementToInteractiveRole: the boxes are the tree's items */}
+      {/* biome-ignore lint/a11y: the boxes are the tree's items, and SVG spells tabindex in lower case */}
       <svg ref={svg} role="tree" tabindex="0" aria-label="Graph" aria-activedescendant={id} onKeyDown={press}>
         <g ref={drawing}>
           <path d={drawn.arrows.join("")} />

@@ -5,7 +5,7 @@ import { error, figure, fixed, short } from "./format.js";
 import { statusColumn } from "./Status.jsx";
 import { Table } from "./Table.jsx";
 
-const name = (row) => <span title={row.name}>{short(row.name, 36)}</span>;
+const name = (row) => <bdi title={row.name}>{row.name}</bdi>;
 
 function columnsFor(beside) {
   const other = (row) => beside.byName.get(row.name);

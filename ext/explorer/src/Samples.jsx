@@ -1,7 +1,7 @@
 // The table of samples, worst first, with their files' names and their pictures.
 
 import { useMemo, useState } from "preact/hooks";
-import { counted, figure, fixed, percent, short } from "./format.js";
+import { counted, figure, fixed, percent } from "./format.js";
 import { search } from "./results.js";
 import { statusColumn } from "./Status.jsx";
 import { Table } from "./Table.jsx";
@@ -12,7 +12,7 @@ function picture(row) {
 
 function columnsFor(samples) {
   const text = (title, key, kind) => {
-    const show = (row) => <span title={row[key]}>{short(row[key], 36)}</span>;
+    const show = (row) => <bdi title={row[key]}>{row[key]}</bdi>;
     return { title, class: `words name ${kind}`, words: true, key: (row) => row[key] || null, show };
   };
   const number = (title, key, write) => ({ title, class: "wide", key, show: (row) => write(key(row)) });

@@ -18,6 +18,6 @@ function mount(source, element) {
 }
 
 const place = document.querySelector("[data-workbench-explorer]");
-if (place) pageSource(place.dataset.workbenchExplorer).then((source) => mount(source, place));
+if (place) pageSource(place.dataset.workbenchExplorer.split(" ")).then((source) => mount(source, place));
 
 export default { render: ({ model, el }) => mount(kernelSource(model), el) };

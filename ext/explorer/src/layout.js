@@ -7,6 +7,7 @@ const BOX = { width: 150, height: 36 };
 /** Return a box for each layer and group that shows, the arrows between them, and the size of it all. */
 export function laidOut(root, unfolded, edges) {
   const graph = new Graph({ compound: true }).setGraph({
+    ranker: "tight-tree",
     nodesep: 18,
     ranksep: 22,
     edgesep: 8,

@@ -6,7 +6,7 @@ import { worse } from "./results.js";
 
 const MOST_CHILDREN = 48; // a scope with more is cut into runs of layers
 const RUNS = 16;
-const FIRST_VIEW = 36; // items
+const SMALL_MODEL = 36; // layers
 
 function pathOf(name) {
   const first = name.split(";")[0]; // TFLite joins the names of fused operators
@@ -52,14 +52,7 @@ export function scopesOf(layers) {
 
 export const ancestors = (item) => (item.parent ? [item.parent, ...ancestors(item.parent)] : []);
 
-/** Return the groups that are unfolded at first: whole levels from the top, as long as they are small. */
-export function firstUnfolded(root) {
-  const unfolded = [root];
-  for (let items = root.children; items.some((item) => item.children); ) {
-    const groups = items.filter((item) => item.children);
-    items = items.flatMap((item) => item.children ?? [item]);
-    if (items.length > FIRST_VIEW) break;
-    unfolded.push(...groups);
-  }
-  return unfolded;
+/** Return the groups to unfold for a layer: those around it or, in a small model, all. */
+export function unfoldedFor(leaf, leaves) {
+  return new Set(leaves.length <= SMALL_MODEL ? leaves.flatMap(ancestors) : ancestors(leaf));
 }

@@ -3,11 +3,13 @@
 import { DEVICE, LOSS, OTHER, STATUS } from "./colors.js";
 import { INFINITE } from "./format.js";
 
+const MANY = 150; // layers
+
 const line = (label, color, sqnr) => ({ label, color, sqnr, isLine: true });
 const dots = (label, color, size, sqnr) => ({ label, color, size, sqnr });
 
 function allSeries(result, beside) {
-  const small = result.layers.length < 150 ? 6 : 3;
+  const small = result.layers.length < MANY ? 6 : 3;
   // A fusion's layers are right in the tapped run, and their error as shipped has dots of its own.
   const tapped = (status) => (layer) => ((layer.isFused ? "ok" : layer.status) === status ? layer.localSqnr : null);
   return [
@@ -24,9 +26,18 @@ function allSeries(result, beside) {
   ];
 }
 
+/** Leave out exact layers between inexact ones, such as shapes. They would make a line zigzag. */
+function skipExact(values) {
+  const isInexact = (x) => typeof x === "number" && x < INFINITE;
+  for (let at = values.findIndex(isInexact), end = values.findLastIndex(isInexact); at < end; at++) {
+    if (!isInexact(values[at])) values[at] = null;
+  }
+}
+
 /** Return the series that have a value, each with its `heights`, and the axis: its ticks and their labels. */
 export function seriesOf(result, beside) {
   const found = allSeries(result, beside).map((series) => ({ ...series, values: result.layers.map(series.sqnr) }));
+  if (result.layers.length >= MANY) for (const { values } of found.filter((one) => one.isLine)) skipExact(values);
   const shown = found.filter(({ values }) => values.some((x) => typeof x === "number"));
   const powers = shown.flatMap(({ values }) => values.filter((x) => typeof x === "number" && Math.abs(x) < INFINITE));
   const low = Math.floor(-powers.reduce((a, b) => Math.max(a, b), 60) / 20);

@@ -6,15 +6,24 @@
 import { bytesOf } from "./arrays.js";
 import { prepared } from "./results.js";
 
-export async function pageSource(packed) {
-  const stream = new Blob([bytesOf(packed)]).stream().pipeThrough(new DecompressionStream("gzip"));
-  const results = (await new Response(stream).json()).map(prepared);
+function unpacked(packed) {
+  return new Response(new Blob([bytesOf(packed)]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+/** The page's first part has the results. Each further part has the arrays of some layers, and is unpacked on demand. */
+export async function pageSource(parts) {
+  const results = (await unpacked(parts[0])).map(prepared);
+  const opened = [];
   const layerOf = (hash) => results[0].layers[hash.match(/^#layer-(\d+)$/)?.[1]];
   return {
     id: "page",
     results,
     initial: { layer: layerOf(location.hash)?.name },
-    tensor: async ({ result, layer }) => results[result].tensors[layer],
+    async tensor({ result, layer }) {
+      const [part, at] = results[result].places[layer];
+      opened[part] ??= unpacked(parts[part]);
+      return (await opened[part])[at];
+    },
     publish() {},
     subscribe(select) {
       const follow = (event) => {

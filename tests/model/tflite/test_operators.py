@@ -329,6 +329,30 @@ def test_each_sample_starts_from_the_initial_state(name):
     assert not result.findings and len(result.samples) == 3
 
 
+@pytest.mark.parametrize(("largest", "status"), [(2**12, "ok"), (2**31 - 1, "unchecked")])
+def test_an_integer_svdf_is_checked_unless_its_sum_may_overflow(largest, status):
+    net = Net()
+
+    def quantized(name, scale):
+        grid = tflite.schema.QuantizationParametersT(scale=[scale], zeroPoint=[0])
+        net.graph.tensors[net.index(name)].quantization = grid
+        return name
+
+    def codes(dtype, most, *shape):
+        return net.rng.integers(-most, most, shape).astype(dtype)
+
+    operands = [quantized(net.input(codes(np.int8, 127, 2, 8)), 0.01)]
+    for values, scale in (codes(np.int8, 127, 16, 8), 0.01), (codes(np.int16, 2**14, 16, 4), 1e-4):
+        operands.append(quantized(net.constant(values), scale))
+    operands.append(quantized(net.constant(np.full(16, largest, np.int32)), 1e-7))
+    operands.append(quantized(net.tensor("state", (2, 64), np.int16, isVariable=True), 1e-3))
+    options = {"options": "SVDF", "rank": 1, "fusedActivationFunction": RELU}
+    y = quantized(net.op("SVDF", *operands, dtypes=[np.int8], shapes=[(2, 16)], **options), 0.02)
+    net.op("DEQUANTIZE", y, shapes=[(2, 16)])
+    result = workbench.compare(net.bytes(), tflite.run, net.feed)
+    assert not result.findings and list(result.layers.status) == [status, "ok"]
+
+
 def test_a_part_of_a_model_keeps_the_assignments_that_it_reads():
     net = built("READ_VARIABLE")
     assert not workbench.compare(net.bytes(), tflite.run, net.feed, memory=1).findings

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.interrupts import is_hurried
 from ..._core.precision import FLOAT32
 from ..._core.status import Severity
 from ..._core.values import is_blank, is_float, joined, shape_of
@@ -94,6 +95,7 @@ HYPOTHESES = (
 def find_cause(mismatch: Mismatch, thorough: bool) -> Diagnosis | None:
     """Return the cause of a mismatch, or None. Without `thorough`, only causes that need no search are tried."""
     actual, expected = shape_of(mismatch.actual), shape_of(mismatch.expected)
+    thorough = thorough and not is_hurried()
     if actual != expected:
         found = _search(mismatch, RESHAPING) if thorough else None
         clause = f"its shape is {list(actual)}, not {list(expected)}" + (f"; {found.clause}" if found else "")

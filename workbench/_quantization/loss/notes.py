@@ -17,7 +17,7 @@ def remarks(
     """Yield sentences on the layer that costs most at the outputs, and on layers whose channels have collapsed."""
     ends = [loss for loss in losses if loss.tensor in outputs]
     if worst and math.isfinite(worst.local_sqnr_db):
-        text = f"Quantization costs most at {worst.name!r} (local SQNR {worst.local_sqnr_db:.1f} dB)"
+        text = f"Quantization costs most at {worst.name!r} (quantization SQNR {worst.local_sqnr_db:.1f} dB)"
         end = min(ends, key=lambda loss: loss.sqnr_db, default=None)
         yield text + (f", and leaves output {end.tensor!r} at {end.sqnr_db:.1f} dB." if end else ".")
     ruined = [loss for loss in losses if _is_ruined(loss, outputs)]

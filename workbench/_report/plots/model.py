@@ -1,6 +1,7 @@
 """Plots of a whole result."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,8 +13,9 @@ from ..._core.precision import FLOAT32, PRECISIONS
 from .. import text
 from ..arrays import numbers
 from ..layer_tensors import LayerTensors
+from ..layer_text import LayerText
 from ..schema import ResultData
-from ..top5 import least_alike, top5
+from ..top5 import least_alike, origin, top5
 from .canvas import COLORS, DEVICE, GOLDEN, LOSS, chosen, finish, new_figure, own_or_new
 
 NAMED_FAULTS = 3
@@ -51,7 +53,9 @@ def _error(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
     )
     failed = np.array([row.local_ratio == np.inf for row in rows]) & ~(local > 0)  # a wrong shape has no error
     local[failed] = np.inf
-    limits = _log_axis(ax, np.concatenate([total, local, lost, local_lost]))
+    fusions = map(LayerText(verdict).fusion, rows)
+    fused = _relative([np.nan if not f else -np.inf if f.sqnr_db is None else f.sqnr_db for f in fusions])
+    limits = _log_axis(ax, np.concatenate([total, local, lost, local_lost, fused]))
     logged = np.flatnonzero(~np.isnan(total))
     if len(rows) >= MANY_LAYERS:  # exact layers between inexact ones, such as shapes, would make the line zigzag
         inexact = total[logged] > 0
@@ -61,11 +65,12 @@ def _error(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
         at = _loss_positions(verdict)
         ax.plot(at, lost.clip(*limits), color=LOSS, linewidth=1.3, label="quantization loss, accumulated")
         ax.plot(at, local_lost.clip(*limits), "+", color=LOSS, markersize=4, label="quantization loss, local")
-    heights = local.clip(*limits)
-    _dots(ax, verdict, heights, "device error, local: {}")
-    faults = [index for index, row in enumerate(rows) if row.status == "fault" and not np.isnan(heights[index])]
-    _name(ax, verdict, faults, heights)
-    _along(ax, verdict, "relative RMS error")
+    _dots(ax, verdict, local.clip(*limits), "device error, local: {}")
+    if (members := np.flatnonzero(~np.isnan(fused))).size:
+        hollow: dict[str, Any] = {"facecolors": "none", "edgecolors": COLORS["fault"]}
+        ax.scatter(members, fused[members].clip(*limits), 42, label="wrong without taps", zorder=3, **hollow)
+    _name(ax, verdict, np.where(np.isnan(fused), local, fused).clip(*limits))
+    _along(ax, verdict, "relative RMS error,\ntapped run")
 
 
 def _noise(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
@@ -77,7 +82,7 @@ def _noise(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
     edges = np.arange(len(ratios) + 1) - 0.5
     ax.stairs(allowed, edges, baseline=limits[0] / 2, fill=True, color=COLORS["ok"], alpha=0.16, label="noise band")
     _dots(ax, verdict, ratios.clip(*limits), "{}")
-    _along(ax, verdict, "local ÷ floor")
+    _along(ax, verdict, "local ÷ floor,\ntapped run")
 
 
 def _quantization(ax: Axes, verdict: ResultData, _: TensorsByName) -> None:
@@ -100,14 +105,15 @@ def _top5(ax: Axes, verdict: ResultData, tensors: TensorsByName) -> None:
         raise WorkbenchError("No output that this result holds is a classifier's scores, of shape [batch, classes].")
     table = least_alike(table)
     ranks = table["rank"].to_numpy()
-    for side, color, shift in ("golden", GOLDEN, -0.2), ("device", DEVICE, 0.2):
-        scores = np.nan_to_num(numbers(table[f"{side}_score"].to_numpy()), posinf=0, neginf=0)
-        bars = ax.bar(ranks + shift, scores, 0.38, color=color, label=side)
+    scores = np.nan_to_num(numbers(table[["golden_score", "device_score"]].to_numpy()), posinf=0, neginf=0).T
+    base = 0 if scores.min() >= 0 else scores.min() - (np.ptp(scores) or 1) / 5  # a better class has a longer bar
+    for side, color, shift, tops in ("golden", GOLDEN, -0.2, scores[0]), ("device", DEVICE, 0.2, scores[1]):
+        bars = ax.bar(ranks + shift, tops - base, 0.38, base, color=color, label=side)
         ax.bar_label(bars, [str(index) for index in table[f"{side}_class"]], fontsize="small")
     ax.margins(y=0.15)
     ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     title = f"{text.short(text.device_label(verdict), 32)}: cosine {table.cosine.iloc[0]:.6f}"
-    finish(ax, title, xticks=ranks, xlabel="rank, with the class on each bar", ylabel="score")
+    finish(ax, title, xticks=ranks, xlabel=f"rank and class: {origin(table, tensors)}", ylabel="score")
 
 
 KINDS: dict[str, Callable[[Axes, ResultData, TensorsByName], None]] = {
@@ -150,7 +156,9 @@ def _log_axis(ax: Axes, values: np.ndarray) -> tuple[float, float]:
 
 
 def _dots(ax: Axes, verdict: ResultData, heights: np.ndarray, label: str) -> None:
-    statuses = np.array([row.status for row in verdict.rows])
+    """Draw the layers of the tapped run. A layer that is wrong only without taps is right in that run."""
+    words = LayerText(verdict)
+    statuses = np.array(["ok" if words.fusion(row) else row.status for row in verdict.rows])
     small = 14 if len(statuses) < MANY_LAYERS else 5
     for status, color in COLORS.items():
         if (at := np.flatnonzero((statuses == status) & ~np.isnan(heights))).size:
@@ -158,19 +166,24 @@ def _dots(ax: Axes, verdict: ResultData, heights: np.ndarray, label: str) -> Non
             ax.scatter(at, heights[at], size, color, marker=marker, linewidths=0, zorder=3, label=label.format(status))
 
 
-def _name(ax: Axes, verdict: ResultData, indices: Sequence[int], heights: np.ndarray) -> None:
-    """Label a few layers, skipping those whose labels would overlap."""
+def _name(ax: Axes, verdict: ResultData, heights: np.ndarray) -> None:
+    """Label the layers of the worst findings, skipping those whose labels would overlap."""
     count, named = len(verdict.rows), list[int]()
-    for index in indices:
-        if len(named) < NAMED_FAULTS and (not named or index - named[-1] > count / 3):
+    position = {row.name: index for index, row in enumerate(verdict.rows)}
+    for finding in verdict.findings:
+        members = [position[name] for name in finding.layers if name in position]
+        if not (finding.tensor and members) or (named and not finding.fails):
+            continue
+        index, height = members[0], next((heights[at] for at in members if not np.isnan(heights[at])), np.nan)
+        if len(named) < NAMED_FAULTS and all(abs(index - other) > count / 3 for other in named):
             named.append(index)
             ax.annotate(
                 text.short(verdict.rows[index].name, 40),
-                (index, heights[index]),
+                (index, height),
                 (0, 7),
                 textcoords="offset points",
                 ha=("left", "center", "right")[3 * index // count],
-                color=COLORS["fault"],
+                color=COLORS.get(finding.severity, COLORS["fault"]),
                 parse_math=False,
             )
 

@@ -10,14 +10,16 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from ..._core.errors import WorkbenchError, listing
 from ..._core.values import same_bits
-from ..arrays import Sides
+from ..arrays import Sides, bin_edges
 from .canvas import COLORS, DEVICE, GOLDEN, chosen, finish, new_figure, own_or_new
 
 PANEL = 3.2, 2.4
 MAPS = "channels", "positions"
-CELLS, POINTS, BINS, STEPS = 96, 2000, 48, 3
+CELLS, POINTS, STEPS = 96, 2000, 3
 SHADES = ["#8b94a31f", "#f2b134", COLORS["fault"], "#b0185a"]
 HEAT = LinearSegmentedColormap.from_list("error", SHADES).with_extremes(over="#7c4dff")
+# The errors of a layer that is not accused are noise, or come from earlier layers.
+COOL = LinearSegmentedColormap.from_list("noise", [SHADES[0], DEVICE]).with_extremes(over="#7c4dff")
 
 
 def kinds_for(sides: Sides) -> list[str]:
@@ -37,6 +39,7 @@ def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None) -> Figur
         figure = new_figure(1.15 * PANEL[0] * columns, 1.15 * PANEL[1] * rows)
         for index, each in enumerate(kinds, 1):
             KINDS[each](figure.add_subplot(rows, columns, index), sides)
+        figure.suptitle("the run without taps" if sides.untapped else "the tapped run", fontsize="medium")
         return figure
     kind = kind or kinds[0]
     ax, draw = own_or_new(ax, *PANEL), chosen(kind, KINDS)
@@ -91,7 +94,7 @@ def _errors(ax: Axes, sides: Sides) -> None:
         ax.bar_label(bars, [f"{count:,}" if count else "" for count in counts], fontsize="x-small")
         ax.set_xticks(steps, [f"≤{-STEPS}", *map(str, steps[1:-1]), f"≥{STEPS}"])
     else:
-        counts, edges = np.histogram(error, _edges(error))
+        counts, edges = np.histogram(error, bin_edges(error))
         ax.stairs(counts, edges, fill=True, color=DEVICE)
         ax.locator_params("x", nbins=4)
     _count_axis(ax, counts.max())
@@ -99,9 +102,7 @@ def _errors(ax: Axes, sides: Sides) -> None:
 
 
 def _histogram(ax: Axes, sides: Sides) -> None:
-    golden, device = (sides.arrays[name][sides.drawable(name)] for name in ("golden", "device"))
-    edges = _edges(np.concatenate([golden, device]))
-    counts = [np.histogram(values, edges)[0] for values in (golden, device)]
+    edges, *counts = sides.histogram()
     ax.stairs(counts[0], edges, fill=True, color=GOLDEN, alpha=0.45, label="golden")
     ax.stairs(counts[1], edges, color=DEVICE, linewidth=1.2, label="device")
     ax.locator_params("x", nbins=4)
@@ -127,8 +128,9 @@ def _heat(ax: Axes, grid: np.ndarray, sides: Sides, **labels: str) -> None:
     broken = np.isinf(grid)
     top = grid.max(where=~broken, initial=0) or 1
     box = (-0.5, width - 0.5, height - 0.5, -0.5)
+    shades = HEAT if sides.is_accused else COOL
     image = ax.imshow(
-        np.where(broken, 2 * top, grid), HEAT, vmin=0, vmax=top, aspect="auto", interpolation="nearest", extent=box
+        np.where(broken, 2 * top, grid), shades, vmin=0, vmax=top, aspect="auto", interpolation="nearest", extent=box
     )
     extend = "max" if broken.any() else "neither"
     bar = ax.figure.colorbar(image, ax=ax, extend=extend, ticks=MaxNLocator(4), format="%.3g", fraction=0.06, pad=0.04)
@@ -139,12 +141,6 @@ def _heat(ax: Axes, grid: np.ndarray, sides: Sides, **labels: str) -> None:
     for ticks in ax.xaxis, ax.yaxis:
         ticks.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     finish(ax, f"largest error from {sides.against}", **labels)
-
-
-def _edges(values: np.ndarray) -> np.ndarray:
-    low, high = (values.min(), values.max()) if values.size else (0, 0)
-    margin = max((high - low) / BINS, 1e-6 * abs(high)) or 1
-    return np.linspace(low - margin, high + margin, BINS)
 
 
 def _count_axis(ax: Axes, most: int) -> None:

@@ -114,6 +114,10 @@ def _rnn(b: Builder) -> str:
 def _svdf(b: Builder) -> str:
     """Translate SVDF. Its memory holds only the newest features, so only the last of the weights over time count."""
     state, rank = b.tensor(4), b.option("rank")
+    if b.output.is_quantized and b.has(3):
+        newest = abs(b.value(2)[:, -1].astype(np.int64)).reshape(-1, rank).sum(1)
+        if (abs(b.value(3).astype(np.int64)) + newest * 2 ** (8 * b.value(2).itemsize - 1) >= 2**31).any():
+            raise Unsupported("a bias so large that an integer kernel's sum may overflow")
     features = b.rounded(_product(b, b.core, b.real(), 1), state)
     filtered = b.glue("Mul", features, b.glue("Gather", weights(b, 2), np.array(-1), axis=1))
     y = b.glue("ReduceSum", b.glue("Reshape", filtered, [0, -1, rank]), [2], keepdims=0)
