@@ -1,6 +1,8 @@
 """Every notebook runs from top to bottom, and shows the verdicts that its text speaks of."""
 
+import re
 import shutil
+from itertools import zip_longest
 from pathlib import Path
 
 import nbformat
@@ -10,9 +12,11 @@ from nbclient import NotebookClient
 from tests.devices.c_backends.tools import host, riscv
 from tests.tflite import needs_litert
 
-NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+NOTEBOOKS = {path.stem[2:]: path for path in sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))}
 NEEDS = {"a-tflite-model": [needs_litert], "your-own-kernel": [host, riscv]}
 WORDS = {
+    "npu-before-the-board": ["The DPU"],
+    "your-own-kernel": ["all in the last 12 columns of 60"],
     "first-comparison": ["Checked: OK"],
     "a-boards-dump": ["npu_res0.txt", "is truncated"],
     "a-vendors-compiler": ["missing-bias", "int8"],
@@ -27,8 +31,9 @@ VERDICTS = {
 }
 
 
-@pytest.mark.parametrize("path", [pytest.param(p, id=p.stem, marks=NEEDS.get(p.stem, ())) for p in NOTEBOOKS])
-def test_a_notebook_runs_and_shows_its_verdicts(path, capfd, tmp_path):
+@pytest.mark.parametrize("name", [pytest.param(name, marks=NEEDS.get(name, ())) for name in NOTEBOOKS])
+def test_a_notebook_runs_and_shows_its_verdicts(name, capfd, tmp_path):
+    path = NOTEBOOKS[name]
     shutil.copytree(path.parent, tmp_path / "notebooks")  # a notebook may write files beside itself
     (tmp_path / "data").symlink_to(path.parent.parent / "data")
     notebook = nbformat.read(path, as_version=4)
@@ -37,11 +42,19 @@ def test_a_notebook_runs_and_shows_its_verdicts(path, capfd, tmp_path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     shown = [output.data for output in outputs if "data" in output]
     headlines = [data["text/plain"].splitlines()[0] for data in shown if 'class="verdict' in data.get("text/html", "")]
-    assert headlines and all(words in str(outputs) for words in WORDS.get(path.stem, ()))
+    assert headlines and all(words in str(outputs) for words in WORDS.get(name, ()))
     assert "[W:onnxruntime" not in str(outputs) + capfd.readouterr().err
-    if path.stem in VERDICTS:
-        for headline, (word, words) in zip(headlines, VERDICTS[path.stem], strict=True):
+    if name in VERDICTS:
+        for headline, (word, words) in zip(headlines, VERDICTS[name], strict=True):
             assert headline.startswith(f"{word}:") and words in headline
+
+
+def test_each_tutorial_links_to_the_next_and_no_link_is_dead():
+    for path, following in zip_longest(paths := list(NOTEBOOKS.values()), paths[1:]):
+        texts = [cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "markdown"]
+        links = re.findall(r"\]\(([^)#]+)", "\n".join(texts))
+        assert texts[0].startswith(f"# {path.name[0]}. ") and all((path.parent / link).is_file() for link in links)
+        assert following is None or links[-1] == following.name
 
 
 @host
@@ -49,7 +62,7 @@ def test_without_the_risc_v_tools_the_kernel_notebook_gives_their_install_comman
     for tool in "cc", "as", "ld":
         (tmp_path / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", str(tmp_path))
-    notebook = nbformat.read(NOTEBOOKS[0].with_stem("your-own-kernel"), as_version=4)
+    notebook = nbformat.read(NOTEBOOKS["your-own-kernel"], as_version=4)
     NotebookClient(notebook).execute()
     printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
     assert printed.count("Not run:") == printed.count("apt-get install qemu-user clang-16 lld-16 libc6-dev") == 2

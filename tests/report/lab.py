@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import sys
 import time
@@ -18,12 +19,14 @@ KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
 
 @contextmanager
 def serving(folder):
-    """Yield the address of a server for the folder, and its token."""
+    """Yield the address of a server for the folder, which gets a copy of the tutorials and the manual, and its token."""
+    for name in "notebooks", "docs":
+        shutil.copytree(ROOT / name, folder / name)
     names = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     token, home = secrets.token_hex(), folder / "home"
     env = os.environ | dict.fromkeys(names, str(home)) | {"PYTHONPATH": str(ROOT), "JUPYTER_TOKEN": token}
     flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
-    flags.append(f"--config={ROOT / 'notebooks' / 'jupyter_lab_config.json'}")
+    flags.append("--config=notebooks/jupyter_lab_config.json")
     with subprocess.Popen([sys.executable, "-m", "jupyterlab", *flags], cwd=folder, env=env) as server:
         try:
             deadline = time.monotonic() + 120

@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from PIL import Image
 
 import workbench
 from tests.build import cnn
-from tests.report.lab import ROOT, Notebook, serving, write
+from tests.report.lab import Notebook, serving, write
 from tests.report.results import NAMES, broken, hostile
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
@@ -169,10 +168,7 @@ def test_an_untrusted_notebook_tells_a_fault_from_a_pass(browser, server, folder
     expect(cells.first.get_by_role("row").filter(has_text="softmax").first).to_be_visible()
 
 
-def test_the_tutorials_links_lead_to_the_manual_and_to_the_next_tutorial(browser, server, folder):
-    for name in "notebooks", "docs":
-        shutil.copytree(ROOT / name, folder / name)
-    first = min((ROOT / "notebooks").glob("*.ipynb")).name
-    page = Notebook(browser, *server, f"notebooks/{first}").page
-    page.locator(".jp-MarkdownOutput a[href*='docs/']").first.click()
-    page.locator(".lm-TabBar-tab.lm-mod-current", has_text=".md").wait_for()
+def test_the_first_tutorial_links_to_the_manual(browser, server):
+    page = Notebook(browser, *server, "notebooks/1-first-comparison.ipynb").page
+    page.locator(".jp-MarkdownOutput").get_by_role("link", name="explorer").click()
+    page.locator(".jp-MarkdownViewer h1").wait_for()

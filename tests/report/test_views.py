@@ -2,8 +2,10 @@ import csv
 import json
 import pickle
 import re
+import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,10 +13,12 @@ import pytest
 from matplotlib.figure import Figure
 
 import workbench
-from tests.build import cnn
+from tests.build import Net, cnn
 from tests.fakes import faulty, plain
 from tests.model.models import chain
-from tests.report.results import NAMES, Page, broken, hostile, line_of, without_hints
+from tests.report.results import NAMES, Page, broken, fused, hostile, line_of, on_pictures, without_hints
+from workbench._cli.main import main
+from workbench._pipeline import compare as pipeline
 
 
 def test_the_summary_leads_with_the_verdict_and_says_what_to_do():
@@ -38,7 +42,7 @@ def test_names_stay_text_in_displays_that_need_no_script_and_no_network():
 
 def test_every_style_is_confined_to_the_display():
     style = re.search("<style>(.*)</style>", hostile()._repr_html_(), re.S)[1]
-    rules = re.findall(r"([^{}]+){", re.sub(r"/\*.*?\*/|@container.*?{", "", style))
+    rules = re.findall(r"([^{}]+){", re.sub(r"/\*.*?\*/|@(container|media).*?{", "", style))
     assert rules and all(selector.strip().startswith(".workbench") for rule in rules for selector in rule.split(","))
 
 
@@ -147,6 +151,7 @@ def test_hundreds_of_findings_are_all_in_the_report_and_leave_the_notebook_short
     result = workbench.compare(model, {name: rng.random((2, 6), np.float32) for name in _outputs(model)}, feed)
     report = result.to_html(tmp_path / "report").read_text("utf-8")
     assert report.count('id="finding-') == len(result.findings) == 200 and len(report) < 2e6
+    assert "first 20 of 200 findings" in result.findings._repr_html_() and "and 180 more" in repr(result.findings)
     assert "All 200 findings" in result._repr_html_() and len(result._repr_html_()) < 4e5
 
 
@@ -161,6 +166,99 @@ def test_summary_has_a_row_for_each_result_or_for_each_layer():
     for arguments in ([],), (healthy,), (["cpu"],), ([healthy], "state"):
         with pytest.raises(workbench.WorkbenchError):
             workbench.summary(*arguments)
+
+
+def test_top_classes_are_those_of_the_sample_that_is_wrong(tmp_path):
+    result = on_pictures(tmp_path)
+    for shown in result, workbench.load(result.save(tmp_path / "result", arrays=False)):
+        assert set(shown.top5["sample"]) == {27} and list(shown.top5.golden_class) == list(9 - shown.top5.device_class)
+        assert "item 0 of sample 27, without taps" in Page(shown._repr_html_()).text
+
+
+def test_the_best_class_has_the_longest_bar_when_all_scores_are_negative():
+    net = Net()
+    model, feed = net.done(net.LogSoftmax("scores", net.input("x", net.normal(1, 10))))
+    heights = [bar.get_height() for bar in workbench.compare(model, "cpu", feed).plot(kind="top5").axes[0].patches[:5]]
+    assert heights == sorted(heights, reverse=True) and heights[-1] > 0
+
+
+def test_a_fusion_is_plotted_at_its_error_without_taps():
+    (finding,), ax = fused().findings, fused().plot(kind="error").axes[0]
+    dots = {found.get_label(): found.get_offsets() for found in ax.collections}
+    assert set(dots) == {"device error, local: ok", "wrong without taps"}
+    assert list(dots["wrong without taps"][:, 1]) == pytest.approx(
+        [10 ** (-finding.sqnr_db / 20)] * len(finding.layers)
+    )
+    assert fused().top5.cosine[0] < 0 and "run without taps" in Page(fused()["second"]._repr_html_()).text
+
+
+def test_the_plot_labels_the_headlines_layer_before_an_earlier_one():
+    model, feed = line_of([f"layer{n}" for n in range(30)])
+    result = workbench.compare(model, faulty({"layer3": lambda x: x * 1.01, "layer5": lambda x: x * 9}), feed)
+    assert [label.get_text() for label in result.plot(kind="error").axes[0].texts] == ["layer5"]
+    assert result.findings[0].layers == ("layer5",)
+
+
+def test_a_layer_is_called_right_or_wrong_only_if_it_was_measured_so():
+    model, feed = cnn()
+    thin = workbench.compare(model, faulty({"conv2": np.negative}), feed, layers=["relu1", "sigmoid"])
+    for layer in thin["conv1"], thin[2], fused()["first"]:
+        assert "is right on" not in repr(layer) and "it is wrong" not in repr(layer)
+    assert "not measured on its own" in repr(thin["conv1"]) and "With taps it passes" in repr(fused()["first"])
+    verdict = broken()._verdict
+    disputed = workbench.Comparison(replace(verdict, findings=(replace(verdict.findings[0], severity="disputed"),)), {})
+    assert "disagree here" in repr(disputed["conv2"]) and "it is wrong" not in disputed._repr_html_()
+
+
+def test_values_that_differ_print_differently():
+    net = Net()
+    model, feed = net.done(net.Abs("y", net.input("x", np.full(4, 275842093, np.int32))))
+    result = workbench.compare(model, faulty({"y": lambda x: x.astype(np.float32).astype(np.int32)}), feed)
+    assert re.search(r"\[0\]\s*275842093\s*275842093\s*275842080", Page(result["y"]._repr_html_()).text)
+
+
+def test_a_change_to_a_layers_array_leaves_the_result_as_it_is(tmp_path):
+    before = broken().save(tmp_path / "before").read_bytes()
+    for name in "golden", "device", "replayed":
+        array = getattr(broken()["conv1"], name)
+        array -= 1
+    assert broken().save(tmp_path / "after").read_bytes() == before
+
+
+def test_any_samples_arrays_can_be_had(tmp_path):
+    model, feed = cnn()
+    feeds = [{"x": feed["x"] * factor} for factor in (1, 2, 3)]
+    right = [workbench.record(model, plain, one)["conv2"] for one in feeds]
+    log = workbench.record(model, plain, feeds)
+    for result in workbench.compare(model, plain, feeds), workbench.compare(model, log):
+        for index in 2, 0, 1:
+            assert result["conv2", index].sample == index
+            np.testing.assert_array_equal(result["conv2", index].device, right[index])
+    with pytest.raises(workbench.WorkbenchError, match="no sample 3"):
+        result["conv2", 3]
+    with pytest.raises(workbench.WorkbenchError, match="loaded result"):
+        workbench.load(result.save(tmp_path / "result"))["conv2", 1]
+    with pytest.raises(workbench.WorkbenchError, match="were an iterator"):
+        workbench.compare(model, plain, iter(feeds))["conv2", 2]
+
+
+def test_a_second_ctrl_c_keeps_the_partial_result(monkeypatch, caplog):
+    model, feed = cnn()
+
+    def samples():
+        yield feed
+        signal.raise_signal(signal.SIGINT)
+
+    build = pipeline.build_result
+    monkeypatch.setattr(pipeline, "build_result", lambda *given: signal.raise_signal(signal.SIGINT) or build(*given))
+    result = workbench.compare(model, faulty({"conv2": np.negative}), samples())
+    assert [finding.layers for finding in result.findings] == [("conv2",)] and "interrupted twice" in str(result)
+    assert "The result is partial" in caplog.text and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_two_outputs_of_the_command_cannot_be_one_file(tmp_path, capsys):
+    assert main(["compare", "digits", "cpu", "--html", f"{tmp_path}/x", "--csv", f"{tmp_path}/./x"]) == 2
+    assert "named for two outputs" in capsys.readouterr().err and not (tmp_path / "x").exists()
 
 
 def _outputs(model):

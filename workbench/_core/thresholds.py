@@ -205,6 +205,8 @@ BLANK_SHARE, MIN_BLANK_FAULTS = 0.6, 2
 CONFINED_SHARE = 0.75
 # Indices that are apart may be chance. They must be at most this share, with this many wrong elements for each.
 SCATTERED_SHARE, SCATTERED_COUNT = 0.5, 4
+# Wrong elements with gaps between them are said to lie in one stretch if random places do so less often than this.
+STRETCH_CHANCE = 0.001
 # A smaller model reproduces a fault if it keeps this share of the error's energy.
 REPRODUCED = 0.1
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._core.thresholds import CONFINED_SHARE, SCATTERED_COUNT, SCATTERED_SHARE
+from .._core.thresholds import CONFINED_SHARE, SCATTERED_COUNT, SCATTERED_SHARE, STRETCH_CHANCE
 
 SHOWN = 4
 
@@ -17,6 +17,7 @@ def describe_error_pattern(wrong: np.ndarray, channels_last: bool = False) -> st
     for width in (1, 2, 3) if wrong.ndim >= 4 and not parts else ():
         if (inner := planes[..., width:-width, width:-width]).size and not inner.any():
             return f", all on the border ({width} wide)"
+    parts = parts or _in_a_stretch(wrong, channels_last)
     return f", all in {' and '.join(parts)}" if parts else ", scattered over the tensor"
 
 
@@ -24,12 +25,27 @@ def _confined(wrong: np.ndarray, channels_last: bool) -> list[str]:
     """Describe each axis on which the wrong elements lie at fewer indices than chance would give."""
     parts = []
     for axis, size in enumerate(wrong.shape):
-        hit = np.flatnonzero(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))
+        hit = _hit(wrong, axis)
         together = hit[-1] - hit[0] == hit.size - 1
         repeated = np.count_nonzero(wrong) >= SCATTERED_COUNT * hit.size
         if hit.size <= CONFINED_SHARE * size and (together or (repeated and hit.size <= SCATTERED_SHARE * size)):
             parts.append(f"{_indices(hit, size, _noun(axis, wrong.ndim, channels_last))} of {size} (axis {axis})")
     return parts
+
+
+def _in_a_stretch(wrong: np.ndarray, channels_last: bool) -> list[str]:
+    """Describe each axis on which the wrong elements have gaps between them, but lie closer than chance would give."""
+    parts, count = [], np.count_nonzero(wrong)
+    for axis, size in enumerate(wrong.shape):
+        hit = _hit(wrong, axis)
+        share = (stretch := np.arange(hit[0], hit[-1] + 1)).size / size
+        if share <= CONFINED_SHARE and count * share ** (count - 1) < STRETCH_CHANCE:
+            parts.append(f"{_indices(stretch, size, _noun(axis, wrong.ndim, channels_last))} of {size} (axis {axis})")
+    return parts
+
+
+def _hit(wrong: np.ndarray, axis: int) -> np.ndarray:
+    return np.flatnonzero(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other != axis)))
 
 
 def _noun(axis: int, rank: int, channels_last: bool) -> str:
