@@ -14,7 +14,7 @@ QUICK = (
 
 
 def pytest_itemcollected(item):
-    if item.nodeid.removeprefix("tests/").startswith(QUICK):
+    if item.nodeid.removeprefix("tests/").startswith(QUICK) and "/tflite/" not in item.nodeid:
         item.add_marker(pytest.mark.quick)
 
 

@@ -16,7 +16,7 @@ NOTEBOOKS = {path.stem[2:]: path for path in sorted((Path(__file__).parent.paren
 NEEDS = {"a-tflite-model": [needs_litert], "your-own-kernel": [host, riscv]}
 WORDS = {
     "npu-before-the-board": ["The DPU"],
-    "your-own-kernel": ["all in the last 12 columns of 60"],
+    "your-own-kernel": ["wrong, all in columns 48 to"],
     "first-comparison": ["Checked: OK"],
     "a-boards-dump": ["npu_res0.txt", "is truncated"],
     "a-vendors-compiler": ["missing-bias", "int8"],

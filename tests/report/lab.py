@@ -19,7 +19,7 @@ KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
 
 @contextmanager
 def serving(folder):
-    """Yield the address of a server for the folder, which gets a copy of the tutorials and the manual, and its token."""
+    """Yield a server's address and its token. Its folder gets a copy of the tutorials and the manual."""
     for name in "notebooks", "docs":
         shutil.copytree(ROOT / name, folder / name)
     names = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")

@@ -67,7 +67,9 @@ def sample_row(
         top5=top5,
         metrics=_user_measure(metric, expected, actual, checker.index) if metric else {},
     )
-    scores = {n: LayerTensors(checker.index, b, a, untapped=bool(shipped)) for n, (a, b) in classes.items()}
+    scores = {
+        n: LayerTensors(checker.index, b.copy(), a.copy(), untapped=bool(shipped)) for n, (a, b) in classes.items()
+    }
     return row, ClassScores(scores, (top1, -RANK[row.status], np.nan_to_num(row.cosine, nan=-1)))
 
 
