@@ -64,13 +64,7 @@ def main() -> None:
             nodes = [node.name for node in reduce(path, Path(folder)).graph.node]
             seconds.append(time.perf_counter() - start)
         print(f"{reduce.__name__}: {seconds[-1]:.1f} s, {nodes}")
-    print(f"{seconds[0] / seconds[1]:.1f} times faster\n")
-
-    result = workbench.compare(models.load("resnet18-u8")[0], "cpu", models.photos(), golden=path)
-    before, start = result.quantization.sqnr_db.iloc[-1], time.perf_counter()
-    remedy = result.remedy(sqnr_db=before + 6)
-    print(f"{before:.1f} dB → {remedy.sqnr_db:.1f} dB in {time.perf_counter() - start:.0f} s, ", end="")
-    print(f"with {len(remedy.layers)} of {len(result.layers)} layers in float: {', '.join(remedy.layers)}")
+    print(f"{seconds[0] / seconds[1]:.1f} times faster")
 
 
 if __name__ == "__main__":
