@@ -1,7 +1,6 @@
 """Times the way from a wrong ResNet-18 to a small model that shows its fault, against `polygraphy debug reduce`.
 
-The device is simulated: ONNX Runtime's CPU provider, with one convolution padded on the wrong side. Then it finds
-the layers to keep in float for 6 dB more from uint8 ResNet-18.
+The device is simulated: ONNX Runtime's CPU provider, with one convolution padded on the wrong side.
 """
 
 import inspect

@@ -154,6 +154,16 @@ def test_a_step_that_the_export_lacks_is_named():
     assert finding.module == "blocks.0.relu" and "lacks relu()" in finding.evidence
 
 
+def test_a_normalization_of_the_input_that_the_export_lacks_is_named():
+    class Normalizing(nn.Sequential):
+        def forward(self, x):
+            return super().forward((x - 0.5) / 0.2)
+
+    module, x = made(Cnn)
+    (finding,) = workbench.compare(exported(Cnn), "cpu", x, golden=Normalizing(module)).findings
+    assert "lacks div() in Normalizing.forward" in finding.evidence
+
+
 def test_a_wrong_constant_inside_a_split_operator_is_pinned_to_its_module():
     module = copy.deepcopy(made(Encoder)[0])
     module.layer.norm2.eps = 1e-2

@@ -99,10 +99,10 @@ def _main_first(nodes: Sequence[NodeProto], clause: str) -> list[NodeProto]:
 
 
 def _lacking(matching: Matching, found: Departure) -> tuple[str, Operation] | None:
-    """Return an input of the nodes and the module's step after it, if they are right on that step's result."""
+    """Return an input of the nodes and a later step of the module, if they are right on that step's result."""
     for operation in found.operations[:-1]:
         for name, value in found.inputs.items():
-            if matching.matched.get(name) in operation.sources and joined(value).size == operation.value.size:
+            if name in matching.matched and joined(value).size == operation.value.size:
                 given = found.inputs | {name: operation.value.reshape(shape_of(value)).astype(joined(value).dtype)}
                 with ignoring_errors("The nodes do not take this value of the module"):
                     mended = matching.cpu.run(found.nodes, given, [found.tensor])[found.tensor]
