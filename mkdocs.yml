@@ -50,7 +50,11 @@ nav:
       - devices.md
       - datasets.md
       - fixing.md
+      - accuracy.md
+      - remedies.md
       - host.md
+      - pytorch.md
+      - steps.md
       - quantization.md
       - tflite.md
       - npus.md
