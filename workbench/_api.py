@@ -10,7 +10,7 @@ from onnx import ModelProto
 from ._accuracy.bound import AtLeast, Bound
 from ._capture.options import CompareOptions, Metric
 from ._capture.request import resolve_request
-from ._core.errors import WorkbenchError
+from ._core.errors import WorkbenchError, naming_lack_of_memory
 from ._core.memory_budget import budget_bytes
 from ._devices import registry
 from ._diagnose.known_faults import Known, known_faults
@@ -33,6 +33,7 @@ from ._pipeline.workers import check_executor
 from ._result.comparison import Comparison, is_known_usable
 
 
+@naming_lack_of_memory()
 def compare(
     model: Model,
     device: Any,
@@ -123,6 +124,7 @@ def assert_matches(
     return result
 
 
+@naming_lack_of_memory()
 def record(
     model: Model,
     device: Any,

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._api import compare, record, tap
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, naming_lack_of_memory
 from .._devices.discover import devices
 from .._devices.registry import is_device_name
 from .._diagnose.known_faults import Known
@@ -90,6 +90,7 @@ def _record(arguments: argparse.Namespace) -> int:
     return OK
 
 
+@naming_lack_of_memory()
 def _tap(arguments: argparse.Namespace) -> int:
     path = as_path(arguments.output)
     is_file = path.suffix in (".onnx", ".tflite")

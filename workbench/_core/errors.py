@@ -49,6 +49,18 @@ def ignoring_errors(consequence: str) -> Iterator[None]:
         logging.getLogger("workbench").debug("%s: %s", consequence, str(error), stacklevel=3)
 
 
+@contextmanager
+def naming_lack_of_memory() -> Iterator[None]:
+    """Turn a MemoryError into a `WorkbenchError` that says what to do."""
+    try:
+        yield
+    except MemoryError as error:
+        raise WorkbenchError(
+            f"There is not enough memory ({str(error) or 'an allocation failed'}). "
+            "Pass smaller inputs=, fewer layers=, or a lower memory=."
+        ) from error
+
+
 def listing(names: Iterable[object], limit: int = 8) -> str:
     """Return the names, quoted and separated by commas. Those beyond `limit` are only counted."""
     quoted = [repr(name) for name in names]

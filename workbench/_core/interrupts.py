@@ -36,6 +36,22 @@ def counting_presses() -> Iterator[None]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@contextmanager
+def deferring_interrupts() -> Iterator[None]:
+    """Hold a press back until the end of a short block, which must not be left half done."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    held: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            signal.raise_signal(signal.SIGINT)
+
+
 def presses() -> int:
     """Return how often Stop was pressed during this comparison."""
     handler = signal.getsignal(signal.SIGINT)

@@ -96,7 +96,7 @@ class Dataset:
         if not isinstance(self._given, list | tuple) or any(map(may_hold_several, self._given)):
             return None
         try:
-            return sum(len(self._listing(as_path(given))) if _is_folder(given) else 1 for given in self._given)
+            return sum(len(self._listing(as_path(given))[0]) if _is_folder(given) else 1 for given in self._given)
         except WorkbenchError as error:
             log_ignored(error, "The samples cannot be counted before they are read")
             return None  # reading the samples will raise the error
@@ -111,7 +111,9 @@ class Dataset:
             for given in self._given:
                 if _is_folder(given):
                     root = as_path(given)
-                    yield from ((path, str(path.relative_to(root)).strip(".")) for path in self._listing(root))
+                    paths, notes = self._listing(root)
+                    self._note(notes)
+                    yield from ((path, str(path.relative_to(root)).strip(".")) for path in paths)
                 else:
                     yield given, as_path(given).name if isinstance(given, str | os.PathLike) else ""
         except WorkbenchError:
@@ -119,11 +121,14 @@ class Dataset:
         except Exception as error:
             raise WorkbenchError(f"Reading it from inputs= raised {error!r}.") from error
 
+    def _note(self, notes: list[str]) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
+
     def _feeds(self, given: Any) -> list[dict[str, Value]]:
         if _is_folder(given):
             given = read_test_data(self._graph, given)
         elif is_picture(given):
-            self.notes = [UNPREPARED] if self._preprocess is None else []
+            self._note([UNPREPARED] if self._preprocess is None else [])
             given = as_sample(self._graph, given, self._preprocess)
         return feeds(self._graph, given, self._complete)
 

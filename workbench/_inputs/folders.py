@@ -5,27 +5,34 @@ from pathlib import Path
 import numpy as np
 
 from .._core import limits
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, listing
 from .._io.array_files import read_tensorproto
 from .._io.folders import by_number, files_in
 from .._model.graph import Graph
 from .images import SUFFIXES, is_picture
 
 
-def samples_in(folder: Path) -> list[Path]:
-    """Return the paths of a folder's samples. Pictures are sorted by name, and others by the numbers in their names."""
-    files = sorted(files_in(folder, limits.SAMPLE_FILES))
+def samples_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """Return the paths of a folder's samples, and a note if it has other files.
+
+    The samples are of the kind of which it has most. Pictures are sorted by name, and others by the numbers in theirs.
+    """
+    files = sorted(files_in(folder, limits.SAMPLE_FILES, follows_links=True))
     cases = [path.parent for path in files if path.name == "input_0.pb"]
     pictures = [path for path in files if is_picture(path)]
-    archives, arrays = ([path for path in files if path.suffix.lower() == suffix] for suffix in (".npz", ".npy"))
+    archives, arrays = (
+        sorted((path for path in files if path.suffix.lower() == suffix), key=by_number) for suffix in (".npz", ".npy")
+    )
     if pictures and archives and not cases:
         raise WorkbenchError(f"The folder {folder} holds both pictures and .npz files. Pass a list of either.")
-    if not (found := sorted(cases, key=by_number) or pictures or sorted(archives or arrays, key=by_number)):
+    if not (found := sorted(cases, key=by_number) or max(pictures, archives, arrays, key=len)):
         raise WorkbenchError(
             f"The folder {folder} holds no picture, no .npz or .npy file and no test_data_set_N. "
             f"Pictures end in {', '.join(SUFFIXES)}."
         )
-    return found
+    used = set(found)
+    left = [str(path.relative_to(folder)) for path in files if path not in used and path.parent not in used]
+    return found, [f"Of the files in {folder.name!r}, these are no samples: {listing(left, 3)}."] if left else []
 
 
 def read_test_data(graph: Graph, folder: Path) -> dict[str, np.ndarray]:

@@ -18,7 +18,7 @@ from .._model.types import dimensions
 
 Preprocess: TypeAlias = Callable[[Image.Image], Any]
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 
 def is_picture(sample: Any) -> bool:
@@ -35,7 +35,7 @@ def as_sample(graph: Graph, picture: Any, preprocess: Preprocess | None) -> Any:
     """
     try:
         with nullcontext(picture) if isinstance(picture, Image.Image) else Image.open(as_path(picture)) as opened:
-            image = _rgb(ImageOps.exif_transpose(opened))
+            image = _rgb(ImageOps.exif_transpose(opened), opened.format)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise WorkbenchError(f"Cannot read the picture {picture}: {error}. Remove it, or copy it again.") from error
     if preprocess is None:
@@ -51,9 +51,18 @@ def as_sample(graph: Graph, picture: Any, preprocess: Preprocess | None) -> Any:
     return _fitted(graph, next(iter(graph.inputs)), sample) if graph.inputs else sample
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow would clip these at 255
+def _rgb(image: Image.Image, file_format: str | None) -> Image.Image:
+    """Return the picture with 8 bits for each colour. Pillow would clip wider values at 255, and cut off fractions."""
+    if image.mode.startswith("I;16") or (image.mode, file_format) == ("I", "PPM"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        low, high = (pixels := np.asarray(image)).min(), pixels.max()
+        if not 0 <= low <= high <= 255:
+            raise WorkbenchError(
+                f"The picture's values go from {low:g} to {high:g}, so it is not known which is white. "
+                "Pass it as an array."
+            )
+        image = Image.fromarray(np.rint(pixels * (255 if image.mode == "F" and high <= 1 else 1)).astype(np.uint8))
     return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")  # a palette may hold alpha
 
 

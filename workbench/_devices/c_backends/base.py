@@ -87,19 +87,19 @@ class BackendDevice(ChildDevice):
         if self.compiler:
             toolchain = toolchains.Toolchain(tuple(remote_shell.words(self.compiler, "compiler")), "Check compiler=.")
         else:
-            toolchain = toolchains.toolchain(recipe.machine)
+            toolchain = toolchains.toolchain(recipe.machine, for_linux=bool(self.via or emulator))
         runner = build_runner(toolchain, recipe.files, recipe.flags)
         opening = {f"@{key}": text(str(value)) for key, value in self.options.items()}
         if self.via:
             script = remote_shell.upload_and_run(runner.stat().st_size, emulator, missing)
-            command, preamble = remote_shell.remote(self.via, script), runner.read_bytes()
+            starting = self.start_there(script, runner.read_bytes())
             if recipe.shared:
                 opening["image"] = text(recipe.shared.read_bytes())
         else:
-            command, preamble = [*emulator, str(runner)], b""
+            starting = self.start([*emulator, str(runner)], b"")
             if recipe.shared:
                 opening["library"] = text(os.fsencode(recipe.shared.absolute()))
-        with self.start(command, preamble) as child:
+        with starting as child:
             child.relay_output()
             name, _ = child.request("loading the backend", "open", "", opening)
             where = f"{recipe.machine} under {Path(emulator[0]).name}{recipe.detail}" if emulator else recipe.machine

@@ -55,7 +55,7 @@ class NativeDevice(BackendDevice):
         if all(file.suffix in LINKED for file in files):
             if machine == "riscv64":
                 return vector_recipe(files, flags, self.vlen)
-            return Recipe(machine, files, flags, [f"qemu-{machine}"])
+            return Recipe(machine, files, flags, [f"qemu-{toolchains.QEMUS.get(machine, machine)}"])
         if len(files) > 1 or machine != host:
             raise WorkbenchError(
                 f"library= is one shared library for the machine that runs it, or files that end in {listing(LINKED)}. "

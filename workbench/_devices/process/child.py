@@ -9,11 +9,12 @@ import tempfile
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ..._core.errors import DeviceCrashed, DeviceLost, Unavailable, WorkbenchError
+from ..._core.interrupts import deferring_interrupts
 from ..._core.values import Values
 from ..base import Device
 from . import remote_shell
@@ -44,25 +45,39 @@ class ChildDevice(Device):
 
     @contextmanager
     def start(self, command: Sequence[str], preamble: bytes) -> Iterator["Child"]:
-        """`preamble` is the child's own program, which it reads before it says hello."""
-        child, finished = Child(self, command), False
-        try:
+        """Start the child. `preamble` is its own program, which it reads before it says hello."""
+        with self._child(command) as child:
             child.greet(preamble)
             yield child
-            finished = True
-        finally:
-            child.close(gently=finished)
+
+    def start_there(self, script: str, preamble: bytes) -> AbstractContextManager["Child"]:
+        """Start a child through `via`, with a POSIX shell script."""
+        assert self.via
+        return self.start(remote_shell.remote(self.via, remote_shell.LINK_CHECK + script), preamble)
 
     def far_machine(self, via: remote_shell.Via) -> str:
         """What `uname -m` prints there."""
-        with closing(Child(self, remote_shell.remote(via, 'echo "<machine $(uname -m)>"'))) as child:
+        with self._child(remote_shell.remote(via, 'echo "<machine $(uname -m)>"')) as child:
             return child.expect("connecting", rb"<machine (\w+)>")
+
+    @contextmanager
+    def _child(self, command: Sequence[str]) -> Iterator["Child"]:
+        with ExitStack() as stack:
+            with deferring_interrupts():  # or a Ctrl-C could come when the process runs and nothing would end it
+                child = Child(self, command)
+                stack.push(lambda error, *_: child.close(gently=error is None))
+            yield child
 
 
 class Child:
     def __init__(self, device: ChildDevice, command: Sequence[str]) -> None:
         self._device, self._relaying = device, False
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        try:
+            self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        except OSError as error:
+            raise WorkbenchError(
+                f"Cannot make a temporary file for {device.name!r}: {error}. Set TMPDIR to a folder that exists."
+            ) from error
         self._read_to = 0
         try:
             self._process: Any = subprocess.Popen(
@@ -77,6 +92,8 @@ class Child:
 
     def greet(self, preamble: bytes) -> None:
         with self._exchange("starting"):
+            if self._device.via:
+                self._check_link()
             self._process.stdin.write(preamble)
             self._process.stdin.flush()
             skip_to_hello(self._process.stdout)
@@ -128,6 +145,17 @@ class Child:
             self._relay()
         self._log.close()
 
+    def _check_link(self) -> None:
+        """Read up to the line that tells what kind of link this is. A login banner may come first."""
+        left = MOST_BANNER
+        while (fault := remote_shell.link_fault(line := self._process.stdout.readline(left + 64))) is None:
+            if not line:
+                raise EOFError
+            if (left := left - len(line)) < 0:
+                raise ValueError(f"it printed over {MOST_BANNER} bytes as it started")
+        if fault:
+            raise WorkbenchError(f"via={self._device.via!r} {fault}.")
+
     def _relay(self) -> None:
         if self._relaying:
             print(self.printed(), end="", file=sys.stderr)
@@ -141,8 +169,8 @@ class Child:
             self._kill()
 
         watchdog = threading.Timer(device.timeout, expire)
-        watchdog.start()
         try:
+            watchdog.start()
             yield
         except (EOFError, OSError, ValueError) as error:
             if expired.is_set():

@@ -83,7 +83,7 @@ class HostedDevice(ChildDevice):
         arguments = ["-B", "-c", BOOTSTRAP.format(size=len(source))]
         if self.via:
             python = remote_shell.quote_path(os.fspath(self.python or "python3"))
-            return self.start(remote_shell.remote(self.via, f"exec {python} {shlex.join(arguments)}"), source)
+            return self.start_there(f"exec {python} {shlex.join(arguments)}", source)
         return self.start([os.path.expanduser(self.python or sys.executable), *arguments], source)
 
     def _opening(self) -> dict[str, Any]:
