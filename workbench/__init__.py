@@ -1,5 +1,6 @@
 """Finds the layer of an ONNX model that a device computes wrongly: `workbench.compare(model, device)`."""
 
+import logging
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
@@ -13,6 +14,7 @@ from ._devices.conformance import check_device
 from ._devices.discover import devices
 from ._devices.protocol import Runtime
 from ._devices.registry import device
+from ._devices.runtimes import ort_wheels as _wheels
 from ._logs.dumps.vsinpu_diff import diff
 from ._logs.log import Log
 from ._result.comparison import Comparison, load
@@ -21,6 +23,8 @@ from ._result.layer_result import LayerResult
 from ._result.summary import summary
 
 onnxruntime.disable_telemetry_events()  # in case it was imported before
+if _wheels.was_replaced(onnxruntime):
+    logging.getLogger("workbench").warning(_wheels.clash(onnxruntime))
 
 __all__ = [
     "Comparison",

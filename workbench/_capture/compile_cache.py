@@ -53,6 +53,7 @@ class CompileCache:
             raise NothingOnDevice(
                 f"{self._device.name!r} took no layer of the model {program.label} and handed all of it back to the "
                 "CPU, so a comparison would prove nothing. "
+                + "".join(f"{note} " for note in origin.notes)
                 + (f"Of {computing[0].name!r}: {reason} {REFUSED_WAY_OUT}" if reason else WAY_OUT)
             )
         return outputs, replace(origin, placement=placement)

@@ -48,7 +48,7 @@ class BuiltIn:
 
 
 DEVICES = {
-    "cpu": BuiltIn("provider", OrtProvider, {"provider": CPU, "options": {}, "library": None}),
+    "cpu": BuiltIn("provider", OrtProvider, {"provider": CPU, "options": {}, "library": None, "hardware": None}),
     "cuda": BuiltIn("provider", OrtProvider, {"provider": "CUDAExecutionProvider"}),
     "tensorrt": BuiltIn("provider", OrtProvider, {"provider": "TensorrtExecutionProvider"}),
     "qnn": BuiltIn("provider", Qnn),

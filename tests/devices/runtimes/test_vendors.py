@@ -1,4 +1,4 @@
-"""`vitisai` and `vsinpu`, on a runtime that behaves as their source does."""
+"""Providers whose hardware is not here, on a runtime that behaves as their source does."""
 
 import json
 import shlex
@@ -41,6 +41,43 @@ def test_vitisai_reuses_a_compiled_model_only_if_it_is_the_same(python):
         workbench.assert_matches(model, "vitisai", feed, python=python)
     keys = [options["cache_key"] for options in sessions(python)]
     assert len(set(keys[:4])) == 4 and keys[4:] == keys[:2]
+
+
+@pytest.mark.parametrize(
+    ("provider", "option", "given", "variables"),
+    [
+        ("Tensorrt", "trt_engine_cache_path", {"trt_engine_cache_enable": True, "trt_engine_cache_path": "cache"}, {}),
+        (
+            "Tensorrt",
+            "trt_engine_cache_path",
+            {},
+            {"ORT_TENSORRT_ENGINE_CACHE_ENABLE": "1", "ORT_TENSORRT_CACHE_PATH": "cache"},
+        ),
+        ("CoreML", "ModelCacheDirectory", {"ModelCacheDirectory": "cache"}, {}),
+        ("MIGraphX", "migraphx_model_cache_dir", {}, {"ORT_MIGRAPHX_MODEL_CACHE_PATH": "cache"}),
+    ],
+)
+def test_each_model_gets_a_cache_folder_of_its_own(provider, option, given, variables, python, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for seed in (0, 1, 0):
+        model, feed = build.cnn(seed)
+        workbench.assert_matches(model, f"{provider}ExecutionProvider", feed, python=python, options=given)
+    folders = [Path(options[option]) for options in sessions(python)]
+    assert len(set(folders[:4])) == 4 and folders[4:] == folders[:2]
+    assert set((tmp_path / "cache").iterdir()) == set(folders)
+
+
+def test_cuda_preloads_its_libraries_and_tensorrt_caches_only_if_asked(python):
+    workbench.assert_matches(chain(), "tensorrt", python=python)
+    assert python.with_name("preloaded").exists() and sessions(python) == [{}, {}]
+
+
+def test_vsinpus_refusal_of_weights_in_memory_is_named(python):
+    python.with_name("recent").touch()
+    with pytest.raises(workbench.WorkbenchError, match="over 127 bytes as external"):
+        workbench.compare(chain(), "vsinpu", python=python)
 
 
 def test_vitisai_gets_its_options_in_both_spellings(python, tmp_path, monkeypatch):

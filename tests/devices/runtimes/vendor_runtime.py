@@ -1,7 +1,7 @@
 """Stands in for `onnxruntime` on a board: the CPU provider, with the habits of VSINPU's and Vitis AI's source.
 
 It is copied to a folder as onnxruntime.py. Each session's options go to sessions.jsonl there, and a file named
-`failure` makes the VSINPU driver log its text and write nothing.
+`failure` makes the VSINPU driver log its text and write nothing. With one named `recent`, it refuses the weights.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ import onnx
 
 HERE = Path(__file__).parent
 VITIS, VSI, CPU = (f"{name}ExecutionProvider" for name in ("VitisAI", "VSINPU", "CPU"))
+OTHERS = "CUDA", "Tensorrt", "CoreML", "MIGraphX"
 
 sys.path.remove(str(HERE))
 this = sys.modules.pop("onnxruntime")
@@ -34,6 +35,9 @@ class Session(real.InferenceSession):
         self.taken = SimpleNamespace(
             ep_name=self.provider if static and embedded else CPU, get_nodes=lambda: graph.node
         )
+        if self.provider == VSI and (HERE / "recent").exists() and options.log_severity_level <= 2:
+            os.write(2, b"[W:onnxruntime:Default] VSINPU: Initializers with external data location are not ")
+            os.write(2, b"currently supported\n")
         if self.provider == VITIS:
             model = cached(model, graph, settings)
         super().__init__(model, options, [CPU], **rest)
@@ -65,4 +69,5 @@ def cached(model, graph, settings):
 
 
 real.InferenceSession = Session
-real.get_available_providers = lambda: [VITIS, VSI, CPU]
+real.get_available_providers = lambda: [VITIS, VSI, CPU, *(f"{name}ExecutionProvider" for name in OTHERS)]
+real.preload_dlls = lambda: (HERE / "preloaded").touch()

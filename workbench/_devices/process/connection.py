@@ -20,6 +20,8 @@ from ..base import Run, notes_on
 from .child import Child
 
 PLACES = ("device", "cpu", "unknown")
+# A warning in ONNX Runtime's log, other than those that only say that nodes went to the CPU.
+WARNING = re.compile(r"\[[WE]:onnxruntime:(?![^\]]*VerifyEachNode)[^\]]*\]([^\n\x1b]+)")
 
 
 class Connection:
@@ -54,8 +56,9 @@ class Connection:
                 origin, compiled[shapes] = None, self._compile(fixed)
             bridge, request = compiled[shapes], {"label": program.label, "describe": origin is None}
             facts, results = self.request(f"running the model {program.label}", "run", request, bridge.feed(feed))
-            self._raise_logged_failure()
-            origin = origin or self._describe(program, facts | self._stated)
+            printed = self._child.printed()
+            self._raise_logged_failure(printed)
+            origin = origin or _with_warnings(self._describe(program, facts | self._stated), printed)
             return results if self.facts.get("dumps") else bridge.named_results(results), origin
 
         return run
@@ -101,8 +104,7 @@ class Connection:
             )
         return program.with_weights_as_inputs() if form == "inputs" else program.with_placeholders()
 
-    def _raise_logged_failure(self) -> None:
-        printed = self._child.printed()
+    def _raise_logged_failure(self, printed: str) -> None:
         for logged, message in self.facts.get("failures", {}).items():
             if logged in printed:
                 raise WorkbenchError(f"{self.name!r} {message}")
@@ -124,6 +126,18 @@ class Connection:
         )
         notes = (str(facts["note"]),) if facts.get("note") else ()
         return replace(origin, notes=notes if self.facts.get("tflite") else (*notes, *notes_on(program)))
+
+
+def _with_warnings(origin: DeviceInfo, printed: str) -> DeviceInfo:
+    """Add ONNX Runtime's warnings as a note, if the provider took no node. They say why."""
+    if set(origin.placement.values()) != {"cpu"}:
+        return origin
+    warnings = list(dict.fromkeys(line.strip() for line in WARNING.findall(printed.replace("\0", ""))))
+    return (
+        replace(origin, notes=(*origin.notes, f"Its last warnings were: {listing(warnings[::-1], 3)}."))
+        if warnings
+        else origin
+    )
 
 
 def _original(name: str, names: Collection[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -25,33 +26,40 @@ def run(feed):
 
 
 class OpenVino:
-    """OpenVINO on one `target`. `precision` is a request: the run is judged at what OpenVINO reports back."""
+    """OpenVINO on one `target`, with its properties in `options`.
+
+    `precision` is a request: the run is judged at what OpenVINO reports back.
+    """
 
     serialized, big_models = True, "inputs"  # OpenVINO takes external data only from files
     advice = "Install openvino and the target's driver, or pass python= with an interpreter that has them."
 
-    def __init__(self, target: str = "CPU", precision: str = "float32") -> None:
+    def __init__(self, target: str = "CPU", precision: str = "float32", options: Mapping[str, Any] = {}) -> None:
+        if not isinstance(options, Mapping):
+            raise ValueError(f"options= is a dict of OpenVINO's properties, not {options!r}.")
         if str(precision) not in (known := [*HINTS, "default"]):
             raise ValueError(f"OpenVINO has no precision {precision!r}. Choose from {', '.join(map(repr, known))}.")
         self.target, self.config = str(target), {HINT: HINTS[precision]} if precision in HINTS else {}
+        self.config.update(
+            {key: {True: "YES", False: "NO"}[x] if isinstance(x, bool) else str(x) for key, x in options.items()}
+        )
         self.static_shapes = "NPU" in self.target
 
     def open(self) -> None:
         sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # importing it sends telemetry
         import openvino
 
+        self._ops = getattr(openvino, "op", None) or importlib.import_module("openvino.runtime.op")  # before 2025
         self.core, self.version = openvino.Core(), f"openvino {openvino.get_version().split('-')[0]}"
         found = self.core.available_devices
         if self.target.split(":")[0].split(".")[0] not in ["AUTO", "HETERO", *(name.split(".")[0] for name in found)]:
             raise ImportError(f"OpenVINO finds no {self.target}, only {', '.join(found)}")
 
     def compile(self, model: bytes, weights: Mapping[str, np.ndarray] = {}) -> _Compiled:
-        from openvino.op import Constant
-
         graph = self.core.read_model(model)
         for parameter in graph.get_parameters():
             for name in parameter.output(0).get_names() & weights.keys():
-                parameter.output(0).replace(Constant(weights[name], shared_memory=True).output(0))
+                parameter.output(0).replace(self._ops.Constant(weights[name], shared_memory=True).output(0))
                 graph.remove_parameter(parameter)
         return _Compiled(self, self.core.compile_model(graph, self.target, self.config))
 
@@ -76,7 +84,7 @@ class _Compiled:
         self.placement = "unknown" if len(on_cpu) != 1 else "cpu" if True in on_cpu else "device"
         self.precision = _precision(compiled.get_property)
         default = _precision(partial(runtime.core.get_property, hardware[0])) if len(hardware) == 1 else None
-        if default and self.precision and default != self.precision and runtime.config:
+        if default and self.precision and default != self.precision and HINT in runtime.config:
             self.note = (
                 f"This run is in {self.precision}, but by default OpenVINO computes in {default} on {hardware[0]}. "
                 'If your program sets no precision, test that with precision="default".'

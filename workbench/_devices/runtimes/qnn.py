@@ -15,10 +15,12 @@ SIMULATED_SOC = {"soc_model": "60"}
 
 
 class Qnn(OrtProvider):
-    def __init__(self, options: Mapping[str, Any] = {}, library: str | None = None) -> None:
-        super().__init__("QNNExecutionProvider", options, library)
+    def __init__(
+        self, options: Mapping[str, Any] = {}, library: str | None = None, hardware: int | str | None = None
+    ) -> None:
+        super().__init__("QNNExecutionProvider", options, library, hardware)
         backend = {} if "backend_path" in self.options else {"backend_type": "htp"}
-        self.plugin, self.options = "onnxruntime_qnn", {"offload_graph_io_quantization": "0", **backend, **self.options}
+        self.options = {"offload_graph_io_quantization": "0", **backend, **self.options}
         self._on_simulator_host = (platform.system(), platform.machine()) == SIMULATOR_HOST
         if "htp" in (self.options.get("backend_path") or self.options.get("backend_type", "htp")).lower():
             self.simulator, self.precision = self._on_simulator_host, "float16"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .ort_caches import content_key
 from .ort_provider import OrtProvider
 
 # Builds before 2025 know only the second spelling, and later ones take either.
@@ -57,12 +57,9 @@ class VitisAi(OrtProvider):
         super().open()
 
     def session_options(self, model: bytes, weights: Mapping[str, np.ndarray]) -> dict[str, str]:
-        digest = hashlib.sha256(repr((self.version, self._config, sorted(self.options.items()))).encode())
-        digest.update(model)
-        for weight in weights.values():
-            digest.update(weight.ravel().data)
+        key = content_key((self.version, self._config, sorted(self.options.items())), model, weights)
         prefix = re.sub(r"[^\w.-]", "_", self.options.get("cache_key", "workbench"))  # the key names a folder
-        options = {**self.options, "cache_key": f"{prefix}-{digest.hexdigest()[:32]}"}
+        options = {**self.options, "cache_key": f"{prefix}-{key}"}
         return {**options, **{old: options[new] for new, old in SPELLINGS.items() if new in options}}
 
     def script_options(self, simulator: bool) -> dict[str, str]:

@@ -13,6 +13,11 @@ FAILURES = {
     f"logged {logged!r}. Set VSI_NN_LOG_LEVEL=5 to see the operator at fault."
     for logged, verb in (("Failed to verify graph", "compile"), ("Failed to run graph", "run"))
 }
+FAILURES["Initializers with external data location are not currently supported"] = (
+    "takes no layer, because it refuses external weights. Workbench embedded them all, but recent ONNX Runtimes mark "
+    "each weight of over 127 bytes as external while they load a model. Your own program then runs on the CPU too. "
+    "Build an older ONNX Runtime, or let the provider's GetCapability pass weights that are in memory."
+)
 
 
 class VsiNpu(OrtProvider):
