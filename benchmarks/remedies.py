@@ -20,8 +20,8 @@ from tests import fakes
 from . import shipping
 from .models import Feed
 
-# The model, and the SQNRs in decibels that its output must reach.
-TARGETS = {"resnet18": (24, 28), "resnet50": (18,), "detector": (40,)}
+# The model, and the decibels that its output must gain over NNCF's plain int8 model.
+GAINS = {"resnet18": (3, 6), "resnet50": (3,), "detector": (3,)}
 PRODUCTS = ("Conv", "Gemm", "MatMul")
 MOVES = ("Reshape", "Transpose", "Flatten", "Split", "Slice", "Concat", "MaxPool", "Resize", "Gather", "Unsqueeze")
 
@@ -88,7 +88,7 @@ def in_float(model: onnx.ModelProto) -> np.ndarray:
     return np.array([len(floats), sum(op in PRODUCTS for op in floats)])
 
 
-def beside_nncf(names: Iterable[str] = TARGETS) -> None:
+def beside_nncf(names: Iterable[str] = GAINS) -> None:
     """Both start from NNCF's int8 model, with the same samples and target. Both times include that start."""
     os.environ["NNCF_CI"] = "1"  # these three lines turn telemetry off
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -108,13 +108,15 @@ def beside_nncf(names: Iterable[str] = TARGETS) -> None:
         def closeness(variant: onnx.ModelProto, given: Any, right: np.ndarray = right, seen: list = seen) -> Any:
             given = list(given)
             expected = right[[next(at for at, feed in enumerate(seen) if feed is x) for x in given]]
-            return -float(np.sum((outputs(variant, given) - expected) ** 2) / np.sum(expected**2)), None
+            return 1 - float(np.sum((outputs(variant, given) - expected) ** 2) / np.sum(expected**2)), None
 
-        for target in TARGETS[name]:
+        for target in (round(sqnr_db(outputs(base, seen), right) + gain) for gain in GAINS[name]):
             for tool in "NNCF", "remedy, float only", "remedy":
                 start = time.process_time() - (tool != "NNCF") * quantizing
                 if tool == "NNCF":
-                    found = nncf.quantize_with_accuracy_control(model, data, data, closeness, 10 ** (-target / 10))
+                    found = nncf.quantize_with_accuracy_control(
+                        model, data, data, closeness, max_drop=10 ** (-target / 10)
+                    )
                 else:
                     result = workbench.compare(base, "cpu", seen, golden=model, layers=[])
                     found = result.remedy(target, allow=["float"] if "float" in tool else None).model
