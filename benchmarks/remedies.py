@@ -21,7 +21,7 @@ from . import shipping
 from .models import Feed
 
 # The model, and the decibels that its output must gain over NNCF's plain int8 model.
-GAINS = {"resnet18": (3, 6), "resnet50": (3,), "detector": (3,)}
+GAINS = {"resnet18": (3, 6), "detector": (3,)}
 PRODUCTS = ("Conv", "Gemm", "MatMul")
 MOVES = ("Reshape", "Transpose", "Flatten", "Split", "Slice", "Concat", "MaxPool", "Resize", "Gather", "Unsqueeze")
 
@@ -89,7 +89,10 @@ def in_float(model: onnx.ModelProto) -> np.ndarray:
 
 
 def beside_nncf(names: Iterable[str] = GAINS) -> None:
-    """Both start from NNCF's int8 model, with the same samples and target. Both times include that start."""
+    """Both start from NNCF's int8 model, with the same samples and target.
+
+    NNCF's call makes that model itself. For Workbench, the second time adds that and `compare` to `remedy`.
+    """
     os.environ["NNCF_CI"] = "1"  # these three lines turn telemetry off
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
@@ -111,20 +114,18 @@ def beside_nncf(names: Iterable[str] = GAINS) -> None:
             return 1 - float(np.sum((outputs(variant, given) - expected) ** 2) / np.sum(expected**2)), None
 
         for target in (round(sqnr_db(outputs(base, seen), right) + gain) for gain in GAINS[name]):
-            for tool in "NNCF", "remedy, float only", "remedy":
-                start = time.process_time() - (tool != "NNCF") * quantizing
-                if tool == "NNCF":
-                    found = nncf.quantize_with_accuracy_control(
-                        model, data, data, closeness, max_drop=10 ** (-target / 10)
-                    )
-                else:
-                    result = workbench.compare(base, "cpu", seen, golden=model, layers=[])
-                    found = result.remedy(target, allow=["float"] if "float" in tool else None).model
-                seconds, (layers, products) = time.process_time() - start, in_float(found) - in_float(base)
+            start = time.process_time()
+            found = nncf.quantize_with_accuracy_control(model, data, data, closeness, max_drop=10 ** (-target / 10))
+            runs, start = {"NNCF": (found, f"{time.process_time() - start:.0f} s")}, time.process_time()
+            result = workbench.compare(base, "cpu", seen, golden=model, layers=[])
+            before = quantizing + time.process_time() - start
+            for tool, allow in ("remedy, float only", ["float"]), ("remedy", None):
+                start = time.process_time()
+                found, seconds = result.remedy(target, allow=allow).model, time.process_time() - start
+                runs[tool] = found, f"{seconds:.0f} s ({seconds + before:.0f} s)"
+            for tool, (found, times) in runs.items():
                 reached = (f"{sqnr_db(outputs(found, x), y):.1f} dB" for x, y in ((seen, right), (unseen, others)))
-                print(
-                    name, f"{target} dB", tool, layers, products, *reached, f"{seconds:.0f} s |", sep=" | ", flush=True
-                )
+                print(f"| {name}", f"{target} dB", tool, *in_float(found) - in_float(base), *reached, times, sep=" | ")
 
 
 PARTS = {"detector": detector, "t5": t5, "nncf": beside_nncf}

@@ -435,10 +435,16 @@ KERNEL_MARGIN_DB = 0.3
 WORTHWHILE_DB = 0.5
 # A tensor stays in float32 if it comes within this factor of float16's largest value, since other inputs go further.
 FLOAT16_HEADROOM = 2.0
-# The samples that rank the layers, and those that choose among them. A user's metric sees more, as it moves in jumps.
+# The worst samples, which rank the layers, and those that choose among them. A metric sees more: it moves in jumps.
 RANKING_SAMPLES, SEARCHED_SAMPLES, METRIC_SAMPLES = 2, 8, 256
 # The search starts with this many of the costliest layers, and doubles that number until they are enough.
-FIRST_RANKED = 4
+FIRST_RANKED = 8
+# If estimates ask for more than a few layers, the gains of this many sets of layers are measured, each with a run.
+FEW_LAYERS, MEASURED_MOVES = 3, 8
+# A set that shows no gain on its own keeps this share of its estimate, since it may still gain beside others.
+LEAST_GAIN = 0.01
+# A layer that only moves or chooses values counts as this share of a layer in float: it has next to no arithmetic.
+EXACT_LAYER_WEIGHT = 0.25
 # A plan that fails its confirmation is followed by one that is at most this much better, however much was missing.
 LARGEST_STEP_DB = 10.0
 # Calibration by percentile keeps this share of the values unclipped, which still clips only the far tail.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class Rerunner:
     judge: Judge
     dataset_run: DatasetRun
     taps: frozenset[str]
-    compare: Callable[[Request, CompareOptions], Comparison]
+    compare: Callable[..., Comparison]
 
     def export(self, finding: FindingData, folder: PathLike) -> Path:
         """Write a repro of the finding into `folder`, and return its path."""
@@ -95,11 +96,14 @@ class Rerunner:
         if sqnr_db is None and not (has_original and needs_accuracy):
             first = result if is_current else compare(request)
             return _usable(for_faults(request, self.judge, self.dataset_run.feeds[0], first, compare))
-        remedy, changed = for_accuracy(request, self.judge.cpu, result, goal, allowed, compare)
+        untapped = isinstance(self.options.layers, list | tuple) and not self.options.layers
+        confirm = partial(self.compare, options=replace(options, layers=[])) if untapped else compare
+        remedy, changed = for_accuracy(request, self.judge.cpu, result, goal, allowed, confirm)
         if sqnr_db is not None or (remedy.comparison.ok and remedy.comparison.usable):
             return remedy
         judge = replace(self.judge, cpu=Interpreter(changed.graph), layers=find_layers(changed.graph))
-        moved = for_faults(changed, judge, self.dataset_run.feeds[0], remedy.comparison, compare)
+        first = compare(changed) if untapped else remedy.comparison
+        moved = for_faults(changed, judge, self.dataset_run.feeds[0], first, compare)
         return _usable(combined(remedy, moved))
 
     def _first_of_shared_cause(self, finding: FindingData) -> Mismatch:

@@ -1,59 +1,86 @@
 """Searches for a small set of layers to keep in float, so that a model reaches a goal."""
 
+import math
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
-from functools import cache
+from collections.abc import Collection
+from typing import TypeAlias
 
-from ..._core.thresholds import FIRST_RANKED, RANKING_SAMPLES
+from ..._core.thresholds import FEW_LAYERS, FIRST_RANKED, RANKING_SAMPLES
 from ..._model import op_traits
 from .goal import Goal, Outcome, Trial
 from .mixed_precision import Unit
 from .pairing import Pairing
-from .ranking import Ranking
+from .ranking import Measure, Ranking, size
+
+Moves: TypeAlias = list[frozenset[Unit]]
 
 
 class FloatSearch:
-    """The search for layers to keep in float. Those in `start` are kept in any case."""
+    """The search for layers to keep in float. Those in `start` are kept in any case.
 
-    def __init__(self, pairing: Pairing, trial: Trial, start: frozenset[Unit]) -> None:
+    `plain` is the outcome with no layer in float.
+    """
+
+    def __init__(self, pairing: Pairing, trial: Trial, start: frozenset[Unit], plain: Outcome) -> None:
         self._pairing, self._trial, self._start = pairing, trial, start
-        self._ranking = Ranking(pairing, start, [item.feed for item in trial.samples[:RANKING_SAMPLES]])
-        self.outcome = cache(self._outcome)
+        self._outcomes = {frozenset[Unit](): plain}
+        worst = sorted(range(len(trial.samples)), key=self.outcome(start).sample_margins_db.__getitem__)
+        self._ranking = Ranking(pairing, start, [trial.samples[at].feed for at in worst[:RANKING_SAMPLES]])
 
     def fewest(self, goal: Goal) -> frozenset[Unit]:
         """Return a small set of units with which the goal is met or, if there is none, the largest that is allowed.
 
-        Units are added by what they gain at the outputs until the goal is met. Those that are not needed are dropped.
+        Units are added by what they cost at the outputs until the goal is met, and again by what they are measured to
+        gain. Of the smaller set, those that are not needed are dropped.
         """
-
-        def meets(moves: Sequence[frozenset[Unit]]) -> bool:
-            return goal.is_met(self.outcome(self._start.union(*moves)))
-
-        if meets([]):
+        if self._meets(goal, []):
             return self._start
         count, moves = FIRST_RANKED, self._moves(FIRST_RANKED)
-        while not meets(moves):
+        while not self._meets(goal, moves):
             if count >= len(self._pairing.loss.pairs):
                 return self._start.union(*moves)
             moves = self._moves(count := 2 * count)
-        moves = moves[: bisect_left(range(len(moves)), True, 1, key=lambda size: meets(moves[:size]))]
-        kept = self._start.union(*moves)
-        singles = (self._pairing.grouped([unit]) for move in moves[::-1] for unit in self.in_order(move))
+        moves = self._shortest(goal, moves)
+        # While a model is ruined in two places, mending one of them shows no gain.
+        if (most := sum(map(size, moves))) > FEW_LAYERS and 0 < self.outcome(self._start).margin_db < math.inf:
+            others = self._moves(count, self._gain)
+            others = [move for at, move in enumerate(others) if sum(map(size, others[: at + 1])) < most]
+            moves = self._shortest(goal, others) if self._meets(goal, others) else moves
+        return self._pruned(goal, moves)
+
+    def outcome(self, kept: frozenset[Unit]) -> Outcome:
+        """Return the outcome with these units in float. Each set is run once."""
+        if kept not in self._outcomes:
+            self._outcomes[kept] = self._trial.outcome(self._pairing.mixed(kept))
+        return self._outcomes[kept]
+
+    def _meets(self, goal: Goal, moves: Moves) -> bool:
+        return goal.is_met(self.outcome(self._start.union(*moves)))
+
+    def _shortest(self, goal: Goal, moves: Moves) -> Moves:
+        """Return the fewest first moves that meet the goal. All of them do."""
+        return moves[: bisect_left(range(len(moves)), True, 1, key=lambda count: self._meets(goal, moves[:count]))]
+
+    def _pruned(self, goal: Goal, moves: Moves) -> frozenset[Unit]:
+        kept, grouped = self._start.union(*moves), self._pairing.grouped
+        singles = (grouped([unit]) for move in moves[::-1] for unit in self._in_order(move))
         for units in dict.fromkeys([*moves[-2::-1], *singles]):
-            if (fewer := kept - units | self._start) != kept and goal.is_met(self.outcome(fewer)):
-                kept = fewer
+            fewer = grouped(kept - units) | self._start
+            kept = fewer if fewer < kept and goal.is_met(self.outcome(fewer)) else kept
         return kept
 
-    def in_order(self, units: Collection[Unit]) -> list[Unit]:
+    def _gain(self, units: frozenset[Unit]) -> float:
+        """Return the share of the outputs' error that goes when these units are in float."""
+        before, after = self.outcome(self._start).score_db, self.outcome(self._start | units).score_db
+        return 1 - 10 ** (min(before - after, 0) / 10)
+
+    def _in_order(self, units: Collection[Unit]) -> list[Unit]:
         return [unit for unit in self._pairing.mixer.units if unit in units]
 
-    def _moves(self, count: int) -> list[frozenset[Unit]]:
+    def _moves(self, count: int, measure: Measure | None = None) -> Moves:
         """Return the ranked moves. One product stays as it is: a model that is all float is not a remedy."""
-        moves, units = self._ranking.moves(count), self._pairing.mixer.units
+        moves, units = self._ranking.moves(count, measure), self._pairing.mixer.units
         products = {unit for unit in units if unit.narrow.has(op_traits.COMPUTE_BOUND)}
         needed = (products if len(products) > 1 else set(units)) - self._start
-        ordered = [unit for move in moves for unit in self.in_order(move) if unit in needed]
+        ordered = [unit for move in moves for unit in self._in_order(move) if unit in needed]
         return [move - {ordered[-1]} for move in moves] if needed and len(ordered) == len(needed) else moves
-
-    def _outcome(self, kept: frozenset[Unit]) -> Outcome:
-        return self._trial.outcome(self._pairing.mixed(kept))

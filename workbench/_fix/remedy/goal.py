@@ -57,6 +57,7 @@ class Outcome:
     errors: Mapping[str, OutputError]
     metrics: Sequence[tuple[str, float, float]]
     target_db: float | None
+    sample_margins_db: Sequence[float]
 
     @property
     def sqnr_db(self) -> float:
@@ -92,11 +93,17 @@ class Trial:
         cpu, bound = interpreter_for(graph, self._original), self._goal.bound
         errors: Mapping[str, OutputError] = {}
         sums: Mapping[str, float] = {}
+        margins = []
+        nodes = [node for node in graph.nodes if not graph.constants.issuperset(node.output)]
+        weights = {n: cpu.constant(n) for node in nodes for n in graph.reads[node.name] if n in graph.constants}
         for item, truth in zip(self.samples, self._truths, strict=True):
-            outputs = cpu.run(graph.nodes, item.feed, truth.outputs)
-            errors = summed(errors, self._original.errors(outputs, truth))
+            outputs = cpu.run(nodes, weights | item.feed, truth.outputs)
+            own = self._original.errors(outputs, truth)
+            errors = summed(errors, own)
+            margins.append(min((error.margin_db for error in own.values()), default=math.inf))
             sums = summed(sums, bound.measure(truth.outputs, outputs, item.index)) if bound else sums
-        return Outcome(errors, list(bound.checked(sums, len(self.samples))) if bound else [], self._goal.sqnr_db)
+        means = list(bound.checked(sums, len(self.samples))) if bound else []
+        return Outcome(errors, means, self._goal.sqnr_db, margins)
 
 
 def interpreter_for(graph: Graph, original: Original) -> Interpreter:

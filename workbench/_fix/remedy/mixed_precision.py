@@ -27,6 +27,11 @@ class Unit:
         """The names of the float nodes, with the main operator first."""
         return tuple(dict.fromkeys(name for region in self.wide for name in region.names))
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the float nodes only move or choose values, as Reshape, MaxPool and Relu do."""
+        return all(node.op_type in op_traits.EXACT for region in self.wide for node in region.nodes)
+
 
 class Mixer:
     """A builder of models that mix the layers of a quantized or float16 model (`narrow`) and its original (`wide`).
@@ -51,10 +56,11 @@ class Mixer:
                 counterparts.setdefault(region, []).append(counterpart)
         self.units = [Unit(region, tuple(found)) for region, found in counterparts.items()]
 
-    def mixed(self, kept: Collection[Unit]) -> Program:
+    def mixed(self, kept: Collection[Unit], unrounded: Mapping[str, str]) -> Program:
         """Return the narrow model with the `kept` units in float.
 
         Values stay float from one kept layer to the next, and are converted where float and narrow layers meet.
+        `unrounded` has the narrow model's tensors that kept layers may read before their quantizers, by float name.
         """
         exact = {name for unit in kept for region in unit.wide for name in region.outputs}
         forms: dict[str, list[str]] = {}
@@ -67,6 +73,8 @@ class Mixer:
         for twin, names in forms.items():  # a tensor of the same type needs no conversion
             same = [name for name in names if self._narrow_types[name] == self._wide_types[twin]]
             alias[twin] = same[-1] if same else alias[twin]
+        early = {twin: name for twin, name in unrounded.items() if twin not in exact}
+        alias, forms = alias | early, forms | {twin: [] for twin in early}
         constants = {**self._narrow.initializers, **{alias[n]: x for n, x in wide.initializers.items()}}
         body = GraphProto(node=wide.nodes)
         redirect(body, alias)
@@ -74,7 +82,7 @@ class Mixer:
         for node in body.node:
             node.output[:] = [name and written[name] for name in node.output]
         nodes = [*self._narrow.nodes, *body.node]
-        dequantized = {alias[twin] for twin, names in forms.items() if twin not in exact and self._twins[names[0]].grid}
+        dequantized = {alias[twin] for twin in forms.keys() - exact if any(self._twins[n].grid for n in forms[twin])}
         for node in body.node:
             if node.op_type in op_traits.CONTRACTIONS and (source := node.input[0]) in dequantized:
                 # ONNX Runtime quantizes the float weights of a product that directly follows a DequantizeLinear.

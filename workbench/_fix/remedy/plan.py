@@ -71,7 +71,7 @@ class Planner:
         self._is_self_calibrated = calibration is dataset
         own = calibration if calibration and calibration.repeatable and calibration is not dataset else None
         self._requantizers = {False: own and Requantizer(wide, own), True: Requantizer(wide, samples)}
-        self._build, self._search = cache(self._quantized), cache(self._float_search)
+        self._build, self._searches = cache(self._quantized), dict[Graph, tuple[Pairing, FloatSearch]]()
 
     def plan(self, goal: Goal, allowed: Collection[str]) -> Plan:
         """Return the first plan that meets the goal with the allowed kinds of change, or else the best one."""
@@ -145,26 +145,24 @@ class Planner:
         return list(dict.fromkeys(n.name for n in lost_activations(pairing.loss, pairing.golden, pairing.floats)))
 
     def _with_floats(self, base: Plan, goal: Goal) -> Plan:
-        if base.recipe:
-            pairing, search = self._search(base.graph, base.original, frozenset())
-        else:
-            pairing, search = self._search(None, None, frozenset(name for names in base.floats for name in names))
+        if base.graph not in self._searches:
+            self._searches[base.graph] = self._float_search(base)
+        pairing, search = self._searches[base.graph]
         kept = search.fewest(goal)
         position = pairing.loss.original.graph.position
         layers = {*(base.floats if base.recipe else ()), *(unit.names for unit in kept)}
         floats = tuple(sorted(layers, key=lambda names: position.get(names[0], 0)))
         return replace(base, graph=pairing.mixed(kept), outcome=search.outcome(kept), floats=floats)
 
-    def _float_search(
-        self, graph: Graph | None, original: Graph | None, nodes: frozenset[str]
-    ) -> tuple[Pairing, FloatSearch]:
-        pairing = self.pairing
-        if graph and original:
-            pairing = Pairing(interpreter_for(graph, pairing.original), original, self.samples.first[0].feed)
+    def _float_search(self, base: Plan) -> tuple[Pairing, FloatSearch]:
+        pairing, plain, nodes = self.pairing, self.given, {name for names in base.floats for name in names}
+        if base.recipe:  # it was quantized here, and has those nodes in float already
+            cpu = interpreter_for(base.graph, pairing.original)
+            pairing, plain, nodes = Pairing(cpu, base.original, self.samples.first[0].feed), base, set()
         start = pairing.overflowing(item.feed for item in self.samples.first) | pairing.units_of(nodes)
         if not pairing.mixer.units:
             raise WorkbenchError("No layer of the model has a float counterpart, so none can be kept in float.")
-        return pairing, FloatSearch(pairing, self._trial, start)
+        return pairing, FloatSearch(pairing, self._trial, start, plain.outcome)
 
 
 def _gain(plan: Plan, other: Plan) -> float:

@@ -2,15 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import TypeAlias
 
 from ..._accuracy.layer_costs import LayerCosts, by_cost
+from ..._core.thresholds import EXACT_LAYER_WEIGHT, LEAST_GAIN, MEASURED_MOVES
 from ..._core.values import Values
 from ..._model import op_traits
 from .mixed_precision import Unit
 from .pairing import Pairing
 
+Gains: TypeAlias = dict[frozenset[Unit], float]
+Measure: TypeAlias = Callable[[frozenset[Unit]], float]
 LARGEST_COST = 1e30  # stands for NaN or Inf, so that costs can be added
 
 
@@ -22,19 +26,17 @@ class Ranking:
     """
 
     def __init__(self, pairing: Pairing, start: frozenset[Unit], feeds: Sequence[Values]) -> None:
-        self._pairing, self._start = pairing, start
+        self._pairing, self._start, self._total = pairing, start, 0.0
         self._unit = {unit.narrow: unit for unit in pairing.mixer.units}
-        self._readers = defaultdict[str, list[Unit]](list)
-        for unit in pairing.mixer.units:
-            for name in unit.narrow.inputs:
-                self._readers[pairing.loss.twins[name].name].append(unit)
         self._found: list[tuple[int, float]] = []
         self._rest = self._by_cost(feeds)
 
-    def moves(self, count: int) -> list[frozenset[Unit]]:
+    def moves(self, count: int, measure: Measure | None) -> list[frozenset[Unit]]:
         """Return sets of units to put in float one after another, from the `count` costliest layers.
 
         Each is the one that gains most for each unit that it adds. If `count` takes in all layers, so do the sets.
+        Errors can cancel, so a cost only estimates a gain. `measure` gives the share of the outputs' error that some
+        units really take away.
         """
         self._found += islice(self._rest, max(count - len(self._found), 0))
         gains = defaultdict[frozenset[Unit], float](float)
@@ -42,13 +44,22 @@ class Ranking:
             for units, share in self._parts(position):
                 gains[self._pairing.grouped(units) - self._start] += min(cost, LARGEST_COST) * share
         moves, rest = list[frozenset[Unit]](), _without(gains, frozenset())
+        rest = self._corrected(rest, measure) if measure and self._total < math.inf else rest
         while rest:
-            moves.append(max(rest, key=lambda move: sum(x for part, x in rest.items() if part <= move) / len(move)))
+            moves.append(max(rest, key=lambda move: sum(x for part, x in rest.items() if part <= move) / size(move)))
             rest = _without(rest, moves[-1])
         if count >= len(self._pairing.loss.pairs):
             taken = self._start.union(*moves)
             moves += [frozenset([unit]) for unit in self._pairing.mixer.units if unit not in taken]
         return moves
+
+    def _corrected(self, gains: Gains, measure: Measure) -> Gains:
+        """Return the gains, with measured ones in place of the best estimates. No gain becomes zero."""
+        best, found = sorted(gains, key=lambda units: -gains[units] / size(units))[:MEASURED_MOVES], dict(gains)
+        for units in sorted(best, key=len):
+            own = measure(units) * self._total - sum(x for part, x in found.items() if part < units)
+            found[units] = max(own, gains[units] * LEAST_GAIN)
+        return found
 
     def _by_cost(self, feeds: Sequence[Values]) -> Iterator[tuple[int, float]]:
         pairing = self._pairing
@@ -56,7 +67,9 @@ class Ranking:
         kept = {name for unit in self._start for name in unit.narrow.outputs}
         names = [name for _, name, _ in pairing.loss.pairs if name in cpu.graph.producer and name not in kept]
         runs = ((cpu.run(cpu.graph.nodes, feed, names), pairing.loss.floats(feed)) for feed in feeds)
-        yield from by_cost([LayerCosts(pairing.original, golden, floats) for golden, floats in runs])
+        samples = [LayerCosts(pairing.original, golden, floats) for golden, floats in runs]
+        self._total = sum(sample.between(0, len(sample.pairs)) for sample in samples)
+        yield from by_cost(samples)
 
     def _parts(self, position: int) -> Iterator[tuple[set[Unit], float]]:
         """Yield the units that take away each part of a layer's cost, with that part's share."""
@@ -66,18 +79,25 @@ class Ranking:
         if math.isnan(share):
             share = 0.0 if region.has(op_traits.COMPUTE_BOUND) else 0.5
         yield own, max(1 - share, 0)
-        yield own | self._reading(self._pairing.loss.twins[name].name), min(share, 1)
+        twin = self._pairing.loss.twins[name].name
+        readers = self._reading(twin)
+        yield readers if readers and twin in self._pairing.unrounded else own | readers, min(share, 1)
 
     def _reading(self, twin: str) -> set[Unit]:
         """Return the units that read a tensor. One that only moves it rounds it again, so its readers count too."""
-        found = set(self._readers[twin])
-        for unit in self._readers[twin]:
-            if all(node.op_type in op_traits.EXACT for region in unit.wide for node in region.nodes):
+        found = set(self._pairing.readers[twin])
+        for unit in self._pairing.readers[twin]:
+            if unit.is_exact:
                 found.update(*(self._reading(name) for region in unit.wide for name in region.outputs))
         return found
 
 
-def _without(gains: dict[frozenset[Unit], float], taken: frozenset[Unit]) -> dict[frozenset[Unit], float]:
+def size(units: frozenset[Unit]) -> float:
+    """Return the number of layers, of which those with next to no arithmetic count less."""
+    return sum(EXACT_LAYER_WEIGHT if unit.is_exact else 1 for unit in units)
+
+
+def _without(gains: Gains, taken: frozenset[Unit]) -> Gains:
     """Return the gains that remain once these units are in float, by the units that each still needs."""
     rest = defaultdict[frozenset[Unit], float](float)
     for units, gain in gains.items():

@@ -14,6 +14,7 @@ from ..._quantization import schemes
 from ..._quantization.calibrate import Seen, calibrate
 from ..._quantization.equalize import equalized
 from ..._quantization.recipe import Recipe
+from .mixed_precision import Unit
 from .pairing import Pairing
 
 TYPES = {"uint8": "QUInt8", "int8": "QInt8", "uint16": "QUInt16", "int16": "QInt16"}
@@ -95,9 +96,6 @@ def recipe_of(pairing: Pairing) -> Recipe | None:
     weight_grids, own = list(filter(None, weights)), list(filter(None, activations))
     if any(grid.zero.dtype.name not in TYPES for grid in (*weight_grids, *own)):
         return None
-    rounding = {name for name, twin in pairing.loss.twins.items() if twin.grid}
-    coded = (unit for unit in pairing.mixer.units if rounding & {*unit.narrow.inputs})
-    coded = (u for u in coded if rounding & {*u.narrow.outputs} or u.narrow.has(op_traits.COMPUTE_BOUND))
     kind = max(TYPES, key=[grid.zero.dtype.name for grid in own].count)
     is_symmetric = kind.startswith("int") and not any(grid.zero.any() for grid in own)
     return Recipe(
@@ -106,8 +104,21 @@ def recipe_of(pairing: Pairing) -> Recipe | None:
         symmetric=is_symmetric,
         by_channel=not all(grid.per_tensor for grid in weight_grids),
         power_of_two=is_symmetric and all((np.frexp(joined(grid.scale))[0] == 0.5).all() for grid in own),
-        nodes=frozenset(name for unit in coded for name in unit.names),
+        nodes=frozenset(name for unit in _quantized_units(pairing) for name in unit.names),
     )
+
+
+def _quantized_units(pairing: Pairing) -> Iterator[Unit]:
+    """Yield the units that compute on quantized values. Values stay quantized through a layer that only moves them."""
+    twins = pairing.loss.twins
+    rounded = {twin.name for twin in twins.values() if twin.grid}
+    for unit in pairing.mixer.units:
+        inputs, outputs = ({twins[name].name for name in names} for names in (unit.narrow.inputs, unit.narrow.outputs))
+        if unit.is_exact and rounded & (inputs | outputs):
+            rounded |= outputs
+            yield unit
+        elif rounded & inputs and not pairing.has_float_weights(unit):
+            yield from [unit] if rounded & outputs or unit.narrow.has(op_traits.COMPUTE_BOUND) else []
 
 
 def _ends(graph: Graph) -> list:
