@@ -77,3 +77,32 @@ def without(model, op):
         other.input[:] = [node.input[0] if name == node.output[0] else name for name in other.input]
     model.graph.node.remove(node)
     return model
+
+
+def quantized_at_inputs(steps):
+    """A float model, and its form as NNCF writes it: a quantizer before each product, and none after the last.
+
+    `steps` has the scales for the inputs of its three products. No quantizer follows the MaxPool or the Flatten.
+    """
+
+    def built(is_quantized):
+        net = build.Net(opset=21)
+
+        def rounded(x, step):
+            grid = np.float32(step), np.uint8(0)
+            return (
+                net.DequantizeLinear(f"{x}_real", net.QuantizeLinear(f"{x}_codes", x, *grid), *grid)
+                if is_quantized
+                else x
+            )
+
+        def weights(name, *shape):
+            codes, step = net.rng.integers(-127, 128, shape, np.int8), np.float32(0.002)
+            return net.DequantizeLinear(name, codes, step, np.int8(0)) if is_quantized else codes * step
+
+        x = net.Conv("conv1", rounded(net.input("x", pictures()[0]), steps[0]), weights("first", 8, 3, 3, 3))
+        x = net.MaxPool("pool", rounded(net.Relu("relu1", x), steps[1]), kernel_shape=[2, 2], strides=[2, 2])
+        x = net.Relu("relu2", net.Conv("conv2", x, weights("second", 8, 8, 1, 1)))
+        return net.done(net.MatMul("dense", net.Flatten("flat", rounded(x, steps[2])), weights("third", 128, 32)))[0]
+
+    return built(False), built(True)
