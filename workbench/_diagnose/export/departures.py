@@ -127,7 +127,9 @@ class _Search:
     def _departure(self, name: str, operation: Operation, expected: np.ndarray) -> Departure:
         (nodes, border), values = self._above(name), self._matching.values
         steps = _reached([operation], lambda op: () if op in self._taken else op.sources)
-        own = sorted((op for op in steps if op not in self._taken or op is operation), key=lambda op: op.index)
+        latest = max(self._roots[operation], key=lambda op: op.index, default=None)
+        own = [op for op in steps if op not in self._taken or op is operation]
+        own.sort(key=lambda op: (latest not in self._roots[op], op.index))  # side branches, such as a mask's, go last
         return Departure(name, values[name], expected, operation, nodes, {n: values[n] for n in border}, tuple(own))
 
     def _above(self, name: str) -> tuple[tuple[NodeProto, ...], list[str]]:

@@ -89,18 +89,16 @@ def _finding(
 
 
 def _main_first(nodes: Sequence[NodeProto], clause: str) -> list[NodeProto]:
-    """Return the nodes: first the one that the cause names, then products, and last those that only move values."""
-
-    def rank(node: NodeProto) -> tuple[bool, ...]:
-        is_named = f"{node.op_type} {node.name!r}" in clause
-        return not is_named, node.op_type not in op_traits.COMPUTE_BOUND, node.op_type in op_traits.MOVEMENT
-
-    return sorted(nodes, key=rank)
+    """Return the node that the cause names, or else all: products first, and last those that only move values."""
+    named = [node for node in nodes if f"{node.op_type} {node.name!r}" in clause]
+    return named or sorted(
+        nodes, key=lambda n: (n.op_type not in op_traits.COMPUTE_BOUND, n.op_type in op_traits.MOVEMENT)
+    )
 
 
 def _lacking(matching: Matching, found: Departure) -> tuple[str, Operation] | None:
     """Return an input of the nodes and a later step of the module, if they are right on that step's result."""
-    for operation in found.operations[:-1]:
+    for operation in (step for step in found.operations if step is not found.operation):
         for name, value in found.inputs.items():
             if name in matching.matched and joined(value).size == operation.value.size:
                 given = found.inputs | {name: operation.value.reshape(shape_of(value)).astype(joined(value).dtype)}
