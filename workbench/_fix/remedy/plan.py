@@ -16,7 +16,7 @@ from ..._quantization.recipe import Recipe
 from .float_search import FloatSearch
 from .goal import Goal, Outcome, Trial, interpreter_for
 from .pairing import Pairing
-from .requantize import Change, Requantizer, changes_for, recipe_of
+from .requantize import INT16, Change, Requantizer, changes_for, recipe_of
 from .split import joins
 
 RECALIBRATE = Change("calibration", "Calibrate on samples like the inputs.", lambda recipe: recipe)
@@ -83,6 +83,8 @@ class Planner:
         for on_inputs, change in self._changes(allowed) if self._recipe else ():
             if goal.is_met(best.outcome):
                 break
+            if best is self.given and self._is_futile(change, on_inputs):
+                continue
             found = self._try(best, change, on_inputs or best.on_inputs)
             if found and (goal.is_met(found.outcome) or _gain(found, best) >= t.WORTHWHILE_DB):
                 best = found
@@ -94,6 +96,15 @@ class Planner:
         if "calibration" in allowed and not self._is_self_calibrated:
             yield True, RECALIBRATE
         yield from ((not self._requantizers[False], change) for change in changes_for(self._recipe, allowed))
+
+    def _is_futile(self, change: Change, on_inputs: bool) -> bool:
+        """Tell whether the change only gives activations finer steps, while even 16 bits for them gain nothing."""
+        assert self._recipe
+        is_finer = change.kind == "calibration" or (change.kind == "equalization" and self._recipe.by_channel)
+        if not is_finer or change is RECALIBRATE or self._recipe.power_of_two:
+            return False
+        finest = self._try(self.given, INT16, on_inputs)
+        return finest is not None and _gain(finest, self.given) < 0
 
     def _split(self, base: Plan, goal: Goal) -> Plan:
         """Return the plan in which the parts of each output keep their own scales, if that is better."""

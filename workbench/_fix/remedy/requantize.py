@@ -30,6 +30,11 @@ class Change:
     apply: Callable[[Recipe], Recipe]
 
 
+INT16 = Change(
+    "int16",
+    "Quantize the activations to 16 bits, which doubles their size, and slows most NPUs.",
+    lambda recipe: replace(recipe, activations=WIDER.get(recipe.activations, recipe.activations)),
+)
 CHANGES = (
     Change(
         "calibration",
@@ -47,11 +52,7 @@ CHANGES = (
         "Equalize the channels across layers, as in remedy.float_model.",
         lambda recipe: replace(recipe, equalized=True),
     ),
-    Change(
-        "int16",
-        "Quantize the activations to 16 bits, which doubles their size, and slows most NPUs.",
-        lambda recipe: replace(recipe, activations=WIDER.get(recipe.activations, recipe.activations)),
-    ),
+    INT16,
 )
 
 
