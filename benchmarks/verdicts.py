@@ -1,12 +1,14 @@
 """False alarms, faults pinned and causes named on real models, beside Polygraphy on the same logs.
 
 Faults, and the float16, bfloat16 and TF32 devices, are simulated on the CPU. `qnn` is Qualcomm's simulator.
-OpenVINO runs at each precision that this CPU offers.
+OpenVINO runs at each precision that this CPU offers. The part `runtimes` has ncnn, MNN, IREE and WebGPU, which gets
+Chromium's software Vulkan driver where that is installed.
 """
 
 import argparse
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,9 @@ from polygraphy.logger import G_LOGGER
 
 import workbench
 from tests import build, fakes
+from workbench._logs.log import DeviceInfo, Log, Sample
 
-from . import models
+from . import models, published
 
 SIMULATED = {
     "float16": fakes.narrow("float16"),
@@ -26,13 +29,23 @@ SIMULATED = {
     "tf32": fakes.narrow_products("tf32"),
 }
 OPENVINO = {f"openvino {p}": workbench.device("openvino", precision=p) for p in ("float32", "float16", "bfloat16")}
-DEVICES = {**SIMULATED, **OPENVINO, "qnn": workbench.device("qnn", timeout=3600)}
+VULKAN = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+OFFERED = {
+    "ncnn": ("float32", "float16", "bfloat16"),
+    "mnn": ("float32", "float16"),
+    "iree": ("float32", "float16", "bfloat16"),
+}
+RUNTIMES = {f"{name} {p}": workbench.device(name, precision=p) for name in OFFERED for p in OFFERED[name]}
+RUNTIMES["webgpu float32"] = workbench.device("webgpu", driver=VULKAN if VULKAN.exists() else None, timeout=3600)
+SMALL = ("resnet18", "minilm", "resnet50", "resnet18-u8", "PP-OCR classifier", "PP-OCRv4 detector", "Magika")
+DEVICES = {**SIMULATED, **OPENVINO, **RUNTIMES, "qnn": workbench.device("qnn", timeout=3600)}
 HEALTHY = {
     "healthy": [
         *((name, device) for name in models.NAMES for device in ("cpu", *OPENVINO)),
         *((name, "qnn") for name in ("resnet18", "resnet18-u8", "minilm", "distilgpt2", "distilgpt2-f16")),
         *((name, precision) for name in ("resnet18", "minilm") for precision in SIMULATED),
     ],
+    "runtimes": [(name, device) for name in SMALL for device in RUNTIMES],
     "slow": [(name, "qnn") for name in ("detr", "whisper", "vit", "vit-f16")],
 }
 # The model, the simulated device, what that computes in, and how many runs get faults.
@@ -60,6 +73,8 @@ DAMAGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 def load(name: str) -> tuple[onnx.ModelProto, models.Feed]:
     """MiniLM gets one sentence and some padding: Qualcomm's simulator is slow."""
+    if name in published.MODELS:
+        return published.load(name)
     path, feed = models.load(name)
     return onnx.load(path), {key: x[:1, :24] for key, x in feed.items()} if name in models.MINILM else feed
 
@@ -95,11 +110,16 @@ def healthy(name: str, label: str) -> dict[str, Any]:
     layers = result.layers
     golden, log = {}, {}
     for layer in map(result.__getitem__, layers.name):
-        golden[layer.tensor], log[layer.tensor] = layer.golden, layer.device
-    alarms = [not result.ok]
+        if layer.device is not None:
+            golden[layer.tensor], log[layer.tensor] = layer.golden, layer.device
+    alarms, placement = [not result.ok], dict(zip(layers.name, layers.placement, strict=True))
     for stride in list(DENSITIES.values())[1:]:
         stated = {"precision": "float16"} if label == "qnn" else {}
-        alarms.append(not workbench.compare(model, thinned(model, log, stride), feed, **stated).ok)
+        part = thinned(model, log, stride)
+        if label in RUNTIMES:  # as `record` gives it, with the device's name and precision
+            runtime, precision = label.split()
+            part = Log([Sample(feed, part)], DeviceInfo(runtime, precision=precision, placement=placement))
+        alarms.append(not workbench.compare(model, part, feed, **stated).ok)
     if any(alarms) or any(finding.cause == "fusion" for finding in result.findings):
         print(f"{name} on {label}: {alarms}\n{result}")
     row["checked"], row["imprecise"] = (layers.status != "unchecked").mean(), (layers.status == "imprecise").sum()
@@ -186,16 +206,24 @@ def blind_spots() -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["healthy", "faulty", "blind"], help="any of those, or slow")
-    parser.add_argument("--models", nargs="+", default=models.NAMES)
+    parser.add_argument(
+        "parts", nargs="*", default=["healthy", "faulty", "blind"], help="any of those, or slow or runtimes"
+    )
+    parser.add_argument("--models", nargs="+", default=[*models.NAMES, *published.MODELS])
+    parser.add_argument("--devices", nargs="+", default=["cpu", *DEVICES])
     arguments = parser.parse_args()
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     pd.set_option("display.width", 200, "display.max_columns", 20, "display.max_rows", 200, "display.precision", 2)
     rows = []
     for name, device in (run for part in arguments.parts for run in HEALTHY.get(part, ())):
-        if name in arguments.models and is_offered(device):
-            rows.append({"model": name, "device": device, **healthy(name, device)})
-            print(rows[-1], flush=True)
+        if name in arguments.models and device in arguments.devices and is_offered(device):
+            try:
+                rows.append({"model": name, "device": device, **healthy(name, device)})
+                print(rows[-1], flush=True)
+            except workbench.WorkbenchError as error:
+                if device not in RUNTIMES:
+                    raise
+                print(f"{name} is refused: {error}", flush=True)
     if rows:
         totals = dict.fromkeys(("runs", "false alarms", "Polygraphy's", "imprecise"), "sum")
         print(pd.DataFrame(rows).groupby("device", sort=False).agg(totals | {"checked": "min", "score": "max"}))

@@ -1,6 +1,7 @@
 """The known habits of devices: errors that a healthy device of that make has. They excuse no other device."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from .._logs.log import DeviceInfo
 
@@ -13,15 +14,18 @@ class Habits:
     rare_count: int = 0  # and so may this many more
     rare_steps: int = 1  # by up to this many times the usual limit
     reads_other_codes: bool = False  # a layer may read codes that are one step from the logged ones
+    leeway: Mapping[str, int] = field(default_factory=dict)  # by operator, a factor on float32's limit for a fault
 
 
 NO_HABITS = Habits()
 # Qualcomm's simulator is off by 2 to 10 steps in up to 1.1% of a healthy layer. It can also skip a QuantizeLinear and
 # DequantizeLinear pair, or round differently for the tap and for the reader.
 QUALCOMM = Habits(rare_share=0.04, rare_count=2, rare_steps=16, reads_other_codes=True)
-BY_DEVICE = {"qnn": QUALCOMM, "QNNExecutionProvider": QUALCOMM}
+# MNN's Winograd convolutions are up to 4 times beyond the usual limit, and its Gelu is always the tanh form.
+MNN = Habits(leeway={"Conv": 16, "Gelu": 4})
+BY_DEVICE = {"mnn": MNN, "qnn": QUALCOMM, "QNNExecutionProvider": QUALCOMM}
 
 
 def habits_of(origin: DeviceInfo) -> Habits:
-    """Return the habits of the device. A dump or a dict of arrays does not say what made it, so it may have any."""
+    """Return the habits of the device. A dump or a dict of arrays does not say what made it, so it gets Qualcomm's."""
     return BY_DEVICE.get(origin.device, NO_HABITS) if origin.placement else QUALCOMM

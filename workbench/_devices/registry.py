@@ -16,13 +16,17 @@ from .c_backends.riscv import RvvDevice, ShlDevice
 from .cpu import CpuDevice
 from .process.agent import installed_plugins
 from .process.python_host import HostedDevice
+from .runtimes.iree import Iree
 from .runtimes.litert import LiteRt
+from .runtimes.mnn import Mnn
+from .runtimes.ncnn import Ncnn
 from .runtimes.openvino import OpenVino
 from .runtimes.ort_provider import CPU, SUFFIX, OrtProvider
 from .runtimes.qnn import Qnn
 from .runtimes.rknn import Rknn
 from .runtimes.vitisai import VitisAi
 from .runtimes.vsinpu import VsiNpu
+from .runtimes.webgpu import WebGpu
 from .simulators.devices import DpuSimulator, VsiSimulator
 
 # Workbench's own options for every runtime in a child process. They are not passed on to it.
@@ -54,8 +58,12 @@ DEVICES = {
     "qnn": BuiltIn("provider", Qnn),
     "vitisai": BuiltIn("provider", VitisAi),
     "vsinpu": BuiltIn("provider", VsiNpu),
+    "webgpu": BuiltIn("provider", WebGpu),
     "openvino": BuiltIn("runtime", OpenVino),
     "litert": BuiltIn("runtime", LiteRt),
+    "ncnn": BuiltIn("runtime", Ncnn),
+    "mnn": BuiltIn("runtime", Mnn),
+    "iree": BuiltIn("runtime", Iree),
     "vsi-sim": BuiltIn("simulator", VsiSimulator),
     "dpu-sim": BuiltIn("simulator", DpuSimulator),
     "rknn-sim": BuiltIn("simulator", Rknn),
@@ -63,11 +71,16 @@ DEVICES = {
     "rvv": BuiltIn("backend", RvvDevice),
     "shl": BuiltIn("backend", ShlDevice),
 }
-ALIASES = {"QNNExecutionProvider": "qnn", "VitisAIExecutionProvider": "vitisai", "VSINPUExecutionProvider": "vsinpu"}
+ALIASES = {
+    "QNNExecutionProvider": "qnn",
+    "VitisAIExecutionProvider": "vitisai",
+    "VSINPUExecutionProvider": "vsinpu",
+    "WebGpuExecutionProvider": "webgpu",
+}
 
 # Kinds of hardware, which are one letter from "cpu" and do not mean it.
 HARDWARE = {
-    "gpu": ("cuda", "tensorrt", "openvino", "litert"),
+    "gpu": ("cuda", "tensorrt", "openvino", "litert", "webgpu"),
     "npu": ("qnn", "vitisai", "vsinpu", "openvino", "vsi-sim", "dpu-sim", "rknn-sim"),
     "dpu": ("vitisai", "dpu-sim"),
     "tpu": tuple(DEVICES),

@@ -110,7 +110,7 @@ class NoiseFloor:
         return np.asarray((error > allowed).reshape(b.shape))
 
     def _bound(self, name: str) -> Bound:
-        return bound_of(self.replay, name, self.precision, self.whole_run)
+        return bound_of(self.replay, name, self.precision, self.whole_run, self.habits)
 
     def _is_final(self, name: str, result: Score, draws: int) -> bool:
         """Tell whether more draws cannot clear the output.

@@ -2,10 +2,11 @@
 
 This folder is sent to the child process as source, so it runs on Python 3.8 and imports nothing else of Workbench.
 The caller makes each runtime too, so `__init__` only checks the options, and `open` imports the vendor's package.
-A built-in runtime may have four more members:
+A built-in runtime may have five more members:
 
 - `advice`: how to install it.
 - `script(run)`: code that runs a repro without Workbench. `run` is a `RunFacts` of _fix/repro/script.py.
+- `standalone`: true in place of `script`, if the runtime's file imports no other. That file is then the script's code.
 - `big_models`: how a model over 2 GB declares its weights, "external" or "inputs". `compile` then gets them too.
 - `failures`: texts in the child's output that mean a run has failed, each with the message to give.
 """

@@ -1,7 +1,9 @@
 """The script that goes with an exported fault. For a vendor's device, it needs only NumPy and that runtime."""
 
+import inspect
 import json
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +26,8 @@ SCRIPT = '''\
 
 Exits with 2 if it cannot run.
 """
+
+from __future__ import annotations
 
 import os
 import sys
@@ -102,6 +106,18 @@ def run(feed):
     outputs = compiled(feed)
     return outputs[names.index(TENSOR) if isinstance(outputs, (list, tuple)) else TENSOR]
 """
+STANDALONE = """\
+import json
+{source}
+
+runtime = {factory}(**{options})
+runtime.open()
+compiled = runtime.compile({model})
+
+
+def run(feed):
+    return compiled(feed)[{position}]
+"""
 
 
 @dataclass(frozen=True)
@@ -145,6 +161,8 @@ def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     runtime = device.built_in if isinstance(device, HostedDevice) else None
     if isinstance(device, HostedDevice) and hasattr(runtime, "script") and is_tflite == hasattr(runtime, "tflite"):
         return str(device.built_in.script(RunFacts(origin.simulator, device.via is not None)))
+    if isinstance(device, HostedDevice) and hasattr(runtime, "standalone") and not is_tflite:
+        return _standalone(repro, device)
     if isinstance(device, HostedDevice) and _needs_only_the_plugin(device) and not is_tflite:
         return PLUGIN.format(entry=device.entry, options=_literal(_hosted_options(device)))
     if isinstance(device, HostedDevice):
@@ -159,6 +177,18 @@ def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     if is_tflite:
         return litert.SCRIPT.format(delegates=ANY_DELEGATE, resolver="AUTO", threads=None)
     return ort_provider.SCRIPT.format(session=ANY_PROVIDER)
+
+
+def _standalone(repro: Repro, device: HostedDevice) -> str:
+    """Return the runtime's own source, and the lines that call it."""
+    factory, outputs = type(device.built_in), [info.name for info in repro.program.skeleton.graph.output]
+    return STANDALONE.format(
+        source=inspect.getsource(sys.modules[factory.__module__]).partition("import annotations\n\n")[2],
+        factory=factory.__name__,
+        options=_literal(dict(device.options)),
+        model="Path(MODEL).read_bytes()" if hasattr(factory, "serialized") else '__import__("onnx").load(MODEL)',
+        position=outputs.index(repro.tensor),
+    )
 
 
 def _needs_only_the_plugin(device: HostedDevice) -> bool:

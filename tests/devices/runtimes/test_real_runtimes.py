@@ -1,0 +1,101 @@
+"""WebGPU, ncnn, MNN and IREE, each on its real package."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import workbench
+from tests import build
+from workbench import WorkbenchError
+
+VULKAN = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+MODULES = {"webgpu": ["onnxruntime_ep_webgpu"], "ncnn": ["ncnn", "pnnx"], "mnn": ["MNN"], "iree": ["iree"]}
+
+
+def device(name, **options):
+    """Return the device, or skip the test if its packages are missing."""
+    if missing := [module for module in MODULES[name] if not importlib.util.find_spec(module)]:
+        pytest.skip(f"{missing[0]} is missing")
+    if name == "webgpu" and not VULKAN.exists():
+        pytest.skip("needs chromium, for its software Vulkan")
+    return workbench.device(name, **({"driver": VULKAN} if name == "webgpu" else {}) | options)
+
+
+def compare(built, name, **options):
+    return workbench.compare(built[0], device(name, **options), built[1])
+
+
+def reproduce(folder):
+    """Run an exported script where Workbench cannot be imported."""
+    (folder / "workbench.py").write_text("raise ImportError")
+    return subprocess.run([sys.executable, folder / "reproduce.py"], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("name", ["ncnn", "mnn", "iree"])
+def test_a_healthy_model_passes_at_each_precision_and_each_is_another_arithmetic(name):
+    precisions = ["float32", "float16"] + ["bfloat16"] * (name != "mnn")
+    errors = []
+    for precision in precisions:
+        result = compare(build.cnn(), name, precision=precision)
+        assert result.ok and f"at {precision}" in str(result) and "unchecked" not in set(result.layers.status)
+        errors.append(abs(result["conv4"].device - result["conv4"].golden).max())
+    assert errors == sorted(set(errors))
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_each_layer_of_a_transformer_is_tapped_and_right(name):
+    result = compare(build.encoder(), name)
+    assert result.ok and set(result.layers.status) <= {"ok", "imprecise"} and "untapped" not in str(result)
+    assert "device" in set(result.layers.placement) and ("simulator" in str(result)) == (name == "webgpu")
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_script_shows_a_difference_without_workbench(name, tmp_path):
+    net = build.Net()
+    model, feed = net.done(net.Tanh("tanh", net.input("x", net.normal(1, 4, 8, 8))))
+    result = workbench.compare(model, device(name), feed, strict=True)
+    done = reproduce(result.findings[0].export(tmp_path / "repro"))
+    assert done.returncode == 1 and "The fault shows." in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("name", ["ncnn", "mnn", "iree"])
+def test_an_operator_that_the_runtime_lacks_is_an_error(name):
+    net = build.Net()
+    x = net.BiasGelu("gelu", net.input("x", net.normal(1, 8)), net.normal(8), domain="com.microsoft")
+    with pytest.raises(WorkbenchError, match=f"'{name}' failed while compiling the model as shipped"):
+        compare(net.done(net.Cast("out", x, to=1)), name)
+
+
+def test_mnn_never_imports_the_module_that_sends_telemetry():
+    device("mnn")
+    code = "from workbench._devices.runtimes.mnn import Mnn; Mnn().open(); import MNN.tools"
+    assert (
+        "import of MNN.tools halted"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("ncnn", {"precision": "int8"}, "no precision 'int8'"),
+        ("mnn", {"precision": "bfloat16"}, "no precision 'bfloat16'"),
+        ("iree", {"precision": ["float16"]}, "no precision"),
+        ("iree", {"flags": 3}, "flags= is a list"),
+        ("webgpu", {"driver": 3}, "driver= is the path"),
+        ("ncnn", {"threads": 2}, "Unknown option 'threads'"),
+    ],
+)
+def test_a_bad_option_is_named(name, options, message):
+    with pytest.raises(WorkbenchError, match=message):
+        workbench.device(name, **options)
+
+
+def test_a_driver_or_a_flag_that_does_not_exist_is_named():
+    with pytest.raises(WorkbenchError, match=r"no Vulkan driver at none\.json"):
+        compare(build.cnn(), "webgpu", driver="none.json")
+    with pytest.raises(WorkbenchError, match="--no-such-flag"):
+        compare(build.cnn(), "iree", flags="--no-such-flag")
