@@ -3,8 +3,10 @@
 import importlib.util
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import workbench
@@ -55,7 +57,7 @@ def test_each_layer_of_a_transformer_is_tapped_and_right(name):
 @pytest.mark.parametrize("name", MODULES)
 def test_the_script_shows_a_difference_without_workbench(name, tmp_path):
     net = build.Net()
-    model, feed = net.done(net.Tanh("tanh", net.input("x", net.normal(1, 4, 8, 8))))
+    model, feed = net.done(net.conv("conv", net.input("x", net.normal(1, 32, 8, 8)), 32, 8))
     result = workbench.compare(model, device(name), feed, strict=True)
     done = reproduce(result.findings[0].export(tmp_path / "repro"))
     assert done.returncode == 1 and "The fault shows." in done.stdout, done.stderr
@@ -67,6 +69,35 @@ def test_an_operator_that_the_runtime_lacks_is_an_error(name):
     x = net.BiasGelu("gelu", net.input("x", net.normal(1, 8)), net.normal(8), domain="com.microsoft")
     with pytest.raises(WorkbenchError, match=f"'{name}' failed while compiling the model as shipped"):
         compare(net.done(net.Cast("out", x, to=1)), name)
+
+
+def test_mnn_leaves_a_sum_after_a_squeeze_in_its_packed_order(tmp_path):
+    net = build.Net(opset=15)
+    x = net.Squeeze("squeeze", net.conv("conv", net.input("x", net.normal(1, 8, 6, 1)), 8, 16, kernel=1), [3])
+    result = compare(net.done(net.Add("add", np.ones((1, 1, 1), np.float32), x)), "mnn")
+    if np.allclose(result["add"].device, result["add"].golden, atol=1e-3):
+        pytest.skip("this MNN has mended the fault")
+    [finding] = result.findings
+    assert finding.fails and "add" in finding.layers and reproduce(finding.export(tmp_path / "repro")).returncode == 1
+
+
+def test_mnn_says_that_it_was_asked_for_the_exact_gelu_and_tests_its_default_on_request():
+    built = build.encoder()
+    exact, default = compare(built, "mnn"), compare(built, "mnn", flags=[])
+    assert "tanh form" in str(exact) and "tanh form" not in str(default)
+    assert exact["gelu"].status == "ok" != default["gelu"].status
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "status"), [("mnn", 1e-3, "imprecise"), ("mnn", 1e-2, "fault"), ("ncnn", 1e-3, "fault")]
+)
+def test_only_mnn_is_allowed_the_error_of_its_winograd_convolutions(name, error, status):
+    model, feed = build.cnn(width=64)
+    log = workbench.record(model, "cpu", feed)
+    noisy = log["conv2"] * (1 + error * np.random.default_rng(0).standard_normal(log["conv2"].shape, np.float32))
+    sample = replace(log.samples[0], tensors={"relu1": log["relu1"], "conv2": noisy})
+    result = workbench.compare(model, workbench.Log([sample], replace(log.origin, device=name)), feed)
+    assert result["conv2"].status == status
 
 
 def test_mnn_never_imports_the_module_that_sends_telemetry():

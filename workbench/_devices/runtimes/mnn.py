@@ -52,7 +52,7 @@ class Mnn:
         with tempfile.TemporaryDirectory() as folder:
             file = self._converted(model, folder)
             if lost := sorted(outputs.keys() - expr.load_as_dict(file).keys()):  # loading those would end the process
-                raise RuntimeError(f"MNN's converter dropped the output {lost[0]!r}")
+                raise RuntimeError(f"MNN's converter left out the output {lost[0]!r}")
             mode = getattr(expr.PrecisionMode, MODES[self.precision])
             module = self._mnn.nn.load_module_from_file(file, inputs, list(outputs), precision_mode=mode)
 
