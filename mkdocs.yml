@@ -71,6 +71,7 @@ nav:
       - formats.md
       - glossary.md
       - figures.md
+      - known-faults.md
   - Project:
       - architecture.md
       - CONTRIBUTING.md

@@ -82,7 +82,10 @@ def test_mnn_leaves_a_sum_after_a_squeeze_in_its_packed_order(tmp_path):
 
 
 def test_mnn_says_that_it_was_asked_for_the_exact_gelu_and_tests_its_default_on_request():
-    built = build.encoder()
+    net = build.Net(opset=15)
+    x = net.input("x", net.normal(4, 64))
+    gate = net.Add("gate", net.Erf("erf", net.Div("scaled", x, 2**0.5)), 1.0)
+    built = net.done(net.Mul("gelu", net.Mul("gated", x, gate), 0.5))
     exact, default = compare(built, "mnn"), compare(built, "mnn", flags=[])
     assert "tanh form" in str(exact) and "tanh form" not in str(default)
     assert exact["gelu"].status == "ok" != default["gelu"].status

@@ -13,7 +13,9 @@ import numpy as np
 
 MODES = {"float32": "High", "float16": "Low"}
 EXACT_GELU = "--useGeluApproximation=0"
-GELU_NOTE = f"MNN's converter got {EXACT_GELU}. By default it turns each GELU into the tanh form: flags=[] tests that."
+GELU_NOTE = (
+    f"MNN's converter got {EXACT_GELU}. By default it turns a GELU made of Erf into the tanh form: flags=[] tests that."
+)
 
 
 class Mnn:
@@ -44,7 +46,7 @@ class Mnn:
     def compile(self, model: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
         expr, weights = self._mnn.expr, {tensor.name for tensor in model.graph.initializer}
         inputs = [info.name for info in model.graph.input if info.name not in weights]
-        has_gelu = any(node.op_type in ("Erf", "Gelu") for node in model.graph.node)
+        has_gelu = any(node.op_type == "Erf" for node in model.graph.node)
         self.note = GELU_NOTE if has_gelu and not self._has_own_flags else None
         self._keep_shapes(model)
         as_dtype = self._onnx.helper.tensor_dtype_to_np_dtype
