@@ -16,7 +16,7 @@ from onnx import TensorProto, helper
 from .._core import limits
 from .._core.errors import WorkbenchError
 from .._core.values import Value, Values
-from .paths import PathLike, as_path, write_file
+from .paths import PathLike, as_path, mapped, write_file
 
 MAGIC = b"\x89WBENCH\n"
 PREFIX = struct.Struct("<8s8sIIQ")  # magic, kind, version, the header's CRC-32, the header's length
@@ -60,7 +60,7 @@ def load(path: PathLike, kind: str, version: int) -> tuple[Any, list[Values], in
             raise WorkbenchError(f"{path} holds a {found}, not a {kind}. read_log() opens logs, and load() results.")
         if stored > version:
             raise WorkbenchError(f"{path} has format version {stored}, and {version} is known. Upgrade Workbench.")
-        rest = np.asarray(np.memmap(path, np.uint8, "r"))[PREFIX.size :]
+        rest = mapped(path)[PREFIX.size :]
         limits.require(min(length, rest.size), limits.HEADER_BYTES, path, "bytes of header")
         if zlib.crc32(rest[:length].data) != checksum:
             raise ValueError("its header fails its checksum")

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from .._core.errors import WorkbenchError
 
@@ -27,6 +31,19 @@ def as_path(path: PathLike) -> Path:
     except OSError as error:
         raise WorkbenchError(f"Cannot reach {found}: {error.strerror}. Check the path and its folders.") from error
     return found
+
+
+def mapped(path: PathLike) -> np.ndarray:
+    """Return a file's bytes as a read-only array that stays on disk until it is read.
+
+    Windows lets nobody replace a file while it is mapped. So there the array is that of a temporary copy.
+    """
+    if sys.platform != "win32":
+        return np.asarray(np.memmap(path, np.uint8, "r"))
+    with open(path, "rb") as file, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        return np.asarray(np.memmap(copy, np.uint8, "r"))
 
 
 def write_file(path: PathLike, chunks: Iterable[Any]) -> Path:

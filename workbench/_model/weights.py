@@ -12,6 +12,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, SparseTensorProto, Tens
 from .._core import limits
 from .._core.errors import WorkbenchError
 from .._core.values import is_exotic
+from .._io.paths import mapped
 from .program import PROTOBUF_LIMIT
 
 Stored: TypeAlias = TensorProto | SparseTensorProto
@@ -83,7 +84,7 @@ class Reader:
         info = {entry.key: entry.value for entry in tensor.external_data}
         file = self._file(info["location"], f"Weight {tensor.name!r} is external data in {info['location']!r}")
         if file not in self._files:
-            self._files[file] = np.asarray(np.memmap(file, np.uint8, "r"))
+            self._files[file] = mapped(file)
         data, offset = self._files[file], int(info.get("offset", 0))
         length = int(info.get("length", data.size - offset))
         if not 0 <= offset <= offset + length <= data.size:
