@@ -13,6 +13,7 @@ PLAIN_FLOATS = {0.0, 0.5, 1.0, 2.0}
 FACTS = {
     "accumulators.py": {"LOW", "HIGH"},
     "attributes.py": {"NUMBERS"},
+    "layer_facts.py": {"MOST_VALUES", "MOST_WEIGHTS", "LONGEST_TEXT"},
     "bias_activation_layout.py": {"ACTIVATIONS"},
     "error_pattern.py": {"SHOWN"},
     "input_slips.py": {"IMAGENET", "NORMALIZATIONS", "ALIGNMENTS"},
