@@ -22,6 +22,7 @@ from .agent import MOST_BANNER, read_frame, skip_to_hello, write_frame
 
 EXIT_GRACE = 3  # seconds for a child to release its hardware before it is killed
 LOG_TAIL = 1500
+PIPE_BYTES = 1 << 20  # the most that Linux gives by default. Tensors pass faster than through the usual 64 KB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +89,12 @@ class Child:
             advice = "Check via=." if device.via else device.start_advice
             reason = getattr(error, "strerror", error)
             raise WorkbenchError(f"Cannot start {command[0]} for {device.name!r}: {reason}. {advice}") from error
+        if sys.platform == "linux":
+            import fcntl
+
+            for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+                with suppress(OSError):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         threading.Thread(target=self._sweep, daemon=True).start()
 
     def greet(self, preamble: bytes) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from ..._core.errors import WorkbenchError, choices, listing
 from ..._core.precision import PRECISIONS
@@ -69,13 +69,11 @@ class Connection:
             return self._compile_flatbuffer(program)
         doing, model = f"compiling the model {program.label}", self._without_weights(program)
         bridge = DtypeBridge(model.graph)
-        self.request(doing, "store", {}, {"skeleton": _serialized(model)})
-        keys = [f"{'array' if program.is_big else 'weight'}/{name}" for name in program.weights]
-        for key, (name, weight) in zip(keys, program.weights.items(), strict=True):
-            if key not in self._sent:
-                self.request(doing, "store", {}, {key: weight if program.is_big else _as_model(name, weight)})
-                self._sent.add(key)
-        parts, arrays = ([], list(program.weights)) if program.is_big else (keys, [])
+        pieces = {key: x for name, w in program.weights.items() for key, x in _pieces(name, w, program.is_big).items()}
+        new = {key: piece for key, piece in pieces.items() if key not in self._sent}
+        self.request(doing, "store", {}, {"skeleton": np.frombuffer(model.SerializeToString(), np.uint8), **new})
+        self._sent.update(new)
+        parts, arrays = ([], list(program.weights)) if program.is_big else (list(pieces), [])
         outputs = [info.name for info in model.graph.output]
         request = {"label": program.label, "parts": ["skeleton", *parts], "arrays": arrays, "outputs": outputs}
         self.request(doing, "compile", request)
@@ -146,9 +144,21 @@ def _original(name: str, names: Collection[str]) -> str:
     return next((stem for stem in stems if stem in names), "")
 
 
-def _as_model(name: str, weight: np.ndarray) -> np.ndarray:
-    return _serialized(Program(ModelProto(), {name: weight}).complete())
+def _pieces(name: str, weight: np.ndarray, as_array: bool) -> dict[str, np.ndarray]:
+    """Return what the agent stores of a weight, without copying its values.
+
+    That is the array itself, or else two pieces that together are a serialized model with this one initializer.
+    """
+    if as_array:
+        return {f"array/{name}": weight}
+    head = TensorProto(name=name, data_type=helper.np_dtype_to_tensor_dtype(weight.dtype), dims=weight.shape)
+    start = head.SerializeToString() + _field(TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
+    for number in GraphProto.INITIALIZER_FIELD_NUMBER, ModelProto.GRAPH_FIELD_NUMBER:
+        start = _field(number, len(start) + weight.nbytes) + start
+    return {f"start/{name}": np.frombuffer(start, np.uint8), f"values/{name}": np.ravel(weight).view(np.uint8)}
 
 
-def _serialized(model: ModelProto) -> np.ndarray:
-    return np.frombuffer(model.SerializeToString(), np.uint8)
+def _field(number: int, size: int) -> bytes:
+    """Return the start of a protobuf field of `size` bytes. The size is written seven bits at a time."""
+    groups = [size >> shift & 127 for shift in range(0, max(size.bit_length(), 1), 7)]
+    return bytes([number << 3 | 2, *(group | 128 for group in groups[:-1]), groups[-1]])

@@ -1,0 +1,60 @@
+"""Times `compare` on `openvino` against what OpenVINO itself needs: python -m benchmarks.overhead [MODEL ...]
+
+OpenVINO's own time is that of reading, compiling and running the model twice: as shipped, and with all taps. The two
+take turns, each in a new process, and imports are not timed. Each figure is the middle one of three runs.
+"""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from .fresh import measured
+
+Feed = dict[str, np.ndarray]
+ROUNDS = 3
+
+
+def on_openvino(paths: list[Path], feed: Feed) -> Callable[[], None]:
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # importing it sends telemetry
+    import openvino
+
+    def work() -> None:
+        core = openvino.Core()
+        for path in paths:
+            core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feed)
+
+    return work
+
+
+def with_workbench(path: Path, feed: Feed) -> Callable[[], bool]:
+    import workbench
+
+    return lambda: workbench.compare(path, "openvino", feed).ok
+
+
+def main(names: list[str]) -> None:
+    import onnx
+
+    import workbench
+
+    from . import models
+
+    print("| model | OpenVINO alone | `compare` | ratio |\n|---|--:|--:|--:|")
+    for name in names:
+        path, feed = models.load(name)
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(workbench.tap(path), tapped := Path(folder, "tapped.onnx"))
+            runs = [
+                (measured(on_openvino, [path, tapped], feed).seconds, measured(with_workbench, path, feed).seconds)
+                for _ in range(ROUNDS)
+            ]
+        own, ours = map(statistics.median, zip(*runs, strict=True))
+        print(f"| {name} | {own:.2f} s | {ours:.2f} s | {ours / own:.2f}x |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["resnet50", "minilm"])
