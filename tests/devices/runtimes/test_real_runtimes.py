@@ -71,6 +71,14 @@ def test_an_operator_that_the_runtime_lacks_is_an_error(name):
         compare(net.done(net.Cast("out", x, to=1)), name)
 
 
+@pytest.mark.parametrize("name", ["mnn", "iree"])
+def test_unsigned_inputs_and_outputs_keep_their_type(name):
+    net = build.Net()
+    halved = net.Mul("halved", net.Cast("real", net.input("x", np.uint8([[0, 100, 200, 252]])), to=1), 0.75)
+    result = compare(net.done(net.Cast("bytes", halved, to=2)), name)
+    assert result.ok and result["bytes"].device.tolist() == [[0, 75, 150, 189]]
+
+
 def test_mnn_leaves_a_sum_after_a_squeeze_in_its_packed_order(tmp_path):
     net = build.Net(opset=15)
     x = net.Squeeze("squeeze", net.conv("conv", net.input("x", net.normal(1, 8, 6, 1)), 8, 16, kernel=1), [3])

@@ -49,10 +49,13 @@ class Iree:
             reason = re.search(r"(?:error: |iree-compile: )(.{1,300})", str(error))
             raise RuntimeError(f"iree-compile failed: {reason[1] if reason else str(error)[:300]}") from None
         module = self._runtime.load_vm_flatbuffer(binary, driver="local-task")
+        kinds = (info.type.tensor_type.elem_type for info in model.graph.output)
+        dtypes = list(map(self._onnx.helper.tensor_dtype_to_np_dtype, kinds))  # IREE's integers have no sign
 
         def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
             results = module.main(*feed.values())
-            return [np.array(result.to_host()) for result in (results if isinstance(results, tuple) else [results])]
+            arrays = (np.array(result.to_host()) for result in (results if isinstance(results, tuple) else [results]))
+            return [array.view(dtype) if dtype.kind == "u" else array for array, dtype in zip(arrays, dtypes)]
 
         return run
 
