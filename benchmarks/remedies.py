@@ -125,7 +125,15 @@ def beside_nncf(names: Iterable[str] = GAINS) -> None:
                 runs[tool] = found, f"{seconds:.0f} s ({seconds + before:.0f} s)"
             for tool, (found, times) in runs.items():
                 reached = (f"{sqnr_db(outputs(found, x), y):.1f} dB" for x, y in ((seen, right), (unseen, others)))
-                print(f"| {name}", f"{target} dB", tool, *in_float(found) - in_float(base), *reached, times, sep=" | ")
+                print(
+                    f"| {name}",
+                    f"{target} dB",
+                    tool,
+                    *in_float(found) - in_float(base),
+                    *reached,
+                    f"{times} |",
+                    sep=" | ",
+                )
 
 
 PARTS = {"detector": detector, "t5": t5, "nncf": beside_nncf}
