@@ -79,6 +79,25 @@ def test_unsigned_inputs_and_outputs_keep_their_type(name):
     assert result.ok and result["bytes"].device.tolist() == [[0, 75, 150, 189]]
 
 
+def test_ncnn_gives_tensors_that_share_a_blob_each_its_own_batch_axis():
+    net = build.Net(opset=17)
+    x, weights = net.input("x", net.normal(7, 2, 16)), [net.normal(1, 48, 16, scale=0.25) for _ in range(2)]
+    steps = net.Squeeze("steps", net.GRU("gru", x, *weights, hidden_size=16, linear_before_reset=1), [1])
+    result = compare(net.done(steps, net.Transpose("items", steps, perm=[1, 0, 2])), "ncnn")
+    assert result.ok and result["steps"].device.shape == (7, 2, 16)
+
+
+@pytest.mark.parametrize("name", ["ncnn", "mnn"])
+def test_a_gru_that_resets_after_its_product_is_named(name):
+    net = build.Net(opset=17)
+    x, weights = net.input("x", net.normal(7, 1, 16)), [net.normal(1, 48, 16, scale=0.25) for _ in range(2)]
+    result = compare(net.done(net.Squeeze("steps", net.GRU("gru", x, *weights, hidden_size=16), [1])), name)
+    if np.allclose(result["steps"].device, result["steps"].golden, atol=1e-2):
+        pytest.skip(f"this {name} has mended the fault")
+    [finding] = result.findings
+    assert finding.fails and finding.cause == "attribute" and "linear_before_reset=1" in str(result)
+
+
 def test_mnn_leaves_a_sum_after_a_squeeze_in_its_packed_order(tmp_path):
     net = build.Net(opset=15)
     x = net.Squeeze("squeeze", net.conv("conv", net.input("x", net.normal(1, 8, 6, 1)), 8, 16, kernel=1), [3])

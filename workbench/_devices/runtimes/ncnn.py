@@ -83,12 +83,18 @@ def _types(graph: str) -> dict[str, tuple[str, str]]:
 
 
 def _extracted(extractor: Any, port: str, axis: int, shape: str, kind: str) -> np.ndarray:
-    """Return one output. ncnn keeps no axes of length 1 and has no scalars, so those come from `shape`."""
+    """Return one output in `shape`, if it differs only by axes of length 1 and by the place of its batch axis.
+
+    ncnn keeps neither: tensors that differ only so are the same blob.
+    """
     failed, mat = extractor.extract(port)
     if failed or mat.empty():
         raise RuntimeError(f"ncnn cannot compute the output {port}")
     if kind and not kind.startswith("f"):
         raise RuntimeError(f"ncnn has no outputs of type {kind}")
     value, sizes = np.array(mat.numpy(batch_index=axis)), re.findall(r"[^,]+", shape)
-    fits = kind and [size for size in sizes if size != "1"] == [str(size) for size in value.shape if size != 1]
-    return value.reshape([int(size) for size in sizes]) if fits else value
+    moved = [np.moveaxis(value, axis, place) for place in range(value.ndim) if axis < value.ndim]
+    for candidate in [value, *moved] if kind else []:
+        if [size for size in sizes if size != "1"] == [str(size) for size in candidate.shape if size != 1]:
+            return candidate.reshape([int(size) for size in sizes])
+    return value
