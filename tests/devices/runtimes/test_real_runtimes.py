@@ -92,20 +92,18 @@ def test_a_gru_that_resets_after_its_product_is_named(name):
     net = build.Net(opset=17)
     x, weights = net.input("x", net.normal(7, 1, 16)), [net.normal(1, 48, 16, scale=0.25) for _ in range(2)]
     result = compare(net.done(net.Squeeze("steps", net.GRU("gru", x, *weights, hidden_size=16), [1])), name)
-    if np.allclose(result["steps"].device, result["steps"].golden, atol=1e-2):
-        pytest.skip(f"this {name} has mended the fault")
-    [finding] = result.findings
-    assert finding.fails and finding.cause == "attribute" and "linear_before_reset=1" in str(result)
+    is_mended = np.allclose(result["steps"].device, result["steps"].golden, atol=1e-2)
+    assert [finding.cause for finding in result.findings if finding.fails] == ([] if is_mended else ["attribute"])
+    assert is_mended or "linear_before_reset=1" in str(result)
 
 
 def test_mnn_leaves_a_sum_after_a_squeeze_in_its_packed_order(tmp_path):
     net = build.Net(opset=15)
     x = net.Squeeze("squeeze", net.conv("conv", net.input("x", net.normal(1, 8, 6, 1)), 8, 16, kernel=1), [3])
     result = compare(net.done(net.Add("add", np.ones((1, 1, 1), np.float32), x)), "mnn")
-    if np.allclose(result["add"].device, result["add"].golden, atol=1e-3):
-        pytest.skip("this MNN has mended the fault")
-    [finding] = result.findings
-    assert finding.fails and "add" in finding.layers and reproduce(finding.export(tmp_path / "repro")).returncode == 1
+    assert result.ok == np.allclose(result["add"].device, result["add"].golden, atol=1e-3)  # a later MNN may be right
+    for finding in result.findings:
+        assert "add" in finding.layers and reproduce(finding.export(tmp_path / "repro")).returncode == 1
 
 
 def test_mnn_says_that_it_was_asked_for_the_exact_gelu_and_tests_its_default_on_request():
