@@ -21,8 +21,8 @@ NO_HABITS = Habits()
 # Qualcomm's simulator is off by 2 to 10 steps in up to 1.1% of a healthy layer. It can also skip a QuantizeLinear and
 # DequantizeLinear pair, or round differently for the tap and for the reader.
 QUALCOMM = Habits(rare_share=0.04, rare_count=2, rare_steps=16, reads_other_codes=True)
-# MNN's Winograd convolutions are off by up to twice the usual limit in ResNet-18. Its Gelu is not exact, and
-# comes within 6% of the limit.
+# MNN's Winograd convolutions score up to 500 in ResNets, where the usual limit for such long sums is 170 to 340.
+# Its Gelu is not exact, and comes within 6% of the limit.
 MNN = Habits(leeway={"Conv": 8, "Gelu": 4})
 BY_DEVICE = {"mnn": MNN, "qnn": QUALCOMM, "QNNExecutionProvider": QUALCOMM}
 
