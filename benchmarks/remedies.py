@@ -30,7 +30,6 @@ def outputs(model: onnx.ModelProto, feeds: Iterable[Feed]) -> np.ndarray:
     """Return the first output for all feeds, with each node computed as it is written."""
     options = ort.SessionOptions()
     options.graph_optimization_level, options.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 4
-    options.intra_op_num_threads = 1
     session = ort.InferenceSession(model.SerializeToString(), options)
     return np.concatenate([session.run(None, feed)[0] for feed in feeds])
 
@@ -99,14 +98,14 @@ def beside_nncf(names: Iterable[str] = GAINS) -> None:
     import nncf
 
     nncf.set_log_level(logging.ERROR)
-    print("| model | target | tool | more layers in float | products | SQNR | on other photos | CPU time |")
+    print("| model | target | tool | more layers in float | products | SQNR | on other photos | time |")
     for name in names:
         model, feeds = shipping.detector(12) if name == "detector" else shipping.classifier(name, 12)
         seen, unseen = feeds[:8], feeds[8:]
         right, others = outputs(model, seen), outputs(model, unseen)
-        data, start = nncf.Dataset(seen), time.process_time()
+        data, start = nncf.Dataset(seen), time.perf_counter()
         base = nncf.quantize(model, data)
-        quantizing = time.process_time() - start
+        quantizing = time.perf_counter() - start
 
         def closeness(variant: onnx.ModelProto, given: Any, right: np.ndarray = right, seen: list = seen) -> Any:
             given = list(given)
@@ -114,14 +113,14 @@ def beside_nncf(names: Iterable[str] = GAINS) -> None:
             return 1 - float(np.sum((outputs(variant, given) - expected) ** 2) / np.sum(expected**2)), None
 
         for target in (round(sqnr_db(outputs(base, seen), right) + gain) for gain in GAINS[name]):
-            start = time.process_time()
+            start = time.perf_counter()
             found = nncf.quantize_with_accuracy_control(model, data, data, closeness, max_drop=10 ** (-target / 10))
-            runs, start = {"NNCF": (found, f"{time.process_time() - start:.0f} s")}, time.process_time()
+            runs, start = {"NNCF": (found, f"{time.perf_counter() - start:.0f} s")}, time.perf_counter()
             result = workbench.compare(base, "cpu", seen, golden=model, layers=[])
-            before = quantizing + time.process_time() - start
+            before = quantizing + time.perf_counter() - start
             for tool, allow in ("remedy, float only", ["float"]), ("remedy", None):
-                start = time.process_time()
-                found, seconds = result.remedy(target, allow=allow).model, time.process_time() - start
+                start = time.perf_counter()
+                found, seconds = result.remedy(target, allow=allow).model, time.perf_counter() - start
                 runs[tool] = found, f"{seconds:.0f} s ({seconds + before:.0f} s)"
             for tool, (found, times) in runs.items():
                 reached = (f"{sqnr_db(outputs(found, x), y):.1f} dB" for x, y in ((seen, right), (unseen, others)))

@@ -13,6 +13,7 @@ from ..._core.errors import WorkbenchError
 from ..._golden.interpreter import Interpreter
 from ..._inputs.dataset import InputSample
 from ..._model.graph import Graph
+from .shared_start import SharedStart
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Trial:
         self._original, self._goal = original, goal
         self.samples = list(samples)
         self._truths: list[Truth] = [original.source_for(item.feed) for item in self.samples]
+        self._start = SharedStart([item.feed for item in self.samples])
 
     def outcome(self, graph: Graph) -> Outcome:
         """Run a model that has the shipped model's inputs and outputs."""
@@ -94,10 +96,8 @@ class Trial:
         errors: Mapping[str, OutputError] = {}
         sums: Mapping[str, float] = {}
         margins = []
-        nodes = [node for node in graph.nodes if not graph.constants.issuperset(node.output)]
-        weights = {n: cpu.constant(n) for node in nodes for n in graph.reads[node.name] if n in graph.constants}
-        for item, truth in zip(self.samples, self._truths, strict=True):
-            outputs = cpu.run(nodes, weights | item.feed, truth.outputs)
+        runs = self._start.outputs(cpu, self._truths[0].outputs) if self.samples else ()
+        for item, truth, outputs in zip(self.samples, self._truths, runs, strict=True):
             own = self._original.errors(outputs, truth)
             errors = summed(errors, own)
             margins.append(min((error.margin_db for error in own.values()), default=math.inf))
