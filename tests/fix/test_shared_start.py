@@ -23,5 +23,5 @@ def test_each_variant_gets_its_own_outputs_and_runs_only_from_where_it_differs(m
         cpu = variant(**change)
         right = [cpu.run(cpu.graph.nodes, feed, ["y"])["y"] for feed in feeds]
         ran.clear()
-        np.testing.assert_array_equal([outputs["y"] for outputs in shared.outputs(cpu, ["y"])], right)
+        np.testing.assert_array_equal([outputs["y"] for _, outputs in shared.outputs(cpu, ["y"], [0, 1])], right)
         assert ("product" not in ran) == is_shared

@@ -24,8 +24,10 @@ class FloatSearch:
     def __init__(self, pairing: Pairing, trial: Trial, start: frozenset[Unit], plain: Outcome) -> None:
         self._pairing, self._trial, self._start = pairing, trial, start
         self._outcomes = {frozenset[Unit](): plain}
+        self._scores: dict[frozenset[Unit], float] = {}
         worst = sorted(range(len(trial.samples)), key=self.outcome(start).sample_margins_db.__getitem__)
-        self._ranking = Ranking(pairing, start, [trial.samples[at].feed for at in worst[:RANKING_SAMPLES]])
+        self._few = worst[:RANKING_SAMPLES]
+        self._ranking = Ranking(pairing, start, [trial.samples[at].feed for at in self._few])
 
     def fewest(self, goal: Goal) -> frozenset[Unit]:
         """Return a small set of units with which the goal is met or, if there is none, the largest that is allowed.
@@ -70,9 +72,14 @@ class FloatSearch:
         return kept
 
     def _gain(self, units: frozenset[Unit]) -> float:
-        """Return the share of the outputs' error that goes when these units are in float."""
-        before, after = self.outcome(self._start).score_db, self.outcome(self._start | units).score_db
+        """Return the share of the outputs' error that goes when these units are in float, on the ranking's samples."""
+        before, after = self._score_on_few(self._start), self._score_on_few(self._start | units)
         return 1 - 10 ** (min(before - after, 0) / 10)
+
+    def _score_on_few(self, kept: frozenset[Unit]) -> float:
+        if kept not in self._scores:
+            self._scores[kept] = self._trial.outcome(self._pairing.mixed(kept), self._few).score_db
+        return self._scores[kept]
 
     def _in_order(self, units: Collection[Unit]) -> list[Unit]:
         return [unit for unit in self._pairing.mixer.units if unit in units]

@@ -90,19 +90,20 @@ class Trial:
         self._truths: list[Truth] = [original.source_for(item.feed) for item in self.samples]
         self._start = SharedStart([item.feed for item in self.samples])
 
-    def outcome(self, graph: Graph) -> Outcome:
-        """Run a model that has the shipped model's inputs and outputs."""
+    def outcome(self, graph: Graph, only: Sequence[int] | None = None) -> Outcome:
+        """Run a model that has the shipped model's inputs and outputs, on all samples or `only` at some positions."""
+        positions = range(len(self.samples)) if only is None else only
         cpu, bound = interpreter_for(graph, self._original), self._goal.bound
         errors: Mapping[str, OutputError] = {}
         sums: Mapping[str, float] = {}
         margins = []
-        runs = self._start.outputs(cpu, self._truths[0].outputs) if self.samples else ()
-        for item, truth, outputs in zip(self.samples, self._truths, runs, strict=True):
+        for at, outputs in self._start.outputs(cpu, self._truths[0].outputs if self._truths else (), positions):
+            item, truth = self.samples[at], self._truths[at]
             own = self._original.errors(outputs, truth)
             errors = summed(errors, own)
             margins.append(min((error.margin_db for error in own.values()), default=math.inf))
             sums = summed(sums, bound.measure(truth.outputs, outputs, item.index)) if bound else sums
-        means = list(bound.checked(sums, len(self.samples))) if bound else []
+        means = list(bound.checked(sums, len(positions))) if bound else []
         return Outcome(errors, means, self._goal.sqnr_db, margins)
 
 

@@ -3,7 +3,7 @@
 A variant with one more layer in float equals the others up to that layer.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -24,10 +24,13 @@ class SharedStart:
         self._kept: list[dict[int, Value]] = [{} for _ in feeds]
         self._weights: dict[int, np.ndarray] = {}  # so that their addresses stay theirs
 
-    def outputs(self, cpu: Interpreter, wanted: Collection[str]) -> Iterator[dict[str, Value]]:
-        """Yield the wanted tensors of this variant, for each sample."""
+    def outputs(
+        self, cpu: Interpreter, wanted: Collection[str], samples: Iterable[int]
+    ) -> Iterator[tuple[int, Values]]:
+        """Yield each of these samples' positions, with the wanted tensors of this variant on it."""
         graph, numbers, weights = cpu.graph, self._numbered(cpu.graph), dict[str, Value]()
-        for feed, kept in zip(self._feeds, self._kept, strict=True):
+        for at in samples:
+            feed, kept = self._feeds[at], self._kept[at]
             known = {name: kept[number] for name, number in numbers.items() if number in kept}
             needed, nodes = set(wanted), []
             for node in reversed(graph.nodes):
@@ -41,7 +44,7 @@ class SharedStart:
             for name in codes:
                 kept[numbers[name]] = found[name]
                 self._room -= np.asarray(found[name]).nbytes
-            yield {name: found[name] for name in wanted if name in found}
+            yield at, {name: found[name] for name in wanted if name in found}
 
     def _numbered(self, graph: Graph) -> dict[str, int]:
         """Return a number for each tensor. Two have the same if the same nodes compute them from the same values."""
