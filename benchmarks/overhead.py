@@ -36,16 +36,26 @@ def with_workbench(path: Path, feed: Feed) -> Callable[[], bool]:
     return lambda: workbench.compare(path, "openvino", feed).ok
 
 
+def decoding_step(name: str) -> tuple[Path, Feed]:
+    """Return a language model, and the feed of its first step after the prompt."""
+    import workbench
+
+    from . import shipping
+
+    path, prompt = shipping.decoder(name)
+    return path, dict(workbench.record(path, "cpu", prompt, layers=[], steps=2).samples[1].inputs)
+
+
 def main(names: list[str]) -> None:
     import onnx
 
     import workbench
 
-    from . import models
+    from . import models, shipping
 
     print("| model | OpenVINO alone | `compare` | ratio |\n|---|--:|--:|--:|")
     for name in names:
-        path, feed = models.load(name)
+        path, feed = decoding_step(name) if name in shipping.DECODERS else models.load(name)
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(workbench.tap(path), tapped := Path(folder, "tapped.onnx"))
             runs = [
@@ -57,4 +67,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["resnet50", "minilm"])
+    main(sys.argv[1:] or ["resnet50", "minilm", "distilgpt2", "smollm2"])

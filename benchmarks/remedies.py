@@ -118,7 +118,7 @@ def beside_nncf(names: Iterable[str] = GAINS) -> None:
             runs, start = {"NNCF": (found, f"{time.perf_counter() - start:.0f} s")}, time.perf_counter()
             result = workbench.compare(base, "cpu", seen, golden=model, layers=[])
             before = quantizing + time.perf_counter() - start
-            for tool, allow in ("remedy, float only", ["float"]), ("remedy", None):
+            for tool, allow in ("remedy", None), ("remedy, float only", ["float"]):
                 start = time.perf_counter()
                 found, seconds = result.remedy(target, allow=allow).model, time.perf_counter() - start
                 runs[tool] = found, f"{seconds:.0f} s ({seconds + before:.0f} s)"

@@ -19,6 +19,7 @@ from . import models
 from .models import CACHE, Feed
 
 PHOTOS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png", "camera.png", "coins.png")
+DECODERS = {"distilgpt2": "distilbert/distilgpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 QUESTIONS = (
     ("Translate to German: The house is wonderful.", "Das Haus ist wunderbar."),
     ("Answer the question: What is the capital of France?", "The capital of France is Paris."),
@@ -118,16 +119,17 @@ def flan_t5() -> tuple[Path, list[Feed]]:
     return path, feeds
 
 
-def distilgpt2() -> tuple[Path, Feed]:
-    """Return DistilGPT2 with the usual names for its keys and values, and a prompt."""
+def decoder(short_name: str) -> tuple[Path, Feed]:
+    """Return one of the `DECODERS` with the usual names for its keys and values, and a prompt."""
     import torch
     import transformers as hf
 
-    name, path = "distilbert/distilgpt2", CACHE / "distilgpt2-with-past.onnx"
+    name, path = DECODERS[short_name], CACHE / f"{short_name}-with-past.onnx"
     ids = np.array([hf.AutoTokenizer.from_pretrained(name)("The board gives wrong numbers, and").input_ids])
     if not path.exists():
-        model = hf.GPT2LMHeadModel.from_pretrained(name, attn_implementation="eager")
-        state = [f"{layer}.{kind}" for layer in range(model.config.n_layer) for kind in ("key", "value")]
+        model = hf.AutoModelForCausalLM.from_pretrained(name, attn_implementation="eager", dtype=torch.float32)
+        cached = model(torch.from_numpy(ids[:, :3]), use_cache=True).past_key_values.layers
+        state = [f"{layer}.{kind}" for layer in range(len(cached)) for kind in ("key", "value")]
 
         def forward(ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, *past: torch.Tensor) -> Any:
             cache = hf.DynamicCache()
@@ -137,7 +139,7 @@ def distilgpt2() -> tuple[Path, Feed]:
             return found.logits, *(x for layer in found.past_key_values.layers for x in (layer.keys, layer.values))
 
         feed = {"input_ids": ids[:, :2], "attention_mask": np.ones((1, 5), int), "position_ids": np.array([[3, 4]])}
-        feed |= {f"past_key_values.{key}": np.zeros((1, 12, 3, 64), np.float32) for key in state}
+        feed |= {f"past_key_values.{key}": np.zeros(cached[0].keys.shape, np.float32) for key in state}
         shapes = ({1: "new"}, {1: "all"}, {1: "new"}, *[{2: "past"}] * len(state))
         _export(model, forward, feed, shapes, ["logits", *(f"present.{key}" for key in state)], path)
     return path, {"input_ids": ids}

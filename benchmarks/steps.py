@@ -46,7 +46,7 @@ def decoding(path: Any, prompt: Any, device: Any, steps: int) -> Callable[[], st
 def main() -> None:
     import onnx
 
-    path, prompt = shipping.distilgpt2()
+    path, prompt = shipping.decoder("distilgpt2")
     for steps in 8, 32:
         run = measured(decoding, path, prompt, "openvino", steps)
         print(f"{steps} steps: {run.seconds:.0f} s, {run.peak / 1e6:,.0f} MB\n{run.result}\n", flush=True)
