@@ -1,6 +1,7 @@
 """Marks the quick and the portable tests. On CI everything is installed, so a skipped test fails the run."""
 
 import os
+import signal
 
 import pytest
 
@@ -28,6 +29,10 @@ POSIX = (
     "missing-",
     "outside the",
 )
+
+
+def pytest_sessionstart():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with Ctrl-C ignored
 
 
 def pytest_itemcollected(item):

@@ -6,7 +6,6 @@ between the outputs with it among those layers and without it. So a stretch of l
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
 from heapq import heappop, heappush
 
 from .._core.values import Value, Values
@@ -25,11 +24,12 @@ class LayerCosts:
         self._golden, self._truth = golden, original.truth(floats)
         self._allowed = original.errors(self._truth.outputs, self._truth)
         self.pairs = self._loss.pairs
-        self._resumed = cache(self._resume)
+        self._outputs: dict[int, dict[str, Value]] = {}
 
     def between(self, start: int, stop: int) -> float:
         """Return the error that the layers in `pairs[start:stop]` add, as a multiple of what a usable output allows."""
-        before, after = self._resumed(start), self._resumed(stop)
+        self._outputs |= {count: self._resume(count) for count in (start, stop) if count not in self._outputs}
+        before, after = self._outputs[start], self._outputs[stop]
         change = self._original.errors(after, Truth(before, self._truth.parts))
         shares = [0.0]
         for name, error in change.items():

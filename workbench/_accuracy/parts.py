@@ -88,7 +88,8 @@ def _unpadded(graph: Graph, values: Values, shape: tuple[int, ...]) -> np.ndarra
 
 def _small_channels(x: np.ndarray) -> Iterator[Part]:
     """Yield the channels along the second or the last axis that are all much smaller than the others."""
-    if x.ndim < 2 or not x.size or not (size := np.abs(x.astype(np.float32, copy=False))).max() > 1:
+    size = np.abs(x if x.dtype == np.float64 else x.astype(np.float32, copy=False))
+    if x.ndim < 2 or not x.size or not size.max() > 1:
         return  # probabilities differ as much, and rightly so
     for axis in (axis for axis in sorted({1, x.ndim - 1}) if x.size >= FEW_VALUES * x.shape[axis]):
         peaks = size.max(tuple(other for other in range(x.ndim) if other != axis), keepdims=True)

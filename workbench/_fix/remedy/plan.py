@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import islice
 
 from ..._accuracy.lost_activation import lost_activations
@@ -71,7 +70,8 @@ class Planner:
         self._is_self_calibrated = calibration is dataset
         own = calibration if calibration and calibration.repeatable and calibration is not dataset else None
         self._requantizers = {False: own and Requantizer(wide, own), True: Requantizer(wide, samples)}
-        self._build, self._searches = cache(self._quantized), dict[Graph, tuple[Pairing, FloatSearch]]()
+        self._built: dict[tuple[Recipe, bool], Plan | None] = {}
+        self._searches: dict[Graph, tuple[Pairing, FloatSearch]] = {}
 
     def plan(self, goal: Goal, allowed: Collection[str]) -> Plan:
         """Return the first plan that meets the goal with the allowed kinds of change, or else the best one."""
@@ -140,7 +140,9 @@ class Planner:
         if change and change is not RECALIBRATE and change.apply(self._recipe) == self._recipe:
             return None  # the model has it already
         with ignoring_errors("The model cannot be quantized in this way, so that change is left out"):
-            return (found := self._build(recipe, on_inputs)) and replace(found, changes=changes)
+            if (recipe, on_inputs) not in self._built:
+                self._built[recipe, on_inputs] = self._quantized(recipe, on_inputs)
+            return (found := self._built[recipe, on_inputs]) and replace(found, changes=changes)
         return None
 
     def _quantized(self, recipe: Recipe, on_inputs: bool) -> Plan | None:

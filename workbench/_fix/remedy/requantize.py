@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -65,21 +65,24 @@ class Requantizer:
     """Quantizes one float model with one set of samples, which is read once for each form of that model."""
 
     def __init__(self, original: Graph, samples: Iterable[Values]) -> None:
-        self._original, self._samples = original, samples
-        self._calibrated = cache(self._calibrate)
+        self._name, self._calibrated = original.name, cache(partial(_calibrated, original, samples))
 
     def build(self, recipe: Recipe) -> tuple[Graph, Graph] | None:
         """Return the quantized model and its float original, or None if the recipe does not apply to the model."""
         if (found := self._calibrated(recipe.equalized, recipe.power_of_two)) is None:
             return None
         original, prepared, seen = found
-        return replace(load_graph(schemes.quantize(prepared, seen, recipe)), name=self._original.name), original
+        return replace(load_graph(schemes.quantize(prepared, seen, recipe)), name=self._name), original
 
-    def _calibrate(self, is_equalized: bool, for_dpu: bool) -> tuple[Graph, Graph, dict[str, Seen]] | None:
-        if (original := equalized(self._original) if is_equalized else self._original) is None:
-            return None
-        prepared = schemes.prepared(original, for_dpu)
-        return original, prepared, calibrate(prepared, self._samples, histograms=True)
+
+def _calibrated(
+    graph: Graph, samples: Iterable[Values], is_equalized: bool, for_dpu: bool
+) -> tuple[Graph, Graph, dict[str, Seen]] | None:
+    """Return the float model, its form for the quantizer, and its tensors' ranges. None if it cannot be equalized."""
+    if (original := equalized(graph) if is_equalized else graph) is None:
+        return None
+    prepared = schemes.prepared(original, for_dpu)
+    return original, prepared, calibrate(prepared, samples, histograms=True)
 
 
 def recipe_of(pairing: Pairing) -> Recipe | None:
