@@ -1,7 +1,7 @@
 """Times `compare` on `openvino` against what OpenVINO itself needs: python -m benchmarks.overhead [MODEL ...]
 
 OpenVINO's own time is that of reading, compiling and running the model twice: as shipped, and with all taps. The two
-take turns, each in a new process, and imports are not timed. Each figure is the middle one of three runs.
+take turns, each in a new process, and imports are not timed. Each figure is the middle one of seven runs.
 """
 
 import statistics
@@ -15,7 +15,7 @@ import numpy as np
 from .fresh import measured
 
 Feed = dict[str, np.ndarray]
-ROUNDS = 3
+ROUNDS = 7
 
 
 def on_openvino(paths: list[Path], feed: Feed) -> Callable[[], None]:
@@ -25,7 +25,7 @@ def on_openvino(paths: list[Path], feed: Feed) -> Callable[[], None]:
     def work() -> None:
         core = openvino.Core()
         for path in paths:
-            core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feed)
+            core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feed, share_outputs=True)
 
     return work
 

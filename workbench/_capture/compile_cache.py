@@ -1,12 +1,12 @@
 """Runs the programs of one graph on an open device."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .._core.errors import DeviceCrashed, NothingOnDevice
-from .._core.values import Value, Values, shape_of
-from .._devices.base import Run
-from .._logs.log import DeviceInfo
+from .._core.values import Values, shape_of
+from .._devices.base import Outputs, Run
 from .._model import op_traits
 from .._model.layers import Layer
 from .._model.program import Program
@@ -38,10 +38,22 @@ class CompileCache:
         """Free the program unless it is costly to compile again, and tell whether it was freed."""
         return self._device.compiles_cheaply and self._compiled.pop(program.label, None) is not None
 
-    def run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+    def wait_until_open(self) -> None:
+        self._opened.launched.wait()
+
+    def run(self, program: Program, feed: Values) -> Outputs:
         """Run the program, and return its outputs and the device's information, with the placement by layer."""
+        return self._outputs(program, lambda: self._compiled_for(program, feed)(feed))
+
+    def start(self, program: Program, feed: Values) -> Callable[[], Outputs]:
+        """Begin a run, and return a function that gives what `run` does. Call that before any other run."""
+        launched = self._opened.launched
+        wait = launched.start(lambda feed: self._compiled_for(program, feed)(feed), feed)
+        return partial(self._outputs, program, wait)
+
+    def _outputs(self, program: Program, wait: Callable[[], Outputs]) -> Outputs:
         try:
-            outputs, origin = self._run(program, feed)
+            outputs, origin = wait()
         except DeviceCrashed as crash:
             self._compiled.clear()
             self._opened.discard(crash)
@@ -58,13 +70,13 @@ class CompileCache:
             )
         return outputs, replace(origin, placement=placement)
 
-    def _run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+    def _compiled_for(self, program: Program, feed: Values) -> Run:
         shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None
         if not self._holds(program, shapes):
             self._compiled.pop(program.label, None)  # frees the old program before the new one is built
-            run = self._opened.compile(program if shapes is None else with_static_shapes(program, feed))
+            run = self._opened.launched.compile(program if shapes is None else with_static_shapes(program, feed))
             self._compiled[program.label] = _Compiled(program, shapes, run)
-        return self._compiled[program.label].run(feed)
+        return self._compiled[program.label].run
 
     def _holds(self, program: Program, shapes: Hashable) -> bool:
         last = self._compiled.get(program.label)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .._model.layers import Layer
 from .._quantization.recovery.detect import keeps_its_scales
 from .._quantization.recovery.recover import recover
 from .request import Request
-from .sources import Capture, DeviceRun, Source
+from .sources import Capture, DeviceRun, Source, Untapped
 from .targets import OWN_COMPILER, Target
 
 CHANGING_SCALES = "The device chooses new scales for each sample, so no one model fits them. Compare each on its own."
@@ -84,7 +85,7 @@ def with_recovered_model(
     )
     # The device's word on its precision is about its float layers, and there may be none.
     origin = replace(origin, precision="float16" if found.has_float16 else "float32")
-    runs = [DeviceRun(found.translated(run.tensors), origin, run.shipped) for run in runs]
+    runs = [DeviceRun(found.translated(run.tensors), origin, run.untapped) for run in runs]
     target = CapturedTarget(items, runs, [*found.notes, *source.notes], frozenset(runs[0].tensors), stop)
     return replace(
         request,
@@ -117,4 +118,4 @@ def _kept(capture: Capture, graph: Graph) -> DeviceRun:
     floats = [name for name in graph.outputs if name in run.tensors and is_float(joined(run.tensors[name]).dtype)]
     pairs = ((outputs, name) for outputs in run.shipped for name in floats if name in outputs)
     worse = any(error(outputs, name) > REQUANTIZED_ERROR_RATIO * error(run.tensors, name) for outputs, name in pairs)
-    return DeviceRun(run.tensors, run.origin, run.shipped if worse else ())
+    return DeviceRun(run.tensors, run.origin, partial(Untapped, run.shipped if worse else ()))

@@ -3,28 +3,28 @@
 from contextlib import ExitStack
 from types import TracebackType
 
-from .._devices.base import Device, Run
-from .._model.program import Program
+from .._devices.base import Device, Launched
 
 
 class OpenDevice:
-    """A context manager for an open device. After `discard`, the next compile opens it anew."""
+    """A context manager for an open device. After `discard`, the next use opens it anew."""
 
     def __init__(self, device: Device) -> None:
         self.device, self._stack = device, ExitStack()
 
     def __enter__(self) -> "OpenDevice":
-        self._compile = self._stack.enter_context(self.device.open())
+        self._launched = self._stack.enter_context(self.device.launch())
         self._is_open = True
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._stack.__exit__(kind, error, trace)
 
-    def compile(self, program: Program) -> Run:
+    @property
+    def launched(self) -> Launched:
         if not self._is_open:
             self.__enter__()
-        return self._compile(program)
+        return self._launched
 
     def discard(self, crash: BaseException) -> None:
         """Close the device after it crashed. Its programs are lost."""

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import islice
 
 from .._core.errors import NothingOnDevice, WorkbenchError, listing
 from .._core.memory_budget import MemoryBudget
 from .._core.values import Value, Values, same_bits
+from .._devices.base import Outputs
 from .._golden.tap_types import with_inferred_taps
 from .._inputs.dataset import Dataset, InputSample
 from .._inputs.random_inputs import SEEDED, seeded_feed
@@ -28,18 +30,33 @@ IN_CHUNKS = (
 
 
 @dataclass(frozen=True)
+class Untapped:
+    """The outputs of up to two runs without taps. `refusal` is the device's error if it runs only with taps."""
+
+    runs: tuple[Values, ...] = ()
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
 class DeviceRun:
     """The tensors that a device gave for one sample.
 
-    A live device adds the outputs of up to two untapped runs (`shipped`), and can repeat the tapped run (`again`).
-    `refusal` is its error if it runs the model only with taps.
+    A live device can repeat the tapped run (`again`), and also runs without taps. It does that while the layers are
+    judged, so `untapped` may have to wait.
     """
 
     tensors: Values
     origin: DeviceInfo
-    shipped: tuple[Values, ...] = ()
+    untapped: Callable[[], Untapped] = Untapped
     again: Callable[[], Values] | None = None
-    refusal: str = ""
+
+    @property
+    def shipped(self) -> tuple[Values, ...]:
+        return self.untapped().runs
+
+    @property
+    def refusal(self) -> str:
+        return self.untapped().refusal
 
     def outputs(self, graph: Graph) -> dict[str, Value]:
         """Return the model's outputs: those of the first untapped run, if there is one."""
@@ -101,9 +118,10 @@ class LiveSource(Source):
             tensors, origin = self.run_tapped(feed)
             yield Sample(feed, tensors), origin
 
-    def run_tapped(self, feed: Values, golden: Values | None = None) -> tuple[dict[str, Value], DeviceInfo]:
+    def run_tapped(self, feed: Values, golden: Values | None = None) -> Outputs:
         """Run the model with its taps. The first run finds out which taps the device accepts."""
         if self._program is None:
+            self._cache.wait_until_open()  # a failure to open is no refusal of taps
             self._program, first_run = self._settle_taps(feed, golden)
             return first_run
         return self._run(self._program, feed, golden)
@@ -112,7 +130,7 @@ class LiveSource(Source):
         """Run one sample with taps and as shipped.
 
         The first sample runs twice as shipped, to show state that one run leaves for the next. Later samples run once,
-        because they follow an earlier run anyway.
+        because they follow an earlier run anyway. Read the result's `shipped` before the device is used again.
         """
         tensors, origin = self.run_tapped(feed, golden)
         program = self._program or self._graph.program
@@ -128,22 +146,11 @@ class LiveSource(Source):
 
         if program is self._graph.program:
             self._check_outputs(tensors, origin)
-            return DeviceRun(tensors, origin, (tensors,) if index else (tensors, again()))
+            return DeviceRun(tensors, origin, partial(Untapped, (tensors,) if index else (tensors, again())))
         if self._refusal:
             return DeviceRun(tensors, origin)
-        try:
-            first, untapped = self._run_shipped(feed, tries=1 if index else 2)
-        except WorkbenchError as error:
-            if index or has_hung(error) or isinstance(error, NothingOnDevice):
-                raise
-            self._refusal = str(error)
-            return DeviceRun(tensors, origin, refusal=self._refusal)
-        self._check_outputs(first, origin)
-        shipped = (first,) if index else (first, self._cache.run(self._graph.program, feed)[0])
-        moved = [name for name, at in origin.placement.items() if (at, untapped.placement[name]) == ("cpu", "device")]
-        if moved:
-            self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
-        return DeviceRun(tensors, origin, shipped, again)
+        started = self._cache.start(self._graph.program, feed)
+        return DeviceRun(tensors, origin, cache(partial(self._untapped, started, index, feed, origin)), again)
 
     def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
         """Run a sample again with taps and, if asked, as shipped. Each program first runs the `earlier` samples."""
@@ -153,7 +160,7 @@ class LiveSource(Source):
         tensors, origin = self.run_tapped(feed, golden)
         for other in (*earlier, feed) if shipped else ():
             untapped = [self._cache.run(self._graph.program, other)[0]]
-        return DeviceRun(tensors, origin, tuple(untapped))
+        return DeviceRun(tensors, origin, partial(Untapped, tuple(untapped)))
 
     def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> list[Values]:
         """Compile without the `untapped` taps, and return each run's outputs. The last run has the other taps too."""
@@ -172,14 +179,29 @@ class LiveSource(Source):
             raise WorkbenchError(f"{origin.device!r} did not return {listing(like)}.")
         return outputs
 
-    def _run_shipped(self, feed: Values, tries: int) -> tuple[dict[str, Value], DeviceInfo]:
-        """Run the model without taps. An error is put down to that only if it comes again."""
+    def _untapped(self, started: Callable[[], Outputs], index: int, feed: Values, tapped: DeviceInfo) -> Untapped:
+        """Finish the run without taps that was `started`. The first sample gets another."""
         try:
-            return self._cache.run(self._graph.program, feed)
+            first, origin = started() if index else self._tried_twice(started, feed)
         except WorkbenchError as error:
-            if tries == 1 or has_hung(error):
+            if index or has_hung(error) or isinstance(error, NothingOnDevice):
                 raise
-            outputs = self._run_shipped(feed, tries - 1)
+            self._refusal = str(error)
+            return Untapped(refusal=self._refusal)
+        self._check_outputs(first, tapped)
+        moved = [name for name, at in tapped.placement.items() if (at, origin.placement[name]) == ("cpu", "device")]
+        if moved:
+            self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
+        return Untapped((first,) if index else (first, self._cache.run(self._graph.program, feed)[0]))
+
+    def _tried_twice(self, started: Callable[[], Outputs], feed: Values) -> Outputs:
+        """Finish a run without taps. An error is put down to their absence only if it comes again."""
+        try:
+            return started()
+        except WorkbenchError as error:
+            if has_hung(error):
+                raise
+            outputs = self._cache.run(self._graph.program, feed)
             self._note(f"One run failed, and the same run then worked: {str(error).splitlines()[0]}")
             return outputs
 
@@ -190,7 +212,7 @@ class LiveSource(Source):
                 "take those out of the model."
             )
 
-    def _settle_taps(self, feed: Values, golden: Values | None) -> tuple[Program, tuple[dict[str, Value], DeviceInfo]]:
+    def _settle_taps(self, feed: Values, golden: Values | None) -> tuple[Program, Outputs]:
         """Return the program with the taps that the device accepts, and the result of its first run."""
         program = self._with_taps(self._taps, feed, golden)
         try:
@@ -212,7 +234,7 @@ class LiveSource(Source):
     def _runs_in_chunks(self, program: Program, golden: Values) -> bool:
         return program is not self._graph.program and self._chunked.needed(self._taps, golden)
 
-    def _run(self, program: Program, feed: Values, golden: Values | None) -> tuple[dict[str, Value], DeviceInfo]:
+    def _run(self, program: Program, feed: Values, golden: Values | None) -> Outputs:
         if golden and self._runs_in_chunks(program, golden):
             return self._chunked.run(self._taps, feed, golden)
         return self._cache.run(program, feed)

@@ -83,6 +83,7 @@ class LiveTarget(Target):
         budget: MemoryBudget,
     ) -> Iterator[LiveSource]:
         with OpenDevice(self.device) as opened:
+            opened.launched.send_weights(graph.program)
             cache = CompileCache(opened, layers)
             source = SteppingSource if isinstance(inputs, Steps) else LiveSource
             yield source(graph, chosen, cache, inputs, ChunkedRun(graph, layers, cache, budget))

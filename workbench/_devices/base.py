@@ -1,8 +1,9 @@
 """The interface of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import TypeAlias
 
 from .._core.values import Value, Values
@@ -10,7 +11,8 @@ from .._logs.log import DeviceInfo
 from .._model.program import Program
 
 # A run gives the graph's outputs, and their origin with a placement for each node that the device can tell.
-Run: TypeAlias = Callable[[Values], tuple[dict[str, Value], DeviceInfo]]
+Outputs: TypeAlias = tuple[dict[str, Value], DeviceInfo]
+Run: TypeAlias = Callable[[Values], Outputs]
 Compile: TypeAlias = Callable[[Program], Run]
 
 RAN_THE_TWIN = "This device takes no .tflite file, so it ran Workbench's translation of the model into ONNX."
@@ -19,6 +21,26 @@ RAN_THE_TWIN = "This device takes no .tflite file, so it ran Workbench's transla
 def notes_on(program: Program) -> tuple[str, ...]:
     """Return the notes of a device that runs the program as an ONNX model."""
     return (RAN_THE_TWIN,) if program.tflite else ()
+
+
+class Launched:
+    """A device that is open, or will be soon. One in a child process works in the background, and others when asked."""
+
+    def __init__(self, compile: Compile) -> None:
+        self._compile = compile
+
+    def wait(self) -> None:
+        """Return when the device is open, or raise why it cannot be opened."""
+
+    def send_weights(self, program: Program) -> None:
+        """Begin to give the device the weights that its programs will need."""
+
+    def compile(self, program: Program) -> Run:
+        return self._compile(program)
+
+    def start(self, run: Run, feed: Values) -> Callable[[], Outputs]:
+        """Begin a run, and return a function that waits for its outputs. Call that before any other run."""
+        return partial(run, feed)
 
 
 class Device(ABC):
@@ -53,3 +75,9 @@ class Device(ABC):
     @abstractmethod
     def open(self) -> AbstractContextManager[Compile]:
         """Start the device. A program replaces the last one with the same label, and all share their weights."""
+
+    @contextmanager
+    def launch(self) -> Iterator[Launched]:
+        """Like `open`, but it may return before the device is ready."""
+        with self.open() as compile:
+            yield Launched(compile)

@@ -54,6 +54,7 @@ def _installed_there(options: dict[str, Any]) -> list[str]:
     with ignoring_errors("The plugins cannot be listed"), device.start_agent() as agent:
         plugins, _ = agent.request("listing its plugins", "plugins", "{}", {})
         names += json.loads(plugins)
-    with ignoring_errors("The providers cannot be listed"), device.connect() as connection:
-        names[:0] = [name for name in connection.facts["providers"] if name not in LISTED_PROVIDERS]
+    with ignoring_errors("The providers cannot be listed"), device.launch() as launched:
+        providers = launched.connection.result().facts["providers"]
+        names[:0] = [name for name in providers if name not in LISTED_PROVIDERS]
     return names

@@ -23,7 +23,7 @@ from .ort_kernels import Kernels
 
 NodeHook: TypeAlias = Callable[[NodeProto, Values], dict[str, Value]]
 
-# Larger computed constants, such as dequantized weights, are made again at each use rather than kept.
+# Of larger computed constants, such as dequantized weights, only the last is kept. A layer's replays all read it.
 KEPT_CONSTANT_BYTES = 1 << 20
 
 
@@ -34,6 +34,7 @@ class Interpreter:
         self.graph, self.budget = graph, budget or MemoryBudget()
         self._kernels = Kernels(graph, prepack)
         self._constants: dict[str, Value] = dict(graph.initializers)
+        self._last_large: dict[str, Value] = {}
 
     @property
     def quant_params(self) -> QuantParamsLookup:
@@ -90,10 +91,14 @@ class Interpreter:
         """Return the value of a constant tensor, and compute it if it is not an initializer."""
         if name in self._constants:
             return self._constants[name]
+        if name in self._last_large:
+            return self._last_large[name]
         node = self.graph.producer[name]
         value = self.run_node(node, {source: self.constant(source) for source in self.graph.reads[node.name]})[name]
         if joined(value).nbytes <= KEPT_CONSTANT_BYTES:
             self._constants[name] = value
+        else:
+            self._last_large = {name: value}
         return value
 
     def mask_level(self, name: str, value: np.ndarray) -> float:

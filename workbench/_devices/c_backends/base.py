@@ -92,7 +92,7 @@ class BackendDevice(ChildDevice):
         opening = {f"@{key}": text(str(value)) for key, value in self.options.items()}
         if self.via:
             script = remote_shell.upload_and_run(runner.stat().st_size, emulator, missing)
-            starting = self.start_there(script, runner.read_bytes())
+            starting = self.start(self.command_there(script), runner.read_bytes())
             if recipe.shared:
                 opening["image"] = text(recipe.shared.read_bytes())
         else:

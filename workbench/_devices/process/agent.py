@@ -6,6 +6,7 @@ It is sent as source to any Python from 3.8 on, so it imports nothing but NumPy 
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import functools
 import importlib
@@ -14,6 +15,7 @@ import json
 import math
 import os
 import select
+import shutil
 import struct
 import sys
 import threading
@@ -28,7 +30,7 @@ import numpy as np
 GROUP = "workbench.devices"
 # The optional attributes of a runtime that the caller reads.
 FACTS = ["version", "precision", "placement", "simulator", "note", "static_shapes", "tflite"]
-FACTS += ["big_models", "failures", "providers", "dumps"]  # only built-in runtimes have these
+FACTS += ["big_models", "failures", "providers", "dumps", "maps_files"]  # only built-in runtimes have these
 
 MAGIC, VERSION = b"WBFR", 1
 FRAME = struct.Struct("<4sI8sII")  # magic, version, verb, bytes of text, number of values
@@ -37,6 +39,8 @@ SEQUENCE, STRING = 0, 8
 DTYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8", 12: "u4", 13: "u8"}
 CODES = {np.dtype(dtype).str: code for code, dtype in DTYPES.items()}
 MOST_BYTES, MOST_TEXT, MOST_BANNER, MOST_RANK = 1 << 31, 1 << 26, 1 << 16, 32
+# Fewer outputs pass through the pipe: each file that the caller maps takes one of its descriptors.
+OUTPUTS_FILE, LEAST_FILE_BYTES, ALIGNMENT = "outputs", 1 << 24, 64
 
 
 def write_frame(stream: IO[bytes], verb: str, text: str, values: dict[str, Any]) -> None:
@@ -103,6 +107,19 @@ def _read(stream: Any, size: int, most: int = MOST_BYTES) -> np.ndarray:
     if stream.readinto(data) != size:
         raise EOFError
     return data
+
+
+def write_arrays(path: str, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+    """Write the arrays into a file, and return their offsets. Return none if they would take half of the free space."""
+    with contextlib.suppress(OSError), open(path, "wb") as file:
+        if 2 * sum(array.nbytes for array in arrays.values()) < shutil.disk_usage(os.path.dirname(path)).free:
+            offsets = {}
+            for name, array in arrays.items():
+                offsets[name] = file.tell()
+                file.write(array.ravel().view(np.uint8).data)
+                file.write(bytes(-array.nbytes % ALIGNMENT))
+            return offsets
+    return {}
 
 
 def _as_array(value: Any) -> np.ndarray:
@@ -175,11 +192,12 @@ class Agent:
         self.parts: dict[str, np.ndarray] = {}
         self.programs: dict[str, Any] = {}
         self.runtime: Any = None
-        self.timeout, self.built_in = 0.0, True
+        self.timeout, self.built_in, self.folder = 0.0, True, ""
 
     def open(self, facts: Any, _: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Make the runtime from its entry point and the user's options."""
         self.timeout, self.built_in, options = facts["timeout"], facts["built_in"], facts["options"]
+        self.folder = facts["folder"]
         sys.path += [folder for folder in facts["path"] if folder not in sys.path]
         sys.meta_path.append(SentModules(facts["sources"]))
         entry = facts["entry"] or installed_plugins().get(facts["name"])
@@ -210,10 +228,10 @@ class Agent:
 
     def compile(self, facts: Any, _: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         # Serialized protobuf messages merge when they are joined, so a model is its skeleton and then its weights.
-        model = b"".join(self.parts[name].data for name in facts["parts"])
+        model = facts.get("path") or b"".join(self.parts[name].data for name in facts["parts"])
         if not getattr(self.runtime, "serialized", False) and not getattr(self.runtime, "tflite", False):
             model = importlib.import_module("onnx").load_from_string(model)
-        weights = {name: self.parts[f"array/{name}"] for name in facts["arrays"]}
+        weights = {name: self.parts[f"array/{name}"] for name in facts.get("arrays", ())}
         self.programs.pop(facts["label"], None)
         run = self.runtime.compile(model, weights) if weights else self.runtime.compile(model)
         if not callable(run):
@@ -222,7 +240,10 @@ class Agent:
         return {}, {}
 
     def run(self, facts: Any, feed: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Run a program. The reply has its outputs by name and, if asked, what the runtime says of it."""
+        """Run a program. The reply has its outputs by name and, if asked, what the runtime says of it.
+
+        That is asked on a program's first run. Only its outputs may go into a file, because a result keeps those whole.
+        """
         run, names = self.programs[facts["label"]]
         outputs = run(feed)
         if getattr(self.runtime, "dumps", False):
@@ -233,7 +254,24 @@ class Agent:
             got = f"the keys {list(outputs)[:3]}" if isinstance(outputs, Mapping) else f"a {type(outputs).__name__}"
             raise TypeError(f"run() returned {got}. Return a dict of the graph's outputs by name: {names[:3]}")
         values = {name: _checked(name, outputs[name]) for name in names if name in outputs}
-        return {**_facts(self.runtime), **_facts(run)} if facts["describe"] else {}, values
+        if not facts["describe"]:
+            return {}, values
+        places = self._written(values)
+        rest = {name: None if name in places else value for name, value in values.items()}
+        return {**_facts(self.runtime), **_facts(run), "places": places}, rest
+
+    def _written(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Write large outputs into the caller's folder, and return their places. Windows removes no mapped file."""
+        arrays = {name: x for name, x in values.items() if isinstance(x, np.ndarray) and x.dtype.str in CODES}
+        if not self.folder or os.name != "posix" or sum(x.nbytes for x in arrays.values()) < LEAST_FILE_BYTES:
+            return {}
+        offsets = write_arrays(os.path.join(self.folder, OUTPUTS_FILE), arrays)
+        return {name: (arrays[name].shape, arrays[name].dtype.str, offset) for name, offset in offsets.items()}
+
+    def remove_files(self) -> None:
+        """Remove the folder that it shares with the caller. A caller that was killed cannot do that."""
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _facts(source: Any) -> dict[str, Any]:
@@ -241,11 +279,12 @@ def _facts(source: Any) -> dict[str, Any]:
     return {name: getattr(source, name) for name in FACTS if getattr(source, name, None) is not None}
 
 
-def _end_with_input(descriptor: int) -> None:
+def _end_with_input(descriptor: int, agent: Agent) -> None:
     """End the process when its input closes, so that a runtime that hangs does not outlive its connection."""
     poll = select.poll()
     poll.register(descriptor, getattr(select, "POLLRDHUP", 0))
     poll.poll()
+    agent.remove_files()
     time.sleep(1)
     os._exit(1)
 
@@ -256,14 +295,15 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a runtime that reads or prints must not touch the frames
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    if sys.platform == "linux":
-        threading.Thread(target=_end_with_input, args=[requests.fileno()], daemon=True).start()
     agent = Agent()
+    if sys.platform == "linux":
+        threading.Thread(target=_end_with_input, args=[requests.fileno(), agent], daemon=True).start()
     write_frame(replies, "hello", "", {})
     while True:
         try:
             verb, text, values = read_frame(requests)
         except EOFError:
+            agent.remove_files()
             getattr(agent.runtime, "close", lambda: None)()
             return
         if agent.timeout:  # this ends even a hang that holds Python's lock

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,22 +47,23 @@ class ChildDevice(Device):
     @contextmanager
     def start(self, command: Sequence[str], preamble: bytes) -> Iterator["Child"]:
         """Start the child. `preamble` is its own program, which it reads before it says hello."""
-        with self._child(command) as child:
+        with self.spawn(command) as child:
             child.greet(preamble)
             yield child
 
-    def start_there(self, script: str, preamble: bytes) -> AbstractContextManager["Child"]:
-        """Start a child through `via`, with a POSIX shell script."""
+    def command_there(self, script: str) -> Sequence[str]:
+        """Return the command that starts a child through `via`, with a POSIX shell script."""
         assert self.via
-        return self.start(remote_shell.remote(self.via, remote_shell.LINK_CHECK + script), preamble)
+        return remote_shell.remote(self.via, remote_shell.LINK_CHECK + script)
 
     def far_machine(self, via: remote_shell.Via) -> str:
         """What `uname -m` prints there."""
-        with self._child(remote_shell.remote(via, 'echo "<machine $(uname -m)>"')) as child:
+        with self.spawn(remote_shell.remote(via, 'echo "<machine $(uname -m)>"')) as child:
             return child.expect("connecting", rb"<machine (\w+)>")
 
     @contextmanager
-    def _child(self, command: Sequence[str]) -> Iterator["Child"]:
+    def spawn(self, command: Sequence[str]) -> Iterator["Child"]:
+        """Start the process, and do not wait for it."""
         with ExitStack() as stack:
             with deferring_interrupts():  # or a Ctrl-C could come when the process runs and nothing would end it
                 child = Child(self, command)
@@ -95,7 +96,8 @@ class Child:
             for pipe in filter(None, (self._process.stdin, self._process.stdout)):
                 with suppress(OSError):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        threading.Thread(target=self._sweep, daemon=True).start()
+        self._sweeper = threading.Thread(target=self._sweep, daemon=True)
+        self._sweeper.start()
 
     def greet(self, preamble: bytes) -> None:
         with self._exchange("starting"):
@@ -143,8 +145,7 @@ class Child:
             self._kill()
         with suppress(OSError):
             self._process.stdin.raw.close()  # what is still buffered would block
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(EXIT_GRACE)
+        self._sweeper.join(EXIT_GRACE)
         self._kill()
         self._process.wait()
         self._process.stdout.close()

@@ -18,6 +18,7 @@ from ..._model.program import Program
 from ..._model.taps import flatbuffer_of, with_static_shapes
 from ..base import Run, notes_on
 from .child import Child
+from .shared_folder import SharedFolder
 
 PLACES = ("device", "cpu", "unknown")
 # A warning in ONNX Runtime's log, other than those that only say that nodes went to the CPU.
@@ -25,11 +26,15 @@ WARNING = re.compile(r"\[[WE]:onnxruntime:(?![^\]]*VerifyEachNode)[^\]]*\]([^\n\
 
 
 class Connection:
-    """An open runtime in a child process. `facts` are its optional attributes."""
+    """An open runtime in a child process. `facts` are its optional attributes.
 
-    def __init__(self, name: str, child: Child, opening: Mapping[str, Any]) -> None:
-        self.name, self._child = name, child
-        self.facts, _ = self.request("loading its runtime", "open", opening)
+    With a `folder`, large outputs pass through it. So do models, if the runtime maps their files.
+    """
+
+    def __init__(self, name: str, child: Child, opening: Mapping[str, Any], folder: SharedFolder | None) -> None:
+        self.name, self._child, self._folder = name, child, folder
+        self.facts, _ = self.request("loading its runtime", "open", {**opening, "folder": folder and str(folder.path)})
+        self._model_folder = folder if self.facts.get("maps_files") else None
         self._sent: set[str] = set()
         # A runtime that does not take precision= cannot know better than the user.
         stated = None if self.facts["took_precision"] else opening["options"].get("precision")
@@ -56,6 +61,8 @@ class Connection:
                 origin, compiled[shapes] = None, self._compile(fixed)
             bridge, request = compiled[shapes], {"label": program.label, "describe": origin is None}
             facts, results = self.request(f"running the model {program.label}", "run", request, bridge.feed(feed))
+            if self._folder and facts.get("places"):
+                results |= self._folder.take_outputs(facts["places"])
             printed = self._child.printed()
             self._raise_logged_failure(printed)
             origin = origin or _with_warnings(self._describe(program, facts | self._stated), printed)
@@ -63,19 +70,29 @@ class Connection:
 
         return run
 
+    def send_weights(self, program: Program) -> None:
+        """Give the child those of the program's weights that it does not have yet."""
+        if self._model_folder and not self._model_folder.add_weights(program.weights):
+            self._model_folder = None
+        if self._model_folder or self.facts.get("tflite") or (program.is_big and "big_models" not in self.facts):
+            return
+        new = {key: piece for key, piece in _pieces(program).items() if key not in self._sent}
+        self.request("storing the model's weights", "store", {}, new)
+        self._sent.update(new)
+
     def _compile(self, program: Program) -> DtypeBridge:
-        """Send the program, and those of its weights that the child does not have yet."""
         if self.facts.get("tflite"):
             return self._compile_flatbuffer(program)
-        doing, model = f"compiling the model {program.label}", self._without_weights(program)
-        bridge = DtypeBridge(model.graph)
-        pieces = {key: x for name, w in program.weights.items() for key, x in _pieces(name, w, program.is_big).items()}
-        new = {key: piece for key, piece in pieces.items() if key not in self._sent}
-        self.request(doing, "store", {}, {"skeleton": np.frombuffer(model.SerializeToString(), np.uint8), **new})
-        self._sent.update(new)
-        parts, arrays = ([], list(program.weights)) if program.is_big else (list(pieces), [])
-        outputs = [info.name for info in model.graph.output]
-        request = {"label": program.label, "parts": ["skeleton", *parts], "arrays": arrays, "outputs": outputs}
+        self.send_weights(program)
+        model = program.copy_skeleton() if self._model_folder else self._without_weights(program)
+        doing, bridge = f"compiling the model {program.label}", DtypeBridge(model.graph)
+        request: dict[str, Any] = {"label": program.label, "outputs": [info.name for info in model.graph.output]}
+        if self._model_folder:
+            request["path"] = str(self._model_folder.save_model(model, program.weights))
+        else:
+            self.request(doing, "store", {}, {"skeleton": np.frombuffer(model.SerializeToString(), np.uint8)})
+            request["parts"] = ["skeleton", *(() if program.is_big else _pieces(program))]
+            request["arrays"] = list(program.weights) if program.is_big else []
         self.request(doing, "compile", request)
         return bridge
 
@@ -87,9 +104,7 @@ class Connection:
         doing, graph = f"compiling the model {program.label}", program.skeleton.graph
         self.request(doing, "store", {}, {"flatbuffer": np.frombuffer(flatbuffer_of(program), np.uint8)})
         outputs = [info.name for info in graph.output]
-        self.request(
-            doing, "compile", {"label": program.label, "parts": ["flatbuffer"], "arrays": [], "outputs": outputs}
-        )
+        self.request(doing, "compile", {"label": program.label, "parts": ["flatbuffer"], "outputs": outputs})
         return DtypeBridge(graph)  # a twin has no type that needs a cast, so it stays as it is
 
     def _without_weights(self, program: Program) -> ModelProto:
@@ -144,13 +159,15 @@ def _original(name: str, names: Collection[str]) -> str:
     return next((stem for stem in stems if stem in names), "")
 
 
-def _pieces(name: str, weight: np.ndarray, as_array: bool) -> dict[str, np.ndarray]:
-    """Return what the agent stores of a weight, without copying its values.
+def _pieces(program: Program) -> dict[str, np.ndarray]:
+    """Return what the agent stores of the weights, without copying them: a big model's arrays, or serialized parts."""
+    if program.is_big:
+        return {f"array/{name}": weight for name, weight in program.weights.items()}
+    return {key: part for name, weight in program.weights.items() for key, part in _serialized(name, weight).items()}
 
-    That is the array itself, or else two pieces that together are a serialized model with this one initializer.
-    """
-    if as_array:
-        return {f"array/{name}": weight}
+
+def _serialized(name: str, weight: np.ndarray) -> dict[str, np.ndarray]:
+    """Return two parts that together are a serialized model with this one initializer."""
     head = TensorProto(name=name, data_type=helper.np_dtype_to_tensor_dtype(weight.dtype), dims=weight.shape)
     start = head.SerializeToString() + _field(TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
     for number in GraphProto.INITIALIZER_FIELD_NUMBER, ModelProto.GRAPH_FIELD_NUMBER:

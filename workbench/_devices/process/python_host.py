@@ -4,18 +4,23 @@ import inspect
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..._core.errors import Unavailable, WorkbenchError
 from ..._core.values import Values
 from ..base import Compile
-from ..missing_operators import MissingOperators
 from . import agent, remote_shell
+from .background import InBackground
 from .child import Child, ChildDevice
 from .connection import Connection
+from .shared_folder import SharedFolder
 from .sources import BUILT_IN_PACKAGE, built_in_sources, plugin_sources
 
 # Takes the current folder off the path, where a user's onnxruntime.py would shadow the runtime, and reads the agent.
@@ -63,28 +68,55 @@ class HostedDevice(ChildDevice):
 
     @contextmanager
     def open(self) -> Iterator[Compile]:
-        with self.connect() as connection:
-            for feed in self.calibration:
-                connection.request("storing a calibration sample", "sample", {}, feed)
-            yield MissingOperators(connection.compile) if connection.facts.get("tflite") else connection.compile
+        with self.launch() as launched:
+            launched.wait()
+            yield launched.compile
 
     @contextmanager
-    def connect(self) -> Iterator[Connection]:
-        """Start the agent, and make the runtime in it."""
+    def launch(self) -> Iterator[InBackground]:
+        with self._advising(), ExitStack() as stack:
+            folder = self._shared_folder(stack)
+            thread = stack.enter_context(ThreadPoolExecutor(1))  # its jobs end when the child is closed
+            child = stack.enter_context(self.spawn(self._command()))
+            launched = InBackground(thread, partial(self._connect, child, folder))
+            try:
+                for feed in self.calibration:
+                    launched.connection.result().request("storing a calibration sample", "sample", {}, feed)
+                yield launched
+            except WorkbenchError:
+                if launched.connection.done():
+                    launched.wait()  # a device that could not be opened is the cause of any later error
+                raise
+
+    def start_agent(self) -> AbstractContextManager[Child]:
+        return self.start(self._command(), _agent_source())
+
+    def _command(self) -> Sequence[str]:
+        arguments = ["-B", "-c", BOOTSTRAP.format(size=len(_agent_source()))]
+        if self.via:
+            python = remote_shell.quote_path(os.fspath(self.python or "python3"))
+            return self.command_there(f"exec {python} {shlex.join(arguments)}")
+        return [os.path.expanduser(self.python or sys.executable), *arguments]
+
+    def _shared_folder(self, stack: ExitStack) -> SharedFolder | None:
+        """Return a temporary folder, if the child is this Python. Another python= may not see this file system."""
+        if self.is_in_this_python:
+            with suppress(OSError):  # the child's log needs a temporary file too, and its error says so
+                return SharedFolder(Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))))
+        return None
+
+    def _connect(self, child: Child, folder: SharedFolder | None) -> Connection:
+        """Send the agent, and make the runtime in it."""
+        child.greet(_agent_source())
+        return Connection(self.name, child, self._opening(), folder)
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
         try:
-            with self.start_agent() as child:
-                yield Connection(self.name, child, self._opening())
+            yield
         except Unavailable as error:
             cause, _, output = str(error).partition("\n")
             raise Unavailable(f"{cause} {self.advice}\n{output}".strip()) from None
-
-    def start_agent(self) -> AbstractContextManager[Child]:
-        source = inspect.getsource(agent).encode()
-        arguments = ["-B", "-c", BOOTSTRAP.format(size=len(source))]
-        if self.via:
-            python = remote_shell.quote_path(os.fspath(self.python or "python3"))
-            return self.start_there(f"exec {python} {shlex.join(arguments)}", source)
-        return self.start([os.path.expanduser(self.python or sys.executable), *arguments], source)
 
     def _opening(self) -> dict[str, Any]:
         """Return the agent's first request: which runtime to make, and where its code is."""
@@ -95,3 +127,7 @@ class HostedDevice(ChildDevice):
         if self.is_in_this_python:
             return opening | {"path": [os.path.abspath(folder) for folder in sys.path]}
         return opening | {"sources": plugin_sources(self.entry) if self.entry else {}}
+
+
+def _agent_source() -> bytes:
+    return inspect.getsource(agent).encode()

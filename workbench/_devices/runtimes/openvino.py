@@ -31,7 +31,7 @@ class OpenVino:
     `precision` is a request: the run is judged at what OpenVINO reports back.
     """
 
-    serialized, big_models = True, "inputs"  # OpenVINO takes external data only from files
+    serialized, maps_files, big_models = True, True, "inputs"  # OpenVINO takes external data only from files
     advice = "Install openvino and the target's driver, or pass python= with an interpreter that has them."
 
     def __init__(self, target: str = "CPU", precision: str = "float32", options: Mapping[str, Any] = {}) -> None:
@@ -55,7 +55,7 @@ class OpenVino:
         if self.target.split(":")[0].split(".")[0] not in ["AUTO", "HETERO", *(name.split(".")[0] for name in found)]:
             raise ImportError(f"OpenVINO finds no {self.target}, only {', '.join(found)}")
 
-    def compile(self, model: bytes, weights: Mapping[str, np.ndarray] = {}) -> _Compiled:
+    def compile(self, model: bytes | str, weights: Mapping[str, np.ndarray] = {}) -> _Compiled:
         graph = self.core.read_model(model)
         for parameter in graph.get_parameters():
             for name in parameter.output(0).get_names() & weights.keys():
@@ -91,6 +91,7 @@ class _Compiled:
             )
 
     def __call__(self, feed: dict[str, Any]) -> list[Any]:
-        self._request.infer(list(feed.values()))  # by position: an input that a Dropout reads loses its name
+        inputs = list(feed.values())  # by position: an input that a Dropout reads loses its name
+        self._request.infer(inputs, share_outputs=True)
         tensors = self._request.output_tensors
         return [t.str_data if t.element_type.get_type_name() == "string" else t.data for t in tensors]
