@@ -9,7 +9,8 @@ from .._inputs.steps import Run, Steps
 from .._logs.log import DeviceInfo, Sample
 from .._logs.read import cast_to_model_types
 from .._model.graph import Graph
-from .sources import DeviceRun, LiveSource
+from .live_source import LiveSource
+from .sources import DeviceRun
 
 
 def on_cpu(graph: Graph) -> Run:

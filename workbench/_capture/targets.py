@@ -15,9 +15,11 @@ from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
 from .chunked_run import ChunkedRun
 from .compile_cache import CompileCache
+from .live_source import LiveSource
+from .log_source import LogSource
 from .reference import LiveReference, LogReference
 from .restart import OpenDevice
-from .sources import LiveSource, LogSource, Source
+from .sources import Source
 from .stepping import SteppingSource
 
 OWN_COMPILER = (

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._capture.sources import LiveSource
+from .._capture.live_source import LiveSource
 from .._capture.tap_fallback import has_hung
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.status import Status

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from .._capture.sources import LiveSource
+from .._capture.live_source import LiveSource
 from .._core.errors import ignoring_errors
 from .._core.thresholds import CUT_CANDIDATES
 from .._core.values import Values

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from .._capture.sources import DeviceRun, LiveSource
+from .._capture.live_source import LiveSource
+from .._capture.sources import DeviceRun
 from .._core import thresholds as t
 from .._core.errors import ignoring_errors
 from .._core.values import Values, joined, same_bits, shape_of

@@ -9,10 +9,11 @@ from .._accuracy.original import Original
 from .._accuracy.own_state import OwnState
 from .._accuracy.tally import Tally, tally_sample
 from .._accuracy.tokens import token_columns
+from .._capture.live_source import LiveSource
 from .._capture.options import CompareOptions
 from .._capture.reference import LiveReference, LogReference
 from .._capture.request import Request
-from .._capture.sources import Capture, DeviceRun, LiveSource, Source
+from .._capture.sources import Capture, DeviceRun, Source
 from .._capture.tap_fallback import with_advice
 from .._capture.unknown_layers import with_device_values
 from .._core.errors import WorkbenchError
