@@ -199,12 +199,14 @@ class Assignment:
         Compilers move those between layers, to fold a normalization or to equalize ranges.
         """
         actual = fit.read(expected.shape).astype(np.float64)
+        if (np.isfinite(actual) != np.isfinite(expected)).any():
+            return False
         for axis in {min(1, expected.ndim - 1), expected.ndim - 1} if expected.ndim else ():
             a, b = (np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in (actual, expected))
-            a, b = (x - x.mean(1, keepdims=True) for x in (a, b))
             with np.errstate(all="ignore"):
-                slope = np.nan_to_num((a * b).sum(1) / (a * a).sum(1))
-            if distance((slope[:, None] * a).ravel(), b.ravel()) <= t.CLOSE_DISTANCE:
+                a, b = (x - x.mean(1, keepdims=True) for x in (a, b))
+                fitted = np.nan_to_num((a * b).sum(1) / (a * a).sum(1))[:, None] * a
+            if distance(fitted.ravel(), b.ravel()) <= t.CLOSE_DISTANCE:
                 return True
         return False
 
