@@ -57,17 +57,6 @@ def test_text_reads_the_same_however_it_was_saved(write, kind, change, tmp_path)
     np.testing.assert_equal(dict(workbench.read_log(tmp_path, run.model, run.feed)), before)
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("value", [np.inf, np.nan])
-@pytest.mark.parametrize("write", [w.rknn, w.trtexec])
-def test_a_named_file_with_one_value_that_is_not_finite_is_a_fault(write, value, tmp_path):
-    run = w.Run(w.float_cnn())
-    run.tensors["sigmoid"] = spoiled = run.tensors["sigmoid"].copy()
-    spoiled.flat[0] = value
-    write(tmp_path, run)
-    assert run.compare(tmp_path).findings[0].layers == ("sigmoid",)
-
-
 def test_spaces_may_stand_for_newlines(tmp_path):
     w.vsi_driver(tmp_path, run := runs("float")[1])
     for path in w.files(tmp_path):

@@ -75,3 +75,32 @@ def test_a_tensor_that_only_the_compiler_has_is_left_out(tmp_path):
         w.put(tmp_path / f"simulator/npy/{name}.npy", w.npy_bytes(value))
     result = run().compare(tmp_path)
     assert not result.findings and all(name in str(result) for name in extra)
+
+
+def snapshot(folder, tensors):
+    for name, value in tensors.items():
+        w.put(folder / f"simulator/npy/{name}.npy", w.npy_bytes(value))
+    return folder
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("name", ["relu", "conv", "sigmoid"])
+def test_one_value_that_is_not_finite_is_no_change_of_scale(name, value, tmp_path):
+    healthy = w.Run(head())
+    spoiled = healthy.tensors[name].copy()
+    spoiled.flat[0] = value
+    assert faults(healthy.compare(snapshot(tmp_path, healthy.tensors | {name: spoiled})))[0] == (name,)
+
+
+@pytest.mark.parametrize("damaged", [(), ("scores",)], ids=["healthy", "faulty"])
+def test_an_output_is_judged_though_its_name_has_an_addition(damaged, tmp_path):
+    device = w.Run(head(), dict.fromkeys(damaged, garbled))
+    result = device.compare(snapshot(tmp_path, {f"{name}_sw": value for name, value in device.tensors.items()}))
+    assert faults(result) == [(name,) for name in damaged] and "unchecked" not in set(result.layers.status)
+
+
+def test_a_tensor_of_the_compiler_is_not_taken_for_the_output_that_it_is_named_after(tmp_path):
+    healthy = w.Run(head())
+    own = {"scores_partial": garbled(healthy.tensors["scores"])}
+    assert not healthy.compare(snapshot(tmp_path, healthy.tensors | own)).findings

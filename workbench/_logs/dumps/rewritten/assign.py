@@ -101,6 +101,9 @@ class Assignment:
             return max(followed, key=support.__getitem__)
         if best and support[best] * t.DECIDING_RATIO > 1:
             return best
+        if name in self._model.graph.outputs:  # no compiler removes an output, so its array is there, even if far off
+            own = (fit for fit in hinted if name in fit.array.hints and fit.array.entries[0] not in self._holder)
+            return next(own, None)
         if named is None or named.array.entries[0] in self._holder or self._fits_later(name, named, later):
             return None
         is_denied = support[named] * t.DECIDING_RATIO <= 1
