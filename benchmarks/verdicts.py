@@ -119,13 +119,17 @@ def healthy(name: str, label: str) -> dict[str, Any]:
         if label in RUNTIMES:  # as `record` gives it, with the device's name and precision
             runtime, precision = label.split()
             part = Log([Sample(feed, part)], DeviceInfo(runtime, precision=precision, placement=placement))
-        alarms.append(not workbench.compare(model, part, feed, **stated).ok)
+        try:
+            alarms.append(not workbench.compare(model, part, feed, **stated).ok)
+        except workbench.WorkbenchError as error:
+            print(f"{name} on {label} gets no verdict from {len(part)} of its tensors: {error}")
     if any(alarms) or any(finding.cause == "fusion" for finding in result.findings):
         print(f"{name} on {label}: {alarms}\n{result}")
     row["checked"], row["imprecise"] = (layers.status != "unchecked").mean(), (layers.status == "imprecise").sum()
     theirs = [polygraphy_blames(golden, thinned(model, log, stride)) is not None for stride in DENSITIES.values()]
     return {
-        "runs": len(alarms),
+        "runs": len(DENSITIES),
+        "no verdict": len(DENSITIES) - len(alarms),
         "false alarms": sum(alarms),
         "Polygraphy's": sum(theirs),
         **row,
@@ -225,7 +229,7 @@ def main() -> None:
                     raise
                 print(f"{name} is refused: {error}", flush=True)
     if rows:
-        totals = dict.fromkeys(("runs", "false alarms", "Polygraphy's", "imprecise"), "sum")
+        totals = dict.fromkeys(("runs", "no verdict", "false alarms", "Polygraphy's", "imprecise"), "sum")
         print(pd.DataFrame(rows).groupby("device", sort=False).agg(totals | {"checked": "min", "score": "max"}))
     rows = []
     for name, device, precision, runs in FAULTY if "faulty" in arguments.parts else ():
