@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, numpy_helper, parser
 
-from workbench._devices.c_backends.base import Recipe
+from workbench._devices.c_backends.base import RunnerBuild
 from workbench._devices.c_backends.build import source
 from workbench._devices.c_backends.offload import Offload
 from workbench._devices.c_backends.riscv import ShlDevice
@@ -28,7 +28,7 @@ class BesideShl(ShlDevice):
     file: Path
     march: str
 
-    def recipe(self, host: str) -> Recipe:
+    def recipe(self, host: str) -> RunnerBuild:
         return replace(super().recipe(host), files=[self.file], flags=[f"-march={self.march}", f"-I{source('')}"])
 
 

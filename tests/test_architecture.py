@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md, checked on the source."""
 
 import ast
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -115,3 +116,8 @@ def test_no_workbench_error_is_dropped_without_a_trace():
             elif isinstance(node, ast.Call) and ast.unparse(node.func) == "suppress":
                 silent += [(module, node.lineno)] * ("WorkbenchError" in ast.unparse(node))
     assert silent == []
+
+
+def test_no_class_name_means_two_things():
+    names = Counter(node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import ModelProto
 
-from ._accuracy.bound import AtLeast, Bound
+from ._accuracy.bound import AtLeast, MetricBound
 from ._capture.options import CompareOptions, Metric
 from ._capture.request import resolve_request
 from ._core.errors import WorkbenchError, naming_lack_of_memory
@@ -93,7 +93,7 @@ def compare(
     if precision is not None and registry.takes_precision(device):
         options["precision"], precision = precision, None  # a request: the device says what it made of it
     layers = list(layers) if isinstance(layers, Iterator) else layers
-    bound = Bound.of(metric, at_least)
+    bound = MetricBound.of(metric, at_least)
     compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory), bound)
     check_executor(executor)
     if steps is not None and executor is not None:

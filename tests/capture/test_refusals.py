@@ -10,8 +10,8 @@ import workbench
 from tests import build, fakes
 from tests.devices.runtimes.test_runtimes import qnn
 from tests.judge.verdicts import causes
+from workbench._capture.tap_fallback import TAP_TRIALS
 from workbench._core.errors import DeviceLost
-from workbench._core.thresholds import TAP_TRIALS
 from workbench._devices.function import FunctionDevice
 
 

@@ -14,14 +14,14 @@ AtLeast: TypeAlias = float | Mapping[str, float] | None
 
 
 @dataclass(frozen=True)
-class Bound:
+class MetricBound:
     """The user's `metric=` and `at_least=`. The key None of `lowest` stands for every number that the metric gives."""
 
     metric: Callable[..., Any]
     lowest: Mapping[str | None, float]
 
     @classmethod
-    def of(cls, metric: Callable[..., Any] | None, at_least: Any) -> "Bound | None":
+    def of(cls, metric: Callable[..., Any] | None, at_least: Any) -> "MetricBound | None":
         """Return the checked bound, or None if the user set none."""
         if at_least is None:
             return None

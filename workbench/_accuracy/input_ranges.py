@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.thresholds import CLIPPED_INPUTS, UNUSED_RANGE
 from .._core.values import Values, is_float
 from .._golden.interpreter import Interpreter
 from .._model import op_traits
 from .._model.quant_params import integer_range
+
+# Inputs are unlike the calibration data if this share of their values is clipped, or if they span less than this share
+# of the quantizer's range. A symmetric power-of-two scale uses over a quarter of its range on positive values.
+CLIPPED_INPUTS, UNUSED_RANGE = 0.05, 0.125
 
 
 @dataclass(frozen=True)

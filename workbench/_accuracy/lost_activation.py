@@ -9,10 +9,12 @@ import numpy as np
 from onnx import NodeProto
 
 from .._core.metrics import measure
-from .._core.thresholds import LOST_ACTIVATION_SHARE
 from .._core.values import Value, Values
 from .._model.regions import Region
 from .._quantization.loss.analysis import LossAnalysis
+
+# An activation is lost if leaving it out of the float layer takes away this share of the layer's local error.
+LOST_ACTIVATION_SHARE = 0.9
 
 ACTIVATIONS = ("Relu", "Clip")
 

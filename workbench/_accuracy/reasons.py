@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from .._core.errors import ignoring_errors, listing
-from .._core.thresholds import COST_RUNS
 from .._core.values import Values
 from .._model.layers import Layer
 from .._model.regions import Region
@@ -13,6 +12,9 @@ from .original import FLOAT_MODEL, ITSELF, Original
 from .output_error import OutputError
 from .overflow import overflow_reasons
 from .tally import Tally
+
+# The runs of the float model that look for the costliest layer anywhere. Then only the costliest stretch is halved.
+COST_RUNS = 12
 
 
 def explain(

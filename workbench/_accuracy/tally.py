@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .._core.values import Values
 from .._report.schema import AccuracyRow
-from .bound import Bound
+from .bound import MetricBound
 from .input_ranges import InputRange, input_ranges
 from .original import ITSELF, Original, Truth
 from .output_error import OutputError, summed
@@ -72,7 +72,7 @@ def tally_sample(
     golden: Values,
     outputs: Values,
     skipped: Collection[str],
-    bound: Bound | None,
+    bound: MetricBound | None,
 ) -> Tally:
     """Measure one sample. `outputs` are the device's, and those in `skipped` differ by chance.
 

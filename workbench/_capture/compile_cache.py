@@ -18,7 +18,7 @@ REFUSED_WAY_OUT = "Use operators that it has. A simulator quantizes a float mode
 
 
 @dataclass(frozen=True)
-class _Compiled:
+class _CachedProgram:
     program: Program
     shapes: Hashable
     run: Run
@@ -32,7 +32,7 @@ class CompileCache:
 
     def __init__(self, opened: OpenDevice, layers: Sequence[Layer]) -> None:
         self._opened, self._device, self._layers = opened, opened.device, layers
-        self._compiled: dict[str, _Compiled] = {}
+        self._compiled: dict[str, _CachedProgram] = {}
 
     def release(self, program: Program) -> bool:
         """Free the program unless it is costly to compile again, and tell whether it was freed."""
@@ -75,7 +75,7 @@ class CompileCache:
         if not self._holds(program, shapes):
             self._compiled.pop(program.label, None)  # frees the old program before the new one is built
             run = self._opened.launched.compile(program if shapes is None else with_static_shapes(program, feed))
-            self._compiled[program.label] = _Compiled(program, shapes, run)
+            self._compiled[program.label] = _CachedProgram(program, shapes, run)
         return self._compiled[program.label].run
 
     def _holds(self, program: Program, shapes: Hashable) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from .._accuracy.bound import Bound
+from .._accuracy.bound import MetricBound
 from .._core.errors import WorkbenchError, choices
 from .._core.precision import PRECISIONS
 from .._model.layers import Selection
@@ -23,7 +23,7 @@ class CompareOptions:
     metric: Metric | None = None
     max_probes: int = 0
     memory: float = math.inf
-    bound: Bound | None = None
+    bound: MetricBound | None = None
 
     def __post_init__(self) -> None:
         if self.precision is not None and str(self.precision) not in PRECISIONS:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from .._core.errors import DeviceCrashed, DeviceLost, WorkbenchError, listing, log_ignored
-from .._core.thresholds import TAP_TRIALS
 from .._core.values import Values
 from .._model.graph import Graph
 from .._model.layers import Layer, outputs_of
 from .compile_cache import CompileCache
+
+# A device that refuses the taps is tried with this many sets of them. One refused tap among 500 takes about 20.
+TAP_TRIALS = 32
 
 TAPS_ARE_THE_CAUSE = "It runs the model without taps, so tap fewer layers with layers=."
 

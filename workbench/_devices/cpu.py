@@ -25,10 +25,10 @@ class CpuDevice(Device):
         return True
 
     def open(self) -> AbstractContextManager[Compile]:
-        return nullcontext(lambda program: _Session(program, self.name).run)
+        return nullcontext(lambda program: _CpuSession(program, self.name).run)
 
 
-class _Session:
+class _CpuSession:
     def __init__(self, program: Program, device: str) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4

@@ -9,7 +9,7 @@ from .._capture.live_source import LiveSource
 from .._capture.tap_fallback import has_hung
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.status import Status
-from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE, LONGEST_FUSION
+from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE
 from .._core.values import Value, Values, joined, same_bits, shape_of
 from .._devices.habits import habits_of
 from .._judge.checks import Mismatch, TensorCheck
@@ -23,6 +23,9 @@ from .._model.layers import Layer
 from .._model.regions import Region
 from .._stats.run_stats import RunStats
 from .host.outputs import output_slip
+
+# An error that no stretch of this many layers shows comes from the whole model.
+LONGEST_FUSION = 64
 
 
 class _OutOfProbes(Exception):
@@ -55,7 +58,7 @@ def bisect_taps(
             elif output.mismatch is None or output.across_runs or _is_misread(output):
                 found += [] if kind == "drift" else [output]
             elif known.isdisjoint(output.region.layers) and not (kind == "drift" and spent):
-                search = _Search(judge, source, stats, output, feeds[output.sample], probes - spent)
+                search = _TapSearch(judge, source, stats, output, feeds[output.sample], probes - spent)
                 found += search.regions()
                 spent += search.spent
     amplified = [output for output in worst_first if output.kind == "amplified"]
@@ -66,7 +69,7 @@ def _is_misread(output: OutputMismatch) -> bool:
     return bool(output.mismatch and output_slip(output.mismatch, output.mismatch.replay.expected))
 
 
-class _Search:
+class _TapSearch:
     """The bisection for one wrong output.
 
     A probe is one compile with some of the taps. A tap inside a bad fusion prevents it, and the output is then right.
@@ -182,7 +185,7 @@ class _Search:
         return self._judge.regions.above(sorted(inside), self._source.taps - inside)
 
 
-class _RefusalSearch(_Search):
+class _RefusalSearch(_TapSearch):
     """The bisection for a model that fails to compile or to run without taps."""
 
     def _shows(self, start: int, stop: int) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from .._capture.live_source import LiveSource
 from .._core.errors import ignoring_errors
-from .._core.thresholds import CUT_CANDIDATES
 from .._core.values import Values
 from .._devices.habits import habits_of
 from .._judge.checks import TensorCheck
@@ -19,6 +18,9 @@ from .._model.taps import can_tap
 from .._model.types import type_of
 from .._stats.run_stats import RunStats
 
+# A model is cut at the best of about this many tensors.
+CUT_CANDIDATES = 32
+
 
 def narrow_by_cutting(
     judge: Judge, source: LiveSource, stats: RunStats, feeds: Mapping[int, Values], probes: int
@@ -29,7 +31,7 @@ def narrow_by_cutting(
         is_open = check.mismatch and check.score.status == "fault" and not check.across_runs
         if not is_open or len(check.region.layers) == 1:
             continue
-        search, found = _Search(judge, source, stats, check, feeds[check.sample], probes - spent), []
+        search, found = _CutSearch(judge, source, stats, check, feeds[check.sample], probes - spent), []
         with ignoring_errors("The device refused a part of the model, so its layers stay merged"):
             found = list(search.faults(culprits))
         spent += search.spent
@@ -40,7 +42,7 @@ def narrow_by_cutting(
     return spent
 
 
-class _Search:
+class _CutSearch:
     """The bisection of one merged region. Each part gets golden inputs, so that only its own error shows."""
 
     def __init__(

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from .._core.thresholds import CONFINED_SHARE, SCATTERED_COUNT, SCATTERED_SHARE, STRETCH_CHANCE
+# Wrong elements are said to be confined on an axis if they lie at up to this share of its indices, side by side.
+CONFINED_SHARE = 0.75
+# Indices that are apart may be chance. They must be at most this share, with this many wrong elements for each.
+SCATTERED_SHARE, SCATTERED_COUNT = 0.5, 4
+# Wrong elements with gaps between them are said to lie in one stretch if random places do so less often than this.
+STRETCH_CHANCE = 0.001
 
 SHOWN = 4
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 from .._core.status import RANK, Severity
-from .._core.thresholds import COSTED_FINDINGS, MAX_FAILED_SEARCHES
 from .._core.values import Values, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
@@ -25,6 +24,11 @@ from .host.outputs import output_slip
 from .onnx_reference import reference_is_nearer_to_device
 from .second_opinion import second_opinion
 from .wrong_input import merge_input_findings
+
+# The search for causes ends after this many faults, or this many imprecise layers, in which it found none.
+MAX_FAILED_SEARCHES = {"fault": 12, "imprecise": 3}
+# Costs are measured for this many findings: each takes a run of what lies below it.
+COSTED_FINDINGS = 12
 
 
 def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list[FindingData]:

@@ -6,11 +6,15 @@ import numpy as np
 from onnx import ModelProto
 
 from .._core.attention_masks import measure_unmasked
-from .._core.thresholds import MAX_REFERENCE_LOOPED_ELEMENTS, MAX_REFERENCE_NODES, PROOF_RESIDUE
+from .._core.thresholds import PROOF_RESIDUE
 from .._core.values import Value, as_value, joined
 from .._judge.checks import Mismatch
 from .._judge.replay import Replay
 from .._model import op_traits
+
+# onnx.reference is asked about regions of up to this many nodes. For some operators it loops in Python, at up to 0.2 ms
+# for each element. Then the output may have this many elements.
+MAX_REFERENCE_NODES, MAX_REFERENCE_LOOPED_ELEMENTS = 32, 20_000
 
 # onnx.reference loops in Python over the elements of all other operators, which is slow.
 VECTORIZED = (op_traits.NO_ACCUMULATION | op_traits.DISCONTINUOUS) - {"MaxPool", "GatherND", "NonMaxSuppression"}

@@ -7,7 +7,6 @@ from itertools import islice
 from .._capture.request import Request
 from .._capture.targets import LogTarget, Target
 from .._core.errors import ignoring_errors
-from .._core.thresholds import LOOP_ITERATIONS, OPENED_BODIES
 from .._core.values import Values
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset
@@ -18,6 +17,9 @@ from .._model.load import load_graph
 from .._report.schema import FindingData, ResultData
 from .._result.comparison import Comparison
 from .._stats.run_stats import RunStats
+
+# The bodies of this many layers are compared on their own, a loop's on this many iterations.
+OPENED_BODIES, LOOP_ITERATIONS = 3, 16
 
 Compare = Callable[[Request], Comparison]
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._accuracy.bound import Bound
+from .._accuracy.bound import MetricBound
 from .._accuracy.original import ITSELF
 from .._capture.options import CompareOptions, Metric
 from .._capture.request import Request
@@ -81,7 +81,7 @@ class Rerunner:
             feeds = [feed for _, feed in sorted(self.dataset_run.feeds.items())]
             request = replace(request, samples=Dataset(request.graph, feeds, None), has_steps=False)
         if at_least is not None:
-            options = replace(options, bound=Bound.of(metric or options.metric, at_least))
+            options = replace(options, bound=MetricBound.of(metric or options.metric, at_least))
         elif metric is not None:
             raise WorkbenchError("remedy() aims at a metric only with a bound on it. Pass at_least= too.")
         goal, allowed = Goal.of(sqnr_db, options.bound), allowed_kinds(allow, request.target.device)

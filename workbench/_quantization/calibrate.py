@@ -17,7 +17,7 @@ MAGNITUDES = ((np.arange(0x7F800000 >> BUCKET_SHIFT, dtype=np.uint32) * 2 + 1) <
 
 
 @dataclass(frozen=True, eq=False)
-class Seen:
+class TensorRange:
     """The range, and optionally the histogram, of one tensor's values. `+` merges two.
 
     `counts` has the number of values near each of `MAGNITUDES`, if asked for. `shape` is that of the last sample.
@@ -30,7 +30,7 @@ class Seen:
     counts: np.ndarray | int = 0
 
     @classmethod
-    def of(cls, x: np.ndarray, histogram: bool) -> "Seen":
+    def of(cls, x: np.ndarray, histogram: bool) -> "TensorRange":
         """Return the statistics of one float32 array."""
         counts: np.ndarray | int = 0
         if histogram:
@@ -39,20 +39,22 @@ class Seen:
         low = float(x.min(initial=0))
         return cls(low, float(x.max(initial=0)), x.shape, low < mask_level(x), counts)
 
-    def __add__(self, other: "Seen") -> "Seen":
+    def __add__(self, other: "TensorRange") -> "TensorRange":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)  # these pass NaN on
-        return Seen(float(low), float(high), other.shape, self.masked or other.masked, self.counts + other.counts)
+        return TensorRange(
+            float(low), float(high), other.shape, self.masked or other.masked, self.counts + other.counts
+        )
 
 
-def calibrate(graph: Graph, samples: Iterable[Values], histograms: bool) -> dict[str, Seen]:
+def calibrate(graph: Graph, samples: Iterable[Values], histograms: bool) -> dict[str, TensorRange]:
     """Return the statistics of every float32 tensor in the graph, weights included. No tensor is kept."""
     cpu = Interpreter(graph)
-    seen: dict[str, Seen] = {}
+    seen: dict[str, TensorRange] = {}
 
     def note(values: Values) -> None:
         for name, value in values.items():
             if isinstance(value, np.ndarray) and value.dtype == np.float32:
-                new = Seen.of(value, histograms)
+                new = TensorRange.of(value, histograms)
                 seen[name] = seen[name] + new if name in seen else new
 
     def step(node: NodeProto, arguments: Values) -> dict[str, Value]:

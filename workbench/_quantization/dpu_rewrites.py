@@ -8,7 +8,7 @@ from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from .._model import ops
 from . import dpu_rules
-from .calibrate import Seen
+from .calibrate import TensorRange
 
 SIGMOID_FACTOR = 6 * 2731 / 16384
 # The k / 2^n that stands for 1 / area in square windows, by side.
@@ -32,7 +32,7 @@ def replace_activations(graph: GraphProto) -> None:
             node.CopyFrom(helper.make_node("Mul", [node.input[0], gate], node.output, node.name))
 
 
-def factors(nodes: Collection[NodeProto], seen: Mapping[str, Seen]) -> dict[str, float]:
+def factors(nodes: Collection[NodeProto], seen: Mapping[str, TensorRange]) -> dict[str, float]:
     """Return the ratio of the DPU's result to the exact one, for each hard sigmoid and average, by node name."""
     found = {node.name: SIGMOID_FACTOR for node in nodes if dpu_rules.is_sixth(node)}
     for node in nodes:

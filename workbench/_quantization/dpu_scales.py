@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from .._model.graph import Graph
 from . import dpu_rules
-from .calibrate import MAGNITUDES, Seen
+from .calibrate import MAGNITUDES, TensorRange
 
 FUSING = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "MaxPool", "AveragePool", "GlobalAveragePool")
 FUSED = ("Relu", "Clip", "LeakyRelu", "PRelu")
@@ -27,7 +27,7 @@ def fused_tensors(graph: Graph) -> dict[str, NodeProto]:
     return {name: node for name, node in only.items() if node.op_type in FUSED and node.input[0] == name}
 
 
-def choose_positions(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen]) -> dict[str, int]:
+def choose_positions(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, TensorRange]) -> dict[str, int]:
     """Return a position for each tensor of `nodes`: the best one, lowered until all limits hold.
 
     Lowering a position makes the scale larger, so it never clips values.
@@ -46,7 +46,7 @@ def choose_positions(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str
     return position
 
 
-def _best(seen: Seen) -> int:
+def _best(seen: TensorRange) -> int:
     """Return the position with the least squared error, among one that holds every value and three that clip."""
     if not (peak := max(-seen.low, seen.high)):
         return FINEST

@@ -9,11 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import NodeProto
 
-from .._core.thresholds import EQUALIZING_ROUNDS
 from .._model import ops
 from .._model.graph import Graph
 from .._model.load import load_graph
 from .fold import folded
+
+# Equalizing one pair of layers disturbs the next. The factors of a chain of three settle within this many rounds.
+EQUALIZING_ROUNDS = 8
 
 # For these, f(s * x) = s * f(x) for each channel and any positive s.
 SCALE_FREE = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "Identity")

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.thresholds import KEPT_SHARE
-from .calibrate import MAGNITUDES, Seen
+from .calibrate import MAGNITUDES, TensorRange
 from .recipe import Ranges
 
+# Calibration by percentile keeps this share of the values unclipped, which still clips only the far tail.
+KEPT_SHARE = 0.9999
 
-def clipped(seen: Seen, method: Ranges, steps: int) -> Seen:
+
+def clipped(seen: TensorRange, method: Ranges, steps: int) -> TensorRange:
     """Return the statistics with the range that the method chooses for a grid of this many steps."""
     used = np.flatnonzero(seen.counts)
     if method == "extremes" or used.size < 2 or not np.isfinite(seen.high - seen.low):

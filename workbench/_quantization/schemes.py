@@ -14,7 +14,7 @@ from .._model import op_traits, ops
 from .._model.graph import Graph
 from .._model.load import load_graph
 from . import dpu_rewrites, dpu_rules
-from .calibrate import Seen, calibrate
+from .calibrate import TensorRange, calibrate
 from .dpu_scales import choose_positions, fused_tensors
 from .fold import folded
 from .ranges import clipped
@@ -54,7 +54,7 @@ def prepared(original: Graph, for_dpu: bool) -> Graph:
     return load_graph(model)
 
 
-def quantize(graph: Graph, seen: Mapping[str, Seen], recipe: Recipe) -> ModelProto:
+def quantize(graph: Graph, seen: Mapping[str, TensorRange], recipe: Recipe) -> ModelProto:
     """Return the prepared model quantized by the recipe. `seen` has its calibration."""
     if recipe.nodes is None:
         nodes = _quantizable(graph, dpu_rules.OPS if recipe.power_of_two else VSI_OPS, seen)
@@ -66,7 +66,9 @@ def quantize(graph: Graph, seen: Mapping[str, Seen], recipe: Recipe) -> ModelPro
     return load_graph(model).program.complete()
 
 
-def _with_any_scales(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen], recipe: Recipe) -> ModelProto:
+def _with_any_scales(
+    graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, TensorRange], recipe: Recipe
+) -> ModelProto:
     steps = 2 ** (16 if recipe.activations.endswith("16") else 8) - 1
     whole = graph.constants | set(graph.outputs)
     seen = {name: found if name in whole else clipped(found, recipe.ranges, steps) for name, found in seen.items()}
@@ -79,7 +81,7 @@ def _with_any_scales(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str
     return _quantize(graph, nodes, seen, recipe, overrides)
 
 
-def _for_dpu(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen]) -> ModelProto:
+def _for_dpu(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, TensorRange]) -> ModelProto:
     overrides = {
         name: [{"scale": np.array(2.0**-position, np.float32), "zero_point": np.array(0, np.int8)}]
         for name, position in choose_positions(graph, nodes, seen).items()
@@ -91,7 +93,7 @@ def _for_dpu(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen])
     return model
 
 
-def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, Seen]) -> list[NodeProto]:
+def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, TensorRange]) -> list[NodeProto]:
     for name in graph.inputs.keys() & seen.keys():
         if np.isnan(seen[name].high):
             raise WorkbenchError(f"Input {name!r} holds NaN in a calibration sample. Leave that sample out.")
@@ -126,7 +128,7 @@ def _variances(graph: Graph) -> Iterator[str]:
             yield node.output[0]
 
 
-def _room_for_biases(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen]) -> dict[str, Any]:
+def _room_for_biases(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, TensorRange]) -> dict[str, Any]:
     """Return wider ranges for the weights whose bias would overflow int32 at input scale * weight scale."""
     stretch: dict[str, float] = {}
     for node in nodes:
@@ -142,7 +144,7 @@ def _room_for_biases(graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str
     return {name: _range(seen[name], factor) for name, factor in stretch.items()}
 
 
-def _range(seen: Seen, factor: float = 1) -> list[dict[str, Any]]:
+def _range(seen: TensorRange, factor: float = 1) -> list[dict[str, Any]]:
     return [{"rmin": np.float32(seen.low * factor), "rmax": np.float32(seen.high * factor)}]
 
 
@@ -157,7 +159,7 @@ def _as_float(name: str) -> ValueInfoProto:
 
 
 def _quantize(
-    graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, Seen], recipe: Recipe, overrides: dict[str, Any]
+    graph: Graph, nodes: Sequence[NodeProto], seen: Mapping[str, TensorRange], recipe: Recipe, overrides: dict[str, Any]
 ) -> ModelProto:
     from onnxruntime import quantization as ort
     from onnxruntime.quantization.calibrate import TensorsData

@@ -25,7 +25,7 @@ from .offload import Backend, Offload, text
 
 
 @dataclass(frozen=True)
-class Recipe:
+class RunnerBuild:
     """How to build and start the runner for one backend.
 
     `files` are linked into a static runner, or `shared` is loaded into a dynamic one. `emulator` runs it on a host of
@@ -61,7 +61,7 @@ class BackendDevice(ChildDevice):
         return "Check that compiler= builds for this machine, and that programs in XDG_CACHE_HOME may run."
 
     @abstractmethod
-    def recipe(self, host: str) -> Recipe:
+    def recipe(self, host: str) -> RunnerBuild:
         """Return how to build the runner. `host` is the kind of machine that it, or its emulator, will run on."""
 
     @contextmanager
@@ -112,10 +112,12 @@ def _run(offload: Offload, origin: DeviceInfo, feed: Values) -> tuple[dict[str, 
     return outputs, replace(origin, placement=offload.placement, reasons=dict(offload.reasons))
 
 
-def vector_recipe(files: Sequence[Path], flags: Sequence[str], vlen: int) -> Recipe:
+def vector_recipe(files: Sequence[Path], flags: Sequence[str], vlen: int) -> RunnerBuild:
     """Return the recipe for RISC-V with the vector extension 1.0."""
     if str(vlen) not in map(str, toolchains.VLENS):
         raise WorkbenchError(
             f"vlen= is the vector length in bits, not {vlen!r}. Choose from {listing(toolchains.VLENS)}."
         )
-    return Recipe("riscv64", files, ["-march=rv64gcv", *flags], toolchains.vector_qemu(vlen), detail=f", VLEN {vlen}")
+    return RunnerBuild(
+        "riscv64", files, ["-march=rv64gcv", *flags], toolchains.vector_qemu(vlen), detail=f", VLEN {vlen}"
+    )

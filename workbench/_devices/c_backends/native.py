@@ -10,7 +10,7 @@ from ..._core.errors import Unavailable, WorkbenchError, listing
 from ..._io.paths import PathLike, as_path
 from ..process import remote_shell
 from . import toolchains
-from .base import BackendDevice, Recipe, vector_recipe
+from .base import BackendDevice, RunnerBuild, vector_recipe
 
 LINKED = (".c", ".o", ".a")
 
@@ -35,7 +35,7 @@ class NativeDevice(BackendDevice):
         given: Any = self.library if several else [self.library]
         return [as_path(file) for file in given]
 
-    def recipe(self, host: str) -> Recipe:
+    def recipe(self, host: str) -> RunnerBuild:
         recipe = self._default_recipe(host)
         if self.emulator is None:
             return recipe
@@ -44,7 +44,7 @@ class NativeDevice(BackendDevice):
         emulator = remote_shell.words(self.emulator, "emulator")
         return replace(recipe, emulator=emulator, install_emulator="Check emulator=.", detail="")
 
-    def _default_recipe(self, host: str) -> Recipe:
+    def _default_recipe(self, host: str) -> RunnerBuild:
         if not self.library:
             raise Unavailable("'native' needs library=: a shared library, or the C source of a backend.")
         files = self.library_files
@@ -55,10 +55,10 @@ class NativeDevice(BackendDevice):
         if all(file.suffix in LINKED for file in files):
             if machine == "riscv64":
                 return vector_recipe(files, flags, self.vlen)
-            return Recipe(machine, files, flags, [f"qemu-{toolchains.QEMUS.get(machine, machine)}"])
+            return RunnerBuild(machine, files, flags, [f"qemu-{toolchains.QEMUS.get(machine, machine)}"])
         if len(files) > 1 or machine != host:
             raise WorkbenchError(
                 f"library= is one shared library for the machine that runs it, or files that end in {listing(LINKED)}. "
                 "Under an emulator, pass the backend's source."
             )
-        return Recipe(machine, flags=flags, shared=files[0])
+        return RunnerBuild(machine, flags=flags, shared=files[0])

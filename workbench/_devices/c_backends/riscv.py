@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 from ..._core.errors import Unavailable, WorkbenchError, listing
-from .base import BackendDevice, Recipe, vector_recipe
+from .base import BackendDevice, RunnerBuild, vector_recipe
 from .build import source
 
 # For each CPU that XuanTie's QEMU emulates, the build of SHL that runs on it.
@@ -21,7 +21,7 @@ class RvvDevice(BackendDevice):
 
     vlen: int = 128
 
-    def recipe(self, host: str) -> Recipe:
+    def recipe(self, host: str) -> RunnerBuild:
         return vector_recipe([source("rvv.c")], [], self.vlen)
 
 
@@ -36,7 +36,7 @@ class ShlDevice(BackendDevice):
         if str(self.cpu) not in SHL_BUILDS:
             raise WorkbenchError(f"{self.name!r} has no cpu {self.cpu!r}. Choose from {listing(SHL_BUILDS)}.")
 
-    def recipe(self, host: str) -> Recipe:
+    def recipe(self, host: str) -> RunnerBuild:
         """Return a recipe that uses XuanTie's QEMU. SHL has XuanTie's own instructions, and crashes under any other."""
         build, cpu = SHL_BUILDS[self.cpu], self.cpu
         root = _installed("shl-python", f"shl/install_nn2/{build}")
@@ -44,7 +44,7 @@ class ShlDevice(BackendDevice):
         emulator = [] if host == "riscv64" else [str(_installed("xuantie-qemu", "qemu/qemu-riscv64")), "-cpu", cpu]
         flags = ["-march=rv64gc", *includes, "-lgomp"]
         files = [source("shl.c"), root / f"lib/libshl_{build}.a"]
-        return Recipe("riscv64", files, flags, emulator, "pip install xuantie-qemu", detail=f", {cpu}")
+        return RunnerBuild("riscv64", files, flags, emulator, "pip install xuantie-qemu", detail=f", {cpu}")
 
 
 def _installed(package: str, file: str) -> Path:

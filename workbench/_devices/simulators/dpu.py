@@ -14,7 +14,7 @@ from ..._model.quant_params import QuantParams, integer_range
 from ..._quantization.dpu_rules import AVERAGES, MAX_BIAS_SHIFT, MAX_SHIFT, OPS, is_sixth, lowest_bias_shift, window
 from . import requantize
 from .conv_matmul import BYTES, QOPERATORS, Product, as_product
-from .simulation import Kernel, Plan, in_float
+from .simulation import Kernel, LayerKernel, in_float
 
 # Results are multiples of 2^-30 of a step or coarser, and float64 may miss a tie among them by far less than this.
 TIE_SLACK = 2.0**-36
@@ -30,15 +30,15 @@ class Dpu:
     def __init__(self, cpu: Interpreter) -> None:
         self._cpu = cpu
 
-    def plan(self, layer: Layer, given: Values) -> Plan:
+    def plan(self, layer: Layer, given: Values) -> LayerKernel:
         """Return how the layer runs, or raise if the DPU cannot hold its scales."""
         product = as_product(self._cpu, layer, given)
         if not product and (reason := self._refusal(layer, given)):
-            return Plan(in_float(self._cpu, layer), reason)
+            return LayerKernel(in_float(self._cpu, layer), reason)
         for name, grid in self._grids(layer):
             _position(layer, name, grid)
         kernel = self._integer(layer, product) if product else None
-        return Plan(kernel or in_float(self._cpu, layer, self._step))
+        return LayerKernel(kernel or in_float(self._cpu, layer, self._step))
 
     def _refusal(self, layer: Layer, given: Values) -> str | None:
         if layer.op not in (*OPS, "QuantizeLinear", "DequantizeLinear"):

@@ -14,7 +14,7 @@ Kernel = Callable[[Values], dict[str, Value]]
 
 
 @dataclass(frozen=True)
-class Plan:
+class LayerKernel:
     """The function that runs a layer and, if the NPU leaves the layer to the CPU, the reason."""
 
     run: Kernel
@@ -24,7 +24,7 @@ class Plan:
 class Npu(Protocol):
     """The rules of one NPU: which layers it takes, and how it computes them."""
 
-    def plan(self, layer: Layer, given: Values) -> Plan:
+    def plan(self, layer: Layer, given: Values) -> LayerKernel:
         """Return how the layer runs. `given` holds its inputs on the first run, for their types and shapes."""
 
 
@@ -39,7 +39,7 @@ class Simulation:
     def __init__(self, npu: Npu, cpu: Interpreter) -> None:
         self._npu, self._cpu, self._layers = npu, cpu, find_layers(cpu.graph)
         self._last_reader = {name: layer for layer in self._layers for name in layer.inputs}
-        self.plans: dict[str, Plan] = {}
+        self.plans: dict[str, LayerKernel] = {}
 
     def run(self, feed: Values, outputs: Sequence[str]) -> dict[str, Value]:
         """Run all layers on one feed, and return the tensors named in `outputs`."""

@@ -5,7 +5,7 @@ from ..._golden.interpreter import Interpreter
 from ..._model.layers import Layer
 from . import requantize
 from .conv_matmul import Product, as_product
-from .simulation import Kernel, Plan, in_float
+from .simulation import Kernel, LayerKernel, in_float
 from .vsi_partition import Partition
 
 # The bits of a scale's fraction that each chip's convolution cores keep.
@@ -18,13 +18,13 @@ class VeriSilicon:
     def __init__(self, cpu: Interpreter, chip: str) -> None:
         self._cpu, self._chip, self._partition = cpu, chip, Partition(cpu)
 
-    def plan(self, layer: Layer, given: Values) -> Plan:
+    def plan(self, layer: Layer, given: Values) -> LayerKernel:
         """Return how the layer runs: on the integer kernels, in float, or on the CPU."""
         product = as_product(self._cpu, layer, given)
         reason = self._partition.refusal(layer, given, is_product=product is not None)
         if reason or product is None or (product.activation and product.activation.op_type == "LeakyRelu"):
-            return Plan(in_float(self._cpu, layer), reason)  # the shader cores match float arithmetic too
-        return Plan(integer_kernel(product, self._chip))
+            return LayerKernel(in_float(self._cpu, layer), reason)  # the shader cores match float arithmetic too
+        return LayerKernel(integer_kernel(product, self._chip))
 
 
 def integer_kernel(product: Product, chip: str) -> Kernel:

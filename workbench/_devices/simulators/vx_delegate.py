@@ -8,7 +8,7 @@ from ..._model import op_traits
 from ..._model.layers import Layer
 from ..._model.tflite.flatbuffer import TfliteModel
 from .conv_matmul import as_product
-from .simulation import Plan, in_float
+from .simulation import LayerKernel, in_float
 from .vsi import integer_kernel
 from .vx_support import refusal
 
@@ -20,12 +20,12 @@ class VxDelegate:
         self._cpu, self._chip = cpu, chip
         self._operators = {op.outputs[0].name: op for op in model.main.operators if op.outputs}
 
-    def plan(self, layer: Layer, given: Values) -> Plan:
+    def plan(self, layer: Layer, given: Values) -> LayerKernel:
         """Return how the layer runs: on the integer kernels, in float, or on the CPU."""
         reason = refusal(self._operators[layer.name])
         product = None if reason or "LSTM" in layer.tflite_op else as_product(self._cpu, layer, given)
         if product is None or product.weights is None:
-            return Plan(in_float(self._cpu, layer), reason)
+            return LayerKernel(in_float(self._cpu, layer), reason)
         kernel = integer_kernel(product, self._chip)
 
         def on_codes(node: NodeProto, arguments: Values) -> dict[str, Value]:
@@ -37,4 +37,4 @@ class VxDelegate:
                 return {node.output[0]: first}
             return self._cpu.run_node(node, arguments)
 
-        return Plan(in_float(self._cpu, layer, on_codes))
+        return LayerKernel(in_float(self._cpu, layer, on_codes))

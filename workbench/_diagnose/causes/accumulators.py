@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.thresholds import MAX_WINDOW_VALUES
 from .fault_injector import Candidate, FaultInjector
+
+# The exact replay of a convolution's pair sums lists its input windows. It is skipped if they hold more values.
+MAX_WINDOW_VALUES = 1 << 24
 
 LOW, HIGH = -(2**15), 2**15 - 1
 

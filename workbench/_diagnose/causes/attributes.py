@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from ..._core.thresholds import (
-    ATTRIBUTE_FIT_SHARE,
-    EPSILON_FIT_STEPS,
-    MAX_FITTED_ATTRIBUTE_RATIO,
-    ZERO_ATTRIBUTE_FIT_STEP,
-)
 from ..._model import ops
 from .fault_injector import Candidate, FaultInjector
+
+# A fitted attribute stays within this factor of the given one, or of 1: RoiAlign's work grows with its spatial_scale.
+MAX_FITTED_ATTRIBUTE_RATIO = 16
+# A fit measures a slope by moving an attribute: by one of these steps, or else by this share of its value.
+EPSILON_FIT_STEPS, ZERO_ATTRIBUTE_FIT_STEP, ATTRIBUTE_FIT_SHARE = (1e-3, 0.1), 0.1, 1 / 4
 
 # A schema lists a text attribute's values in prose alone. A value that an operator lacks just fails to run.
 TEXTS = {

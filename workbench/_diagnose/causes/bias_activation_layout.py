@@ -6,11 +6,13 @@ from itertools import permutations
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.thresholds import MAX_PERMUTED_AXES
 from ..._core.values import is_float
 from ..._model import op_traits
 from ..._model.tflite.tags import WEIGHT_ORDER, tag
 from .fault_injector import Candidate, FaultInjector
+
+# Every order of the axes is tried for tensors up to this rank.
+MAX_PERMUTED_AXES = 5
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a Relu": lambda x: np.maximum(x, 0),

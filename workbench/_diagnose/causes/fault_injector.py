@@ -18,6 +18,20 @@ from ..._model.quant_params import integer_range
 from ..._model.tflite.tags import CORE, LAYER, OPERATOR, tag
 from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
 
+# With fewer wrong values than this, many faults come near a quantized output by chance. Then only the second share
+# proves one, and each merged node that it might lie in counts as a fitted number.
+MIN_WRONG_VALUES = 64
+# With fewer booleans than this, an output can agree with a candidate by chance.
+MIN_BOOLEAN_VALUES = 32
+# Masks are not compared. So values that a candidate turns into masks must equal the device's to this relative error.
+NEW_MASK_TOLERANCE = 0.01
+# Each candidate at a node replays all that follows it. So in a long merged region, nodes are tried from the end until
+# one candidate at each adds up to this much work, which makes a search of some seconds. This many last layers are
+# always tried.
+MAX_SEARCH_WORK, MIN_SEARCHED_LAYERS = 25_000_000, 4
+# Work is counted in values written. A call costs as much as this many values, and this many products as much as one.
+CALL_WORK, PRODUCTS_PER_VALUE = 40_000, 32
+
 # What the device does, in words, and the output that this would give. None stands for a replay that failed.
 Candidate: TypeAlias = tuple[str, np.ndarray | None]
 
@@ -163,19 +177,19 @@ class FaultInjector:
     @property
     def has_too_few_values(self) -> bool:
         """Whether the output is so small that it could agree with a candidate's zeros and ones by chance."""
-        return self.actual.size < (t.MIN_BOOLEAN_VALUES if self.actual.dtype == bool else t.VALUES_PER_PARAMETER)
+        return self.actual.size < (MIN_BOOLEAN_VALUES if self.actual.dtype == bool else t.VALUES_PER_PARAMETER)
 
     @cached_property
     def _tried(self) -> list[NodeProto]:
         """The nodes at which faults are tried: those near enough to the end, with the dequantizers of their weights."""
-        last = self.mismatch.replay.region.layers[-t.MIN_SEARCHED_LAYERS :]
+        last = self.mismatch.replay.region.layers[-MIN_SEARCHED_LAYERS:]
         always = {node.output[0] for layer in last for node in layer.nodes}
         tried, replay, total = list[NodeProto](), 0, 0
         for node in reversed(self._nodes):
             if node.output[0] in self.variables:
                 replay += self._work(node)
                 total += replay
-            wanted = total <= t.MAX_SEARCH_WORK or node.output[0] in always
+            wanted = total <= MAX_SEARCH_WORK or node.output[0] in always
             if wanted or (self._is_inner(node) and any(node.output[0] in other.input for other in tried)):
                 tried.append(node)
         return [node for node in reversed(tried) if self._is_plain(node) and self._is_the_models_own(node)]
@@ -197,7 +211,7 @@ class FaultInjector:
         depth = 0
         if node.op_type in op_traits.COMPUTE_BOUND and len(node.input) > 1 and result.ndim > 1:
             depth = np.size(self.input(node, 1)) // max(result.shape[1 if "Conv" in node.op_type else -1], 1)
-        return t.CALL_WORK + result.size * (1 + depth // t.PRODUCTS_PER_VALUE)
+        return CALL_WORK + result.size * (1 + depth // PRODUCTS_PER_VALUE)
 
     def _is_plain(self, node: NodeProto) -> bool:
         """Tell whether the node works on real tensors, and is not a function that only has an operator's name."""
@@ -213,7 +227,7 @@ class FaultInjector:
         made = candidate < mask_level(candidate)
         if self.expected.shape == candidate.shape:
             made &= ~(self.expected < mask_level(self.expected))
-        return bool(made.any()) and not np.allclose(candidate[made], self.actual[made], rtol=t.NEW_MASK_TOLERANCE)
+        return bool(made.any()) and not np.allclose(candidate[made], self.actual[made], rtol=NEW_MASK_TOLERANCE)
 
     @cached_property
     def _allowed(self) -> float:
@@ -225,7 +239,7 @@ class FaultInjector:
         ):  # any candidate is within such a floor, and any small change may flip the same steps
             jumps = self.mismatch.name in self.mismatch.replay.discontinuous_outputs
             return 0 if jumps else t.NOISY_PROOF_RESIDUE * self._error
-        if reshaped or wrong >= t.MIN_WRONG_VALUES or not any(map(op_traits.quantizes, region.nodes)):
+        if reshaped or wrong >= MIN_WRONG_VALUES or not any(map(op_traits.quantizes, region.nodes)):
             return t.PROOF_RESIDUE * self._error
         enough = len(region.layers) == 1 or wrong >= t.VALUES_PER_PARAMETER * len(self.nodes())
         return t.NOISY_PROOF_RESIDUE * self._error if enough else 0

@@ -8,17 +8,18 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core.attention_masks import mask_level
-from ..._core.thresholds import (
-    BOUND_FIT_SHARE,
-    CLAMPED_COUNT,
-    FORMAT_LIMIT_TOLERANCE,
-    MAX_CLAMPED_SHARE,
-    MIN_MISROUNDED,
-)
+from ..._core.thresholds import BOUND_FIT_SHARE
 from ..._core.values import is_float
 from ..._model import op_traits, ops
 from ..._model.quant_params import QuantParams, integer_range
 from .fault_injector import Candidate, FaultInjector
+
+# Another rounding must set this many values right.
+MIN_MISROUNDED = 8
+# This many values at one bound are no coincidence. A fitted bound must clamp less than this share of the values.
+CLAMPED_COUNT, MAX_CLAMPED_SHARE = 3, 0.5
+# A bound is the limit of a number format if it equals that to this relative error.
+FORMAT_LIMIT_TOLERANCE = 1e-6
 
 Rounding = Callable[[np.ndarray], np.ndarray]
 

@@ -9,10 +9,18 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.thresholds import FILL_FIT_SHARE, MAX_PADDING_SPLITS, MIN_VECTORIZED_SHARE, ZERO_FILL_DIVISOR
 from ..._core.values import is_float
 from ..._model import op_traits, ops
 from .fault_injector import Candidate, FaultInjector
+
+# A pool's fitted padding value is zero up to the fit's step divided by this. Zeros there are `count_include_pad`'s.
+ZERO_FILL_DIVISOR = 100
+# A vector loop that drops its remainder still computes at least this share of the elements.
+MIN_VECTORIZED_SHARE = 0.5
+# The fit of a padding value measures a slope with a step of this share of the largest input.
+FILL_FIT_SHARE = 1 / 4
+# This many ways to divide the padding between the ends of the axes are listed. The first is the right one.
+MAX_PADDING_SPLITS = 64
 
 FILLS = {"edge": "copies of the edge", "reflect": "a reflection", "symmetric": "a mirror image", "wrap": "the far side"}
 WIDTHS = (4, 8, 16, 32, 64, 2)

@@ -8,18 +8,18 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core.attention_masks import mask_level
-from ..._core.thresholds import (
-    FACTOR_FIT_STEP,
-    FACTOR_SAMPLE_SIZE,
-    MIN_CHANNEL_FACTOR,
-    MIN_FACTOR,
-    SCALE_ERROR,
-    VALUES_PER_PARAMETER,
-    ZERO_POINT_FIT_STEPS,
-)
+from ..._core.thresholds import SCALE_ERROR, VALUES_PER_PARAMETER
 from ..._model import op_traits, ops
 from ..._model.quant_params import integer_range
 from .fault_injector import Candidate, FaultInjector
+
+# A factor up to the first number counts as zero, and not as a scale. For a factor per channel, the median must exceed
+# the second: a channel of zeros has no factor.
+MIN_FACTOR, MIN_CHANNEL_FACTOR = SCALE_ERROR**2, 10 * SCALE_ERROR
+# A factor needs several different values in the output. They are counted among about this many.
+FACTOR_SAMPLE_SIZE = 65536
+# A fit measures a slope by moving its parameter by a step. Where there are several steps, each gets a fit.
+FACTOR_FIT_STEP, ZERO_POINT_FIT_STEPS = -0.25, (1, 8)
 
 
 def scale(injector: FaultInjector) -> Iterator[Candidate]:

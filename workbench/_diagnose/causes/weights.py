@@ -7,10 +7,13 @@ from itertools import islice
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.thresholds import BOUND_FIT_SHARE, MAX_OTHER_WEIGHTS
+from ..._core.thresholds import BOUND_FIT_SHARE
 from ..._core.values import is_float, joined
 from ..._model import op_traits
 from .fault_injector import Candidate, FaultInjector
+
+# The weights of this many other layers are tried, the nearest first.
+MAX_OTHER_WEIGHTS = 12
 
 # Decimals, and fixed point.
 STEPS = (1, 0.1, 0.01, 0.001, 0.0001, 1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128, 1 / 256)

@@ -12,12 +12,19 @@ from typing import TypeVar
 import numpy as np
 from onnx import NodeProto
 
-from ..._core import thresholds as t
 from ..._core.errors import ignoring_errors
 from ..._core.values import Value, is_blank, is_float, joined, shape_of
 from ..._model import op_traits
 from ..._pytorch.trace import Operation, Trace
 from .match import Matching, likeness_db
+
+# A tensor that leads to no wrong output is tried only against a value of the module that is at least this near.
+NEAR_DB = 30.0
+# The tensors that are tried as the first wrong one, the module's values for each, and the nodes that are run on each
+# value. Attention, the largest operator that exporters split, takes about 30 nodes.
+MOST_SUSPECTS, TRIED_OPERATIONS, FOLLOWING_NODES = 64, 8, 48
+# The search ends after this many wrong places, because the model is run again after each.
+MOST_DEPARTURES = 32
 
 Item = TypeVar("Item")
 CHOICES = ("ArgMax", "ArgMin", "TopK")
@@ -43,7 +50,7 @@ class Departure:
 def departures(matching: Matching, trace: Trace) -> Iterator[Departure]:
     """Yield each place in order. It is then mended, so that the nodes after it are checked too."""
     done = set[str]()
-    while len(done) < t.MOST_DEPARTURES and (found := _Search(matching, trace, done).first()):
+    while len(done) < MOST_DEPARTURES and (found := _DepartureSearch(matching, trace, done).first()):
         yield found
         done.add(found.tensor)
         with ignoring_errors("The model cannot go on from the module's value, so later nodes are not checked"):
@@ -52,7 +59,7 @@ def departures(matching: Matching, trace: Trace) -> Iterator[Departure]:
         return
 
 
-class _Search:
+class _DepartureSearch:
     """The search for the first departure that is not `done`."""
 
     def __init__(self, matching: Matching, trace: Trace, done: set[str]) -> None:
@@ -67,7 +74,7 @@ class _Search:
         for name in (name for node in self._graph.nodes[start:] for name in node.output):
             if name in ends:
                 return self._departure(name, *ends[name])
-            if name in self._data and name not in self._matching.matched and tries < t.MOST_SUSPECTS:
+            if name in self._data and name not in self._matching.matched and tries < MOST_SUSPECTS:
                 tries += name in suspects
                 for operation, value in self._candidates(name, name in suspects):
                     if self._mends(name, operation, value):
@@ -93,14 +100,14 @@ class _Search:
         own, (sqnr_db, nearest) = self._matching.values[name], self._matching.near[name]
         if not isinstance(own, np.ndarray):
             return
-        found = [nearest] if nearest and nearest not in self._taken and sqnr_db > t.NEAR_DB else []
+        found = [nearest] if nearest and nearest not in self._taken and sqnr_db > NEAR_DB else []
         if is_suspect:
             border = {self._matching.matched[n] for n in self._above(name)[1] if n in self._matching.matched}
             following = [op for op, roots in self._roots.items() if op not in self._taken and roots & border]
             same = (op for op in following if op.value.size == own.size)
             other = (op for op in following if op.value.size != own.size and op.value.ndim == own.ndim)
             skipped = sorted((op for op in border if op.value.size == own.size), key=lambda op: op.index)
-            found = [*islice(same, t.TRIED_OPERATIONS), *found, *islice(other, t.TRIED_OPERATIONS), *skipped]
+            found = [*islice(same, TRIED_OPERATIONS), *found, *islice(other, TRIED_OPERATIONS), *skipped]
         for operation in dict.fromkeys(found):
             if is_float((x := operation.value).dtype) == is_float(own.dtype):
                 shapes = [own.shape] * (x.size == own.size) + [x.shape] * (x.ndim == own.ndim)
@@ -113,7 +120,7 @@ class _Search:
         """
         matching, changed, moved = self._matching, {name: value}, {name}
         with ignoring_errors("The next nodes do not take this value of the module, so it is not the tensor's"):
-            for node in islice(matching.after(name), t.FOLLOWING_NODES):
+            for node in islice(matching.after(name), FOLLOWING_NODES):
                 changed |= matching.run_node(node, changed)  # type: ignore[arg-type]
                 if node.op_type in op_traits.MOVEMENT and moved.issuperset(changed.keys() & set(node.input)):
                     moved.update(node.output)

@@ -7,10 +7,13 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core.attention_masks import measure_unmasked
-from ..._core.thresholds import MASK, NEAREST_OPERATIONS, SKETCH_VALUES
+from ..._core.thresholds import MASK
 from ..._core.values import Value, Values, is_float
 from ..._golden.interpreter import Interpreter
 from ..._pytorch.trace import Operation
+
+# Tensors are first compared on this many values, and then in full with the few nearest.
+SKETCH_VALUES, NEAREST_OPERATIONS = 128, 3
 
 
 def likeness_db(actual: Value, expected: np.ndarray) -> float:

@@ -15,6 +15,11 @@ from ..._judge.noise_floor import NoiseFloor
 from ..._stats.run_stats import RunStats
 from .input_slips import REVERSED, InputSlip, channel_axis, in_turn, input_slips, rescaled, reversed_channels, slip_of
 
+# The fit of an input's normalization measures slopes with steps of this share of the input's spread.
+INPUT_FIT_SHARE = 0.05
+# Through many layers a whole step of it may go too far, so the step is divided by each of these in turn.
+INPUT_FIT_DIVISORS = (1, 2, 4)
+
 
 class InputProof:
     """The search for one slip that explains all wrong readers of one input."""
@@ -94,7 +99,7 @@ class InputProof:
         right, guess = rows
         gain = np.divide(guess.std(1), right.std(1), out=np.ones(len(right)), where=right.std(1) > 0)
         point = np.concatenate([gain, guess.mean(1) - gain * right.mean(1)])
-        steps = t.INPUT_FIT_SHARE * np.repeat([abs(gain).max(), start.std()], len(gain))
+        steps = INPUT_FIT_SHARE * np.repeat([abs(gain).max(), start.std()], len(gain))
 
         def miss(point: np.ndarray) -> np.ndarray:
             changed = {self._name: rescaled(axis, point[: len(gain)], point[len(gain) :], x).astype(x.dtype)}
@@ -109,7 +114,7 @@ class InputProof:
             if not np.isfinite(slopes.T @ slopes).all() or not np.isfinite(now @ now):
                 break
             move = steps * np.linalg.lstsq(slopes, now)[0]
-            attempts = ((point - move / divisor, miss(point - move / divisor)) for divisor in t.INPUT_FIT_DIVISORS)
+            attempts = ((point - move / divisor, miss(point - move / divisor)) for divisor in INPUT_FIT_DIVISORS)
             if not (better := next((pair for pair in attempts if pair[1] @ pair[1] < t.FIT_GAIN * (now @ now)), None)):
                 break
             point, now = better

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..._core.thresholds import COPY_RESIDUE, MIN_RAW_LEVELS
+from ..._core.thresholds import MIN_RAW_LEVELS
 from ..._core.values import Values, is_float, joined
 from ..._judge.checks import Mismatch
+
+# A tensor is a copy of another if they differ by less than this share of its error's energy and of its own variance.
+COPY_RESIDUE = 0.01
 
 BLOCKS = (4, 8, 16, 32, 64)
 

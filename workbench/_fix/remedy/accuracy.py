@@ -22,6 +22,11 @@ from .faults import ROUNDS, Compare
 from .goal import Goal
 from .plan import Plan, Planner
 
+# Layers are chosen with this margin, because other kernels round differently.
+KERNEL_MARGIN_DB = 0.3
+# A plan that fails its confirmation is followed by one that is at most this much better, however much was missing.
+LARGEST_STEP_DB = 10.0
+
 KINDS = ("split", "calibration", "per-channel", "equalization", "int16", "float")
 # What these devices are known to lack. On any other, a change is dropped if the device does not run it rightly.
 LACKING = {"vsi-sim": {"int16"}, "vsinpu": {"int16"}, "dpu-sim": {"per-channel", "int16"}, "tensorrt": {"int16"}}
@@ -78,7 +83,7 @@ def for_accuracy(
     planner = Planner(cpu, original, request.samples, request.calibration, goal)
     device, allowed = request.target.device or CpuDevice(), set(allowed)
     is_met = goal.is_met(planner.given.outcome) and _shortfall_db(first, goal) is None
-    aim = replace(goal, spare_db=t.KERNEL_MARGIN_DB if goal.sqnr_db is not None else t.USABLE_MARGIN_DB)
+    aim = replace(goal, spare_db=KERNEL_MARGIN_DB if goal.sqnr_db is not None else t.USABLE_MARGIN_DB)
     for _ in range(ROUNDS):
         plan = planner.given if is_met else planner.plan(aim, allowed)
         if not goal.is_met(plan.outcome):
@@ -103,7 +108,7 @@ def for_accuracy(
             gap_db, problem = shortfall, f"this remains.\n{result!r}"
         if not can_improve and not is_met:
             break
-        is_met, aim = False, aim.beyond(plan.outcome, min(gap_db, t.LARGEST_STEP_DB) + t.WORTHWHILE_DB)
+        is_met, aim = False, aim.beyond(plan.outcome, min(gap_db, LARGEST_STEP_DB) + t.WORTHWHILE_DB)
     raise WorkbenchError(f"{goal} was not reached over all samples: {problem}")
 
 

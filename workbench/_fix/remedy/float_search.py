@@ -5,14 +5,20 @@ from bisect import bisect_left
 from collections.abc import Collection
 from typing import TypeAlias
 
-from ..._core.thresholds import FEW_LAYERS, FIRST_RANKED, RANKING_SAMPLES
 from ..._model import op_traits
 from .goal import Goal, Outcome, Trial
-from .mixed_precision import Unit
+from .mixed_precision import PairedRegions
 from .pairing import Pairing
 from .ranking import Measure, Ranking, size
 
-Moves: TypeAlias = list[frozenset[Unit]]
+# This many of the worst samples rank the layers.
+RANKING_SAMPLES = 2
+# The search starts with this many of the costliest layers, and doubles that number until they are enough.
+FIRST_RANKED = 8
+# If estimates ask for more layers than this, the gains of some sets of layers are measured.
+FEW_LAYERS = 3
+
+Moves: TypeAlias = list[frozenset[PairedRegions]]
 
 
 class FloatSearch:
@@ -21,15 +27,15 @@ class FloatSearch:
     `plain` is the outcome with no layer in float.
     """
 
-    def __init__(self, pairing: Pairing, trial: Trial, start: frozenset[Unit], plain: Outcome) -> None:
+    def __init__(self, pairing: Pairing, trial: Trial, start: frozenset[PairedRegions], plain: Outcome) -> None:
         self._pairing, self._trial, self._start = pairing, trial, start
-        self._outcomes = {frozenset[Unit](): plain}
-        self._scores: dict[frozenset[Unit], float] = {}
+        self._outcomes = {frozenset[PairedRegions](): plain}
+        self._scores: dict[frozenset[PairedRegions], float] = {}
         worst = sorted(range(len(trial.samples)), key=self.outcome(start).sample_margins_db.__getitem__)
         self._few = worst[:RANKING_SAMPLES]
         self._ranking = Ranking(pairing, start, [trial.samples[at].feed for at in self._few])
 
-    def fewest(self, goal: Goal) -> frozenset[Unit]:
+    def fewest(self, goal: Goal) -> frozenset[PairedRegions]:
         """Return a small set of units with which the goal is met or, if there is none, the largest that is allowed.
 
         Units are added by what they cost at the outputs until the goal is met, and again by what they are measured to
@@ -50,7 +56,7 @@ class FloatSearch:
             moves = self._shortest(goal, others) if self._meets(goal, others) else moves
         return self._pruned(goal, moves)
 
-    def outcome(self, kept: frozenset[Unit]) -> Outcome:
+    def outcome(self, kept: frozenset[PairedRegions]) -> Outcome:
         """Return the outcome with these units in float. Each set is run once."""
         if kept not in self._outcomes:
             self._outcomes[kept] = self._trial.outcome(self._pairing.mixed(kept))
@@ -63,7 +69,7 @@ class FloatSearch:
         """Return the fewest first moves that meet the goal. All of them do."""
         return moves[: bisect_left(range(len(moves)), True, 1, key=lambda count: self._meets(goal, moves[:count]))]
 
-    def _pruned(self, goal: Goal, moves: Moves) -> frozenset[Unit]:
+    def _pruned(self, goal: Goal, moves: Moves) -> frozenset[PairedRegions]:
         kept, grouped = self._start.union(*moves), self._pairing.grouped
         singles = (grouped([unit]) for move in moves[::-1] for unit in self._in_order(move))
         for units in dict.fromkeys([*moves[-2::-1], *singles]):
@@ -71,17 +77,17 @@ class FloatSearch:
             kept = fewer if fewer < kept and goal.is_met(self.outcome(fewer)) else kept
         return kept
 
-    def _gain(self, units: frozenset[Unit]) -> float:
+    def _gain(self, units: frozenset[PairedRegions]) -> float:
         """Return the share of the outputs' error that goes when these units are in float, on the ranking's samples."""
         before, after = self._score_on_few(self._start), self._score_on_few(self._start | units)
         return 1 - 10 ** (min(before - after, 0) / 10)
 
-    def _score_on_few(self, kept: frozenset[Unit]) -> float:
+    def _score_on_few(self, kept: frozenset[PairedRegions]) -> float:
         if kept not in self._scores:
             self._scores[kept] = self._trial.outcome(self._pairing.mixed(kept), self._few).score_db
         return self._scores[kept]
 
-    def _in_order(self, units: Collection[Unit]) -> list[Unit]:
+    def _in_order(self, units: Collection[PairedRegions]) -> list[PairedRegions]:
         return [unit for unit in self._pairing.mixer.units if unit in units]
 
     def _moves(self, count: int, measure: Measure | None = None) -> Moves:

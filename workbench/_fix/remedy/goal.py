@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
-from ..._accuracy.bound import Bound
+from ..._accuracy.bound import MetricBound
 from ..._accuracy.original import Original, Truth
 from ..._accuracy.output_error import OutputError, summed
 from ..._core.errors import WorkbenchError
@@ -24,12 +24,12 @@ class Goal:
     """
 
     sqnr_db: float | None = None
-    bound: Bound | None = None
+    bound: MetricBound | None = None
     spare_db: float = 0.0
     least_db: float = -math.inf
 
     @classmethod
-    def of(cls, sqnr_db: Any, bound: Bound | None) -> "Goal":
+    def of(cls, sqnr_db: Any, bound: MetricBound | None) -> "Goal":
         if sqnr_db is not None and (not isinstance(sqnr_db, Real) or math.isnan(sqnr_db)):
             raise WorkbenchError(f"sqnr_db= is a number of decibels, not {sqnr_db!r}.")
         return cls(None if sqnr_db is None else float(sqnr_db), bound)

@@ -16,7 +16,7 @@ from ..._quantization.loss.float_twins import KEPT_FLOAT, Twin
 
 
 @dataclass(frozen=True, eq=False)
-class Unit:
+class PairedRegions:
     """A region of the quantized or float16 model (`narrow`), and the float model's regions for it (`wide`)."""
 
     narrow: Region
@@ -54,9 +54,9 @@ class Mixer:
         for region, name, counterpart in pairs:
             if twins[name].name not in (twins[source].name for source in region.inputs):  # not a mere conversion
                 counterparts.setdefault(region, []).append(counterpart)
-        self.units = [Unit(region, tuple(found)) for region, found in counterparts.items()]
+        self.units = [PairedRegions(region, tuple(found)) for region, found in counterparts.items()]
 
-    def mixed(self, kept: Collection[Unit], unrounded: Mapping[str, str]) -> Program:
+    def mixed(self, kept: Collection[PairedRegions], unrounded: Mapping[str, str]) -> Program:
         """Return the narrow model with the `kept` units in float.
 
         Values stay float from one kept layer to the next, and are converted where float and narrow layers meet.

@@ -12,7 +12,6 @@ from ..._accuracy.lost_activation import ACTIVATIONS
 from ..._accuracy.norms import norm_groups
 from ..._accuracy.original import Original
 from ..._core.errors import WorkbenchError
-from ..._core.thresholds import FLOAT16_HEADROOM
 from ..._core.values import Values, joined
 from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
@@ -20,7 +19,10 @@ from ..._model.graph import Graph
 from ..._model.layers import find_layers, outputs_of
 from ..._model.load import graph_of, load_graph
 from ..._quantization.loss.analysis import LossAnalysis
-from .mixed_precision import Mixer, Unit
+from .mixed_precision import Mixer, PairedRegions
+
+# A tensor stays in float32 if it comes within this factor of float16's largest value, since other inputs go further.
+FLOAT16_HEADROOM = 2.0
 
 FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -40,7 +42,7 @@ class Pairing:
         self.mixer = Mixer(
             cpu.graph, wide, self.loss.pairs, self.loss.twins, _dtypes(self.golden), _dtypes(self.floats)
         )
-        self.readers = defaultdict[str, list[Unit]](list)  # by the float model's name of a tensor
+        self.readers = defaultdict[str, list[PairedRegions]](list)  # by the float model's name of a tensor
         for unit in self.mixer.units:
             for name in unit.narrow.inputs:
                 self.readers[self.loss.twins[name].name].append(unit)
@@ -65,16 +67,16 @@ class Pairing:
             and twins[name].name not in (twins[source].name for source in region.inputs)
         }
 
-    def has_float_weights(self, unit: Unit) -> bool:
+    def has_float_weights(self, unit: PairedRegions) -> bool:
         """Tell whether a product of the unit has weights that are not quantized."""
         sources = (self.cpu.graph.producer.get(name) for name in self._weights(unit))
         return any(node is None or node.op_type != "DequantizeLinear" for node in sources)
 
-    def units_of(self, nodes: Collection[str]) -> set[Unit]:
+    def units_of(self, nodes: Collection[str]) -> set[PairedRegions]:
         """Return the units that hold any of these nodes of the float model."""
         return {unit for unit in self.mixer.units if any(name in nodes for name in unit.names)}
 
-    def grouped(self, units: Iterable[Unit]) -> frozenset[Unit]:
+    def grouped(self, units: Iterable[PairedRegions]) -> frozenset[PairedRegions]:
         """Return the units, with the others of each normalization that one of them belongs to.
 
         A layer that passes quantized values on with no quantizer of its own takes its readers along: they need codes.
@@ -85,7 +87,7 @@ class Pairing:
                 found.update(*(self.readers[twins[name].name] for name in unit.narrow.outputs if not twins[name].grid))
         return frozenset(found.union(*(group for group in self._groups if found & group)))
 
-    def overflowing(self, feeds: Iterable[Values]) -> frozenset[Unit]:
+    def overflowing(self, feeds: Iterable[Values]) -> frozenset[PairedRegions]:
         """Return the units that write or read a float16 tensor whose true values come near float16's largest."""
         halves = {self.loss.twins[n].name for n, x in self.golden.items() if n in self.loss.twins and _is_half(x)}
         large, wide = set[str](), self.loss.original
@@ -98,11 +100,11 @@ class Pairing:
         touching = (u for u in self.mixer.units if any(large & {*r.inputs, *r.outputs} for r in u.wide))
         return self.grouped(touching)
 
-    def _weights(self, unit: Unit) -> list[str]:
+    def _weights(self, unit: PairedRegions) -> list[str]:
         products = (node for node in unit.narrow.nodes if node.op_type in op_traits.CONTRACTIONS)
         return [name for node in products for name in node.input[:2] if name in self.cpu.graph.constants]
 
-    def mixed(self, kept: Collection[Unit]) -> Graph:
+    def mixed(self, kept: Collection[PairedRegions]) -> Graph:
         """Return the model with these units in float."""
         return graph_of(self.mixer.mixed(kept, self.unrounded), self.cpu.graph.name) if kept else self.cpu.graph
 

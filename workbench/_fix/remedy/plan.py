@@ -15,8 +15,13 @@ from ..._quantization.recipe import Recipe
 from .float_search import FloatSearch
 from .goal import Goal, Outcome, Trial, interpreter_for
 from .pairing import Pairing
-from .requantize import INT16, Change, Requantizer, changes_for, recipe_of
+from .requantize import INT16, Change, ModelQuantizer, changes_for, recipe_of
 from .split import joins
+
+# This many of the worst samples choose among the changes. A metric sees more: it moves in jumps.
+SEARCHED_SAMPLES, METRIC_SAMPLES = 8, 256
+# One sample in this many is held out: it does not calibrate, and confirms the remedy.
+HELD_OUT_EVERY = 4
 
 RECALIBRATE = Change("calibration", "Calibrate on samples like the inputs.", lambda recipe: recipe)
 
@@ -42,7 +47,7 @@ class Samples:
     """The user's samples, of which some are `held_out` from any calibration that a remedy does."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self.first = dataset, list(islice(dataset.items(), t.METRIC_SAMPLES))
+        self._dataset, self.first = dataset, list(islice(dataset.items(), METRIC_SAMPLES))
         self.held_out = [item for item in self.first if self._is_held_out(item)]
 
     def __iter__(self) -> Iterator[Values]:
@@ -50,7 +55,7 @@ class Samples:
         return (item.feed for item in self._dataset.items() if not self._is_held_out(item))
 
     def _is_held_out(self, item: InputSample) -> bool:
-        every = min(t.HELD_OUT_EVERY, len(self.first))
+        every = min(HELD_OUT_EVERY, len(self.first))
         return every > 1 and item.index % every == every - 1
 
 
@@ -62,21 +67,21 @@ class Planner:
     ) -> None:
         self.samples = samples = Samples(dataset)
         self.pairing = pairing = Pairing(cpu, original, samples.first[0].feed)
-        self._trial = Trial(pairing.original, samples.first[: None if goal.bound else t.SEARCHED_SAMPLES], goal)
-        self.held_out = Trial(pairing.original, samples.held_out[: t.SEARCHED_SAMPLES], goal)
+        self._trial = Trial(pairing.original, samples.first[: None if goal.bound else SEARCHED_SAMPLES], goal)
+        self.held_out = Trial(pairing.original, samples.held_out[:SEARCHED_SAMPLES], goal)
         wide = pairing.loss.original.graph
         self.given = Plan(cpu.graph, wide, self._trial.outcome(cpu.graph))
         self._recipe = recipe_of(pairing)
         self._is_self_calibrated = calibration is dataset
         own = calibration if calibration and calibration.repeatable and calibration is not dataset else None
-        self._requantizers = {False: own and Requantizer(wide, own), True: Requantizer(wide, samples)}
+        self._requantizers = {False: own and ModelQuantizer(wide, own), True: ModelQuantizer(wide, samples)}
         self._built: dict[tuple[Recipe, bool], Plan | None] = {}
         self._searches: dict[Graph, tuple[Pairing, FloatSearch]] = {}
 
     def plan(self, goal: Goal, allowed: Collection[str]) -> Plan:
         """Return the first plan that meets the goal with the allowed kinds of change, or else the best one."""
         best = self.given
-        if self._is_self_calibrated and self._recipe and len(self.samples.first) >= t.HELD_OUT_EVERY:
+        if self._is_self_calibrated and self._recipe and len(self.samples.first) >= HELD_OUT_EVERY:
             best = self._try(best, None, True) or best  # so that some samples have not calibrated it
         if "split" in allowed and not goal.is_met(best.outcome):
             best = self._split(best, goal)

@@ -7,14 +7,20 @@ from itertools import islice
 from typing import TypeAlias
 
 from ..._accuracy.layer_costs import LayerCosts, by_cost
-from ..._core.thresholds import EXACT_LAYER_WEIGHT, LEAST_GAIN, MEASURED_MOVES
 from ..._core.values import Values
 from ..._model import op_traits
-from .mixed_precision import Unit
+from .mixed_precision import PairedRegions
 from .pairing import Pairing
 
-Gains: TypeAlias = dict[frozenset[Unit], float]
-Measure: TypeAlias = Callable[[frozenset[Unit]], float]
+# The gains of this many sets of layers are measured, each with a run.
+MEASURED_MOVES = 8
+# A set that shows no gain on its own keeps this share of its estimate, since it may still gain beside others.
+LEAST_GAIN = 0.01
+# A layer that only moves or chooses values counts as this share of a layer in float: it has next to no arithmetic.
+EXACT_LAYER_WEIGHT = 0.25
+
+Gains: TypeAlias = dict[frozenset[PairedRegions], float]
+Measure: TypeAlias = Callable[[frozenset[PairedRegions]], float]
 LARGEST_COST = 1e30  # stands for NaN or Inf, so that costs can be added
 
 
@@ -25,13 +31,13 @@ class Ranking:
     only when the layers that read the output are in float too.
     """
 
-    def __init__(self, pairing: Pairing, start: frozenset[Unit], feeds: Sequence[Values]) -> None:
+    def __init__(self, pairing: Pairing, start: frozenset[PairedRegions], feeds: Sequence[Values]) -> None:
         self._pairing, self._start, self._total = pairing, start, 0.0
         self._unit = {unit.narrow: unit for unit in pairing.mixer.units}
         self._found: list[tuple[int, float]] = []
         self._rest = self._by_cost(feeds)
 
-    def moves(self, count: int, measure: Measure | None) -> list[frozenset[Unit]]:
+    def moves(self, count: int, measure: Measure | None) -> list[frozenset[PairedRegions]]:
         """Return sets of units to put in float one after another, from the `count` costliest layers.
 
         Each is the one that gains most for each unit that it adds. If `count` takes in all layers, so do the sets.
@@ -39,11 +45,11 @@ class Ranking:
         units really take away.
         """
         self._found += islice(self._rest, max(count - len(self._found), 0))
-        gains = defaultdict[frozenset[Unit], float](float)
+        gains = defaultdict[frozenset[PairedRegions], float](float)
         for position, cost in self._found[:count]:
             for units, share in self._parts(position):
                 gains[self._pairing.grouped(units) - self._start] += min(cost, LARGEST_COST) * share
-        moves, rest = list[frozenset[Unit]](), _without(gains, frozenset())
+        moves, rest = list[frozenset[PairedRegions]](), _without(gains, frozenset())
         rest = self._corrected(rest, measure) if measure and self._total < math.inf else rest
         while rest:
             moves.append(max(rest, key=lambda move: sum(x for part, x in rest.items() if part <= move) / size(move)))
@@ -71,7 +77,7 @@ class Ranking:
         self._total = sum(sample.between(0, len(sample.pairs)) for sample in samples)
         yield from by_cost(samples)
 
-    def _parts(self, position: int) -> Iterator[tuple[set[Unit], float]]:
+    def _parts(self, position: int) -> Iterator[tuple[set[PairedRegions], float]]:
         """Yield the units that take away each part of a layer's cost, with that part's share."""
         region, name, _ = self._pairing.loss.pairs[position]
         own, loss = {self._unit[region]} if region in self._unit else set(), self._pairing.losses.get(name)
@@ -83,7 +89,7 @@ class Ranking:
         readers = self._reading(twin)
         yield readers if readers and twin in self._pairing.unrounded else own | readers, min(share, 1)
 
-    def _reading(self, twin: str) -> set[Unit]:
+    def _reading(self, twin: str) -> set[PairedRegions]:
         """Return the units that read a tensor. One that only moves it rounds it again, so its readers count too."""
         found = set(self._pairing.readers[twin])
         for unit in self._pairing.readers[twin]:
@@ -92,14 +98,14 @@ class Ranking:
         return found
 
 
-def size(units: frozenset[Unit]) -> float:
+def size(units: frozenset[PairedRegions]) -> float:
     """Return the number of layers, of which those with next to no arithmetic count less."""
     return sum(EXACT_LAYER_WEIGHT if unit.is_exact else 1 for unit in units)
 
 
-def _without(gains: Gains, taken: frozenset[Unit]) -> Gains:
+def _without(gains: Gains, taken: frozenset[PairedRegions]) -> Gains:
     """Return the gains that remain once these units are in float, by the units that each still needs."""
-    rest = defaultdict[frozenset[Unit], float](float)
+    rest = defaultdict[frozenset[PairedRegions], float](float)
     for units, gain in gains.items():
         if gain and units - taken:
             rest[units - taken] += gain

@@ -11,10 +11,10 @@ from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.load import load_graph
 from ..._quantization import schemes
-from ..._quantization.calibrate import Seen, calibrate
+from ..._quantization.calibrate import TensorRange, calibrate
 from ..._quantization.equalize import equalized
 from ..._quantization.recipe import Recipe
-from .mixed_precision import Unit
+from .mixed_precision import PairedRegions
 from .pairing import Pairing
 
 TYPES = {"uint8": "QUInt8", "int8": "QInt8", "uint16": "QUInt16", "int16": "QInt16"}
@@ -61,7 +61,7 @@ def changes_for(recipe: Recipe, allowed: Collection[str]) -> Iterator[Change]:
     return (c for c in CHANGES if c.kind in allowed and (c.kind == "equalization" or not recipe.power_of_two))
 
 
-class Requantizer:
+class ModelQuantizer:
     """Quantizes one float model with one set of samples, which is read once for each form of that model."""
 
     def __init__(self, original: Graph, samples: Iterable[Values]) -> None:
@@ -77,7 +77,7 @@ class Requantizer:
 
 def _calibrated(
     graph: Graph, samples: Iterable[Values], is_equalized: bool, for_dpu: bool
-) -> tuple[Graph, Graph, dict[str, Seen]] | None:
+) -> tuple[Graph, Graph, dict[str, TensorRange]] | None:
     """Return the float model, its form for the quantizer, and its tensors' ranges. None if it cannot be equalized."""
     if (original := equalized(graph) if is_equalized else graph) is None:
         return None
@@ -112,7 +112,7 @@ def recipe_of(pairing: Pairing) -> Recipe | None:
     )
 
 
-def _quantized_units(pairing: Pairing) -> Iterator[Unit]:
+def _quantized_units(pairing: Pairing) -> Iterator[PairedRegions]:
     """Yield the units that compute on quantized values. Values stay quantized through a layer that only moves them."""
     twins = pairing.loss.twins
     rounded = {twin.name for twin in twins.values() if twin.grid}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import WorkbenchError, log_ignored
-from ..._core.thresholds import FLAKY_RUNS, REPRODUCED
+from ..._core.thresholds import FLAKY_RUNS
 from ..._core.values import Value, Values, joined, same_bits, shape_of
 from ..._devices.base import Compile
 from ..._judge.checks import Mismatch
@@ -15,6 +15,9 @@ from ..._logs.read import cast_to_model_types
 from ..._model.layers import Layer
 from ..._model.program import Program
 from ..._model.subgraph import part
+
+# A smaller model reproduces a fault if it keeps this share of the error's energy.
+REPRODUCED = 0.1
 
 
 @dataclass(frozen=True)

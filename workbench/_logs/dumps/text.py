@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from ..._core.errors import WorkbenchError
-from ..._core.thresholds import DIGIT_SAMPLE_CHARACTERS
 from ..._io.array_files import read_bytes
 from ..._io.text_files import utf8
 from .entry import DumpArray
+
+# The number of printed digits is told from this many characters at the start of a file.
+DIGIT_SAMPLE_CHARACTERS = 1 << 14
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
 ONE_A_LINE = bytes.maketrans(b" \t\r", b"\n\n\n")

@@ -5,17 +5,19 @@ from collections.abc import Iterable
 import ml_dtypes
 import numpy as np
 
-from ..._core.thresholds import (
-    FORMAT_SAMPLE_SIZE,
-    MIN_DECIMALS,
-    MIN_DISTINCT_VALUES,
-    MIN_ULP_TO_PRINTING_ERROR,
-    MIN_VALUE_TO_PRINTING_ERROR,
-    MIN_VALUES_FOR_FEW_DIGITS,
-    PRINTING_LEEWAY,
-)
 from ..._core.values import subsample
 from .entry import DumpArray
+
+# Values may happen to be short, as 0.5 is. So fewer digits than C prints count only in this many different values, and
+# a fixed number of decimals only from this many on.
+MIN_VALUES_FOR_FEW_DIGITS, MIN_DECIMALS = 256, 2
+# This many different values, among this many at the start of a tensor, do not all fit a 16-bit format by chance.
+MIN_DISTINCT_VALUES, FORMAT_SAMPLE_SIZE = 8, 4096
+# A value fits such a format if it is within this many times the error of printing.
+PRINTING_LEEWAY = 1.1
+# That shows nothing unless the relative error of printing is this many times below float16's ulp, and the value is this
+# many times the absolute error of printing. Otherwise any value would fit.
+MIN_ULP_TO_PRINTING_ERROR, MIN_VALUE_TO_PRINTING_ERROR = 16, 2**14
 
 # C prints six digits by default. Nine digits tell any two float32 values apart.
 USUAL_DIGITS, EXACT_DIGITS = 6, 9

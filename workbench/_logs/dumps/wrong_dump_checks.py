@@ -6,14 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._core.errors import WorkbenchError, listing
-from ..._core.thresholds import (
-    CLOSE_DISTANCE,
-    FEW_WRONG_SHAPES,
-    MAX_HEAD_VALUES,
-    MIN_HEAD_VALUES,
-    UNRELATED_DISTANCE,
-    VERY_CLOSE_DISTANCE,
-)
+from ..._core.thresholds import CLOSE_DISTANCE, UNRELATED_DISTANCE, VERY_CLOSE_DISTANCE
 from ..._core.values import Values, is_float
 from ..._model import op_traits
 from .entry import DumpArray
@@ -23,6 +16,11 @@ from .match.expected import ExpectedTensors
 from .match.name_conflicts import NameResolver
 from .match.state import SIMILARITY, SIZE, Pair
 from .match.tensor_spec import TensorSpec, is_whole
+
+# A truncated file is recognized as the start of a tensor by at least, and at most, this many values.
+MIN_HEAD_VALUES, MAX_HEAD_VALUES = 4, 256
+# Up to this many wrong shapes are never taken for another model's.
+FEW_WRONG_SHAPES = 2
 
 
 class TruncatedFile(WorkbenchError):

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from ..._core.thresholds import COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT
 from ..._report.schema import QuantizationRow
+
+# Every CNN has some channels too weak for its scales: up to an eighth of a layer's in ResNet-50. A collapse is reported
+# beyond this share, in a model's output, and where a Concat puts unlike tensors under one scale.
+COLLAPSED_SHARE, COLLAPSED_SHARE_IN_CONCAT = 0.5, 0.1
 
 CALLED_OUT = 3
 # A class that no sample shows has a probability that rounds to zero, and rightly so.

@@ -15,6 +15,11 @@ from ..._logs.dumps.match.tensor_spec import is_whole
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import QuantParams, integer_range
 
+# A dequantized value is this share of a step from the grid of the tool's file at most.
+GRID_TOLERANCE = 0.2
+# A raw tensor's scale is fitted to this many of its values.
+FITTED_VALUES = 1 << 15
+
 HALVES = (np.float16, ml_dtypes.bfloat16)
 
 
@@ -105,13 +110,13 @@ def with_encoding(found: Activation, encoding: Encoding, logged: np.ndarray) -> 
         return Activation("raw", scale, zero - lowest + integer_range(own)[0], own, settled=True)
     stated = Activation("dequantized", scale, zero - lowest, np.dtype(f"uint{bits}"), settled=True)
     some = subsample(logged).astype(np.float32)
-    off_grid = abs(stated.params.dequantize(stated.integers(some)) - some).max() > t.GRID_TOLERANCE * scale
+    off_grid = abs(stated.params.dequantize(stated.integers(some)) - some).max() > GRID_TOLERANCE * scale
     return None if off_grid or not 0 <= stated.zero < 2**bits else stated
 
 
 def fitted(found: Activation, logged: np.ndarray, expected: np.ndarray) -> Activation:
     """Fit a raw tensor's scale and zero point to its replay. Its range may hold an attention mask, or clamp it."""
-    q, y = (x.reshape(-1)[:: x.size // t.FITTED_VALUES | 1].astype(np.float64) for x in (logged, expected))
+    q, y = (x.reshape(-1)[:: x.size // FITTED_VALUES | 1].astype(np.float64) for x in (logged, expected))
     q, y = q[y < np.inf], y[y < np.inf]
     data = y > mask_level(y)
     if not data.all():

@@ -17,6 +17,9 @@ from .activations import Activation, classify, fitted, is_raw, shows_quantizatio
 from .units import UnitFitter
 from .weights import weight_of
 
+# This many tensors, spread over the model, are looked at to tell whether the device quantizes.
+GRID_VOTERS = 32
+
 
 def is_quantized_by_device(
     cpu: Interpreter, regions: Regions, logged: Values, golden: Values, origin: DeviceInfo
@@ -36,7 +39,7 @@ def is_quantized_by_device(
     def comparable_inputs(name: str) -> list[str]:
         return [source for source in graph.producer[name].input if source in computed]
 
-    voters = computed[:: len(computed) // t.GRID_VOTERS + 1]
+    voters = computed[:: len(computed) // GRID_VOTERS + 1]
     shown = list(filter(shows, voters))
     if not origin.is_dump and all(name in graph.outputs and _is_raw_float(logged, golden, name) for name in shown):
         shown = []  # a program that gets codes in its float outputs has not dequantized them
@@ -110,7 +113,7 @@ def keeps_its_scales(samples: Sequence[Values], golden: Values, origin: DeviceIn
     """Tell whether the samples of most dequantized tensors lie on one grid."""
     names = comparable(samples[0], golden, *samples[1:]) if len(samples) > 1 else []
     kept = []
-    for name in names[:: len(names) // t.GRID_VOTERS + 1]:
+    for name in names[:: len(names) // GRID_VOTERS + 1]:
         logged, expected = [np.asarray(sample[name]) for sample in samples], np.asarray(golden[name])
         if classify(logged[:1], expected, printing_error(origin)).form == "dequantized":
             kept.append(classify(logged, expected, printing_error(origin)).form == "dequantized")

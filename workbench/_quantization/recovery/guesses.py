@@ -14,6 +14,9 @@ from .activations import Activation, own_range_grids
 from .units import Attempt, Unit, UnitFitter
 from .weights import Scheme, weight_of
 
+# A unit's bias is fitted to its log in this many rounds, if each channel has this many values.
+BIAS_FIT_ROUNDS, MIN_VALUES_PER_BIAS = 3, 4
+
 
 def guess_input_grids(fitter: UnitFitter, units: list[Unit], samples: Sequence[dict[str, Value]]) -> None:
     """Quantize an input whose quantized form is not logged to its own range, if that reproduces its first reader."""
@@ -63,10 +66,10 @@ def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
     if plain.error < t.SCHEME_GAIN * fitter.distance(unit.best, plain) or logged.ndim < 2 or not found.is_quantized:
         return False
     others = tuple(other for other in range(logged.ndim) if other != axis)
-    if logged.size < t.MIN_VALUES_PER_BIAS * logged.shape[axis]:
+    if logged.size < MIN_VALUES_PER_BIAS * logged.shape[axis]:
         return False
     offsets, attempt = np.zeros_like(logged.sum(others, np.float32, keepdims=True)), unit.best
-    for _ in range(t.BIAS_FIT_ROUNDS):  # Gauss-Newton, through the layers after the product
+    for _ in range(BIAS_FIT_ROUNDS):  # Gauss-Newton, through the layers after the product
         found = attempt.outputs[name]
         ends = found.params.dequantize(np.array(integer_range(found.dtype)))
         moved = _attempt(fitter, unit, _adding(cpu, product, offsets + np.float32(found.scale)))

@@ -17,6 +17,16 @@ from ..._model.regions import Region
 from .activations import Activation, fitted, with_saturated_end
 from .weights import SCHEMES, Rounded, Scheme, Weight, from_encoding, weight_of
 
+# An output with fewer values proves no scheme.
+MIN_SCHEME_VALUES = 64
+# Once a scheme is proved, all schemes are tried only on weights of up to this many values, and never after this many
+# searches have failed.
+CHEAP_WEIGHTS, MAX_FAILED_SCHEME_SEARCHES = 100_000, 8
+# A raw tensor's scale is fitted to this many later units if its own is off by this share of its spread and these steps.
+READING_UNITS, FAR_OFF_SHARE, FAR_OFF_STEPS = 4, 0.1, 2
+# The fit to later units starts with changes of this share of the scale, and ends with this one.
+FIRST_REACH, LAST_REACH = 0.25, 1e-3
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -97,7 +107,7 @@ class UnitFitter:
             if self.proved[attempt.scheme] >= t.PROVING_UNITS and attempt.error <= 1:  # type: ignore[index]
                 break
         unit = Unit(region, weights, best, {scheme: attempt.error for scheme, attempt in attempts.items()})
-        if unit.proves_scheme and best.scheme and _size(best.expected) >= t.MIN_SCHEME_VALUES:
+        if unit.proves_scheme and best.scheme and _size(best.expected) >= MIN_SCHEME_VALUES:
             self.proved[best.scheme] += 1
         self._failed_searches += len(attempts) > len(SCHEMES) and not _fits(best.error, attempts[None].error)
         return unit
@@ -159,9 +169,9 @@ class UnitFitter:
             yield "file"
         proved = [scheme for scheme, _ in self.proved.most_common() if scheme in SCHEMES] if weights else []
         yield from (*proved, None)
-        if weights and self._failed_searches < t.MAX_FAILED_SCHEME_SEARCHES:
+        if weights and self._failed_searches < MAX_FAILED_SCHEME_SEARCHES:
             size = sum(np.size(self._cpu.constant(weight.name)) for weight in weights)
-            if self.proved.total() < t.PROVING_UNITS or size <= t.CHEAP_WEIGHTS:
+            if self.proved.total() < t.PROVING_UNITS or size <= CHEAP_WEIGHTS:
                 yield from (scheme for scheme in SCHEMES if scheme not in proved)
 
     def _holds_on_later_samples(self, unit: Unit) -> bool:
@@ -184,7 +194,7 @@ class UnitFitter:
                 self.activations[name] = with_saturated_end(found, logged, expected)
             elif found.form == "raw" and not found.settled:
                 share = unit.best.error * t.EXACT_STEPS / (float(self.logged(name).std()) or 1)
-                if share > t.FAR_OFF_SHARE and unit.best.error * t.EXACT_STEPS > t.FAR_OFF_STEPS:
+                if share > FAR_OFF_SHARE and unit.best.error * t.EXACT_STEPS > FAR_OFF_STEPS:
                     self._fit_to_readers(name, later)
                 inherited = (self.activations[n].doubt for n in unit.region.inputs if n in self.activations)
                 doubt = min(max([0 if unit.is_reproduced else share, *inherited]), t.MAX_SCALE_DOUBT)
@@ -196,7 +206,7 @@ class UnitFitter:
         known, readers, reached = self.activations, list[Region](), {name}
         ready = {other for other in self._samples[0] if other not in known or known[other].settled} | reached
         for region in later[: t.HINT_REACH]:
-            if len(readers) < t.READING_UNITS and ready.issuperset(region.inputs):
+            if len(readers) < READING_UNITS and ready.issuperset(region.inputs):
                 ready.update(region.outputs)
                 reached.update(() if reached.isdisjoint(region.inputs) else region.outputs)
                 readers.append(region)
@@ -211,13 +221,13 @@ class UnitFitter:
             return sum(np.log(attempt.error + 1) for attempt in attempts)
 
         (low, high), point = integer_range(known[name].dtype), (known[name].scale, known[name].zero)
-        best, reach = error(*point), t.FIRST_REACH
-        while reach > t.LAST_REACH:
+        best, reach = error(*point), FIRST_REACH
+        while reach > LAST_REACH:
             shift = max(round(reach * (high - low) / 4), 1)
             near = [(point[0] * (1 + reach) ** sign, point[1]) for sign in (1, -1)]
             near += [(point[0], zero) for zero in (point[1] + shift, point[1] - shift) if low <= zero <= high]
             found, other = min((error(*other), other) for other in near)
-            best, point, reach = (found, other, reach) if found < best - t.LAST_REACH else (best, point, reach / 2)
+            best, point, reach = (found, other, reach) if found < best - LAST_REACH else (best, point, reach / 2)
         known[name], self.activations = replace(known[name], scale=point[0], zero=point[1]), known
 
 

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._core.thresholds import (
-    CONFIRMING_RATIO,
-    MAX_FOLLOWED_PRODUCTS,
-    MAX_TRIED_TENSORS,
-    SAME_DISTANCE,
-    USUAL_DISTANCE_DIVISOR,
-    USUAL_DISTANCE_RATIO,
-    VERY_CLOSE_DISTANCE,
-)
+from ...._core.thresholds import MAX_FOLLOWED_PRODUCTS, SAME_DISTANCE, VERY_CLOSE_DISTANCE
 from ...._model import op_traits
 from ..entry import DumpArray
 from .similarity import distance
 from .state import CONSUMERS, Assignment, MatchState, Pair
+
+# A wrong file is tried as up to this many tensors.
+MAX_TRIED_TENSORS = 24
+# A later file confirms a match if that brings it this many times nearer to its replay.
+CONFIRMING_RATIO = 4
+# A matched file fits as well as is usual within this factor of a typical distance. That is the one which is found
+# 1/n of the way through the sorted distances, with this n.
+USUAL_DISTANCE_RATIO, USUAL_DISTANCE_DIVISOR = 4, 3
 
 
 class _Attempt(NamedTuple):

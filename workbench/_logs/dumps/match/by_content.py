@@ -6,7 +6,6 @@ matched by other evidence, and the pass starts again.
 
 from collections.abc import Mapping, Set
 
-from ...._core.thresholds import FIRST_TRIED_FILES
 from ..entry import DumpArray
 from .by_consumers import ConsumerVote
 from .by_elimination import by_similarity, by_size
@@ -14,6 +13,9 @@ from .by_replay import match_by_replay
 from .equal_tensors import move_to_reshapes, resolve_equal_tensors
 from .other_weights import shows_other_weights
 from .state import Assignment, MatchState, Pair
+
+# For each tensor, this many files are tried before all are.
+FIRST_TRIED_FILES = 10
 
 
 def match_by_content(state: MatchState, named: Mapping[str, Pair], optional: Set[DumpArray]) -> dict[str, Pair]:

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...._core.thresholds import MAX_NAME_CHARACTERS
 from ...._model.graph import Graph
 from ...._model.layers import Layer
 from ..entry import DumpArray
+
+# A suffix is looked for within this many characters of a file's name.
+MAX_NAME_CHARACTERS = 1024
 
 # How a name was recognized, the most trusted way first.
 MAPPED, POSITION, NAME, INNER, SUFFIXED = "mapping", "position", "name", "name in its layer", "name with additions"

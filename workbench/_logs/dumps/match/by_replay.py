@@ -5,12 +5,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...._core.thresholds import LATER_TENSOR_SHARE, SAME_DISTANCE, SHORTLIST_RATIO, TIED_RATIO, VERY_CLOSE_DISTANCE
+from ...._core.thresholds import SAME_DISTANCE, SHORTLIST_RATIO, VERY_CLOSE_DISTANCE
 from ..entry import DumpArray
 from .extra_files import is_bypassed
 from .similarity import distance
 from .state import CONTENT, Ambiguous, Assignment, MatchState, Pair
 from .tensor_spec import TensorSpec
+
+# Files within this factor of the best distance on all values fit equally well.
+TIED_RATIO = 1.001
+# A file is kept for a later tensor if that leaves less than this share of the distance.
+LATER_TENSOR_SHARE = 0.9
 
 
 def match_by_replay(state: MatchState, fixed: Sequence[Assignment]) -> None:

@@ -9,11 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._core.thresholds import CLOSE_DISTANCE, LAYOUT_EXCEPTION_SHARE, LAYOUT_MARGIN, SAME_DISTANCE
+from ...._core.thresholds import CLOSE_DISTANCE, SAME_DISTANCE
 from ..entry import DumpArray
 from .expected import ExpectedTensors
 from .similarity import distance, probes
 from .tensor_spec import Decoding, TensorSpec
+
+# A less usual layout for the whole dump must make this much more of a tensor fit.
+LAYOUT_MARGIN = 0.5
+# One tensor is read in another layout than the rest if that leaves less than this share of its distance.
+LAYOUT_EXCEPTION_SHARE = 0.7
 
 
 class Decoded(NamedTuple):

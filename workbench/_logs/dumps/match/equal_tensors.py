@@ -5,10 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...._core.thresholds import RESHAPE_RATIO, SAME_DISTANCE, SWAP_RATIO
+from ...._core.thresholds import SAME_DISTANCE
 from ...._core.values import Value
 from .similarity import Rows, distance, probes
 from .state import CONSUMERS, CONTENT, Ambiguous, MatchState, Pair
+
+# A file goes to a tensor's Reshape, so that both layers are judged, if it is at most this factor further from that.
+RESHAPE_RATIO = 1.1
+# Of two ways to give two files to two equal tensors, one must be this many times nearer. Otherwise it is ambiguous.
+SWAP_RATIO = 2
 
 
 def resolve_equal_tensors(state: MatchState) -> None:

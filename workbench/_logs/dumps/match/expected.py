@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from ...._core.errors import ignoring_errors
-from ...._core.thresholds import MAX_FOLLOWED_TENSORS
 from ...._core.values import Value, Values, is_float, shape_of
 from ...._golden.interpreter import Interpreter
 from ...._model import op_traits
 from ...._model.layers import Layer
 from ...._model.quant_params import QuantParams
 from .tensor_spec import TensorSpec
+
+# A wrong file's effect is followed through about this many tensors.
+MAX_FOLLOWED_TENSORS = 32
 
 COPYING = op_traits.RESHAPES | {"DequantizeLinear"}
 

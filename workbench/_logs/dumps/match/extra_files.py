@@ -4,9 +4,13 @@ A wrong tensor makes the tensors after it wrong. Where those are right, and woul
 the file, the file is something else.
 """
 
-from ...._core.thresholds import MAX_FOLLOWED_PRODUCTS, REFUTING_RATIO, SAME_DISTANCE, VERY_CLOSE_DISTANCE
+from ...._core.thresholds import MAX_FOLLOWED_PRODUCTS, SAME_DISTANCE, VERY_CLOSE_DISTANCE
 from ..entry import DumpArray
 from .state import MatchState
+
+# A later file refutes a match that takes it this many times further away. A true match only ever brings it nearer, so
+# this need only exceed the spread of rounding noise.
+REFUTING_RATIO = 2
 
 
 def is_refuted(state: MatchState, name: str, entry: DumpArray) -> bool:

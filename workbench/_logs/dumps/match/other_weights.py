@@ -3,19 +3,19 @@
 import math
 from collections.abc import Sequence
 
-from ...._core.thresholds import (
-    CLOSE_DISTANCE,
-    MANY_UNMATCHED_FILES,
-    MAX_TENSORS_PER_FILE,
-    RELATED_CORRELATION,
-    TESTED_PRODUCTS,
-)
+from ...._core.thresholds import CLOSE_DISTANCE, RELATED_CORRELATION
 from ...._core.values import is_blank
 from ...._model import op_traits
 from ..entry import DumpArray
 from ..wrong_dump_checks import first_after_weights
 from .by_elimination import likeness
 from .state import MatchState
+
+# If more files than this fit nothing, this many layers with weights are tested for whether they turn any file into
+# another. Trying each file in each place takes seconds from 20 files on, and over 40 s for 400.
+MANY_UNMATCHED_FILES, TESTED_PRODUCTS = 16, 3
+# That test needs the layers' inputs, so it is made only on a dump that has a file for one in this many tensors.
+MAX_TENSORS_PER_FILE = 3
 
 
 def shows_other_weights(state: MatchState, left: Sequence[DumpArray]) -> bool:

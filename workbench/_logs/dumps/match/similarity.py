@@ -4,17 +4,19 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...._core.thresholds import (
-    CHANCE_SIGMAS,
-    COMPARED_VALUES,
-    DISTANCE_DECIMALS,
-    HUGE_VALUE,
-    MASK,
-    MAX_CHANCE_CORRELATION,
-    MIN_CENTRED_VALUES,
-    MIN_SIMILAR_VALUES,
-    SAME_DISTANCE,
-)
+from ...._core.thresholds import MASK, SAME_DISTANCE
+
+# Distances that agree to this many decimals are tied. One ulp of float32 in one of 512 values still shows.
+DISTANCE_DECIMALS = 10
+# A first comparison looks at this many values.
+COMPARED_VALUES = 512
+# Values from this size on are left out, like masks, NaN and Inf: they would hide all others.
+HUGE_VALUE = 1e30
+# With this many values or more, a distance is relative to their variation around the mean, and not to their size.
+MIN_CENTRED_VALUES = 5
+# A correlation counts as chance up to this many times 1/√n, but not above the second number. With fewer values than
+# the third, it always does.
+CHANCE_SIGMAS, MAX_CHANCE_CORRELATION, MIN_SIMILAR_VALUES = 3, 0.999, 3
 
 TINY = 1e-300  # prevents a division by zero
 

@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._core.thresholds import UNUSUAL_LAYOUT_OFFSET, UNUSUAL_LAYOUT_RATIO
+from ...._core.thresholds import SAME_DISTANCE
 from ...._core.values import is_float
 from ...._model.quant_params import QuantParams, integer_range
 from ..entry import DumpArray
 from .similarity import distance, probes
+
+# The distance in a format's less usual layout is multiplied by the first number, and the second is added: a Transpose's
+# output may be its input with channels last.
+UNUSUAL_LAYOUT_RATIO, UNUSUAL_LAYOUT_OFFSET = 1.25, 3 * SAME_DISTANCE
 
 PLAIN, RAW, REAL, FLIPPED = "", "raw", "dequantized", "raw, other sign"
 

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._core.grids import find_grid
-from ...._core.thresholds import MAX_PADDING
 from ..entry import DumpArray
 from ..match.by_name import SUFFIXED, NameMatch
 from ..match.similarity import Rows, distance, probes
 from ..match.tensor_spec import is_whole
 from .layouts import Layout, Shape, layouts
+
+# Padding makes an array at most this many times as large: one channel in a block of 64.
+MAX_PADDING = 64
 
 RAW_TYPES = ("<f4", "<f2", "i1", "u1", "<i2", "<u2")
 

@@ -23,11 +23,22 @@ from ..match.tensor_spec import TensorSpec
 from .arrays import Array, Arrays, Fit, rescaled
 from .layouts import AS_IN_MODEL
 
+# An array's distance from a tensor counts by this share if it has that tensor's name, and if its name only starts so.
+NAMED_WEIGHT, HINTED_WEIGHT = 0.5, 0.9
+# An array belongs to a later tensor if it is this many times nearer to that.
+FUSED_GAIN = 1.2
+# The later arrays decide for or against an array if it brings them this many times nearer to their replay, or further.
+DECIDING_RATIO = 2
+# Distances below this, which rounding to 8 bits gives, decide nothing.
+ROUNDING_DISTANCE = 0.01
+# This many readings of arrays are tried as a tensor that no array fits.
+HINTED_GUESSES = 4
+
 # Later tensors, each with one way of reading an array as it.
 Following: TypeAlias = list[tuple[str, Fit]]
 
 
-class Assignment:
+class TensorAssigner:
     """`fits` holds the array of each tensor that has one, once `run` has returned."""
 
     def __init__(self, model: ExpectedTensors, arrays: Arrays, inputs: dict[str, Fit]) -> None:
@@ -81,7 +92,7 @@ class Assignment:
         plain = _plainest([fit for fit in fits if fit.array is chosen.array])  # wrong values do not show their layout
         if plain is chosen or plain is None or not plain.layout.stated:
             return chosen
-        return plain if self._support(name, plain) * t.DECIDING_RATIO > self._support(name, chosen) else chosen
+        return plain if self._support(name, plain) * DECIDING_RATIO > self._support(name, chosen) else chosen
 
     def _fits(self, name: str, value: np.ndarray) -> list[Fit]:
         """Return the arrays that can hold this value of the tensor."""
@@ -96,17 +107,17 @@ class Assignment:
     ) -> Fit | None:
         """Let the later arrays decide between the nearest array, the one with the tensor's name, and none."""
         support = {fit: self._support(name, fit) for fit in dict.fromkeys(filter(None, [best, named, *hinted]))}
-        needed = t.DECIDING_RATIO * max(support[best] if best else 1, 1)
+        needed = DECIDING_RATIO * max(support[best] if best else 1, 1)
         if followed := [fit for fit in support if support[fit] >= needed and (fit is named or fit in hinted)]:
             return max(followed, key=support.__getitem__)
-        if best and support[best] * t.DECIDING_RATIO > 1:
+        if best and support[best] * DECIDING_RATIO > 1:
             return best
         if name in self._model.graph.outputs:  # no compiler removes an output, so its array is there, even if far off
             own = (fit for fit in hinted if name in fit.array.hints and fit.array.entries[0] not in self._holder)
             return next(own, None)
         if named is None or named.array.entries[0] in self._holder or self._fits_later(name, named, later):
             return None
-        is_denied = support[named] * t.DECIDING_RATIO <= 1
+        is_denied = support[named] * DECIDING_RATIO <= 1
         return None if is_denied and self._is_rescaled(named, np.asarray(self._values[name])) else named
 
     def _following(self, name: str) -> Following:
@@ -119,7 +130,7 @@ class Assignment:
         """Tell whether the array is clearly nearer to a later tensor, as when a bias or an activation was fused."""
         if fit.array.is_named(name) and fit.distance <= t.VERY_CLOSE_DISTANCE:
             return False
-        reach = min(_cost(name, fit) / t.FUSED_GAIN, t.CLOSE_DISTANCE)
+        reach = min(_cost(name, fit) / FUSED_GAIN, t.CLOSE_DISTANCE)
         return any(other.array is fit.array and _cost(tensor, other) < reach for tensor, other in later())
 
     def _may_hold(self, name: str, fit: Fit) -> bool:
@@ -163,7 +174,7 @@ class Assignment:
         sources = self._sources[name]
         own = [fit for fit in fits if not sources.isdisjoint(fit.array.hints) and fit.layout.name != "padded"]
         own = [fit for fit in own if self._is_movable(fit, name)]
-        return sorted(own, key=lambda fit: (name not in fit.array.hints, fit.distance))[: t.HINTED_GUESSES]
+        return sorted(own, key=lambda fit: (name not in fit.array.hints, fit.distance))[:HINTED_GUESSES]
 
     def _is_movable(self, fit: Fit, name: str) -> bool:
         """Tell whether the array has no tensor, or a product's whose bias the compiler has fused to it."""
@@ -177,7 +188,7 @@ class Assignment:
         with_it, without = (model.after(name, value, self._values, 1) for value in values)
         for (spec, ours), (_, theirs) in zip(with_it, without, strict=True):
             if spec.numeric and _is_real(spec):
-                gaps = [self._gap(spec.name, value, fit) + t.ROUNDING_DISTANCE for value in (ours, theirs)]
+                gaps = [self._gap(spec.name, value, fit) + ROUNDING_DISTANCE for value in (ours, theirs)]
                 if min(gaps) <= t.VERY_CLOSE_DISTANCE and not self._only_moves(name, spec.name):
                     ratios.append(gaps[1] / gaps[0])
         return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
@@ -252,5 +263,5 @@ def _is_real(spec: TensorSpec) -> bool:
 
 def _cost(name: str, fit: Fit) -> float:
     """Return the distance, made smaller where the array's name speaks for the tensor."""
-    weight = t.NAMED_WEIGHT if fit.array.is_named(name) else t.HINTED_WEIGHT if name in fit.array.hints else 1
+    weight = NAMED_WEIGHT if fit.array.is_named(name) else HINTED_WEIGHT if name in fit.array.hints else 1
     return (fit.distance + t.SAME_DISTANCE) * weight

@@ -16,8 +16,11 @@ from ..match.state import CONSUMERS, CONTENT
 from ..match.tensor_spec import RAW
 from ..text_precision import restored
 from .arrays import Arrays, Fit
-from .assign import Assignment
+from .assign import TensorAssigner
 from .layouts import AS_IN_MODEL, CHANNELS_LAST
+
+# An input is the given one, normalized, if the two are this near once each channel is standardized. float16 gives 1e-3.
+NORMALIZED_DISTANCE = 2e-3
 
 NOT_IN_MODEL = "it is a copy, or a tensor that only the compiler's graph has"
 
@@ -35,7 +38,7 @@ class Rewritten:
 def match_rewritten(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None]) -> Rewritten:
     """Match the entries by content, with their names as hints. An input's quantized form is one of the tensors."""
     arrays = Arrays(named)
-    assignment = Assignment(model, arrays, _quantized_inputs(model, arrays))
+    assignment = TensorAssigner(model, arrays, _quantized_inputs(model, arrays))
     fits = assignment.run()
     matches = {entry: Match(entry.label, note=NOT_IN_MODEL) for entry in named}
     tensors, moved = dict[str, Value](), set[str]()
@@ -69,7 +72,7 @@ def normalized_inputs(named: Mapping[DumpArray, NameMatch | None], given: Values
             a, b = (np.moveaxis(x.reshape(raw.shape), 1, 0).reshape(raw.shape[1], -1) for x in (own, raw))
             with np.errstate(all="ignore"):
                 a, b = ((x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True) for x in (a, b))
-            if distance(a.ravel(), b.ravel()) <= t.NORMALIZED_DISTANCE and not (own == np.rint(own)).all():
+            if distance(a.ravel(), b.ravel()) <= NORMALIZED_DISTANCE and not (own == np.rint(own)).all():
                 found[name] = own.reshape(raw.shape).astype(raw.dtype)
     return found
 
