@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from .._core.profile import DeviceProfile
 from .._core.values import Value, Values
 from .._io import container
 from .._io.paths import PathLike
@@ -37,6 +38,7 @@ class DeviceInfo:
     inputs_normalized: bool = False  # the tool normalized the user's inputs, and the log holds the result
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # by the vendor's own names for the tensors
     is_dump: bool = False  # it was read from files that another tool wrote
+    profile: DeviceProfile = field(default_factory=DeviceProfile)
 
 
 class Match(NamedTuple):
