@@ -25,7 +25,6 @@ from ._logs.log import Log
 from ._logs.open import open_log
 from ._model.layers import Selection, find_layers, outputs_of, select
 from ._model.load import Model, load_graph
-from ._model.taps import flatbuffer_of
 from ._pipeline.compare import run_comparison
 from ._pipeline.provenance import model_hash
 from ._pipeline.record import record_log
@@ -160,4 +159,4 @@ def tap(model: Model, layers: Selection = None) -> Any:
     """A copy of `model` whose layers' outputs follow its own: a `ModelProto` or, for a TFLite model, its bytes."""
     graph = load_graph(model)
     program = with_inferred_taps(graph, outputs_of(select(find_layers(graph), layers)), None)
-    return flatbuffer_of(program) if program.tflite else program.complete()
+    return program.exported()

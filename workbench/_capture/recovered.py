@@ -16,6 +16,7 @@ from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset, InputSample
 from .._model.graph import Graph
 from .._model.layers import Layer
+from .._model.model_format import ONNX
 from .._quantization.recovery.detect import keeps_its_scales
 from .._quantization.recovery.recover import recover
 from .request import Request
@@ -99,7 +100,7 @@ def with_recovered_model(
 
 def _as_onnx(graph: Graph) -> Graph:
     """Return the graph with a layer for each ONNX node, as a recovered model has, even if it is a TFLite model's."""
-    return replace(graph, program=replace(graph.program, tflite=None)) if graph.program.tflite else graph
+    return replace(graph, program=replace(graph.program, format=ONNX)) if graph.program.tflite else graph
 
 
 def _kept(capture: Capture, graph: Graph) -> DeviceRun:

@@ -15,12 +15,13 @@ Outputs: TypeAlias = tuple[dict[str, Value], DeviceInfo]
 Run: TypeAlias = Callable[[Values], Outputs]
 Compile: TypeAlias = Callable[[Program], Run]
 
-RAN_THE_TWIN = "This device takes no .tflite file, so it ran Workbench's translation of the model into ONNX."
-
 
 def notes_on(program: Program) -> tuple[str, ...]:
     """Return the notes of a device that runs the program as an ONNX model."""
-    return (RAN_THE_TWIN,) if program.tflite else ()
+    text = (
+        f"This device takes no {program.format.suffix} file, so it ran Workbench's translation of the model into ONNX."
+    )
+    return (text,) if program.format.has_twin else ()
 
 
 class Launched:

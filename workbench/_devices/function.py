@@ -11,7 +11,6 @@ from .._core.errors import WorkbenchError, listing
 from .._core.values import Value, Values, checked_value
 from .._logs.log import DeviceInfo
 from .._model.program import Program
-from .._model.taps import flatbuffer_of
 from .base import Compile, Device
 
 
@@ -26,11 +25,11 @@ class FunctionDevice(Device):
     function: Callable[[Any, dict[str, Any]], Mapping[str, Any]]
 
     def open(self) -> AbstractContextManager[Compile]:
-        return nullcontext(lambda program: partial(self._run, program, program.tflite and flatbuffer_of(program)))
+        return nullcontext(lambda program: partial(self._run, program))
 
-    def _run(self, program: Program, flatbuffer: bytes | None, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
+    def _run(self, program: Program, feed: Values) -> tuple[dict[str, Value], DeviceInfo]:
         # Inputs and outputs are copied, because the function may edit what it gets and reuse what it returns.
-        model = flatbuffer or program.complete()
+        model = program.exported()
         try:
             outputs = self.function(model, copy.deepcopy(dict(feed)))
         except Exception as error:

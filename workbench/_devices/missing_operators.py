@@ -7,6 +7,7 @@ from .._core.values import Value, Values
 from .._logs.log import DeviceInfo
 from .._model.program import Program
 from .._model.tflite.edit import without_operators
+from .._model.tflite.format import TfliteFormat
 from .base import Compile, Run
 
 FLEX = "Flex"  # how the names of TensorFlow's own operators start. The runtime has all of them or none
@@ -37,8 +38,8 @@ class MissingOperators:
         return run
 
     def _compiled(self, program: Program) -> Run:
-        if program.tflite and self.missing:
-            return self.compile(replace(program, tflite=without_operators(program.tflite, self.missing)))
+        if isinstance(program.format, TfliteFormat) and self.missing:
+            program = replace(program, format=TfliteFormat(without_operators(program.format.model, self.missing)))
         return self.compile(program)
 
     def _note(self, origin: DeviceInfo) -> str:
@@ -50,7 +51,8 @@ class MissingOperators:
 
 def _refused(program: Program, message: str) -> set[str]:
     """Return the custom operators that LiteRT's message says it does not have."""
-    custom = {op.name for op in program.tflite.main.operators if op.is_custom} if program.tflite else set()
+    operators = program.format.model.main.operators if isinstance(program.format, TfliteFormat) else ()
+    custom = {op.name for op in operators if op.is_custom}
     is_flex = f"{FLEX} delegate" in message
     return {
         name for name in custom if f"unresolved custom op: {name}." in message or (is_flex and name.startswith(FLEX))

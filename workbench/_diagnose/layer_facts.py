@@ -10,8 +10,8 @@ from .._core.values import Values, is_float, joined
 from .._golden.interpreter import Interpreter
 from .._model.graph import Graph
 from .._model.layers import Layer
+from .._model.model_format import OperatorFacts
 from .._model.op_traits import QUANTIZERS
-from .._model.tflite.flatbuffer import Operator
 from .._report.arrays import form
 
 Fact = tuple[str, str]
@@ -21,12 +21,10 @@ PLAIN = {getattr(AttributeProto, f"{kind}{many}") for kind in ("FLOAT", "INT", "
 
 def layer_facts(cpu: Interpreter, layers: Sequence[Layer], golden: Values) -> dict[str, tuple[Fact, ...]]:
     """Return labels and texts for each layer. `golden` has the tensors of one sample."""
-    tflite = cpu.graph.program.tflite
-    operators = {op.outputs[0].name: op for op in tflite.main.operators if op.outputs} if tflite else {}
+    operators = cpu.graph.program.format.operator_facts()
     facts = {}
     for layer in layers:
-        operator = operators.get(layer.name)
-        attributes, weights = _of_operator(operator) if operator else _of_nodes(cpu.graph, layer)
+        attributes, weights = operators.get(layer.name) or _of_nodes(cpu.graph, layer)
         settings = ", ".join(f"{name} = {_written(value)}" for name, value in attributes.items())
         facts[layer.name] = (
             *_of_output(cpu, layer.outputs[0], golden),
@@ -46,7 +44,7 @@ def _of_output(cpu: Interpreter, name: str, golden: Values) -> Iterator[Fact]:
         yield "Zero point", _range(grid.zero)
 
 
-def _of_nodes(graph: Graph, layer: Layer) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _of_nodes(graph: Graph, layer: Layer) -> OperatorFacts:
     attributes, weights = dict[str, Any](), {}
     for node in layer.core:
         prefix = "" if node is layer.core[0] else f"{node.op_type}."
@@ -56,12 +54,7 @@ def _of_nodes(graph: Graph, layer: Layer) -> tuple[dict[str, Any], dict[str, np.
                 name = source.input[0]
             if name in graph.initializers:
                 weights[name] = graph.initializers[name]
-    return attributes, weights
-
-
-def _of_operator(operator: Operator) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    weights = {tensor.name: tensor.data for tensor in operator.inputs if tensor and tensor.data is not None}
-    return getattr(operator.options, "__dict__", {}), weights
+    return OperatorFacts(attributes, weights)
 
 
 def _weight(value: np.ndarray) -> str:

@@ -11,11 +11,10 @@ from .._model.quant_params import QuantParams, integer_range
 
 def quantized_if_real(graph: Graph, name: str, value: Any) -> Any:
     """Return an array of floats in the input's own scale and type, and any other value as it is."""
-    inputs = graph.program.tflite.main.inputs if graph.program.tflite else ()
-    tensor = next((tensor for tensor in inputs if tensor.name == name and tensor.is_quantized), None)
-    if tensor is None or tensor.is_per_channel or not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+    coding = graph.program.format.input_coding(name)
+    if coding is None or not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         return value
-    grid, dtype = QuantParams(np.asarray(tensor.scale), np.asarray(tensor.zero)), np.dtype(tensor.dtype)
+    grid, dtype = QuantParams(coding.scale, coding.zero), coding.dtype
     low, high = grid.dequantize(np.array(integer_range(dtype)))
     if np.isnan(value).any() or np.mean((value < low - grid.scale) | (value > high + grid.scale)) > 0.5:
         raise WorkbenchError(

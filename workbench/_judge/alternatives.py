@@ -41,7 +41,7 @@ class Alternatives:
             if strict:
                 yield floor.with_expected(floor.replay.run(self._unpacked.run_node) if program.is_big else self._whole)
                 return
-            if program.tflite:
+            if program.format.rounds_twice:
                 yield floor.with_expected(nearest_right_codes(self.cpu, region, floor.replay.inputs, self.logged))
             is_narrow = floor.precision is not FLOAT32
             if unread := self._unread(region, is_narrow and region.is_elementwise):

@@ -92,7 +92,7 @@ class Graph:
     @property
     def has_channels_last(self) -> bool:
         """Whether the model's pictures and feature maps are NHWC, as in TFLite, and not NCHW, as in ONNX."""
-        return self.program.tflite is not None
+        return self.program.format.channels_last
 
     def in_order(self, nodes: Iterable[NodeProto]) -> tuple[NodeProto, ...]:
         """Return these nodes in execution order, without repeats."""

@@ -51,7 +51,7 @@ class Layer:
 
 def find_layers(graph: Graph) -> list[Layer]:
     """Return the graph's layers, in execution order."""
-    if graph.program.tflite:
+    if graph.program.format.has_twin:
         return _operators(graph)
     layers = []
     absorbed: set[str] = set()
@@ -95,9 +95,8 @@ def outputs_of(layers: Iterable[Layer]) -> list[str]:
 
 
 def _operators(graph: Graph) -> list[Layer]:
-    """Return a layer for each operator of a TFLite model, except those that compute constants."""
-    assert graph.program.tflite
-    own, groups = {tensor.name for tensor in graph.program.tflite.main.tensors}, defaultdict(list)
+    """Return a layer for each operator of the model behind a twin, except those that compute constants."""
+    own, groups = graph.program.format.own_tensors(), defaultdict(list)
     for node in graph.nodes:
         groups[tag(node, LAYER)].append(node)
     layers = []

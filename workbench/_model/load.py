@@ -19,6 +19,7 @@ from .program import PROTOBUF_LIMIT, Program
 from .protobuf_scan import read_apart
 from .size_limits import check_sizes, check_structure
 from .tflite.flatbuffer import is_tflite, read_tflite
+from .tflite.format import TfliteFormat
 from .tflite.twin import twin_of
 from .toposort import put_in_order
 from .weights import Reader, dense, external_locations, is_weight
@@ -117,7 +118,7 @@ def _twin_graph(content: bytes, path: Path | None) -> Graph:
     skeleton.graph.initializer.extend(from_array(x, name) for name, x in initializers.items() if name not in weights)
     put_in_order(skeleton.graph, {*initializers, *(info.name for info in skeleton.graph.input)})
     check_sizes(skeleton.graph.node, initializers)
-    return Graph(path.name if path else "model", Program(skeleton, weights, tflite=tflite), initializers)
+    return Graph(path.name if path else "model", Program(skeleton, weights, format=TfliteFormat(tflite)), initializers)
 
 
 def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None]:

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from .._core.errors import WorkbenchError
-from .tflite.flatbuffer import TfliteModel
+from .model_format import ONNX, ModelFormat
 
 PROTOBUF_LIMIT = 2**31 - 1
 
@@ -18,13 +18,17 @@ class Program:
     """One variant of a model that a device compiles.
 
     `skeleton` is the model without the initializers in `weights`. `label` names the variant, for messages.
-    If `tflite` is set, this is the twin of that model, or of the part of it between the same inputs and outputs.
+    With another `format` than ONNX, this is the twin of that model, or of its part between the same inputs and outputs.
     """
 
     skeleton: ModelProto
     weights: Mapping[str, np.ndarray]
     label: str = "as shipped"
-    tflite: TfliteModel | None = None
+    format: ModelFormat = ONNX
+
+    @property
+    def tflite(self) -> bool:
+        return self.format.has_twin
 
     def copy_skeleton(self) -> ModelProto:
         model = ModelProto()
@@ -48,6 +52,10 @@ class Program:
             kind = helper.np_dtype_to_tensor_dtype(weight.dtype)
             model.graph.initializer.add(name=name, data_type=kind, dims=weight.shape, raw_data=weight.tobytes())
         return model
+
+    def exported(self) -> ModelProto | bytes:
+        """Return the model in its own format: a new `ModelProto`, or the bytes of another format's file."""
+        return self.format.export(self.skeleton, self.complete)
 
     def with_placeholders(self) -> ModelProto:
         """Return a new model whose weights have a type and a shape, but no values.

@@ -24,7 +24,7 @@ def part(graph: Graph, feed: Values, outputs: Values, label: str, sized: bool = 
     declared = {v.name: v for v in graph.program.skeleton.graph.output if not v.type.HasField("tensor_type")}
     results = [declared.get(info.name, info) for info in results]  # a value does not tell a map from a tensor
     program = assembled([graph], graph.nodes, graph.initializers, inputs, results, label)
-    return replace(program, tflite=graph.program.tflite)
+    return replace(program, format=graph.program.format)
 
 
 def assembled(

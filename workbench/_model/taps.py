@@ -10,8 +10,7 @@ from .._core.values import Values
 from . import ops
 from .graph import Graph
 from .program import Program
-from .tflite.edit import edited
-from .types import dimensions, type_of
+from .types import type_of
 
 GIVEN = "/given"
 
@@ -71,12 +70,3 @@ def with_static_shapes(program: Program, feed: Values) -> Program:
         if len(own.dim) == len(stated.dim) > 0 and not any(dim.WhichOneof("value") for dim in own.dim):
             own.CopyFrom(stated)
     return replace(program, skeleton=model)
-
-
-def flatbuffer_of(program: Program) -> bytes:
-    """Return the .tflite file that has the inputs and the outputs of this twin."""
-    assert program.tflite
-    graph, own = program.skeleton.graph, {tensor.name for tensor in program.tflite.main.tensors}
-    shapes = {info.name: dimensions(info.type) for info in graph.input}
-    stand_ins = {name: name.removesuffix(GIVEN) for name in shapes if name not in own}
-    return edited(program.tflite, shapes, [info.name for info in graph.output], stand_ins)

@@ -142,7 +142,7 @@ def test_without_litert_the_extra_is_named(monkeypatch):
 
 def test_a_twin_reaches_a_worker_with_its_flatbuffer():
     graph = load_graph(model := cnn().bytes())
-    assert pickle.loads(pickle.dumps(graph)).program.tflite.content == model
+    assert pickle.loads(pickle.dumps(graph)).program.format.model.content == model
 
 
 def test_a_truncated_file_is_refused():

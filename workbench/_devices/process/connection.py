@@ -15,7 +15,7 @@ from ..._core.values import Value, Values, shape_of
 from ..._logs.log import DeviceInfo
 from ..._model.dtype_bridge import DtypeBridge
 from ..._model.program import Program
-from ..._model.taps import flatbuffer_of, with_static_shapes
+from ..._model.taps import with_static_shapes
 from ..base import Run, notes_on
 from .child import Child
 from .shared_folder import SharedFolder
@@ -97,12 +97,12 @@ class Connection:
         return bridge
 
     def _compile_flatbuffer(self, program: Program) -> DtypeBridge:
-        if not program.tflite:
+        if not isinstance(content := program.exported(), bytes):
             raise WorkbenchError(
                 f"{self.name!r} runs .tflite models, and this is an ONNX model. Pass the .tflite file."
             )
         doing, graph = f"compiling the model {program.label}", program.skeleton.graph
-        self.request(doing, "store", {}, {"flatbuffer": np.frombuffer(flatbuffer_of(program), np.uint8)})
+        self.request(doing, "store", {}, {"flatbuffer": np.frombuffer(content, np.uint8)})
         outputs = [info.name for info in graph.output]
         self.request(doing, "compile", {"label": program.label, "parts": ["flatbuffer"], "outputs": outputs})
         return DtypeBridge(graph)  # a twin has no type that needs a cast, so it stays as it is

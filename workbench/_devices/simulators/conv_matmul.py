@@ -114,7 +114,7 @@ def as_product(cpu: Interpreter, layer: Layer, given: Values) -> Product | None:
 
 def _operand(cpu: Interpreter, node: NodeProto, index: int) -> Codes | None:
     found = cpu.graph.producer.get(node.input[index])
-    if cpu.graph.program.tflite and found and found.op_type in ("Transpose", "Reshape"):  # a part of the layer
+    if cpu.graph.program.format.has_twin and found and found.op_type in ("Transpose", "Reshape"):  # a part of the layer
         found = cpu.graph.producer.get(found.input[0])
     if node.op_type in QOPERATORS:
         source, position = node, 3 * index

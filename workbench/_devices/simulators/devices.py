@@ -14,6 +14,7 @@ from ..._logs.log import DeviceInfo
 from ..._model.graph import Graph
 from ..._model.load import graph_of
 from ..._model.program import Program
+from ..._model.tflite.format import TfliteFormat
 from ..._quantization import schemes
 from ..base import Compile, Device, Run
 from .dpu import Dpu
@@ -74,8 +75,8 @@ class VsiSimulator(Simulator):
         return f"{self.name} {self.chip}"
 
     def npu(self, cpu: Interpreter) -> Npu:
-        tflite = cpu.graph.program.tflite
-        return VxDelegate(cpu, tflite, self.chip) if tflite else VeriSilicon(cpu, self.chip)
+        own = cpu.graph.program.format
+        return VxDelegate(cpu, own.model, self.chip) if isinstance(own, TfliteFormat) else VeriSilicon(cpu, self.chip)
 
     def quantize(self, graph: Graph, samples: Iterable[Values]) -> ModelProto:
         return schemes.asymmetric_uint8(graph, samples)
@@ -88,7 +89,7 @@ class DpuSimulator(Simulator):
     name: str
 
     def npu(self, cpu: Interpreter) -> Npu:
-        if cpu.graph.program.tflite:
+        if cpu.graph.program.format.has_twin:
             raise WorkbenchError(f"{self.name!r} takes ONNX models. For a .tflite file, use 'vsi-sim' or 'litert'.")
         return Dpu(cpu)
 

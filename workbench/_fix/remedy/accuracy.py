@@ -75,7 +75,7 @@ def for_accuracy(
 ) -> tuple[Remedy, Request]:
     """Return a remedy with which the model meets the goal, and the request that confirmed it, or raise."""
     assert request.samples
-    if cpu.graph.program.tflite:
+    if cpu.graph.program.format.has_twin:
         raise WorkbenchError(NO_TFLITE)
     original = request.original or (widened(cpu.graph) if computes_in_halves(cpu.graph) else None)
     if original is None:

@@ -15,7 +15,7 @@ from ..._judge.judge import Judge
 from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.load import graph_of
-from ..._model.taps import flatbuffer_of, tapped_like
+from ..._model.taps import tapped_like
 from ..._report.advice import advice
 from ..._result.comparison import Comparison
 from ..._result.remedy import Remedy
@@ -67,7 +67,7 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
     names, nodes = tuple(layer.name for layer in layers), [node.name for layer in layers for node in layer.core]
     return Remedy(
         layers=names,
-        model=flatbuffer_of(graph.program) if graph.program.tflite else graph.program.complete(),
+        model=graph.program.exported(),
         comparison=result,
         device=device,
         nodes=nodes,

@@ -16,7 +16,7 @@ from ..._devices.base import Device
 from ..._io.paths import PathLike, as_path, write_file
 from ..._logs.log import DeviceInfo
 from ..._model.program import Program
-from ..._model.taps import flatbuffer_of, redirect
+from ..._model.taps import redirect
 from ..._model.tflite.tags import OPERATOR, tag
 from ..._report.schema import FindingData
 from .reduce import Repro
@@ -70,7 +70,8 @@ def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Non
 
 
 def _model_bytes(program: Program) -> bytes:
-    return flatbuffer_of(program) if program.tflite else _with_plain_types(program.complete()).SerializeToString()
+    model = program.exported()
+    return model if isinstance(model, bytes) else _with_plain_types(model).SerializeToString()
 
 
 def _with_plain_types(model: ModelProto) -> ModelProto:
@@ -100,7 +101,8 @@ def _readme(repro: Repro, finding: FindingData, origin: DeviceInfo, confirmed: b
     how = "It was run on the device, and shows the fault." if confirmed else "It was cut from a log, and was never run."
     how += f" It needs these inputs in this order: {', '.join(sequence_of(repro))}." if repro.earlier else ""
     nodes = repro.program.skeleton.graph.node
-    size = f"{sum(bool(tag(n, OPERATOR)) for n in nodes)} layer(s)" if repro.program.tflite else f"{len(nodes)} node(s)"
+    operators = sum(bool(tag(node, OPERATOR)) for node in nodes)
+    size = f"{operators} layer(s)" if repro.program.format.has_twin else f"{len(nodes)} node(s)"
     return (
         f"Device: {device}\nCause: {finding.cause}\n\n{finding.evidence}\n\n"
         f"{model_file(repro)} has {size}. {how}\n"

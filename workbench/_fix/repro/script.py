@@ -145,7 +145,7 @@ def script(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
 
 def model_file(repro: Repro) -> str:
     """Return the name of the repro's model."""
-    return "model.tflite" if repro.program.tflite else "model.onnx"
+    return f"model{repro.program.format.suffix}"
 
 
 def sequence_of(repro: Repro) -> list[str]:
@@ -157,7 +157,7 @@ def _runtime(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
     """Return the code that defines `run(feed)` on the device."""
     if isinstance(device, SplitDevice):
         return _runtime(repro, device.inner, origin)
-    is_tflite = repro.program.tflite is not None  # for a runtime of ONNX models, Workbench must translate it
+    is_tflite = repro.program.format.has_twin  # for a runtime of ONNX models, Workbench must translate it
     runtime = device.built_in if isinstance(device, HostedDevice) else None
     if isinstance(device, HostedDevice) and hasattr(runtime, "script") and is_tflite == hasattr(runtime, "tflite"):
         return str(device.built_in.script(RunFacts(origin.simulator, device.via is not None)))
