@@ -8,12 +8,12 @@ from typing import Any
 from onnx import ModelProto
 
 from ._accuracy.bound import AtLeast, MetricBound
-from ._capture.options import CompareOptions, Metric
-from ._capture.request import resolve_request
+from ._capture.arguments import make_case
+from ._capture.case import MAX_PROBES, Known, Metric
 from ._core.errors import WorkbenchError, naming_lack_of_memory
 from ._core.memory_budget import budget_bytes
 from ._devices import registry
-from ._diagnose.known_faults import Known, known_faults
+from ._diagnose.known_faults import known_faults
 from ._golden.tap_types import with_inferred_taps
 from ._inputs.dataset import Dataset
 from ._inputs.images import Preprocess
@@ -47,7 +47,7 @@ def compare(
     at_least: AtLeast = None,
     executor: Any = None,
     memory: int | str | None = None,
-    max_probes: int = 40,
+    max_probes: int = MAX_PROBES,
     mapping: FileMapping | None = None,
     encodings: PathLike | None = None,
     golden: Any = None,
@@ -93,19 +93,20 @@ def compare(
         options["precision"], precision = precision, None  # a request: the device says what it made of it
     layers = list(layers) if isinstance(layers, Iterator) else layers
     bound = MetricBound.of(metric, at_least)
-    compare_options = CompareOptions(layers, precision, strict, metric, max_probes, budget_bytes(memory), bound)
+    memory = budget_bytes(memory)
     check_executor(executor)
     if steps is not None and executor is not None:
         raise WorkbenchError("Each of steps= needs the one before it, so workers cannot help. Leave executor= out.")
     stated = {} if encodings is None else read_encodings(encodings)
-    request = resolve_request(
+    case = make_case(
         model, device, inputs, options, calibration, preprocess, golden, reference, mapping, steps, advance
     )
-    request = replace(request, encodings=stated)
-    known = known_faults(accept, request.graph)
+    case = replace(case, selection=layers, precision=precision, strict=strict, metric=metric, bound=bound)
+    case = replace(
+        case, encodings=stated, accepted=known_faults(accept, case.graph), max_probes=max_probes, memory=memory
+    )
     with ThreadPoolExecutor(1) as background:
-        digest = background.submit(model_hash, model)
-        return run_comparison(request, compare_options, executor, known, digest.result)
+        return run_comparison(case, executor, background.submit(model_hash, model).result)
 
 
 def assert_matches(
@@ -137,16 +138,16 @@ def record(
     **options: Any,
 ) -> Log:
     """Run `model` on a live device, and log its layers' outputs in order. The arguments are those of `compare`."""
-    request = resolve_request(model, device, inputs, options, calibration, preprocess, steps=steps, advance=advance)
-    return record_log(request, layers)
+    case = make_case(model, device, inputs, options, calibration, preprocess, steps=steps, advance=advance)
+    return record_log(replace(case, selection=layers))
 
 
 def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess | None = None) -> ModelProto:
     """The float `model` in the scheme of the simulator `device`, calibrated on `inputs`: what `compare` would run."""
-    request = resolve_request(model, device, inputs, {}, preprocess=preprocess)
-    if request.quantized is None:
+    case = make_case(model, device, inputs, {}, preprocess=preprocess)
+    if case.quantized is None:
         raise WorkbenchError("quantize() takes an ONNX model that is not quantized yet, and 'vsi-sim' or 'dpu-sim'.")
-    return request.quantized
+    return case.quantized
 
 
 def read_log(path: PathLike, model: Model, inputs: Any = None, mapping: FileMapping | None = None) -> Log:

@@ -122,7 +122,7 @@ def test_a_users_mistake_shows_as_its_message_alone(notebook, arguments):
 
 
 def test_stop_shows_on_the_bar_keeps_the_partial_result_and_ends_a_loop(notebook, folder):
-    slow = """import workbench._pipeline.compare as pipeline
+    slow = """import workbench._pipeline.checks as pipeline
 build, results = pipeline.build_result, []
 pipeline.build_result = lambda *given: wait_for("explained") or build(*given)
 try:

@@ -18,7 +18,7 @@ from tests.fakes import faulty, plain
 from tests.model.models import chain
 from tests.report.results import NAMES, Page, broken, fused, hostile, line_of, on_pictures, without_hints
 from workbench._cli.main import main
-from workbench._pipeline import compare as pipeline
+from workbench._pipeline import checks as pipeline
 
 
 def test_the_summary_leads_with_the_verdict_and_says_what_to_do():

@@ -1,78 +1,72 @@
 """Gets the layers' outputs from a live device."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 
-from .._core.errors import NothingOnDevice, WorkbenchError, listing
+from .._core.errors import NothingOnDevice, Unavailable, WorkbenchError, ignoring_errors, listing
 from .._core.values import Values
 from .._devices.base import Outputs
+from .._devices.session import Session
 from .._golden.tap_types import with_inferred_taps
-from .._inputs.dataset import Dataset, InputSample
-from .._inputs.random_inputs import SEEDED, seeded_feed
-from .._logs.log import DeviceInfo, Sample
-from .._model.graph import Graph
-from .._model.layers import Layer, outputs_of
+from .._inputs.dataset import InputSample
+from .._logs.log import DeviceInfo
+from .._model.layers import outputs_of
 from .._model.program import Program
 from .._model.subgraph import part
 from .._model.taps import tapped_like
+from .case import Case
 from .chunked_run import ChunkedRun
-from .compile_cache import CompileCache
-from .sources import DeviceRun, Source, Untapped
-from .tap_fallback import check_shipped, fewer_taps, has_hung
+from .device_source import DeviceSource
+from .sources import DeviceRun, Untapped
+from .tap_fallback import check_shipped, fewer_taps, has_hung, with_advice
+from .unsupported_layers import unsupported_layers
 
 IN_CHUNKS = (
     "The taps did not fit in memory=, so the tapped model ran in parts, each on the device's outputs of the last."
 )
 
 
-class LiveSource(Source):
+class LiveSource(DeviceSource):
     """Runs samples on an open device, with and without taps."""
 
-    def __init__(
-        self, graph: Graph, chosen: Sequence[Layer], cache: CompileCache, inputs: Dataset | None, chunked: ChunkedRun
-    ) -> None:
-        self._graph, self._chosen, self._cache, self._chunked = graph, chosen, cache, chunked
-        self._taps = outputs_of(chosen)
+    def __init__(self, case: Case, session: Session) -> None:
+        super().__init__(case, session)
+        session.launched.send_weights(case.graph.program)
+        self._chunked = ChunkedRun(case.graph, case.layers, self.cache, case.cpu.budget)
+        self._taps = outputs_of(self._chosen)
         self._program: Program | None = None
-        self._alone = False  # whether no sample follows the first
+        self._alone = case.sample_count == 1  # whether no sample follows the first
         self._refusal = ""  # the error with which the untapped model fails
-        self._inputs, self.taps, self.notes = inputs, frozenset(self._taps), list[str]()
-
-    def items(self) -> Iterator[InputSample]:
-        """Return the samples to run: the given inputs, or else one seeded random sample."""
-        self._alone = self._inputs is None or self._inputs.total == 1
-        if self._inputs is not None:
-            return self._inputs.items()
-        self._note(SEEDED)
-        return iter([InputSample(0, seeded_feed(self._graph))])
-
-    def record(self) -> Iterator[tuple[Sample, DeviceInfo]]:
-        for feed in self._inputs or [seeded_feed(self._graph)]:
-            tensors, origin = self.run_tapped(feed)
-            yield Sample(feed, tensors), origin
 
     def run_tapped(self, feed: Values, golden: Values | None = None) -> Outputs:
-        """Run the model with its taps. The first run finds out which taps the device accepts."""
-        if self._program is None:
-            self._cache.wait_until_open()  # a failure to open is no refusal of taps
+        """Run the model with its taps. The first run finds out which layers and which taps the device accepts."""
+        if self._program is not None:
+            return self._run(self._program, feed, golden)
+        self.cache.wait_until_open()  # a failure to open is no refusal of taps
+        try:
             self._program, first_run = self._settle_taps(feed, golden)
-            return first_run
-        return self._run(self._program, feed, golden)
+        except WorkbenchError as refusal:
+            if golden is None or self.lacks or has_hung(refusal) or isinstance(refusal, NothingOnDevice | Unavailable):
+                raise
+            self._program, first_run = self._without_unsupported(feed, golden, refusal)
+        return first_run
 
-    def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
+    def _run_sample(self, item: InputSample, golden: Values | None) -> DeviceRun:
         """Run one sample with taps and as shipped.
 
         The first sample runs twice as shipped, to show state that one run leaves for the next. Later samples run once,
         because they follow an earlier run anyway. Read the result's `shipped` before the device is used again.
         """
+        index, feed = item.index, item.feed
+        if golden is None:
+            return DeviceRun(*self.run_tapped(feed))
         tensors, origin = self.run_tapped(feed, golden)
         program = self._program or self._graph.program
-        self.notes += [note for note in origin.notes if note not in self.notes]
         if in_chunks := self._runs_in_chunks(program, golden):
             self._note(IN_CHUNKS)
-        released = (self._alone or in_chunks) and program is not self._graph.program and self._cache.release(program)
+        released = (self._alone or in_chunks) and program is not self._graph.program and self.cache.release(program)
 
         def again() -> Values:
             if in_chunks:
@@ -84,35 +78,32 @@ class LiveSource(Source):
             return DeviceRun(tensors, origin, partial(Untapped, (tensors,) if index else (tensors, again())))
         if self._refusal:
             return DeviceRun(tensors, origin)
-        started = self._cache.start(self._graph.program, feed)
+        started = self.cache.start(self._graph.program, feed)
         return DeviceRun(tensors, origin, cache(partial(self._untapped, started, index, feed, origin)), again)
 
     def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
-        """Run a sample again with taps and, if asked, as shipped. Each program first runs the `earlier` samples."""
         program, untapped = self._program or self._graph.program, []
         for other in () if self._runs_in_chunks(program, golden) else earlier:
-            self._cache.run(program, other)
+            self.cache.run(program, other)
         tensors, origin = self.run_tapped(feed, golden)
         for other in (*earlier, feed) if shipped else ():
-            untapped = [self._cache.run(self._graph.program, other)[0]]
+            untapped = [self.cache.run(self._graph.program, other)[0]]
         return DeviceRun(tensors, origin, partial(Untapped, tuple(untapped)))
 
     def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> list[Values]:
-        """Compile without the `untapped` taps, and return each run's outputs. The last run has the other taps too."""
         taps = [name for name in self._taps if name not in untapped]
         if golden and self._chunked.needed(taps, golden):
             return [self._chunked.run(taps, feed, golden, runs)[0]]
         program = replace(self._with_taps(taps, feed, golden), label="with some taps")
-        logs = (self._cache.run(program, feed)[0] for _ in range(runs))
+        logs = (self.cache.run(program, feed)[0] for _ in range(runs))
         earlier = [{name: log[name] for name in self._graph.outputs if name in log} for log in islice(logs, runs - 1)]
         return [*earlier, next(logs)]
 
-    def run_part(self, feed: Values, like: Values) -> Values:
-        """Compile and run the part of the model that computes the tensors of `like` from those of `feed`."""
-        outputs, origin = self._cache.run(part(self._graph, feed, like, "cut into a part"), feed)
+    def run_part(self, feed: Values, like: Values) -> Outputs:
+        outputs, origin = self.cache.run(part(self._graph, feed, like, "cut into a part"), feed)
         if not outputs.keys() >= like.keys():
             raise WorkbenchError(f"{origin.device!r} did not return {listing(like)}.")
-        return outputs
+        return outputs, origin
 
     def _untapped(self, started: Callable[[], Outputs], index: int, feed: Values, tapped: DeviceInfo) -> Untapped:
         """Finish the run without taps that was `started`. The first sample gets another."""
@@ -127,7 +118,7 @@ class LiveSource(Source):
         moved = [name for name, at in tapped.placement.items() if (at, origin.placement[name]) == ("cpu", "device")]
         if moved:
             self._note(f"Taps moved {listing(moved, 3)} from the device to the CPU. Tap fewer layers with layers=.")
-        return Untapped((first,) if index else (first, self._cache.run(self._graph.program, feed)[0]))
+        return Untapped((first,) if index else (first, self.cache.run(self._graph.program, feed)[0]))
 
     def _tried_twice(self, started: Callable[[], Outputs], feed: Values) -> Outputs:
         """Finish a run without taps. An error is put down to their absence only if it comes again."""
@@ -136,7 +127,7 @@ class LiveSource(Source):
         except WorkbenchError as error:
             if has_hung(error):
                 raise
-            outputs = self._cache.run(self._graph.program, feed)
+            outputs = self.cache.run(self._graph.program, feed)
             self._note(f"One run failed, and the same run then worked: {str(error).splitlines()[0]}")
             return outputs
 
@@ -147,6 +138,16 @@ class LiveSource(Source):
                 "take those out of the model."
             )
 
+    def _without_unsupported(self, feed: Values, golden: Values, refusal: WorkbenchError) -> tuple[Program, Outputs]:
+        """Keep the layers that the device refuses on the CPU, and settle the taps of the others. Or raise `refusal`."""
+        with ignoring_errors("The device's refusal cannot be put down to some layers"):
+            self.unsupported = unsupported_layers(self._case, golden, self.run_part)
+            if self.unsupported:
+                self.cache.keep_on_cpu({layer.name: error for layer, error in self.unsupported.items()})
+                return self._settle_taps(feed, golden)
+        names = listing((f"{layer.shown_op} {layer.name}" for layer in self.unsupported), 3)
+        raise with_advice(refusal, f"It refuses {names} alone too.") if names else refusal
+
     def _settle_taps(self, feed: Values, golden: Values | None) -> tuple[Program, Outputs]:
         """Return the program with the taps that the device accepts, and the result of its first run."""
         program = self._with_taps(self._taps, feed, golden)
@@ -155,7 +156,7 @@ class LiveSource(Source):
         except WorkbenchError as refusal:
             if program is self._graph.program:
                 raise
-            check_shipped(self._graph, self._cache, feed, refusal)
+            check_shipped(self._graph, self.cache, feed, refusal)
         every = frozenset(self._taps)
         taken, notes = fewer_taps(self._graph, self._chosen, lambda taps: self.probe(feed, golden, every - {*taps}, 1))
         self._taps = outputs_of(taken)
@@ -172,11 +173,7 @@ class LiveSource(Source):
     def _run(self, program: Program, feed: Values, golden: Values | None) -> Outputs:
         if golden and self._runs_in_chunks(program, golden):
             return self._chunked.run(self._taps, feed, golden)
-        return self._cache.run(program, feed)
+        return self.cache.run(program, feed)
 
     def _last_of(self, runs: int, program: Program, feed: Values) -> Values:
-        return [self._cache.run(program, feed)[0] for _ in range(runs)][-1]
-
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+        return [self.cache.run(program, feed)[0] for _ in range(runs)][-1]

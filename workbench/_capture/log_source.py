@@ -1,35 +1,35 @@
 """Gets the layers' outputs from a log that was made earlier."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from .._core.errors import WorkbenchError, listing
-from .._core.memory_budget import MemoryBudget
 from .._core.values import Value, Values, same_bits
 from .._inputs.dataset import Dataset, InputSample
 from .._logs.log import Log
-from .._model.graph import Graph
-from .._model.layers import Layer
+from .._model.layers import outputs_of, select
 from .._quantization.recovery.detect import is_quantized_copy
-from .sources import DeviceRun, Source
+from .case import Case
+from .sources import Ability, DeviceRun, Source
+
+LACKS = {
+    Ability.UNTAPPED: "A log has no untapped run",
+    Ability.REPEAT: "A log cannot be run again",
+    Ability.OTHER_PROGRAMS: "A log cannot be run again",
+}
+DEFAULT_PROFILE = "The log names no device, so it gets the default profile: no error is excused as a device's design."
 
 
 class LogSource(Source):
     """Reads samples from a log."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        layers: Sequence[Layer],
-        taps: Sequence[str],
-        log: Log,
-        inputs: Dataset | None,
-        budget: MemoryBudget,
-    ) -> None:
-        self._budget, self.taps = budget, frozenset(taps)
-        self._graph, self._log, self._inputs, self._kept = graph, log, inputs, {*taps, *graph.inputs, *graph.outputs}
-        self.notes = ["A log has no untapped run, so faults that vanish under taps were not looked for."]
-        self.notes += log.origin.notes
+    def __init__(self, case: Case, log: Log) -> None:
+        graph, layers = case.graph, case.layers
+        self._graph, self._log, self._inputs, self._budget = graph, log, case.samples, case.cpu.budget
+        self.taps = frozenset(outputs_of(select(layers, case.selection)))
+        self._kept, self.lacks = {*self.taps, *graph.inputs, *graph.outputs}, LACKS
+        self.notes = [] if log.origin.profile.name else [DEFAULT_PROFILE]
+        self.notes += [f"The log is partial. {log.origin.partial}"] * bool(log.origin.partial)
         known = {*graph.inputs, *graph.constants, *graph.producer}
         if strangers := [name for name in log if name not in known]:
             self.notes.append(f"The model has no tensor {listing(strangers, 3)}, so those were left out.")
@@ -37,9 +37,9 @@ class LogSource(Source):
         if inner := [name for name in log if name in graph.producer and name not in outputs]:
             self.notes.append(f"{listing(inner, 3)} are inside layers, not their outputs, so they were left out.")
 
-    def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
+    def run_sample(self, item: InputSample, golden: Values | None) -> DeviceRun:
         """Return the log's tensors. An input is among them if the log holds it as the device quantized it."""
-        sample = self._log.samples[index]
+        sample, feed = self._log.samples[item.index], item.feed
         in_memory = isinstance(sample.tensors, dict)  # its owner holds it there anyway
         keep = (lambda value: value) if in_memory else self._budget.spill()
         rounded = {name: x for name, x in sample.inputs.items() if name in feed and not same_bits(x, feed[name])}

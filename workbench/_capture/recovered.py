@@ -1,114 +1,115 @@
-"""Turns the request for a float model that the device quantized into one for the recovered QDQ model."""
+"""Turns the case of a float model that the device quantized into that of the recovered QDQ model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from .._core.attention_masks import measure_unmasked
 from .._core.errors import WorkbenchError
-from .._core.memory_budget import MemoryBudget
+from .._core.memory_budget import KEPT_BYTES
 from .._core.thresholds import REQUANTIZED_ERROR_RATIO
-from .._core.values import Values, is_float, joined, shape_of
+from .._core.values import Value, Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset, InputSample
+from .._logs.log import Log, Sample
 from .._model.graph import Graph
-from .._model.layers import Layer
 from .._model.model_format import ONNX
 from .._quantization.recovery.detect import keeps_its_scales
-from .._quantization.recovery.recover import recover
-from .request import Request
-from .sources import Capture, DeviceRun, Source, Untapped
-from .targets import OWN_COMPILER, Target
+from .._quantization.recovery.recover import Recovered, recover
+from .case import Case
+from .device_source import OWN_COMPILER
+from .sources import Ability, Capture, DeviceRun, Source, Untapped
 
 CHANGING_SCALES = "The device chooses new scales for each sample, so no one model fits them. Compare each on its own."
 
 
-@dataclass(frozen=True)
-class CapturedTarget(Target, Source):
-    """Runs that were all made before any was judged. `stop` is what ended them early, if anything."""
+class RecoveredSource(Source):
+    """Gives the runs of `inner` as those of the recovered model. They were all made before any was judged.
 
-    samples: Sequence[InputSample]
-    runs: Sequence[DeviceRun]
-    notes: list[str]
-    taps: frozenset[str]
-    stop: BaseException | None
-    device: None = None
-    why_no_device = OWN_COMPILER
+    `stop` is what ended them early, if anything. `cpu` runs the float model, and `golden` gives its values.
+    """
 
-    def sample_count(self, inputs: Dataset | None) -> int:
-        return len(self.runs)
-
-    def open_source(
+    def __init__(
         self,
-        graph: Graph,
-        layers: Sequence[Layer],
-        chosen: Sequence[Layer],
-        inputs: Dataset | None,
-        budget: MemoryBudget,
-    ) -> AbstractContextManager[Source]:
-        return nullcontext(self)
+        inner: Source,
+        cpu: Interpreter,
+        golden: Callable[[Values], Values],
+        recovered: Recovered,
+        runs: Sequence[tuple[InputSample, DeviceRun]],
+        stop: BaseException | None,
+    ) -> None:
+        self._inner, self._cpu, self._golden, self._recovered = inner, cpu, golden, recovered
+        self._runs, self._stop = runs, stop
+        self.taps, self.notes = frozenset(runs[0][1].tensors), [*recovered.notes, *inner.notes]
+        self.lacks, self.unsupported = {Ability.OTHER_PROGRAMS: OWN_COMPILER, **inner.lacks}, inner.unsupported
 
     def items(self) -> Iterator[InputSample]:
-        yield from self.samples
-        if self.stop:
-            raise self.stop
+        yield from (item for item, _ in self._cpu.budget.trimming(self._runs))
+        if self._stop:
+            raise self._stop
 
-    def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
-        return self.runs[index]
+    def run_sample(self, item: InputSample, golden: Values | None) -> DeviceRun:
+        return self._runs[item.index][1]
+
+    def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
+        floats = self._golden(feed)
+        run = _kept(self._inner.repeat(feed, floats, earlier, shipped), floats, self._cpu.graph)
+        return DeviceRun(self._recovered.translated(run.tensors), self._runs[0][1].origin, run.untapped)
 
 
-def with_recovered_model(
-    request: Request,
-    cpu: Interpreter,
-    source: Source,
-    first: Capture,
-    rest: Iterator[InputSample],
-    capture: Callable[[InputSample], Capture],
-) -> Request:
-    """Run the other samples, recover the device's quantization from them all, and return a request to judge that."""
-    spill, stop = cpu.budget.spill(), None
-    items, runs = [first.item], [_kept(first, cpu.graph)]
+def recovered_case(
+    case: Case, source: Source, first: Capture, rest: Iterator[Capture], golden: Callable[[Values], Values]
+) -> tuple[Case, Source]:
+    """Run the other samples, recover the device's quantization from them all, and return the case that judges that."""
+    spill, stop, graph = case.cpu.budget.spill(KEPT_BYTES), None, case.graph
+
+    def stored(values: Values) -> dict[str, Value]:
+        return {name: spill(value) for name, value in values.items()}
+
+    keep = dict if isinstance(case.source, Log) else stored  # a log's owner holds its arrays anyway
+    runs = [(first.item, _kept(first.run, first.golden, graph))]
     try:
-        for item in rest:
-            run = _kept(capture(item), cpu.graph)
-            runs.append(replace(run, tensors={name: spill(value) for name, value in run.tensors.items()}))
-            items.append(item)
+        for capture in rest:
+            run = _kept(capture.run, capture.golden, graph)
+            runs.append((replace(capture.item, feed=keep(capture.item.feed)), replace(run, tensors=keep(run.tensors))))
     except (WorkbenchError, KeyboardInterrupt) as error:
         stop = error
-    origin = replace(first.run.origin, encodings={**first.run.origin.encodings, **request.encodings})
-    if not keeps_its_scales([run.tensors for run in runs], first.golden, origin):
-        items, runs, stop = items[:1], runs[:1], WorkbenchError(CHANGING_SCALES)
-    found = recover(
-        cpu, [{**item.feed, **run.tensors} for item, run in zip(items, runs, strict=True)], first.golden, origin
-    )
+    origin = replace(first.run.origin, encodings={**first.run.origin.encodings, **case.encodings})
+    if not keeps_its_scales([run.tensors for _, run in runs], first.golden, origin):
+        runs, stop = runs[:1], WorkbenchError(CHANGING_SCALES)
+    found = recover(case.cpu, [{**item.feed, **run.tensors} for item, run in runs], first.golden, origin)
     # The device's word on its precision is about its float layers, and there may be none.
     origin = replace(origin, precision="float16" if found.has_float16 else "float32")
-    runs = [DeviceRun(found.translated(run.tensors), origin, run.untapped) for run in runs]
-    target = CapturedTarget(items, runs, [*found.notes, *source.notes], frozenset(runs[0].tensors), stop)
-    return replace(
-        request,
+    for index, (item, run) in enumerate(case.cpu.budget.trimming(runs)):
+        runs[index] = item, DeviceRun((stored if index else dict)(found.translated(run.tensors)), origin, run.untapped)
+    samples = Dataset(found.graph, [item.feed for item, _ in runs], None)
+    recovered = replace(
+        case,
         graph=found.graph,
-        target=target,
-        encodings={},
-        original=_as_onnx(request.original or request.graph),
+        source=Log([Sample(item.feed, run.tensors) for item, run in runs], origin),
+        samples=samples,
+        calibration=samples if case.calibration and case.calibration is case.samples else case.calibration,
+        original=_as_onnx(case.original or graph),
         quantized=None if found.graph.program.is_big else found.graph.program.complete(),
+        encodings={},
+        selection=None,
+        notes=(*case.notes, *(case.samples.notes if case.samples else ())),
     )
+    return recovered, RecoveredSource(source, case.cpu, golden, found, runs, stop)
 
 
 def _as_onnx(graph: Graph) -> Graph:
-    """Return the graph with a layer for each ONNX node, as a recovered model has, even if it is a TFLite model's."""
-    return replace(graph, program=replace(graph.program, format=ONNX)) if graph.program.tflite else graph
+    """Return the graph with a layer for each ONNX node, as a recovered model has, even if it is a twin."""
+    return replace(graph, program=replace(graph.program, format=ONNX)) if graph.program.format.has_twin else graph
 
 
-def _kept(capture: Capture, graph: Graph) -> DeviceRun:
+def _kept(run: DeviceRun, golden: Values, graph: Graph) -> DeviceRun:
     """Return the run, with its untapped outputs only if they are much further from golden than the tapped ones.
 
     Without taps a tool fuses more and rounds less, so the recovered model says nothing of smaller differences.
     """
-    run, golden = capture.run, capture.golden
 
     def error(outputs: Values, name: str) -> float:
         if shape_of(outputs[name]) != shape_of(golden[name]):
@@ -119,4 +120,4 @@ def _kept(capture: Capture, graph: Graph) -> DeviceRun:
     floats = [name for name in graph.outputs if name in run.tensors and is_float(joined(run.tensors[name]).dtype)]
     pairs = ((outputs, name) for outputs in run.shipped for name in floats if name in outputs)
     worse = any(error(outputs, name) > REQUANTIZED_ERROR_RATIO * error(run.tensors, name) for outputs, name in pairs)
-    return DeviceRun(run.tensors, run.origin, partial(Untapped, run.shipped if worse else ()))
+    return DeviceRun(run.tensors, run.origin, partial(Untapped, run.shipped if worse else (), run.refusal))

@@ -1,14 +1,24 @@
 """The interface of whatever gives layer outputs, such as a live device or a log, and what it gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from .._core.errors import WorkbenchError
 from .._core.values import Value, Values
+from .._devices.base import Outputs
 from .._inputs.dataset import InputSample
-from .._logs.log import DeviceInfo, Sample
+from .._logs.log import DeviceInfo
 from .._model.graph import Graph
+from .._model.layers import Layer
+
+
+class Ability(Enum):
+    """What a source may be able to do, beyond giving each sample's tensors once."""
+
+    REPEAT = auto()  # run a sample again with the same compiled program
+    UNTAPPED = auto()  # run the model as shipped
+    OTHER_PROGRAMS = auto()  # compile other taps, parts or models, and compute as before
 
 
 @dataclass(frozen=True)
@@ -24,13 +34,14 @@ class DeviceRun:
     """The tensors that a device gave for one sample.
 
     A live device can repeat the tapped run (`again`), and also runs without taps. It does that while the layers are
-    judged, so `untapped` may have to wait.
+    judged, so `untapped` may have to wait. `inputs` are those that the device's tool changed before it ran the model.
     """
 
     tensors: Values
     origin: DeviceInfo
     untapped: Callable[[], Untapped] = Untapped
     again: Callable[[], Values] | None = None
+    inputs: Values = field(default_factory=dict)
 
     @property
     def shipped(self) -> tuple[Values, ...]:
@@ -56,19 +67,33 @@ class Capture:
 
 
 class Source(ABC):
-    """An open device or log. `taps` are the tensors that it gives, and `notes` are for the summary."""
+    """An open device or log.
+
+    `taps` are the tensors that it gives, and `notes` are for the summary. `lacks` says, for each ability that it does
+    not have, why not. `unsupported` has the device's error for each layer that it cannot run.
+    """
 
     taps: frozenset[str]
     notes: list[str]
+    lacks: Mapping[Ability, str]
+    unsupported: Mapping[Layer, str] = {}
 
     @abstractmethod
     def items(self) -> Iterator[InputSample]:
         """Return the samples to run."""
 
     @abstractmethod
-    def run_sample(self, index: int, feed: Values, golden: Values) -> DeviceRun:
-        """Return the device's tensors for one of them."""
+    def run_sample(self, item: InputSample, golden: Values | None) -> DeviceRun:
+        """Return the device's tensors for one of them. Without `golden`, the untapped model is not run."""
 
-    def record(self) -> Iterator[tuple[Sample, DeviceInfo]]:
-        """Run each sample on a live device, without golden values."""
-        raise WorkbenchError("record() needs a live device, and this is a log. Open it with read_log().")
+    def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
+        """Run a sample again with taps and, if asked, as shipped. Each program first runs the `earlier` samples."""
+        raise NotImplementedError(self.lacks[Ability.REPEAT])
+
+    def probe(self, feed: Values, golden: Values | None, untapped: Container[str], runs: int) -> list[Values]:
+        """Compile without the `untapped` taps, and return each run's outputs. The last run has the other taps too."""
+        raise NotImplementedError(self.lacks[Ability.OTHER_PROGRAMS])
+
+    def run_part(self, feed: Values, like: Values) -> Outputs:
+        """Compile and run the part of the model that computes the tensors of `like` from those of `feed`."""
+        raise NotImplementedError(self.lacks[Ability.OTHER_PROGRAMS])

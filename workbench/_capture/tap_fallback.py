@@ -44,10 +44,10 @@ def fewer_taps(
     come first, because the number of attempts is limited.
     """
     taken = {layer for layer in layers if set(layer.outputs) <= set(graph.outputs)}
-    shapes = _shape_tensors(graph)
+    shapes = shape_tensors(graph)
     of_shapes = [layer for layer in layers if layer not in taken and shapes.issuperset(layer.outputs)]
     of_data = [layer for layer in layers if layer not in taken and not shapes.issuperset(layer.outputs)]
-    pending = deque([of_data, of_shapes] if of_data and of_shapes else _halves(of_data))
+    pending = deque([of_data, of_shapes] if of_data and of_shapes else halves(of_data))
     own = set(taken)
     for trial in range(TAP_TRIALS):
         if not pending or (trial == 2 and taken == own and _takes_no_tap(of_data, taken, attempt)):
@@ -57,7 +57,7 @@ def fewer_taps(
         if _accepts(attempt, [layer for layer in layers if layer in trying]):
             taken = trying
         elif group is not of_shapes:
-            pending += _halves(group)
+            pending += halves(group)
     left = [layer.name for layer in layers if layer not in taken]
     note = (
         f"The device runs the model as shipped, but not with all taps, so {listing(left, 3)} went untapped. "
@@ -85,7 +85,7 @@ def _accepts(attempt: Callable[[list[str]], object], layers: Sequence[Layer]) ->
     return True
 
 
-def _halves(group: list[Layer]) -> list[list[Layer]]:
+def halves(group: list[Layer]) -> list[list[Layer]]:
     """Split a group in two, by operator if it has several: a refusal tends to recur in each block of a model."""
     if len(kinds := list(dict.fromkeys(layer.op for layer in group))) > 1:
         first = kinds[: len(kinds) // 2]
@@ -93,7 +93,7 @@ def _halves(group: list[Layer]) -> list[list[Layer]]:
     return [group[: len(group) // 2], group[len(group) // 2 :]] if len(group) > 1 else []
 
 
-def _shape_tensors(graph: Graph) -> set[str]:
+def shape_tensors(graph: Graph) -> set[str]:
     """Return the tensors that depend only on shapes and constants.
 
     A compiler for fixed shapes expects to fold them away.

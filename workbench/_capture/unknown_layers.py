@@ -13,7 +13,7 @@ from .._model.tflite.tags import UNKNOWN, tag
 def with_device_values(cpu: Interpreter, layers: Sequence[Layer], golden: Values, logged: Values) -> Values:
     """Return the golden values, computed again from what the device gave for those operators."""
     graph = cpu.graph
-    if not graph.program.tflite:
+    if not graph.program.format.has_twin:
         return golden
     inner = {layer: (found for node in layer.nodes for found in graph.unfold(node)) for layer in layers}
     unknown = outputs_of(layer for layer in layers if any(tag(node, UNKNOWN) for node in inner[layer]))

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._api import compare, record, tap
+from .._capture.case import Known
 from .._core.errors import WorkbenchError, naming_lack_of_memory
 from .._devices.discover import devices
 from .._devices.registry import is_device_name
-from .._diagnose.known_faults import Known
 from .._fix.repro import export
 from .._inputs.dataset import Dataset
 from .._inputs.random_inputs import seeded_feed
@@ -85,9 +85,15 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 def _record(arguments: argparse.Namespace) -> int:
     _protect(arguments, [arguments.output])
-    log = record(arguments.model, arguments.device, arguments.inputs, **_options(arguments))
-    print(f"Wrote {count(len(log), 'tensor')} to {log.save(arguments.output)}")
-    return OK
+    try:
+        log = record(arguments.model, arguments.device, arguments.inputs, **_options(arguments))
+    except WorkbenchError as error:
+        if (log := error.partial) is None:
+            raise
+        print(f"workbench: {error.__cause__}", file=sys.stderr)
+    part = f" of the first {count(len(log.samples), 'sample')}" * log.partial
+    print(f"Wrote {count(len(log), 'tensor')}{part} to {log.save(arguments.output)}")
+    return ERROR if log.partial else OK
 
 
 @naming_lack_of_memory()

@@ -11,7 +11,7 @@ class WorkbenchError(Exception):
     """Bad input, or a device that cannot run. The message names the cause and the way out."""
 
     partial: Any = None
-    """The `Comparison` of the earlier samples, if the error occurred in the middle of a data set."""
+    """The `Comparison` or the `Log` of the earlier samples, if the error occurred in the middle of a data set."""
 
     def _render_traceback_(self) -> list[str]:
         """Make IPython show the message alone. The cause is in the input, and not in these frames."""

@@ -20,6 +20,8 @@ Element = TypeVar("Element")
 LOGS = 4
 SEGMENT_BYTES = 1 << 28
 ALIGNMENT = 64
+# What must be kept of every sample of a data set goes to disk beyond this, so that memory does not grow with its size.
+KEPT_BYTES = 1 << 24
 UNITS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
 UNKNOWN_MACHINE_BYTES = 8 << 30
 
@@ -57,9 +59,9 @@ class MemoryBudget:
         self.share = total / LOGS
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
-    def spill(self) -> "SpillStore":
-        """Return a store for one log, which spills to disk once that log's share of the budget is used."""
-        return SpillStore(self, self.share)
+    def spill(self, room: float = math.inf) -> "SpillStore":
+        """Return a store for one log, which spills to disk once `room` or that log's share of the budget is used."""
+        return SpillStore(self, min(self.share, room))
 
     def disk(self) -> "SpillStore":
         """Return a store that spills every tensor to disk."""

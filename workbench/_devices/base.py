@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import TypeAlias
 
+from .._core.profile import DeviceProfile
 from .._core.values import Value, Values
 from .._logs.log import DeviceInfo
 from .._model.program import Program
@@ -27,11 +28,22 @@ def notes_on(program: Program) -> tuple[str, ...]:
 class Launched:
     """A device that is open, or will be soon. One in a child process works in the background, and others when asked."""
 
-    def __init__(self, compile: Compile) -> None:
-        self._compile = compile
+    def __init__(self, compile: Compile, forget: Callable[[], None] = lambda: None) -> None:
+        self._compile, self._forget = compile, forget
 
     def wait(self) -> None:
         """Return when the device is open, or raise why it cannot be opened."""
+
+    def profile(self) -> DeviceProfile:
+        """Return the profile that the open device declares."""
+        return DeviceProfile()
+
+    def forget(self) -> None:
+        """Free the programs and the weights of the last model."""
+        self._forget()
+
+    def calibrate(self, samples: Iterable[Values]) -> None:
+        """Give the device's compiler the samples to quantize with."""
 
     def send_weights(self, program: Program) -> None:
         """Begin to give the device the weights that its programs will need."""
@@ -60,18 +72,9 @@ class Device(ABC):
         return False
 
     @property
-    def dumps(self) -> bool:
-        """Whether a run gives all tensors of the compiler's own graph, by its names, so that it needs no taps."""
-        return False
-
-    @property
-    def quantizes(self) -> bool:
-        """Whether its own compiler needs samples to quantize a float model with."""
-        return False
-
-    def calibrated(self, samples: Iterable[Values]) -> "Device":
-        """Return the device that quantizes with these samples."""
-        return self
+    def profile(self) -> DeviceProfile | None:
+        """What is known of the device. It is None for a plugin, which declares that only once it is open."""
+        return DeviceProfile(self.name)
 
     @abstractmethod
     def open(self) -> AbstractContextManager[Compile]:

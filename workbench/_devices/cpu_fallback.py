@@ -1,10 +1,11 @@
 """A device with some layers kept on the CPU: the model runs in parts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from .._core.profile import DeviceProfile
 from .._core.values import Value, Values
 from .._golden.interpreter import Interpreter
 from .._logs.log import DeviceInfo
@@ -16,6 +17,7 @@ from .._model.subgraph import part
 from .base import Compile, Device, Run
 
 REASON = "It is kept on the CPU, as a remedy."
+UNREAD = "No output of the model depends on it."
 
 
 @dataclass(frozen=True)
@@ -25,22 +27,29 @@ class SplitDevice(Device):
     name: str
     inner: Device
     kept: frozenset[str]
+    declared: DeviceProfile | None = None  # the profile of `inner`, if that is a plugin
 
     @property
     def static_shapes(self) -> bool:
         return self.inner.static_shapes
 
+    @property
+    def profile(self) -> DeviceProfile | None:
+        return self.inner.profile or self.declared
+
     @contextmanager
     def open(self) -> Iterator[Compile]:
         with self.inner.open() as compile:
-            yield lambda program: _Stages(self, compile, program).run
+            yield lambda program: Stages(self, dict.fromkeys(self.kept, REASON), compile, program).run
 
 
-class _Stages:
-    def __init__(self, device: SplitDevice, compile: Compile, program: Program) -> None:
-        self._device, self._compile, self._label = device, compile, program.label
+class Stages:
+    """One program in parts. `kept` says, for each layer that runs on the CPU, why it does."""
+
+    def __init__(self, device: Device, kept: Mapping[str, str], compile: Compile, program: Program) -> None:
+        self._device, self._kept, self._compile, self._label = device, kept, compile, program.label
         self._cpu = Interpreter(graph_of(program))
-        by_place = groupby(find_layers(self._cpu.graph), lambda layer: layer.name in device.kept)
+        by_place = groupby(find_layers(self._cpu.graph), lambda layer: layer.name in kept)
         self._stages = [(kept, list(layers)) for kept, layers in by_place]
         self._runs: dict[int, tuple[Run, dict[str, Value]]] = {}
 
@@ -56,7 +65,7 @@ class _Stages:
             if kept or not wanted:
                 values |= self._cpu.run(nodes, given, wanted)
                 placement |= {layer.name: "cpu" for layer in layers}
-                reasons |= {layer.name: REASON for layer in layers}
+                reasons |= {layer.name: self._kept.get(layer.name, UNREAD) for layer in layers}
                 continue
             if index not in self._runs:
                 like, label = self._cpu.run(nodes, given, wanted), f"{self._label}, part {index}"

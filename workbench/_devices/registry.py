@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from .._core.errors import WorkbenchError, choices, listing
+from .._core.profile import MNN, QUALCOMM, TENSORRT, VERISILICON, DeviceProfile
 from .base import Device
 from .c_backends.native import NativeDevice
 from .c_backends.riscv import RvvDevice, ShlDevice
 from .cpu import CpuDevice
+from .declared_profile import declared_profile
 from .process.agent import installed_plugins
 from .process.python_host import HostedDevice
 from .runtimes.iree import Iree
@@ -40,6 +42,7 @@ class BuiltIn:
     kind: str
     factory: type
     fixed: Mapping[str, Any] = field(default_factory=dict)
+    profile: DeviceProfile | None = None  # that of a runtime which declares none itself
 
     @property
     def options(self) -> list[str]:
@@ -54,15 +57,15 @@ class BuiltIn:
 DEVICES = {
     "cpu": BuiltIn("provider", OrtProvider, {"provider": CPU, "options": {}, "library": None, "hardware": None}),
     "cuda": BuiltIn("provider", OrtProvider, {"provider": "CUDAExecutionProvider"}),
-    "tensorrt": BuiltIn("provider", OrtProvider, {"provider": "TensorrtExecutionProvider"}),
-    "qnn": BuiltIn("provider", Qnn),
+    "tensorrt": BuiltIn("provider", OrtProvider, {"provider": "TensorrtExecutionProvider"}, TENSORRT),
+    "qnn": BuiltIn("provider", Qnn, profile=QUALCOMM),
     "vitisai": BuiltIn("provider", VitisAi),
-    "vsinpu": BuiltIn("provider", VsiNpu),
+    "vsinpu": BuiltIn("provider", VsiNpu, profile=VERISILICON),
     "webgpu": BuiltIn("provider", WebGpu),
     "openvino": BuiltIn("runtime", OpenVino),
     "litert": BuiltIn("runtime", LiteRt),
     "ncnn": BuiltIn("runtime", Ncnn),
-    "mnn": BuiltIn("runtime", Mnn),
+    "mnn": BuiltIn("runtime", Mnn, profile=MNN),
     "iree": BuiltIn("runtime", Iree),
     "vsi-sim": BuiltIn("simulator", VsiSimulator),
     "dpu-sim": BuiltIn("simulator", DpuSimulator),
@@ -141,7 +144,10 @@ def _built_in_device(name: str, row: BuiltIn, options: Mapping[str, Any]) -> Dev
     except ValueError as error:
         raise WorkbenchError(str(error)) from error
     entry = f"{row.factory.__module__.rpartition('.')[2]}:{row.factory.__name__}"
-    return HostedDevice(name=name, entry=entry, options=own, built_in=runtime, advice=runtime.advice, **child)
+    profile = row.profile or declared_profile(name, getattr(runtime, "profile", {}))
+    return HostedDevice(
+        name=name, entry=entry, options=own, built_in=runtime, known_profile=profile, advice=runtime.advice, **child
+    )
 
 
 def _split_options(options: Mapping[str, Any], other: Callable[[object], str]) -> tuple[dict[str, Any], dict[str, Any]]:

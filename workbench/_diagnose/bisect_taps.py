@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._capture.live_source import LiveSource
+from .._capture.sources import Source
 from .._capture.tap_fallback import has_hung
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.status import Status
 from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE
 from .._core.values import Value, Values, joined, same_bits, shape_of
-from .._devices.habits import habits_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.judge import Judge
@@ -29,7 +28,7 @@ LONGEST_FUSION = 64
 
 
 class _OutOfProbes(Exception):
-    """No probe is left."""
+    """No probe is left, or the device hangs."""
 
 
 class _Diffuse(Exception):
@@ -40,22 +39,28 @@ class _Flaky(Exception):
     """Two runs of one probe disagree."""
 
 
+def hidden_faults(stats: RunStats) -> list[OutputMismatch]:
+    """Return the wrong outputs of the untapped model whose region a bisection can find."""
+    outputs = (found for found in stats.output_mismatches.values() if found.kind != "amplified")
+    return [o for o in outputs if o.kind == "refusal" or (o.mismatch and not o.across_runs and not _is_misread(o))]
+
+
 def bisect_taps(
-    judge: Judge, source: LiveSource, stats: RunStats, feeds: Mapping[int, Values], probes: int
+    judge: Judge, source: Source, stats: RunStats, feeds: Mapping[int, Values], probes: int
 ) -> dict[str, OutputMismatch]:
     """Find the region behind each wrong output of the untapped model, in at most `probes` compiles.
 
     An output is skipped if a region of its kind that was already found feeds it. A `drift` is searched for only if
     nothing else was. An error that showed on a worker and not in this process cannot be narrowed down.
     """
-    found, spent = list[OutputMismatch](), 0
+    found, spent, hidden = list[OutputMismatch](), 0, hidden_faults(stats)
     worst_first = sorted(stats.output_mismatches.values(), key=lambda output: output.score.order, reverse=True)
     for kind in ("refusal", "fusion", "state", "drift"):
         for output in (output for output in worst_first if output.kind == kind):
             known = {layer for other in found if other.kind == kind for layer in other.region.layers}
             if kind == "refusal":
                 found += _RefusalSearch(judge, source, stats, output, feeds[output.sample], probes).regions()
-            elif output.mismatch is None or output.across_runs or _is_misread(output):
+            elif output not in hidden:
                 found += [] if kind == "drift" else [output]
             elif known.isdisjoint(output.region.layers) and not (kind == "drift" and spent):
                 search = _TapSearch(judge, source, stats, output, feeds[output.sample], probes - spent)
@@ -76,10 +81,10 @@ class _TapSearch:
     """
 
     def __init__(
-        self, judge: Judge, source: LiveSource, stats: RunStats, output: OutputMismatch, feed: Values, probes: int
+        self, judge: Judge, source: Source, stats: RunStats, output: OutputMismatch, feed: Values, probes: int
     ) -> None:
         self._judge, self._source, self._output, self._feed = judge, source, output, feed
-        self._precision, self._habits = stats.precision.judged_at, habits_of(stats.origin)
+        self._precision, self._origin = stats.precision.judged_at, stats.origin
         self._golden, self._probes, self.spent = judge.golden(feed), probes, 0
         self._layers = [layer for layer in output.region.layers if source.taps.issuperset(layer.outputs)]
         self._window = (0, len(self._layers))  # the untapped layers with which the fault last showed
@@ -145,20 +150,25 @@ class _TapSearch:
             raise _OutOfProbes
         self.spent += 1
         untapped = {name for layer in self._layers[start:stop] for name in layer.outputs}
-        return self._source.probe(self._feed, self._golden, untapped, runs)
+        try:
+            return self._source.probe(self._feed, self._golden, untapped, runs)
+        except WorkbenchError as error:
+            if has_hung(error):
+                raise _OutOfProbes from error
+            raise
 
     def _confirmed(self, start: int, stop: int) -> Iterator[OutputMismatch]:
         """Yield the merged regions of the window that are wrong on their own inputs."""
         if self._log is None and not self._shows(start, stop):
             return
         judge, output, first = self._judge, self._output, self._layers[start]
-        logged = {**self._feed, **(self._log or {})}
-        checker = LayerChecker(judge.cpu, output.sample, self._golden, logged, judge.strict, self._habits)
+        checker = judge.checker(output.sample, self._golden, self._log or {}, self._origin)
+        logged = checker.logged
         regions = [region for region in judge.regions.between(logged) if first in region.layers]
         checks = list(checker.checks(regions, self._precision))
         for check in [check for check in checks if check.failed] or checks[:1]:
             floor = checker.floor(check.region, self._precision)
-            mismatch = Mismatch(floor, check.name, logged[check.name], self._golden[check.name])
+            mismatch = Mismatch(floor, check.name, logged[check.name], checker.right[check.name])
             narrowed = replace(output, region=check.region, mismatch=mismatch, tap=first.outputs[0])
             if output.kind != "drift":
                 yield replace(narrowed, score=Score(self._status(checker, check), output.score.ratio))
@@ -192,8 +202,7 @@ class _RefusalSearch(_TapSearch):
         try:
             self._probe(start, stop, 1)
         except WorkbenchError as error:
-            if has_hung(error):
-                raise
+            log_ignored(error, "The device refused a probe, as it refuses the model as shipped")
             self._window = start, stop
             return True
         return False

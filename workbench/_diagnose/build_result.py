@@ -17,6 +17,7 @@ from .._model.layers import Layer
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
 from .._stats.run_stats import RunStats
 from . import evidence
+from .device_wide import of_unsupported
 from .findings import findings, is_about_whole_run
 from .layer_facts import layer_facts
 from .repeats import ONLY_TAPPED
@@ -24,10 +25,13 @@ from .repeats import ONLY_TAPPED
 NOT_LOGGED = "no tensor after it is logged"
 
 
-def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> ResultData:
+def build_result(
+    judge: Judge, stats: RunStats, feeds: Mapping[int, Values], unsupported: Mapping[Layer, str]
+) -> ResultData:
     """Return the result of a comparison. `feeds` holds the samples on which the findings were made."""
     origin = stats.origin
-    found = [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
+    found = list(of_unsupported(unsupported))
+    found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
     rows = tuple(_rows(judge, stats, found))
     samples = tuple(_samples(stats, rows, found))
     if all(row.status == "unchecked" for row in rows):

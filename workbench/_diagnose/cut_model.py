@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from .._capture.live_source import LiveSource
+from .._capture.sources import Source
 from .._core.errors import ignoring_errors
 from .._core.values import Values
-from .._devices.habits import habits_of
 from .._judge.checks import TensorCheck
+from .._judge.expectation import Expectation, ReferenceExpectation
 from .._judge.judge import Judge
 from .._judge.per_layer import LayerChecker
 from .._judge.score import Score
@@ -22,15 +22,18 @@ from .._stats.run_stats import RunStats
 CUT_CANDIDATES = 32
 
 
+def merged_faults(stats: RunStats) -> list[TensorCheck]:
+    """Return the lasting faults of merged layers."""
+    faults = (c for c in stats.checks.values() if c.mismatch and c.score.status == "fault" and not c.across_runs)
+    return [check for check in faults if len(check.region.layers) > 1]
+
+
 def narrow_by_cutting(
-    judge: Judge, source: LiveSource, stats: RunStats, feeds: Mapping[int, Values], probes: int
-) -> int:
-    """Replace each fault of merged layers in `stats` by those of fewer layers. Return the number of compiles spent."""
-    spent, culprits = 0, set[str]()
-    for check in list(stats.checks.values()):
-        is_open = check.mismatch and check.score.status == "fault" and not check.across_runs
-        if not is_open or len(check.region.layers) == 1:
-            continue
+    judge: Judge, source: Source, stats: RunStats, feeds: Mapping[int, Values], probes: int
+) -> tuple[RunStats, int]:
+    """Return the statistics with each fault of merged layers replaced by those of fewer, and the compiles spent."""
+    stats, spent, culprits = stats.copy(), 0, set[str]()
+    for check in merged_faults(stats):
         search, found = _CutSearch(judge, source, stats, check, feeds[check.sample], probes - spent), []
         with ignoring_errors("The device refused a part of the model, so its layers stay merged"):
             found = list(search.faults(culprits))
@@ -39,14 +42,14 @@ def narrow_by_cutting(
             stats.checks[check.name] = replace(check, score=Score("ok", math.nan), mismatch=None)
             stats.checks |= {own.name: own for own in found}
             stats.failed[check.sample] |= {own.name: own.score.status for own in found}
-    return spent
+    return stats, spent
 
 
 class _CutSearch:
     """The bisection of one merged region. Each part gets golden inputs, so that only its own error shows."""
 
     def __init__(
-        self, judge: Judge, source: LiveSource, stats: RunStats, check: TensorCheck, feed: Values, probes: int
+        self, judge: Judge, source: Source, stats: RunStats, check: TensorCheck, feed: Values, probes: int
     ) -> None:
         self._judge, self._source, self._stats, self._check = judge, source, stats, check
         self._golden, self._probes, self.spent = judge.golden(feed), probes, 0
@@ -97,10 +100,12 @@ class _CutSearch:
         self.spent += 1
         judge, stats, name = self._judge, self._stats, region.outputs[0]
         feed = {tensor: self._golden[tensor] for tensor in region.inputs}
-        outputs = self._source.run_part(feed, {name: self._golden[name]})
-        logged = feed | cast_to_model_types(judge.cpu.graph, outputs, self._golden)
-        checker = LayerChecker(
-            judge.cpu, self._check.sample, self._golden, logged, judge.strict, habits_of(stats.origin)
-        )
+        like, expectation = {name: self._golden[name]}, Expectation(self._golden)
+        logged = feed | cast_to_model_types(judge.cpu.graph, self._source.run_part(feed, like)[0], self._golden)
+        if judge.reference:
+            run = judge.reference.run_part(feed, like)
+            expectation = ReferenceExpectation(run.logged, run)
+        sample, profile = self._check.sample, stats.origin.profile
+        checker = LayerChecker(judge.cpu, sample, self._golden, logged, judge.strict, profile, expectation)
         (check,) = checker.checks([replace(region, outputs=(name,))], stats.precision.judged_at)
         return check if check.score.status == "fault" else None

@@ -1,6 +1,6 @@
 """Findings about the whole device, each of which stands for many layers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
 from .._judge.narrow_replays import weights
 from .._model import op_traits
+from .._model.layers import Layer
 from .._report.schema import UNWRITTEN_OUTPUT, FindingData
 from .._stats.run_stats import RunStats
 from .causes.search import Diagnosis, narrowed
@@ -36,6 +37,19 @@ def of_untouched_buffers(stats: RunStats) -> FindingData | None:
     )
     first, names = faults[0], tuple(dict.fromkeys(name for check in faults for name in check.region.names))
     return FindingData(names, "fault", "unknown", text, first.sample, first.name, hints=(UNWRITTEN_OUTPUT,))
+
+
+def of_unsupported(errors: Mapping[Layer, str]) -> Iterator[FindingData]:
+    """Yield a finding for each operator that the device cannot run. `errors` has its error for each such layer."""
+    for op in dict.fromkeys(layer.shown_op for layer in errors):
+        first, *others = (layer for layer in errors if layer.shown_op == op)
+        text = (
+            f"The device refuses the model, and also {op} {first.name!r} alone"
+            + (f", which {len(others)} more layer(s) are like" if others else "")
+            + f". That ran on the CPU instead, so that the other layers could be checked. The error is: {errors[first]}"
+        )
+        names = tuple(layer.name for layer in (first, *others))
+        yield FindingData(names, "fault", "unsupported", text, tensor=first.outputs[0])
 
 
 def of_narrow_operands(judge: Judge, stats: RunStats) -> Iterator[FindingData]:

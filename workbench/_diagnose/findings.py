@@ -41,14 +41,14 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
         return stats.first.golden if stats.first and not sample else judge.golden(feeds[sample])
 
     host, failed_searches = HostSlips(judge, stats, feeds, golden), Counter[str]()
-    found = [] if stats.reference else list(host.known())
-    found += [_of_output_mismatch(output, stats) for output in stats.output_mismatches.values()]
+    found = list(host.known())
+    found += [_of_output_mismatch(o, stats) for o in stats.output_mismatches.values() if o.kind != "drift"]
     failed = (check for check in stats.checks.values() if check.failed and check.name not in host.explained)
     for check in sorted(failed, key=lambda check: check.score.order, reverse=True):
         status = check.score.status
         found.append(_of_check(judge, stats, check, feeds, failed_searches[status] < MAX_FAILED_SEARCHES[status]))
         failed_searches[status] += found[-1].cause == "unknown"
-    unknown = [f.tensor for f in found if f.cause == "unknown" and f.tensor in stats.checks and not stats.reference]
+    unknown = [f.tensor for f in found if f.cause == "unknown" and f.tensor in stats.checks]
     found += host.fitted(unknown)
     found = [_with_sqnr(f, stats) for f in found if f.cause in ("input", "output") or f.tensor not in host.explained]
     merged: list[FindingData] = []
@@ -137,6 +137,8 @@ def _of_check(
     judge: Judge, stats: RunStats, check: TensorCheck, feeds: Mapping[int, Values], thorough: bool
 ) -> FindingData:
     severity: Severity = "fault" if check.score.status == "fault" else "imprecise"
+    if check.by_design:
+        return of_shared_cause(check, Diagnosis("precision", "imprecise", check.by_design, shared=True))
     if (mismatch := check.mismatch) is None:
         text = f"{evidence.subject(check)} was off by up to {check.local.max_abs:.3g} on a worker, and not again here."
         cause = check.across_runs[0] if check.across_runs else "unknown"
@@ -165,17 +167,10 @@ def _of_check(
     text = f"{evidence.subject(check)} differs from {other} on the same inputs: {'; '.join(clauses)}."
     cause = diagnosis.cause if diagnosis else "unknown"
     hints = (UNWRITTEN_OUTPUT,) if evidence.looks_unwritten(mismatch) and not _is_replayed(diagnosis) else ()
-    if stats.reference and _matches_cpu(mismatch):
+    if stats.reference and mismatch.matches_cpu:
         text, hints = f"{text} It has changed, and now matches the CPU.", (MATCHES_CPU,)
     side: Side = "host" if cause == "weights" and MATCHES_CPU not in hints else "device"
     return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints, side=side)
-
-
-def _matches_cpu(mismatch: Mismatch) -> bool:
-    """Tell whether it is the `reference=` that departs from the CPU, and not the device."""
-    floor = mismatch.floor.with_expected(mismatch.replay.computed)
-    is_right = floor.score(mismatch.name, mismatch.actual).status == "ok"
-    return is_right and floor.score(mismatch.name, mismatch.expected).status != "ok"
 
 
 def _precision_advice(mismatch: Mismatch) -> Iterator[str]:

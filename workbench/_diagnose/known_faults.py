@@ -4,14 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import TypeAlias
 
+from .._capture.case import Known
 from .._core.errors import WorkbenchError, choices
 from .._model.graph import Graph
 from .._report.schema import CAUSES, ResultData
-
-# A layer, a cause, and perhaps the lowest SQNR in decibels at which the fault is still accepted.
-Known: TypeAlias = tuple[str, str] | tuple[str, str, float]
 
 
 def known_faults(accept: Iterable[Known] | None, graph: Graph) -> list[Known]:

@@ -1,60 +1,57 @@
 """Runs a faulty sample again, to tell a lasting fault from one that comes by chance or after other samples."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from .._capture.live_source import LiveSource
-from .._capture.sources import DeviceRun
+from .._capture.sources import DeviceRun, Source
 from .._core import thresholds as t
 from .._core.errors import ignoring_errors
 from .._core.values import Values, joined, same_bits, shape_of
 from .._judge.checks import LATER, Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
-from .._judge.judge import Judge, SampleVerdict
+from .._judge.judge import Judge
 from .._judge.score import UNCHECKED
 from .._stats.run_stats import RunStats
 
 ONLY_TAPPED = "only the taps make it wrong, and the model as shipped is right"
 # What is wrong in one run: checks by their tensor's name, and untapped outputs by their name in a tuple.
 Wrong = dict[str | tuple[str], TensorCheck | OutputMismatch]
-JudgeRun = Callable[[int, Values, Values, DeviceRun], SampleVerdict]
 
 
-def repeat_faults(
-    judge: Judge, source: LiveSource, stats: RunStats, feeds: Mapping[int, Values], judge_run: JudgeRun
-) -> None:
-    """Run the samples with the worst faults again, and update `stats`. A run with no fault costs nothing."""
+def faults_to_repeat(stats: RunStats) -> list[TensorCheck | OutputMismatch]:
+    """Return the faults that may come by chance: those of layers, the worst first, and then those of the outputs."""
     faults = [c for c in stats.checks.values() if c.score.status == "fault" or (c.across_runs and c.mismatch)]
     faults.sort(key=lambda check: check.score.order, reverse=True)
-    outputs = [m for m in stats.output_mismatches.values() if m.kind in ("fusion", "state")]
+    return [*faults, *(m for m in stats.output_mismatches.values() if m.kind in ("fusion", "state"))]
+
+
+def repeat_faults(judge: Judge, source: Source, stats: RunStats, feeds: Mapping[int, Values]) -> RunStats:
+    """Run the samples with the worst faults again, and return the statistics with what that showed."""
+    stats, suspected = stats.copy(), faults_to_repeat(stats)
+    faults = [found for found in suspected if isinstance(found, TensorCheck)]
+    outputs = [found for found in suspected if isinstance(found, OutputMismatch)]
     worst = list(dict.fromkeys(check.sample for check in faults))[: t.REPEATED_SAMPLES]
     samples = dict.fromkeys([*worst, *(found.sample for found in outputs)])
     for index in samples:
         suspects: Wrong = {check.name: check for check in faults if check.sample == index}
         suspects |= {(found.name,): found for found in outputs if found.sample == index}
         with ignoring_errors("A sample cannot be run again, so its faults are taken to last"):
-            _Repeats(judge, source, stats, index, feeds[index], suspects, judge_run).settle()
+            _Repeats(judge, source, stats, index, feeds[index], suspects).settle()
     for name, check in stats.checks.items():
         if check.only_tapped and check.sample in samples and not check.across_runs:
             stats.checks[name] = replace(check, score=UNCHECKED, mismatch=None, note=ONLY_TAPPED)
+    return stats
 
 
 class _Repeats:
     """The further runs of one sample, on which the `suspects` were wrong."""
 
     def __init__(
-        self,
-        judge: Judge,
-        source: LiveSource,
-        stats: RunStats,
-        index: int,
-        feed: Values,
-        suspects: Wrong,
-        judge_run: JudgeRun,
+        self, judge: Judge, source: Source, stats: RunStats, index: int, feed: Values, suspects: Wrong
     ) -> None:
         self._source, self._stats, self._index, self._feed = source, stats, index, feed
-        self._suspects, self._judge_run = suspects, judge_run
+        self._suspects, self._judge = suspects, judge
         self._golden = stats.first.golden if stats.first and not index else judge.golden(feed)
         self._shipped = any(isinstance(key, tuple) for key in suspects)
         self._last: tuple[DeviceRun, Wrong] | None = None
@@ -123,7 +120,7 @@ class _Repeats:
         if all(_shows_again(found, run) for found in self._suspects.values()):
             return self._suspects
         if self._last is None or not _is_same(run, self._last[0]):
-            verdict = self._judge_run(self._index, self._feed, self._golden, run)
+            verdict = self._judge.judge(self._index, self._golden, run, self._stats.precision.inferred)
             checks = verdict.checks.items()
             wrong: Wrong = {n: c for n, c in checks if c.score.status == "fault" or (c.failed and n in self._suspects)}
             wrong |= {(found.name,): found for found in verdict.output_mismatches.values() if found.kind == "fusion"}
@@ -138,12 +135,13 @@ def _shows_again(found: TensorCheck | OutputMismatch, run: DeviceRun) -> bool:
     actual, tapped = found.mismatch.actual, run.tensors.get(found.name, [])
     if isinstance(found, TensorCheck):
         return same_bits(tapped, actual)
-    return same_bits(run.shipped[0][found.name], actual) and not same_bits(tapped, actual)
+    return bool(run.shipped) and same_bits(run.shipped[0][found.name], actual) and not same_bits(tapped, actual)
 
 
 def _is_same(a: DeviceRun, b: DeviceRun) -> bool:
-    pairs = zip((a.tensors, *a.shipped), (b.tensors, *b.shipped), strict=True)
-    return all(x.keys() == y.keys() and all(same_bits(x[name], y[name]) for name in x) for x, y in pairs)
+    pairs = zip((a.tensors, *a.shipped), (b.tensors, *b.shipped), strict=False)
+    same = (x.keys() == y.keys() and all(same_bits(x[name], y[name]) for name in x) for x, y in pairs)
+    return len(a.shipped) == len(b.shipped) and all(same)
 
 
 def _varies(checks: Sequence[TensorCheck | OutputMismatch]) -> bool:

@@ -1,14 +1,16 @@
 """Inputs in any form, as a stream of checked feeds."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from typing import Any
 
 from .._core.errors import WorkbenchError, log_ignored
-from .._core.values import Value
+from .._core.memory_budget import KEPT_BYTES, MemoryBudget
+from .._core.values import Value, Values
 from .._io.paths import as_path
 from .._model.graph import Graph
 from .feeds import Complete, feeds, is_in_order, may_hold_several
@@ -19,6 +21,7 @@ UNPREPARED = (
     "No preprocess= was given, so pictures were stretched to the model's size and scaled to [0, 1]. "
     "If the model was trained on other values, these figures mislead."
 )
+UNUSED_PREPROCESS = "preprocess= was not used: it is for pictures, and no input is one."
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,25 @@ class InputSample:
         return f"Sample {self.index}" + (f" ({self.label})" if self.label else "")
 
 
+@contextmanager
+def naming(item: InputSample) -> Iterator[None]:
+    """Put the sample's name into an error, unless it is the first and has no label."""
+    try:
+        yield
+    except WorkbenchError as error:
+        if item.index or item.label:
+            raise WorkbenchError(f"{item.name}: {error}") from error
+        raise
+
+
 class Dataset:
     """The user's inputs, as an iterable of checked feeds.
 
     It can be iterated more than once unless `inputs` is an iterator. `notes` says what was assumed while reading.
     `complete` may add to each sample before it is checked.
     """
+
+    is_seeded = False  # whether Workbench made the inputs up
 
     def __init__(
         self, graph: Graph, inputs: Any, preprocess: Preprocess | None, complete: Complete | None = None
@@ -53,6 +69,7 @@ class Dataset:
         self._graph, self._preprocess, self._complete = graph, preprocess, complete
         self._single, self._given = whole and not _is_folder(inputs), [inputs] if whole else inputs
         self._listing = cache(samples_in)
+        self._budget, self._has_pictures = MemoryBudget(), False
         self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[dict[str, Value]]:
@@ -66,6 +83,7 @@ class Dataset:
                 for feed in self._feeds(given):
                     yield InputSample(index, feed, label)
                     index += 1
+                    self._budget.trim()
                 label = ""
         except WorkbenchError as error:
             raise WorkbenchError(
@@ -73,6 +91,11 @@ class Dataset:
             ) from error
         if not index:
             raise WorkbenchError("The inputs hold no sample. Pass at least one.")
+        self._note([UNUSED_PREPROCESS] if self._preprocess and not self._has_pictures else [])
+
+    def following(self, outputs_for: Callable[[Values], Values]) -> Iterator[InputSample]:
+        """Yield each sample. Only steps depend on the outputs of the sample before them."""
+        return self.items()
 
     def at(self, index: int) -> InputSample:
         """Return one sample. Where each file is one sample, the others are not read."""
@@ -102,9 +125,10 @@ class Dataset:
             return None  # reading the samples will raise the error
 
     def keep(self) -> None:
-        """Read an iterator of samples into memory, so that it can be iterated more than once."""
+        """Read an iterator of samples, so that it can be iterated more than once. A long one is kept on disk."""
         if not self.repeatable:
-            self._given = list(self)
+            spill = self._budget.spill(KEPT_BYTES)
+            self._given = [{name: spill(value) for name, value in feed.items()} for feed in self]
 
     def _expanded(self) -> Iterator[tuple[Any, str]]:
         try:
@@ -128,6 +152,7 @@ class Dataset:
         if _is_folder(given):
             given = read_test_data(self._graph, given)
         elif is_picture(given):
+            self._has_pictures = True
             self._note([UNPREPARED] if self._preprocess is None else [])
             given = as_sample(self._graph, given, self._preprocess)
         return feeds(self._graph, given, self._complete)

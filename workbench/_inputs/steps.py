@@ -48,7 +48,7 @@ class Steps(Dataset):
         super().__init__(graph, [first], None)
         self._first, self._count, self._on_cpu = first, count, on_cpu
         self._advance: Any = advance or greedy
-        self.notes = [SEEDED] if inputs is None else start.notes
+        self.is_seeded, self.notes = inputs is None, [SEEDED] if inputs is None else start.notes
 
     @property
     def total(self) -> int:

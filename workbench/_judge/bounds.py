@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._core.precision import FLOAT32, Band, Precision
+from .._core.profile import DeviceProfile
 from .._core.thresholds import FAULT_IN_ARITHMETIC, FAULT_IN_FUNCTIONS, SHORT_SUM
 from .._core.values import joined
-from .._devices.habits import Habits
 from .._ext import loops
 from .._model import op_traits
 from .noise import as_real
@@ -38,7 +38,7 @@ class Bound:
         return error, floor
 
 
-def bound_of(replay: Replay, name: str, precision: Precision, whole_run: bool, habits: Habits) -> Bound:
+def bound_of(replay: Replay, name: str, precision: Precision, whole_run: bool, profile: DeviceProfile) -> Bound:
     """Return the bound of one output. Only a single node has a class: merged nodes keep the widest band."""
     band, growth, op = precision.band, 1.0, replay.single_node.op_type if replay.single_node else ""
     # In a whole run this is the CPU's own error in the tail of a function, unless later layers amplify it.
@@ -53,6 +53,6 @@ def bound_of(replay: Replay, name: str, precision: Precision, whole_run: bool, h
         elif op in ARITHMETIC:
             fault = FAULT_IN_ARITHMETIC
         growth = max(roundings * FLOAT32.ulp / precision.ulp, 1)
-        band = band.over(growth * FLOAT32.band.fault / (fault * habits.leeway.get(op, 1)))
+        band = band.over(growth * FLOAT32.band.fault / (fault * profile.leeway.get(op, 1)))
     mask = replay.cpu.mask_level(name, joined(replay.expected[name]))
     return Bound(precision, band, growth, FLUSHED + precision.absolute + absolute, mask)

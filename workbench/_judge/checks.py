@@ -30,9 +30,15 @@ class Mismatch:
     def expected(self) -> Value:
         return self.floor.replay.expected[self.name]
 
+    @property
+    def matches_cpu(self) -> bool:
+        """Whether it is a `reference=` that departs from the CPU, and not the device."""
+        floor = self.floor.with_expected(self.replay.computed)
+        return floor.score(self.name, self.actual).status == "ok" != floor.score(self.name, self.expected).status
+
 
 @dataclass(frozen=True, eq=False)
-class Check:
+class ScoredTensor:
     """The score of a tensor that a region computes, on the worst sample. Only a failed check keeps tensors."""
 
     region: Region
@@ -45,7 +51,7 @@ class Check:
 
 
 @dataclass(frozen=True, eq=False)
-class TensorCheck(Check):
+class TensorCheck(ScoredTensor):
     """The check of a layer's output. Its metrics are summed over the samples."""
 
     accumulated: Metrics
@@ -54,6 +60,7 @@ class TensorCheck(Check):
     note: str = ""
     blank: bool = False  # one value throughout, and not the right one
     within_a_step: bool = False  # a float output whose error one step in the quantized inputs could explain
+    by_design: str = ""  # how the device computes, if a replay has proved that this explains the error
     only_tapped: bool = False  # the outputs after it are wrong with taps, and right as shipped
 
     @property

@@ -15,7 +15,7 @@ from .._model import op_traits
 from .._model.layers import Layer
 from .._model.regions import Region, Regions
 from .chance import beyond_chance, left_to_chance
-from .checks import Check, Mismatch, TensorCheck
+from .checks import Mismatch, ScoredTensor, TensorCheck
 from .noise_floor import NoiseFloor
 from .per_layer import LayerChecker
 from .replay import Replay
@@ -25,7 +25,7 @@ Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift", "refusal"]
 
 
 @dataclass(frozen=True, eq=False)
-class OutputMismatch(Check):
+class OutputMismatch(ScoredTensor):
     """A wrong output of the model that no failed layer explains, and the region that it points to.
 
     Kinds: `fusion` shows only without taps. `state` shows only on a second run. `amplified` is a small error that later
@@ -96,7 +96,7 @@ class EndToEndChecker:
                 region, *later = self._from_first_to_matter(name, [*dict.fromkeys(c.region for c in path)], score)
                 if any(node.op_type not in op_traits.EXACT for other in later for node in other.nodes):
                     floor, own = self._checker.floor(region, self._floor.precision), region.outputs[0]
-                    mismatch = Mismatch(floor, own, self._checker.logged[own], self._checker.golden[own])
+                    mismatch = Mismatch(floor, own, self._checker.logged[own], self._checker.right[own])
                     yield replace(self._found("amplified", name, actual, score), region=region, mismatch=mismatch)
 
     def _hidden_by_taps(self, name: str, value: Value) -> Iterator[OutputMismatch]:
@@ -106,7 +106,7 @@ class EndToEndChecker:
         worse, error = partial(_worse, floor, name, tapped, exact), partial(floor.replay.error, name)
         then, now = error(tapped), error(value)
         if (checker.strict or not self._tail.accepts(name, value, DRAWS[1])) and (score := worse(value)):
-            precise = None if checker.strict or checker.reference else floor.precise()
+            precise = None if checker.strict or not checker.expectation.is_cpu else floor.precise()
             if not (precise and precise.accepts(name, value, max_draws=1)):
                 # If a small error is not much larger than the tapped run's, only a probe with most of it is recognized.
                 least = now / 2 if score.status != "fault" and now <= BISECT_ENERGY_RATIO * then else 0
@@ -118,10 +118,9 @@ class EndToEndChecker:
                 yield self._found("drift", name, value, EQUAL, lambda other: error(other) > limit)
 
     def _on_golden(self, region: Region) -> NoiseFloor:
-        checker, reference = self._checker, self._checker.reference
-        replay = Replay.of(checker.cpu, region, checker.golden, checker.golden)
-        floor = NoiseFloor(replay, self._precision, checker.habits, whole_run=True)
-        return floor.with_expected({**reference.logged, **reference.shipped}) if reference else floor
+        checker = self._checker
+        replay = checker.expectation.of_whole_run(Replay.of(checker.cpu, region, checker.golden, checker.golden))
+        return NoiseFloor(replay, self._precision, checker.profile, whole_run=True)
 
     @cached_property
     def _tail(self) -> NoiseFloor:
@@ -144,7 +143,7 @@ class EndToEndChecker:
         def spoiled(count: int) -> bool:
             known = {tensor for region in path[: count + 1] for tensor in region.outputs} - {name}
             rest, cpu = self._regions.above([name], known), self._smooth.replay.cpu
-            sides = self._checker.logged, self._checker.golden
+            sides = self._checker.logged, self._checker.right
             theirs, ours = (cpu.run(rest.nodes, {n: side[n] for n in rest.inputs}, [name]) for side in sides)
             return LEEWAY * self._smooth.with_expected(ours).score(name, theirs[name], 1).ratio >= final.ratio
 

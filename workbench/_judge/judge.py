@@ -4,18 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .._capture.reference import ReferenceOutputs
+from .._capture.reference import Reference
 from .._capture.sources import DeviceRun
 from .._core.precision import FLOAT32, PRECISIONS, printed
-from .._core.values import Value, Values
-from .._devices.habits import habits_of
+from .._core.values import Value, Values, same_bits
 from .._golden.interpreter import Interpreter
+from .._inputs.dataset import InputSample
 from .._logs.log import DeviceInfo
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer
 from .._model.regions import Region, Regions
 from .checks import LATER, TensorCheck
 from .end_to_end import EndToEndChecker, OutputMismatch
+from .expectation import Expectation, ReferenceExpectation
 from .infer_precision import InferredPrecision, RunPrecision, infer_precision
 from .per_layer import LayerChecker
 from .score import UNEQUAL
@@ -43,6 +44,7 @@ class Judge:
     layers: Sequence[Layer]
     strict: bool
     stated: str | None
+    reference: Reference | None = None
 
     @cached_property
     def regions(self) -> Regions:
@@ -54,36 +56,37 @@ class Judge:
         names = [name for layer in self.layers for name in layer.outputs]
         return {**feed, **self.cpu.run(nodes, feed, names, log=True)}
 
-    def judge(
-        self,
-        index: int,
-        golden: Values,
-        run: DeviceRun,
-        reference: ReferenceOutputs | None,
-        inferred: InferredPrecision | None,
-    ) -> SampleVerdict:
+    def checker(self, index: int, golden: Values, tensors: Values, origin: DeviceInfo) -> LayerChecker:
+        """Return the checker of one sample's tensors. A reference runs now, and only what it gives too is checked."""
+        feed, expectation = {name: golden[name] for name in self.cpu.graph.inputs}, Expectation(golden)
+        if self.reference:
+            run = self.reference.run(InputSample(index, feed), golden, tensors)
+            expectation = ReferenceExpectation(run.logged, run)
+        logged = feed | cast_to_model_types(self.cpu.graph, tensors, golden)
+        logged = {name: value for name, value in logged.items() if name in expectation.tensors}
+        return LayerChecker(self.cpu, index, golden, logged, self.strict, origin.profile, expectation)
+
+    def judge(self, index: int, golden: Values, run: DeviceRun, inferred: InferredPrecision | None) -> SampleVerdict:
         """Judge one sample's layers and outputs. `inferred` is the precision that earlier samples showed, if any."""
-        graph = self.cpu.graph
-        logged = {name: golden[name] for name in graph.inputs} | cast_to_model_types(graph, run.tensors, golden)
-        if reference:
-            logged = {name: value for name, value in logged.items() if name in reference.logged}
-        regions = self.regions.between(logged)
-        checker = LayerChecker(self.cpu, index, golden, logged, self.strict, habits_of(run.origin), reference)
+        graph, checker = self.cpu.graph, self.checker(index, golden, run.tensors, run.origin)
+        regions = self.regions.between(checker.logged)
         precision = self._precision(checker, regions, run.origin, inferred)
         checks = {check.name: check for check in checker.checks(regions, precision.judged_at)}
         whole = EndToEndChecker(checker, self.layers, self.regions, precision.judged_at)
-        found = [] if reference else list(whole.amplified(checks.values()))
+        found = list(whole.amplified(checks.values()))
         if run.refusal:
             model = self.regions.above(graph.outputs)
             found.append(OutputMismatch(model, "", index, UNEQUAL, "refusal", remark=run.refusal))
         shipped = [cast_to_model_types(graph, outputs, golden) for outputs in run.shipped]
         untapped, later = list(whole.shipped(*shipped)) if shipped else [], {}
-        if shipped and not reference and not self.strict:
+        if shipped and not self.strict:
             faults = [check for check in checks.values() if check.score.status == "fault"]
             checks |= {c.name: replace(c, only_tapped=whole.is_only_tapped(c.region, shipped[0])) for c in faults}
-        if run.again and not reference and any(mismatch.kind != "drift" for mismatch in untapped):
-            again = checker.on_another_run(cast_to_model_types(graph, run.again(), golden))
-            wrong = (check for check in again.checks(regions, precision.judged_at) if check.mismatch) if again else ()
+        if run.again and any(mismatch.kind != "drift" for mismatch in untapped):
+            again, pairs = run.again(), self.cpu.budget.trimming(run.tensors.items())
+            is_same = all(same_bits(again.get(name, value), value) for name, value in pairs)
+            second = None if is_same else self.checker(index, golden, {**run.tensors, **again}, run.origin)
+            wrong = (check for check in second.checks(regions, precision.judged_at) if check.mismatch) if second else ()
             later = {c.name: replace(c, across_runs=LATER) for c in wrong if checks[c.name].score.status == "ok"}
         found += [] if later else untapped
         found.sort(key=lambda mismatch: mismatch.score.order)  # each output may have a bad fusion of its own
@@ -97,8 +100,8 @@ class Judge:
         if stated := self.stated or origin.precision:
             precision = PRECISIONS[stated]
         else:
-            inferred = inferred or infer_precision(replace(checker, reference=None), regions)
+            inferred = inferred or infer_precision(replace(checker, expectation=Expectation(checker.golden)), regions)
             precision = inferred.precision if inferred else FLOAT32
-        if checker.reference and checker.reference.precision:
-            precision = min(precision, PRECISIONS[checker.reference.precision], key=lambda found: found.bits)
+        if checker.expectation.precision:
+            precision = min(precision, PRECISIONS[checker.expectation.precision], key=lambda found: found.bits)
         return RunPrecision(printed(*origin.printed) if precision is FLOAT32 else precision, inferred)

@@ -8,10 +8,10 @@ import numpy as np
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
 from .._core.precision import FLOAT32, TF32, Precision
+from .._core.profile import DeviceProfile
 from .._core.status import Status
 from .._core.thresholds import DRAWS, FAR_BEYOND, LEAST_VALUES, MAX_RELATIVE_RMS
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
-from .._devices.habits import Habits
 from .._model import op_traits
 from . import score
 from .bounds import Bound, bound_of
@@ -32,7 +32,7 @@ class NoiseFloor:
 
     replay: Replay
     device: Precision
-    habits: Habits
+    profile: DeviceProfile
     whole_run: bool = False
     noise: dict[str, NoiseStats] = field(default_factory=lambda: defaultdict(NoiseStats))
 
@@ -41,9 +41,13 @@ class NoiseFloor:
         device = FLOAT32 if self.device is TF32 and not region.has(op_traits.COMPUTE_BOUND) else self.device
         self.precision = coarsest(device, (t for n, t in self.replay.dtypes.items() if is_rounded(region, n, t)))
 
+    @property
+    def habits(self) -> DeviceProfile:
+        return self.profile
+
     def status_at(self, device: Precision, name: str, actual: Value, max_draws: int = ALL_DRAWS) -> Status:
         """Return the status that the output would have on a device of another precision."""
-        return NoiseFloor(self.replay, device, self.habits, self.whole_run).score(name, actual, max_draws).status
+        return NoiseFloor(self.replay, device, self.profile, self.whole_run).score(name, actual, max_draws).status
 
     def with_expected(self, expected: Values) -> "NoiseFloor":
         """Return the same floor around other expected values for some outputs."""
@@ -52,7 +56,7 @@ class NoiseFloor:
     def precise(self) -> "NoiseFloor | None":
         """Return the floor around the region's precise replay, if that can differ from the usual one."""
         replay = self.replay.precise()
-        return NoiseFloor(replay, self.precision, self.habits, self.whole_run) if replay else None
+        return NoiseFloor(replay, self.precision, self.profile, self.whole_run) if replay else None
 
     def move_to(self, spill: SpillStore) -> None:
         """Move the arrays of the replay and of the floor to `spill`."""
@@ -110,7 +114,7 @@ class NoiseFloor:
         return np.asarray((error > allowed).reshape(b.shape))
 
     def _bound(self, name: str) -> Bound:
-        return bound_of(self.replay, name, self.precision, self.whole_run, self.habits)
+        return bound_of(self.replay, name, self.precision, self.whole_run, self.profile)
 
     def _is_final(self, name: str, result: Score, draws: int) -> bool:
         """Tell whether more draws cannot clear the output.
@@ -135,7 +139,7 @@ class NoiseFloor:
         if replay.requantizes and (real or replay.in_steps(name) or last in op_traits.COMPUTE_BOUND):
             return score.requantized(actual, expected, noise, self._bound(name), replay.step_size(name))
         if replay.in_steps(name):
-            return score.steps(actual, expected, noise, replay.cpu.quant_params.mean_zero(name), self.habits)
+            return score.steps(actual, expected, noise, replay.cpu.quant_params.mean_zero(name), self.profile)
         if not real:
             return score.exact(actual, expected, noise)
         if name in replay.discontinuous_outputs:

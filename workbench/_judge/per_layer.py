@@ -6,21 +6,21 @@ from functools import partial
 
 import numpy as np
 
-from .._capture.reference import ReferenceOutputs
 from .._core.errors import ignoring_errors
 from .._core.metrics import Metrics
 from .._core.precision import Precision
+from .._core.profile import DeviceProfile
 from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
-from .._devices.habits import Habits
 from .._golden.interpreter import Interpreter
 from .._model.regions import Region
 from .alternatives import Alternatives
 from .chance import is_lost, unspecified
 from .checks import Mismatch, TensorCheck
+from .expectation import Expectation
 from .noise_floor import ALL_DRAWS, NoiseFloor
-from .reference_outputs import expecting, reference_had_same_inputs, reference_might_agree
 from .replay import Replay, shifted
 from .score import EQUAL, UNCHECKED, Score
+from .signed_weights import CLAUSE, with_signed_weights
 
 NO_REPLAY = "it cannot be replayed on the device's inputs"
 
@@ -38,23 +38,18 @@ class LayerChecker:
     golden: Values
     logged: Values
     strict: bool
-    habits: Habits
-    reference: ReferenceOutputs | None = None
+    profile: DeviceProfile
+    expectation: Expectation
 
     def __post_init__(self) -> None:
         self._alternatives = Alternatives(self.cpu, self.golden, self.logged)
         self._accumulated, self._disk = dict[str, Metrics](), self.cpu.budget.disk()
-        self.right = self.reference.logged if self.reference else self.golden
-
-    def on_another_run(self, tensors: Values) -> "LayerChecker | None":
-        """Return a checker for another run of this sample, or None if that gave the same bits."""
-        logged, pairs = {**self.logged, **tensors}, self.cpu.budget.trimming(self.logged.items())
-        return None if all(same_bits(logged[name], x) for name, x in pairs) else replace(self, logged=logged)
+        self.right = self.expectation.tensors
 
     def floor(self, region: Region, precision: Precision) -> NoiseFloor:
         """Return the region's floor on the device's inputs: around the reference's result, or else the CPU's."""
         replay = Replay.of(self.cpu, region, self.logged, self.golden)
-        return NoiseFloor(expecting(self.reference, replay) if self.reference else replay, precision, self.habits)
+        return NoiseFloor(self.expectation.of_region(replay), precision, self.profile)
 
     def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[TensorCheck]:
         """Yield a check for each output of the regions, which must be in execution order."""
@@ -73,7 +68,7 @@ class LayerChecker:
         region, name, actual = check.region, check.name, self.logged[check.name]
         score = self._score(floor := self._with_own_zero_point(floor, name), name)
         alternatives = self._alternatives.floors(floor, partial(self.floor, precision=precision), self.strict)
-        for alternative in alternatives if score.status != "ok" and not self.reference else ():
+        for alternative in alternatives if score.status != "ok" and self.expectation.is_cpu else ():
             if (second := self._score(alternative, name)).status == "ok":
                 floor, score = alternative, second
                 break
@@ -91,11 +86,14 @@ class LayerChecker:
         if any(m.nonfinite_mismatch or shape_of(self.logged[n]) != shape_of(self.right[n]) for n, m in drifts.items()):
             return replace(check, score=UNCHECKED, note="its input has a wrong shape, NaN or Inf")  # devices differ
         drift = max((metrics.error_share for metrics in drifts.values()), default=0)
-        if self.reference and reference_might_agree(self.reference, floor.replay, name, actual, drift):
+        if self.expectation.might_agree(floor.replay, name, actual, drift):
             return replace(check, score=UNCHECKED, note="the reference departs from the CPU, and had other inputs")
-        may_reread = self.habits.reads_other_codes and not self.strict
+        may_reread = self.profile.reads_other_codes and not self.strict
         if score.status == "fault" and may_reread and self._alternatives.is_within_a_step(floor.replay, name):
             check = replace(check, score=Score("imprecise", score.ratio), within_a_step=True)
+        signed = {} if self.strict else with_signed_weights(floor.replay)
+        if signed and floor.with_expected(signed).accepts(name, actual):
+            check = replace(check, score=Score("imprecise", score.ratio), by_design=CLAUSE)
         if self.cpu.budget.exceeded:
             floor.move_to(self._disk)
         return replace(check, mismatch=Mismatch(floor, name, actual, self.right[name]))
@@ -114,7 +112,7 @@ class LayerChecker:
         return floor.with_expected({name: shifted(joined(expected[name]), shift)}) if shift else floor
 
     def _score(self, floor: NoiseFloor, name: str) -> Score:
-        strict = self.strict and (self.reference is None or reference_had_same_inputs(self.reference, floor.replay))
+        strict = self.strict and self.expectation.had_same_inputs(floor.replay)
         score = floor.score_capped(name, self.logged[name], 1 if strict else ALL_DRAWS)
         return Score("fault", score.ratio) if strict and score is not EQUAL else score
 

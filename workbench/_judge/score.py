@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from .._core import thresholds as t
 from .._core.precision import FLOAT32, Band
+from .._core.profile import DeviceProfile
 from .._core.status import RANK, Status
 from .._core.values import Value, joined, shape_of
-from .._devices.habits import Habits
 from .._ext import loops
 from .bounds import Bound
 from .noise import as_real, scale_of
@@ -99,7 +99,7 @@ def _beside_jumps(error: np.ndarray, floor: np.ndarray, jump: float, fault: floa
     return _ratio(np.median(error[far]), np.median(floor[far]))
 
 
-def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: float, habits: Habits) -> Score:
+def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: float, profile: DeviceProfile) -> Score:
     """Score a quantized output, in steps.
 
     An error of one step is rounding, unless many values are off in one direction: up, down or toward the zero point.
@@ -108,8 +108,8 @@ def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: flo
     size, allowed = np.abs(error), max(1.0, t.STEP_NOISE_LEEWAY * float(noise.extreme.max()))
     unit = t.STEPS_AT_16_BITS if expected.itemsize == 2 else 1
     coarse, ratio = max(allowed + 0.5, unit), float(size.max() // 1 / allowed)
-    is_common = np.count_nonzero(size > coarse) > habits.rare_share * size.size + habits.rare_count
-    if is_common or size.max() > habits.rare_steps * coarse:
+    is_common = np.count_nonzero(size > coarse) > profile.rare_share * size.size
+    if is_common or size.max() > max(profile.rare_steps * unit, coarse):
         return Score("fault", ratio)
     free = np.count_nonzero((expected != expected.min()) & (expected != expected.max()))  # saturated values cannot move
     off = np.flatnonzero(error)

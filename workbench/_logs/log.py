@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._core.profile import DeviceProfile
+from .._core.profile import MNN, QUALCOMM, DeviceProfile
 from .._core.values import Value, Values
 from .._io import container
 from .._io.paths import PathLike
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VERSION = 2
+# Logs were stored without a profile at first. Those of these devices were judged with one all the same.
+PROFILE_IF_NOT_STORED = {"mnn": MNN, "qnn": QUALCOMM, "QNNExecutionProvider": QUALCOMM}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class DeviceInfo:
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # by the vendor's own names for the tensors
     is_dump: bool = False  # it was read from files that another tool wrote
     profile: DeviceProfile = field(default_factory=DeviceProfile)
+    shapes_assumed: bool = (
+        False  # it holds the buffers that a program read back, which need not have the model's shapes
+    )
+    partial: str = ""  # why its data set was not finished
 
 
 class Match(NamedTuple):
@@ -77,6 +83,11 @@ class Log(Mapping[str, Value]):
     def inputs(self) -> Values:
         return self.samples[0].inputs
 
+    @property
+    def partial(self) -> bool:
+        """Whether `record` was stopped before the end of its data set."""
+        return bool(self.origin.partial)
+
     def __getitem__(self, name: str) -> Value:
         return self.samples[0].tensors[name]
 
@@ -91,7 +102,7 @@ class Log(Mapping[str, Value]):
 
     def __repr__(self) -> str:
         device = self.origin.device + (" (simulator)" if self.origin.simulator else "")
-        return f"<Log of {device}: {len(self)} tensors, {len(self.samples)} sample(s)>"
+        return f"<Log of {device}: {len(self)} tensors, {len(self.samples)} sample(s){', partial' * self.partial}>"
 
     def _repr_html_(self) -> str:
         from .._report import html
@@ -116,4 +127,6 @@ def load_log(path: PathLike) -> Log:
         if not samples:
             raise ValueError("it has no sample")
         origin, notes = read_record(DeviceInfo, content)
+        if "profile" not in content and origin.placement:
+            origin = replace(origin, profile=PROFILE_IF_NOT_STORED.get(origin.device, DeviceProfile(origin.device)))
         return Log(samples, replace(origin, notes=(*origin.notes, *notes)), matches)

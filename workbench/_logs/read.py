@@ -1,6 +1,7 @@
 """Reads a log from a stored file or a dict, and checks that it belongs to the model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,24 @@ def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
             "model. If a simulator quantized it, workbench.quantize() returns it."
         )
     return log
+
+
+def with_model_shapes(tensors: Values, origin: DeviceInfo, golden: Values) -> tuple[Values, DeviceInfo]:
+    """Give their shapes to buffers that are flat or lack the batch axis, if the log may hold such, and note that."""
+    shaped: dict[str, Value] = {}
+    for name in (name for name in tensors if name in golden) if origin.shapes_assumed else ():
+        x, like = tensors[name], golden[name]
+        if (
+            isinstance(x, np.ndarray)
+            and isinstance(like, np.ndarray)
+            and x.size == like.size > 1
+            and x.ndim < like.ndim
+        ):
+            shaped |= {name: x.reshape(like.shape)} if x.ndim == 1 or x.shape == like.shape[1:] else {}
+    if not shaped:
+        return tensors, origin
+    note = f"The log holds {listing(shaped, 3)} flat or with no batch axis, so those shapes were not checked."
+    return {**tensors, **shaped}, replace(origin, notes=(*origin.notes, note))
 
 
 def cast_to_model_types(graph: Graph, log: Values, golden: Values) -> dict[str, Value]:
@@ -78,4 +97,4 @@ def _from_arrays(arrays: Mapping[str, Any], graph: Graph) -> Log:
     keys = sorted(arrays, key=lambda key: order.get(key, len(order)))
     values = {key: checked_value(key, value) for key in keys if (value := arrays[key]) is not None}
     inputs = {key: values.pop(key) for key in graph.inputs if key in values}
-    return Log([Sample(inputs, values)], DeviceInfo("log"))
+    return Log([Sample(inputs, values)], DeviceInfo("log", shapes_assumed=True))

@@ -2,41 +2,40 @@
 
 from collections.abc import Mapping
 
-from .._capture.options import CompareOptions
-from .._capture.request import Request
+from .._capture.case import Case
+from .._capture.open_source import open_case
 from .._core.errors import WorkbenchError
 from .._diagnose.live_tensors import LiveTensors
 from .._inputs.dataset import InputSample
+from .._logs.log import Log
 from .._report.layer_tensors import LayerTensors
-from .dataset_loop import DatasetRun
-from .sample_runner import SampleRunner, open_runner
+from .dataset_loop import JudgedSamples
+from .sample_runner import SampleRunner
 
 USED_UP = (
     "The inputs were an iterator, so this sample cannot be run again. Pass a list or a folder to see every sample."
 )
 
 
-def tensors_on_sample(
-    request: Request, options: CompareOptions, done: DatasetRun, index: int
-) -> Mapping[str, LayerTensors]:
+def tensors_on_sample(case: Case, judged: JudgedSamples, index: int) -> Mapping[str, LayerTensors]:
     """Return each layer's tensors on the sample with this index."""
-    if index not in done.feeds and request.samples and not request.samples.repeatable:
+    is_kept = index in judged.feeds and (isinstance(case.source, Log) or not judged.stats.origin.inputs_normalized)
+    if not is_kept and case.samples and not case.samples.repeatable:
         raise WorkbenchError(USED_UP)
-    with open_runner(request, options) as runner:
-        capture = runner.capture(_sample(runner, done, index))
-        found = runner.judged(index, capture.item.feed, capture.golden, capture.run, done.stats.precision.inferred)
+    with open_case(case) as opened:
+        runner = SampleRunner(opened)
+        capture = runner.capture(InputSample(index, dict(judged.feeds[index])) if is_kept else _sample(runner, index))
+        found = runner.judge.judge(index, capture.golden, capture.run, judged.stats.precision.inferred)
     return LiveTensors(runner.judge.cpu, found.checker, found.checks, {})
 
 
-def _sample(runner: SampleRunner, done: DatasetRun, index: int) -> InputSample:
-    request = runner.request
-    if index in done.feeds:
-        return InputSample(index, dict(done.feeds[index]))
-    if request.samples and request.target.device and not request.has_steps:
-        return request.samples.at(index)
+def _sample(runner: SampleRunner, index: int) -> InputSample:
+    case = runner.case
+    if case.samples and not isinstance(case.source, Log) and not case.has_steps:
+        return case.samples.at(index)
     for item in runner.source.items():
         if item.index == index:
             return item
-        if request.has_steps:  # each step's feed comes from the device's run of the last
+        if case.has_steps:  # each step's feed comes from the device's run of the last
             runner.capture(item)
     raise WorkbenchError(f"The inputs no longer hold a sample {index}.")

@@ -12,14 +12,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._capture.options import CompareOptions
-from .._capture.request import Request
+from .._capture.case import Case
+from .._capture.open_source import open_case
+from .._capture.sources import Ability, Capture, DeviceRun
 from .._core.errors import WorkbenchError, ignoring_errors, log_ignored
-from .._core.values import Values
-from .._inputs.dataset import InputSample
+from .._devices.base import Device
+from .._inputs.dataset import InputSample, naming
 from .._judge.infer_precision import InferredPrecision
-from .sample_runner import SampleRunner, open_runner
-from .stats import Stats
+from .._logs.log import Log, Sample
+from .._stats.run_stats import RunStats
+from .sample_runner import SampleRunner
 
 # Enough samples are under way to keep each worker busy, and no more are read.
 QUEUED_PER_WORKER = 2
@@ -31,9 +33,8 @@ IDLE_SECONDS = 600
 class WorkerSetup:
     """All that a worker needs before its first sample. It is sent only to workers that ask for it."""
 
-    request: Request
-    options: CompareOptions
-    first: Values
+    case: Case
+    first: InputSample
 
 
 def check_executor(executor: Any) -> None:
@@ -44,19 +45,29 @@ def check_executor(executor: Any) -> None:
         )
 
 
+def why_no_workers(runner: SampleRunner) -> str:
+    """Return the note that says why the executor cannot be used, or "" if it can."""
+    opened = runner.opened
+    if opened.reference_session and opened.reference and Ability.OTHER_PROGRAMS in opened.reference.lacks:
+        return "executor= was not used: on each worker, the tool of reference= would compile the model anew."
+    if Ability.REPEAT in runner.source.lacks and isinstance(runner.case.source, Device):
+        return f"executor= was not used. {runner.source.lacks[Ability.REPEAT]}."
+    return ""
+
+
 def distribute(
-    executor: Any, runner: SampleRunner, first: InputSample, items: Iterator[InputSample], so_far: Stats
-) -> Generator[tuple[InputSample, Callable[[], Stats]], None, None]:
+    executor: Any, runner: SampleRunner, first: Capture, items: Iterator[InputSample], so_far: RunStats
+) -> Generator[tuple[InputSample, Callable[[], RunStats]], None, None]:
     """Send samples to workers, and yield each in order with a function that waits for its statistics.
 
     The caller merges each sample into `so_far` before it asks for the next.
     """
     pool = _Pool(executor, runner, first, so_far)
-    queued: deque[tuple[InputSample, Callable[[], Stats]]] = deque()
+    queued: deque[tuple[InputSample, Callable[[], RunStats]]] = deque()
     try:
         try:
             for item in items:
-                queued.append((item, partial(pool.collect, item, pool.send(item))))
+                queued.append((item, pool.start(item)))
                 if len(queued) >= QUEUED_PER_WORKER * pool.size:
                     yield queued.popleft()
         except WorkbenchError:
@@ -70,31 +81,40 @@ def distribute(
 class _Pool:
     """The executor as the main process uses it.
 
-    A sample that fails on a worker is run in the main process, where a real error is raised again.
+    A worker opens the device itself if that would compute as it does here. Otherwise the sample is run or read here,
+    and the worker judges it. A sample that fails on a worker is judged here, where a real error is raised again.
     """
 
-    def __init__(self, executor: Any, runner: SampleRunner, first: InputSample, so_far: Stats) -> None:
+    def __init__(self, executor: Any, runner: SampleRunner, first: Capture, so_far: RunStats) -> None:
         if isinstance(executor, Executor):
             self._executor, self.size = executor, getattr(executor, "_max_workers", os.cpu_count() or 1)
         else:
             self._executor, self.size = executor.get_executor(pure=False), sum(executor.nthreads().values()) or 1
         self._runner, self._so_far, self._token = runner, so_far, uuid.uuid4().hex
-        self._setup = WorkerSetup(
-            replace(runner.request, samples=None, calibration=None, quantized=None), runner.options, first.feed
-        )
+        case = replace(runner.case, samples=None, calibration=None, quantized=None, notes=())
+        if not runner.can_probe:
+            origin = replace(first.run.origin, notes=())
+            case = replace(case, source=Log([Sample(first.item.feed, first.run.tensors)], origin))
+        self._setup = WorkerSetup(case, first.item)
         self._sent, self._warned = 0, False
         self._pending: set[Future] = set()
 
-    def send(self, item: InputSample, with_setup: bool = False) -> Future:
+    def start(self, item: InputSample) -> Callable[[], RunStats]:
+        """Send the sample, and return a function that waits for its statistics."""
+        with naming(item):
+            run = None if self._runner.can_probe else self._runner.source.run_sample(item, None)
+        return partial(self._collect, item, run, self._send(item, run))
+
+    def _send(self, item: InputSample, run: DeviceRun | None, with_setup: bool = False) -> Future:
         self._sent += 1
         setup = self._setup if with_setup or self._sent <= self.size else None
-        return self._submit(_run_sample, self._token, setup, item.index, item.feed, self._so_far.precision.inferred)
+        return self._submit(_run_sample, self._token, setup, item, run, self._so_far.precision.inferred)
 
-    def collect(self, item: InputSample, future: Future) -> Stats:
+    def _collect(self, item: InputSample, run: DeviceRun | None, future: Future) -> RunStats:
         self._pending = {other for other in self._pending if not other.done()}
         inferred = self._so_far.precision.inferred
         try:
-            stats = future.result() or self.send(item, with_setup=True).result()
+            stats = future.result() or self._send(item, run, with_setup=True).result()
             # If the precision was settled while this sample was under way, the worker may have judged it at another.
             if inferred in (None, stats.precision.inferred):
                 return stats
@@ -104,7 +124,7 @@ class _Pool:
             if not self._warned:
                 self._warned = True
                 warnings.warn(f"executor= failed with {error!r}, so this process takes over its samples.", stacklevel=1)
-        return self._runner.run_sample(item.index, item.feed, inferred)
+        return self._runner.stats_of(self._runner.capture(item, run), inferred)
 
     def close(self) -> None:
         wait([future for future in self._pending if not future.cancel()], timeout=1)
@@ -127,8 +147,8 @@ _idle: dict[str, list[tuple[SampleRunner, ExitStack, threading.Timer]]] = {}
 
 
 def _run_sample(
-    token: str, setup: WorkerSetup | None, index: int, feed: Values, inferred: InferredPrecision | None
-) -> Stats | None:
+    token: str, setup: WorkerSetup | None, item: InputSample, run: DeviceRun | None, inferred: InferredPrecision | None
+) -> RunStats | None:
     """Run one sample on a worker. Return None if the worker has no open device, and `setup` was not sent."""
     with ExitStack() as stack:
         try:
@@ -138,9 +158,10 @@ def _run_sample(
         except IndexError:
             if setup is None:
                 return None
-            runner = stack.enter_context(open_runner(setup.request, setup.options))
-            runner.run_sample(0, setup.first)
-        stats = runner.run_sample(index, feed, inferred).without_tensors()
+            runner = SampleRunner(stack.enter_context(open_case(replace(setup.case))))  # threads share no interpreter
+            runner.stats_of(runner.capture(setup.first))
+        runner.source.notes = runner.source.notes if run is None else []
+        stats = runner.stats_of(runner.capture(item, run), inferred).without_tensors()
         timer = threading.Timer(IDLE_SECONDS, _release, [token])
         timer.daemon = True
         timer.start()

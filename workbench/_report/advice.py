@@ -23,6 +23,7 @@ BY_CAUSE = {
     "output": "Fix the program that reads the device: take each output by name, with its own layout, type and scale.",
     "weights": "Check the weights that the device was given: convert and load them again from this very model.",
     "flaky": "Look for a race: a missing wait or cache flush, or a buffer that is read before it is written.",
+    "unsupported": "Replace this operator with ones that the device has, or keep it on the CPU with result.remedy().",
     "unknown": "Look at where the wrong values lie. Keep this layer on the CPU, and send it to the device's vendor.",
 }
 DISPUTED = "Check this operator against its specification: the CPU's kernel may be the wrong one."

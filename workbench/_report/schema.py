@@ -9,7 +9,7 @@ from .._core.status import Severity, Status
 CAUSES = (
     *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
-    *("input", "output", "weights", "flaky"),
+    *("input", "output", "weights", "flaky", "unsupported"),
 )
 # Who can act on a finding: the device's vendor, the author of the program that feeds it, or whoever made the model.
 Side: TypeAlias = Literal["device", "host", "model"]
@@ -142,6 +142,15 @@ class MetricRow:
 
 
 @dataclass(frozen=True)
+class CheckRow:
+    """A check that was wanted. `reason` says why it could not run, or why it may be incomplete."""
+
+    name: str
+    ran: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True)
 class ResultData:
     """The verdict: all that a comparison found, as plain data.
 
@@ -182,6 +191,7 @@ class ResultData:
     tokens: str = ""
     facts: Mapping[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)
     pictures: Mapping[str, str] = field(default_factory=dict)
+    checks: tuple[CheckRow, ...] = ()
     actions: tuple[str, ...] = field(default=(), compare=False)
 
     @property

@@ -49,6 +49,8 @@ def headline(verdict: ResultData) -> str:
         sides = {finding.side for finding in verdict.findings if finding.fails}
         right = f" The run on {device_label(verdict)} matches {verdict.reference}." if sides == {"model"} else ""
         return f"{verdict.model} was exported wrongly {place(verdict.findings[0])}{more}.{right}"
+    if verdict.findings[0].cause == "unsupported":
+        return f"{run} cannot run {listing(verdict.findings[0].layers, 2)}{more}."
     verb = "is wrong" if verdict.findings[0].severity == "fault" else f"disagrees with {verdict.reference}"
     return f"{run} {verb} {place(verdict.findings[0])}" + (
         f", and in {count(others, 'more place')}." if others else "."

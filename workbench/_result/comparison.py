@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import ModelProto
 
 from .._accuracy.bound import AtLeast
-from .._capture.options import Metric
+from .._capture.case import Metric
 from .._core.errors import WorkbenchError, log_ignored
 from .._io.paths import PathLike, write_file
 from .._report import json_csv, text

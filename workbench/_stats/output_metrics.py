@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._capture.options import Metric
+from .._capture.case import Metric
 from .._capture.sources import DeviceRun
 from .._core.errors import WorkbenchError
 from .._core.metrics import Metrics

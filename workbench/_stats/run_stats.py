@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from .._accuracy.tally import Tally
 from .._core.status import Status
 from .._core.values import Values
 from .._judge.checks import Mismatch, TensorCheck
@@ -25,6 +26,7 @@ class RunStats:
     `failed` has, for each sample, the status of the tensors that are off their floor.
     `reference` names what took the CPU's place, if anything. `first` holds the tensors of sample 0.
     `earlier` holds, for each of the worst samples, the inputs of the few before it.
+    With `has_steps`, a fault is kept as it was at the step where it started, and not where it was worst.
     """
 
     origin: DeviceInfo
@@ -38,6 +40,9 @@ class RunStats:
     unspecified_outputs: tuple[str, ...]
     reference: str | None
     scores: ClassScores
+    accuracy: Tally
+    has_steps: bool
+    inputs: Values  # those of the first of these samples that the device's tool changed
     first: LayerChecker | None = None
     earlier: dict[int, tuple[Values, ...]] = field(default_factory=dict)
 
@@ -47,16 +52,30 @@ class RunStats:
         self.samples += later.samples
         self.failed += later.failed
         self.scores += later.scores
+        self.accuracy += later.accuracy
+        checks, outputs = dict(self.checks), dict(self.output_mismatches)
         _merge(self.checks, later.checks)
         _merge(self.output_mismatches, later.output_mismatches)
         _merge(self.losses, later.losses)
         self.notes += [note for note in later.notes if note not in self.notes]
+        for name, first in checks.items() if self.has_steps else ():
+            if first.failed and (merged := self.checks[name]).score.status == first.score.status:
+                self.checks[name] = replace(first, accumulated=merged.accumulated, local=merged.local)
+        for key, found in outputs.items() if self.has_steps else ():
+            if self.output_mismatches[key].score.status == found.score.status:
+                self.output_mismatches[key] = found
+
+    def copy(self) -> "RunStats":
+        """Return a copy whose checks can be changed."""
+        failed = [dict(statuses) for statuses in self.failed]
+        return replace(self, checks=dict(self.checks), output_mismatches=dict(self.output_mismatches), failed=failed)
 
     @property
     def worst_samples(self) -> set[int]:
-        """The samples on which a failed layer or a wrong output was at its worst."""
+        """The samples on which a failed layer, a wrong output, the accuracy or the export was at its worst."""
         of_layers = {check.sample for check in self.checks.values() if check.failed}
-        return of_layers | {found.sample for found in self.output_mismatches.values()}
+        of_outputs = {found.sample for found in self.output_mismatches.values()}
+        return of_layers | of_outputs | {self.accuracy.worst[1], self.accuracy.worst_export[1]}
 
     def without_tensors(self) -> "RunStats":
         """Return a copy that is small enough for a worker to send."""

@@ -16,7 +16,7 @@ from ..._golden.interpreter import Interpreter
 from ..._logs.log import DeviceInfo
 from ..._model.load import graph_of
 from ..._model.program import Program
-from ..base import Compile, Run, notes_on
+from ..base import Compile, Launched, Run, notes_on
 from ..process import remote_shell
 from ..process.child import ChildDevice
 from . import toolchains
@@ -66,13 +66,18 @@ class BackendDevice(ChildDevice):
 
     @contextmanager
     def open(self) -> Iterator[Compile]:
+        with self.launch() as launched:
+            yield launched.compile
+
+    @contextmanager
+    def launch(self) -> Iterator[Launched]:
         with self.connect() as (backend, origin):
 
             def compile(program: Program) -> Run:
                 offload = Offload(backend, Interpreter(graph_of(program)))
                 return partial(_run, offload, replace(origin, notes=notes_on(program)))
 
-            yield compile
+            yield Launched(compile, backend.forget)
 
     @contextmanager
     def connect(self) -> Iterator[tuple[Backend, DeviceInfo]]:

@@ -43,6 +43,10 @@ class Backend:
             self._constants[name] = _number(self.request(f"receiving {name!r}", "store", {"": value})[0])
         return self._constants[name]
 
+    def forget(self) -> None:
+        """Send constants anew from now on, because another model's may have the same names."""
+        self._constants.clear()
+
 
 @dataclass(frozen=True)
 class _Kernel:

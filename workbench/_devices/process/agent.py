@@ -29,8 +29,8 @@ import numpy as np
 
 GROUP = "workbench.devices"
 # The optional attributes of a runtime that the caller reads.
-FACTS = ["version", "precision", "placement", "simulator", "note", "static_shapes", "tflite"]
-FACTS += ["big_models", "failures", "providers", "dumps", "maps_files"]  # only built-in runtimes have these
+FACTS = ["version", "precision", "placement", "simulator", "note", "static_shapes", "tflite", "profile"]
+FACTS += ["big_models", "failures", "providers", "maps_files"]  # only built-in runtimes have these
 
 MAGIC, VERSION = b"WBFR", 1
 FRAME = struct.Struct("<4sI8sII")  # magic, version, verb, bytes of text, number of values
@@ -212,7 +212,7 @@ class Agent:
         if not callable(getattr(self.runtime, "compile", None)):
             raise TypeError(f"{entry} gave a {type(self.runtime).__name__}, which has no compile(model) method")
         getattr(self.runtime, "open", lambda: None)()
-        return {**_facts(self.runtime), "took_precision": "precision" in options}, {}
+        return {**_facts(self.runtime), "took_precision": "precision" in options, "dumps": _dumps(self.runtime)}, {}
 
     def plugins(self, *_: Any) -> tuple[Any, dict[str, Any]]:
         return sorted(installed_plugins()), {}
@@ -221,8 +221,15 @@ class Agent:
         self.parts.update(parts)
         return {}, {}
 
+    def forget(self, *_: Any) -> tuple[Any, dict[str, Any]]:
+        self.programs.clear()
+        self.parts.clear()
+        return {}, {}
+
     def sample(self, _: Any, feed: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Give the runtime one sample to calibrate with."""
+        if not hasattr(self.runtime, "calibrate"):
+            raise TypeError("its profile says that it quantizes, and it has no calibrate(feed) method")
         self.runtime.calibrate(feed)
         return {}, {}
 
@@ -246,7 +253,7 @@ class Agent:
         """
         run, names = self.programs[facts["label"]]
         outputs = run(feed)
-        if getattr(self.runtime, "dumps", False):
+        if _dumps(self.runtime) and isinstance(outputs, Mapping):
             names = list(outputs)
         if isinstance(outputs, (list, tuple)) and len(outputs) == len(names):
             outputs = dict(zip(names, outputs))
@@ -277,6 +284,11 @@ class Agent:
 def _facts(source: Any) -> dict[str, Any]:
     """Return the optional attributes that a runtime, or one of its compiled models, has set."""
     return {name: getattr(source, name) for name in FACTS if getattr(source, name, None) is not None}
+
+
+def _dumps(runtime: Any) -> bool:
+    profile = getattr(runtime, "profile", None)
+    return isinstance(profile, Mapping) and bool(profile.get("dumps"))
 
 
 def _end_with_input(descriptor: int, agent: Agent) -> None:

@@ -1,12 +1,14 @@
 """Lets a runtime in a child process start, take its weights and run while the caller computes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from functools import cached_property
 
+from ..._core.profile import DeviceProfile
 from ..._core.values import Values
 from ..._model.program import Program
 from ..base import Compile, Launched, Outputs, Run
+from ..declared_profile import declared_profile
 from ..missing_operators import MissingOperators
 from .connection import Connection
 
@@ -20,6 +22,18 @@ class InBackground(Launched):
 
     def wait(self) -> None:
         self.connection.result()
+
+    def profile(self) -> DeviceProfile:
+        connection = self.connection.result()
+        return declared_profile(connection.name, connection.facts.get("profile", {}))
+
+    def forget(self) -> None:
+        self._thread.submit(self.connection.result().forget).result()
+        vars(self).pop("_compiler", None)
+
+    def calibrate(self, samples: Iterable[Values]) -> None:
+        for feed in samples:
+            self.connection.result().request("storing a calibration sample", "sample", {}, feed)
 
     def send_weights(self, program: Program) -> None:
         connection = self.connection

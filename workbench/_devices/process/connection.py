@@ -70,6 +70,13 @@ class Connection:
 
         return run
 
+    def forget(self) -> None:
+        """Make the child drop its programs and weights."""
+        self.request("dropping the last model", "forget", {})
+        self._sent.clear()
+        if self._folder:
+            self._folder.remove_weights()
+
     def send_weights(self, program: Program) -> None:
         """Give the child those of the program's weights that it does not have yet."""
         if self._model_folder and not self._model_folder.add_weights(program.weights):

@@ -4,17 +4,17 @@ import inspect
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..._core.errors import Unavailable, WorkbenchError
-from ..._core.values import Values
+from ..._core.profile import DeviceProfile
 from ..base import Compile
 from . import agent, remote_shell
 from .background import InBackground
@@ -39,7 +39,7 @@ class HostedDevice(ChildDevice):
     options: Mapping[str, Any] = field(default_factory=dict)
     python: str | os.PathLike[str] | None = None
     built_in: Any = field(default=None, repr=False, compare=False)
-    calibration: Iterable[Values] = field(default=(), repr=False, compare=False)
+    known_profile: DeviceProfile | None = field(default=None, repr=False, compare=False)
     advice: str = field(default="Install what it needs, or pass python= with an interpreter that has that.", repr=False)
 
     def __post_init__(self) -> None:
@@ -56,15 +56,8 @@ class HostedDevice(ChildDevice):
         return self.python is None and self.via is None
 
     @property
-    def dumps(self) -> bool:
-        return getattr(self.built_in, "dumps", False)
-
-    @property
-    def quantizes(self) -> bool:
-        return getattr(self.built_in, "quantizes", False)
-
-    def calibrated(self, samples: Iterable[Values]) -> "HostedDevice":
-        return replace(self, calibration=samples)
+    def profile(self) -> DeviceProfile | None:
+        return self.known_profile
 
     @contextmanager
     def open(self) -> Iterator[Compile]:
@@ -80,8 +73,6 @@ class HostedDevice(ChildDevice):
             child = stack.enter_context(self.spawn(self._command()))
             launched = InBackground(thread, partial(self._connect, child, folder))
             try:
-                for feed in self.calibration:
-                    launched.connection.result().request("storing a calibration sample", "sample", {}, feed)
                 yield launched
             except WorkbenchError:
                 if launched.connection.done():

@@ -2,6 +2,8 @@
 
 import mmap
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,12 @@ class SharedFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self._tensors = path, dict[str, TensorProto]()
+        self._numbers = count()
 
     def add_weights(self, weights: Mapping[str, np.ndarray]) -> bool:
         """Write the weights that are new. Return False if there is no room for them."""
         new = {name: weight for name, weight in weights.items() if name not in self._tensors}
-        location = f"weights-{len(self._tensors)}"
+        location = f"weights-{next(self._numbers)}"
         offsets = write_arrays(str(self.path / location), new) if new else {}
         for name, offset in offsets.items():
             kind = helper.np_dtype_to_tensor_dtype(new[name].dtype)
@@ -29,6 +32,12 @@ class SharedFolder:
                 tensor.external_data.add(key=key, value=str(value))
             self._tensors[name] = tensor
         return len(offsets) == len(new)
+
+    def remove_weights(self) -> None:
+        self._tensors.clear()
+        for path in self.path.glob("weights-*"):
+            with suppress(OSError):  # Windows removes no mapped file
+                path.unlink()
 
     def save_model(self, skeleton: ModelProto, weights: Mapping[str, np.ndarray]) -> Path:
         """Save a model beside these weights, which were added before, and return its path."""

@@ -22,7 +22,7 @@ class Rknn:
     The model gets no taps, which would change what the compiler fuses. Each run returns the tool's own snapshot.
     """
 
-    serialized = static_shapes = simulator = dumps = True
+    serialized = static_shapes = simulator = True
     precision, placement = "float16", "device"
     advice = "It needs rknn-toolkit2 in a Python of its own: pass that as python=. docs/compilers.md has the commands."
 
@@ -31,7 +31,7 @@ class Rknn:
             raise ValueError(f"The toolkit has no precision {precision!r}. Choose from 'int8', 'float16'.")
         self.settings = {"target_platform": target, "do_quantization": precision == "int8"}
         self.settings.update({name: _literal(value) for name, value in settings.items()})
-        self.quantizes = bool(self.settings["do_quantization"])
+        self.profile = {"name": "Rockchip NPU", "dumps": True, "quantizes": bool(self.settings["do_quantization"])}
         self._calibration: list[str] = []
 
     def open(self) -> None:

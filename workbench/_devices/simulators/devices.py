@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnx import ModelProto
 
 from ..._core.errors import WorkbenchError, listing
+from ..._core.profile import VERISILICON, VITIS_DPU, DeviceProfile
 from ..._core.values import Value, Values
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import DeviceInfo
@@ -71,6 +72,10 @@ class VsiSimulator(Simulator):
             raise WorkbenchError(f"{self.name!r} has no chip {self.chip!r}. Choose from {listing(CHIPS)}.")
 
     @property
+    def profile(self) -> DeviceProfile:
+        return VERISILICON
+
+    @property
     def label(self) -> str:
         return f"{self.name} {self.chip}"
 
@@ -87,6 +92,10 @@ class DpuSimulator(Simulator):
     """The simulator of AMD's DPU."""
 
     name: str
+
+    @property
+    def profile(self) -> DeviceProfile:
+        return VITIS_DPU
 
     def npu(self, cpu: Interpreter) -> Npu:
         if cpu.graph.program.format.has_twin:

@@ -62,7 +62,7 @@ def _checked(graph: Graph, found: Departure, precision: Precision) -> TensorChec
     cut = graph_of(part(graph, found.inputs, {found.tensor: found.value}, "cut at a difference"))
     judge = Judge(Interpreter(cut), find_layers(cut), False, precision.name)
     run = DeviceRun({found.tensor: found.expected}, DeviceInfo("PyTorch"))
-    return judge.judge(0, judge.golden(found.inputs), run, None, None).checks.get(found.tensor)
+    return judge.judge(0, judge.golden(found.inputs), run, None).checks.get(found.tensor)
 
 
 def _finding(

@@ -37,7 +37,8 @@ class HostSlips:
 
     def _suspects(self, names: Iterable[str]) -> list[TensorCheck]:
         checks = (self._stats.checks[name] for name in names if name not in self.explained)
-        return [c for c in checks if c.mismatch and c.score.status == "fault" and not c.across_runs]
+        faults = (c for c in checks if c.score.status == "fault" and not c.across_runs)
+        return [c for c in faults if c.mismatch and not (self._stats.reference and c.mismatch.matches_cpu)]
 
     def _of_inputs(
         self, among: Iterable[str], search: Callable[[InputProof], InputSlip | None]

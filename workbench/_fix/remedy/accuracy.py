@@ -5,13 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..._accuracy.widen import computes_in_halves, widened
-from ..._capture.request import Request
-from ..._capture.targets import LiveTarget
+from ..._capture.case import Case
 from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, choices, listing, log_ignored
+from ..._core.profile import DeviceProfile
 from ..._devices.base import Device
-from ..._devices.cpu import CpuDevice
-from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
 from ..._model.graph import Graph, holds_codes
 from ..._model.layers import find_layers
@@ -28,8 +26,7 @@ KERNEL_MARGIN_DB = 0.3
 LARGEST_STEP_DB = 10.0
 
 KINDS = ("split", "calibration", "per-channel", "equalization", "int16", "float")
-# What these devices are known to lack. On any other, a change is dropped if the device does not run it rightly.
-LACKING = {"vsi-sim": {"int16"}, "vsinpu": {"int16"}, "dpu-sim": {"per-channel", "int16"}, "tensorrt": {"int16"}}
+# A change of these kinds is dropped if the device does not run it rightly.
 NEEDING_SUPPORT = ("int16", "per-channel")
 NO_ORIGINAL = "This remedy needs the float32 ONNX model that this one came from. Pass it to compare() as golden=."
 NO_TFLITE = (
@@ -38,10 +35,10 @@ NO_TFLITE = (
 )
 
 
-def allowed_kinds(allow: Any, device: Device | None) -> set[str]:
+def allowed_kinds(allow: Any, profile: DeviceProfile) -> set[str]:
     """Return the kinds of change to try: the user's, or else all that the device is not known to lack."""
     if allow is None:
-        return set(KINDS) - LACKING.get(device.name if device else "", set())
+        return set(KINDS) - set(profile.lacks)
     kinds = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else [allow]
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise WorkbenchError(f"allow= has no change {unknown[0]!r}. {choices(unknown[0], KINDS)}")
@@ -71,17 +68,18 @@ def combined(first: Remedy, moved: Remedy) -> Remedy:
 
 
 def for_accuracy(
-    request: Request, cpu: Interpreter, first: Comparison, goal: Goal, allowed: Collection[str], compare: Compare
-) -> tuple[Remedy, Request]:
-    """Return a remedy with which the model meets the goal, and the request that confirmed it, or raise."""
-    assert request.samples
+    case: Case, first: Comparison, goal: Goal, allowed: Collection[str], compare: Compare
+) -> tuple[Remedy, Case]:
+    """Return a remedy with which the model meets the goal, and the case that confirmed it, or raise."""
+    cpu, device = case.cpu, case.source
+    assert case.samples and isinstance(device, Device)
     if cpu.graph.program.format.has_twin:
         raise WorkbenchError(NO_TFLITE)
-    original = request.original or (widened(cpu.graph) if computes_in_halves(cpu.graph) else None)
+    original = case.original or (widened(cpu.graph) if computes_in_halves(cpu.graph) else None)
     if original is None:
         raise WorkbenchError(NO_ORIGINAL)
-    planner = Planner(cpu, original, request.samples, request.calibration, goal)
-    device, allowed = request.target.device or CpuDevice(), set(allowed)
+    planner = Planner(cpu, original, case.samples, case.calibration, goal)
+    allowed = set(allowed)
     is_met = goal.is_met(planner.given.outcome) and _shortfall_db(first, goal) is None
     aim = replace(goal, spare_db=KERNEL_MARGIN_DB if goal.sqnr_db is not None else t.USABLE_MARGIN_DB)
     for _ in range(ROUNDS):
@@ -96,7 +94,7 @@ def for_accuracy(
         if held_out and not goal.bound and not goal.is_met(held_out):
             gap_db, problem = max(-held_out.score_db, 0), f"on the samples that did not calibrate, {held_out}"
         else:
-            changed = replace(request, graph=plan.graph, original=plan.original, target=LiveTarget(device))
+            changed = replace(case, graph=plan.graph, original=plan.original)
             changed = replace(changed, reference=None, quantized=None, calibration=None)
             risky = next((kind for kind in NEEDING_SUPPORT if any(c.kind == kind for c in plan.changes)), None)
             if (result := _confirmed(changed, first, risky, compare)) is None:
@@ -104,7 +102,7 @@ def for_accuracy(
                 problem = f"the device does not run the change {risky!r}"
                 continue
             if (shortfall := _shortfall_db(result, goal)) is None:
-                return _remedy(planner, plan, result, device, request), changed
+                return _remedy(planner, plan, result, device, case), changed
             gap_db, problem = shortfall, f"this remains.\n{result!r}"
         if not can_improve and not is_met:
             break
@@ -112,7 +110,7 @@ def for_accuracy(
     raise WorkbenchError(f"{goal} was not reached over all samples: {problem}")
 
 
-def _confirmed(request: Request, first: Comparison, risky: str | None, compare: Compare) -> Comparison | None:
+def _confirmed(case: Case, first: Comparison, risky: str | None, compare: Compare) -> Comparison | None:
     """Compare on the device. Return None if it refuses a `risky` change, gets it wrong, or leaves it to the CPU."""
 
     def on_cpu(result: Comparison) -> int:
@@ -120,7 +118,7 @@ def _confirmed(request: Request, first: Comparison, risky: str | None, compare: 
         return int((table.op.isin(op_traits.COMPUTE_BOUND) & (table.placement == "cpu")).sum())
 
     try:
-        result = compare(request)
+        result = compare(case)
     except WorkbenchError as error:
         if not risky:
             raise
@@ -146,14 +144,14 @@ def _output_sqnr_db(result: Comparison, shipped: bool = False) -> float:
     return float(min(figures) if shipped else figures[0])
 
 
-def _remedy(planner: Planner, plan: Plan, result: Comparison, device: Device, request: Request) -> Remedy:
+def _remedy(planner: Planner, plan: Plan, result: Comparison, device: Device, case: Case) -> Remedy:
     cpu, graph = planner.pairing.loss.original, planner.given.original
     nodes = [name for names in plan.floats for name in names]
     lost = planner.lost() if plan.recipe else []
     changes = [f"Keep {listing(lost)}, which the quantizer lost."] * bool(lost) + [c.text for c in plan.changes]
     inner = {name for node in graph.nodes if node.name in nodes for name in node.output if name}
     fused = {name for names in plan.floats for other in names[1:] for name in graph.reads.get(other, ())}
-    unseen = len(result.samples) if request.calibration is not request.samples else 0
+    unseen = len(result.samples) if case.calibration is not case.samples else 0
     return Remedy(
         layers=tuple(names[0] for names in plan.floats),
         model=plan.graph.program.complete(),
@@ -167,5 +165,5 @@ def _remedy(planner: Planner, plan: Plan, result: Comparison, device: Device, re
         layer_share=len(nodes) / len(find_layers(graph)),
         arithmetic_share=arithmetic_share(cpu, planner.pairing.floats, nodes),
         tensors=tuple(name for name in graph.producer if name in inner - fused),
-        is_float16=computes_in_halves(request.graph),
+        is_float16=computes_in_halves(case.graph),
     )

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from ..._accuracy.norms import norm_groups
-from ..._capture.request import Request
-from ..._capture.targets import LiveTarget
+from ..._capture.case import Case
 from ..._core.errors import WorkbenchError, listing
+from ..._core.profile import DeviceProfile
 from ..._core.values import Values
+from ..._devices.base import Device
 from ..._devices.cpu_fallback import SplitDevice
 from ..._judge.judge import Judge
 from ..._model import op_traits
@@ -21,22 +22,22 @@ from ..._result.comparison import Comparison
 from ..._result.remedy import Remedy
 from .arithmetic import arithmetic_share
 
-Compare: TypeAlias = Callable[[Request], Comparison]
+Compare: TypeAlias = Callable[[Case], Comparison]
 
 # One fault can hide another, so a remedy is extended until the comparison passes, this many times at most.
 ROUNDS = 6
 
 
-def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, compare: Compare) -> Remedy:
+def for_faults(case: Case, profile: DeviceProfile, feed: Values, first: Comparison, compare: Compare) -> Remedy:
     """Return a remedy that keeps faulty layers on the CPU and blocks bad fusions with taps, or raise.
 
     If the device's rounding alone ruins the outputs, the layers that round most are kept on the CPU too.
     """
-    if (live := request.target.device) is None:
-        raise WorkbenchError(request.target.why_no_device)
+    live, judge = case.source, Judge(case.cpu, case.layers, case.strict, case.precision)
+    assert isinstance(live, Device)
     kept: set[str] = set()
     taps: list[str] = []
-    result, graph, device = first, request.graph, live
+    result, graph, device = first, case.graph, live
     for _ in range(ROUNDS):
         failing = [finding for finding in result.findings if finding.fails]
         if slip := next((finding for finding in failing if finding.side != "device"), None):
@@ -44,23 +45,21 @@ def for_faults(request: Request, judge: Judge, feed: Values, first: Comparison, 
         rounding = [] if failing or result.usable else _rounding_most(result, kept)
         if not rounding and all(kept.issuperset(finding.layers) for finding in failing):  # none that this can fix
             break
-        kept.update(_with_norms(request.graph, rounding))
+        kept.update(_with_norms(case.graph, rounding))
         for finding in failing:
             if finding.cause == "fusion" and finding.tap and finding.tap not in taps:
                 taps.append(finding.tap)
             else:
-                kept.update(
-                    _with_norms(request.graph, finding.layers) if finding.cause == "overflow" else finding.layers
-                )
+                kept.update(_with_norms(case.graph, finding.layers) if finding.cause == "overflow" else finding.layers)
         table = first.layers
         if kept.issuperset(table.name[(table.placement != "cpu") & ~table.op.isin(op_traits.QUANTIZERS)]):
             raise WorkbenchError(
                 f"With {listing(sorted(kept), 3)} on the CPU, no layer would be left on the device, so run the whole "
                 f"model on the CPU. {failing[0].evidence if failing else ''}".rstrip()
             )
-        graph = _with_outputs(request.graph, judge, feed, taps)
-        device = SplitDevice(live.name, live, frozenset(kept)) if kept else live
-        result = compare(replace(request, graph=graph, target=LiveTarget(device)))
+        graph = _with_outputs(case.graph, judge, feed, taps)
+        device = SplitDevice(live.name, live, frozenset(kept), profile) if kept else live
+        result = compare(replace(case, graph=graph, source=device))
     if not result.ok or (not result.usable and _rounding_most(result, set())):
         raise WorkbenchError(f"No remedy was found: with {listing(sorted(kept))} on the CPU, this remains.\n{result!r}")
     layers = [layer for layer in judge.layers if layer.name in kept]

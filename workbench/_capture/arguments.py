@@ -1,0 +1,137 @@
+"""Settles what the arguments of `compare` and `record` mean: which model runs, where, and on what."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from .._core.errors import WorkbenchError, listing
+from .._core.values import Values
+from .._devices import registry
+from .._devices.base import Device
+from .._devices.function import FunctionDevice
+from .._devices.simulators.devices import Simulator
+from .._golden.interpreter import Interpreter
+from .._inputs.dataset import UNUSED_PREPROCESS, Dataset
+from .._inputs.images import Preprocess
+from .._inputs.seeded import SeededSample
+from .._inputs.steps import Advance, Steps, check_steps
+from .._io.paths import as_path
+from .._logs.dumps.read import FileMapping
+from .._logs.log import Log
+from .._logs.open import open_log
+from .._model.graph import Graph, is_quantized
+from .._model.load import Model, load_graph
+from .._pytorch.module import TorchModule, is_module
+from .case import Case
+
+NO_CALIBRATION = (
+    "is a float model, and must be calibrated before an NPU can run it. Made-up inputs would give wrong scales: pass "
+    "real ones as inputs= or calibration=, such as a folder of pictures."
+)
+NEEDLESS_CALIBRATION = (
+    "calibration= is for a float model on a device that quantizes it, such as vsi-sim, dpu-sim or rknn-sim. Leave it "
+    "out here."
+)
+UNUSED_ADVANCE = "advance= was not used: the log holds the inputs of each step."
+
+
+def make_case(
+    model: Model,
+    device: Any,
+    inputs: Any,
+    options: Mapping[str, Any],
+    calibration: Any = None,
+    preprocess: Preprocess | None = None,
+    golden: Any = None,
+    reference: Any = None,
+    mapping: FileMapping | None = None,
+    steps: int | None = None,
+    advance: Advance | None = None,
+) -> Case:
+    """Load the model and the logs. A simulator quantizes a float model here. No device is opened."""
+    check_steps(steps, advance)
+    graph = load_graph(model)
+    samples = None if inputs is None else Dataset(graph, inputs, preprocess)
+    source, notes = _device_or_log(graph, device, options, samples, mapping), []
+    if isinstance(source, Log):
+        if steps and (held := len(source.samples)) != steps:
+            raise WorkbenchError(f"The log holds {held} step(s), and cannot run more or fewer. Pass steps={held}.")
+        notes += [UNUSED_ADVANCE] * (advance is not None)
+    elif steps:
+        cpu = Interpreter(graph)
+
+        def on_cpu(feed: Values) -> Values:
+            return cpu.run(graph.nodes, feed, graph.outputs)
+
+        samples = Steps(graph, inputs, preprocess, int(steps), advance, on_cpu)
+    notes += [UNUSED_PREPROCESS] * (preprocess is not None and inputs is None and calibration is None)
+    case = Case(graph, source, samples, has_steps=bool(steps), notes=tuple(notes))
+    if reference is not None:
+        case = replace(case, reference=_device_or_log(graph, reference, {}, samples))
+    for part in golden if isinstance(golden, tuple | list) else [] if golden is None else [golden]:
+        case = _with_golden(case, part)
+    if calibration is not None:
+        calibration = samples if calibration is inputs else Dataset(graph, calibration, preprocess)
+    if isinstance(source, Device):
+        case = replace(case, samples=samples or calibration or SeededSample(graph))
+    return _quantized_by_simulator(replace(case, calibration=calibration))
+
+
+def calibration_samples(case: Case) -> Dataset:
+    """Return the samples with which a device quantizes the case's float model, or raise if there are none."""
+    samples = case.calibration or case.samples
+    if samples is None or samples.is_seeded:
+        raise WorkbenchError(f"{case.graph.name} {NO_CALIBRATION}")
+    samples.keep()  # they may serve as the inputs too, or be sent again after a crash
+    return samples
+
+
+def _quantized_by_simulator(case: Case) -> Case:
+    graph, devices = case.graph, (case.source, case.reference)
+    simulator = next((device for device in devices if isinstance(device, Simulator)), None)
+    if not simulator or isinstance(case.source, Log) or is_quantized(graph) or graph.program.format.has_twin:
+        return case
+    quantized = simulator.quantize(graph, samples := calibration_samples(case))
+    return replace(
+        case,
+        graph=replace(load_graph(quantized), name=graph.name),
+        original=case.original or graph,
+        calibration=samples,
+        quantized=quantized,
+    )
+
+
+def _device_or_log(
+    graph: Graph, device: Any, options: Mapping[str, Any], inputs: Dataset | None, mapping: FileMapping | None = None
+) -> Device | Log:
+    """Return what a `device` or `reference=` argument stands for."""
+    if mapping is not None and not (isinstance(device, str | os.PathLike) and os.path.exists(as_path(device))):
+        raise WorkbenchError(
+            f"mapping= is for a dump's path, and {device!r:.60} is none. Check it, or leave mapping= out."
+        )
+    if isinstance(device, str) and (registry.is_device_name(device) or not _looks_like_path(device)):
+        return registry.named(device, options)
+    if options:
+        raise WorkbenchError(
+            f"Unknown option {listing(options)}. Only a device given by name takes options of its own here."
+        )
+    if isinstance(device, Device):
+        return device
+    if isinstance(device, str | os.PathLike | Mapping):
+        return open_log(device, graph, inputs, mapping)
+    if callable(device):
+        return FunctionDevice(getattr(device, "__name__", type(device).__name__), device)
+    raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
+
+
+def _with_golden(case: Case, golden: Any) -> Case:
+    if case.module if is_module(golden) else case.original:
+        raise WorkbenchError("golden= is a float model, a PyTorch module, or a tuple with one of each.")
+    return (
+        replace(case, module=TorchModule(golden)) if is_module(golden) else replace(case, original=load_graph(golden))
+    )
+
+
+def _looks_like_path(text: str) -> bool:
+    return os.path.exists(text) or any(mark in text for mark in "./\\")

@@ -1,0 +1,33 @@
+"""Completes the verdict with what was compared, and with the arguments that were not used."""
+
+from dataclasses import replace
+
+from .._capture.case import MAX_PROBES
+from .._report.schema import ResultData
+from .investigation import Investigation
+from .provenance import described, versions
+from .steps import with_steps
+from .stopped import why_partial
+
+UNUSED_ENCODINGS = "encodings= was not used: it is for a float model whose log shows that the device quantized it."
+
+
+def final_verdict(found: Investigation, model_hash: str) -> ResultData:
+    """Return the verdict of a finished investigation."""
+    case, verdict = found.case, found.verdict
+    assert verdict
+    assumed = (note for samples in (case.calibration, case.samples) if samples for note in samples.notes)
+    unused = [UNUSED_ENCODINGS] * bool(case.encodings)
+    if case.max_probes != MAX_PROBES and not found.runner.can_probe:
+        unused.append("max_probes= was not used: only a device that can compile other programs takes probes.")
+    skipped = (check.reason for check in found.checks if check.reason)
+    return replace(
+        with_steps(verdict) if case.has_steps else verdict,
+        notes=tuple(dict.fromkeys([*case.notes, *assumed, *unused, *verdict.notes, *skipped])),
+        checks=found.checks,
+        partial=why_partial(verdict.samples, found.judged.stop),
+        model_hash=model_hash,
+        inputs=described(found.feeds[0]),
+        versions=versions(),
+        pictures=found.judged.pictures,
+    )
