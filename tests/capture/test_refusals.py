@@ -76,7 +76,7 @@ def test_a_device_that_takes_no_tap_gets_a_verdict_in_a_bounded_number_of_compil
 def test_a_model_that_is_refused_as_shipped_is_not_blamed_on_taps():
     model, feed = build.cnn()
     with pytest.raises(workbench.WorkbenchError, match=r"cannot compile.*as shipped"):
-        workbench.compare(model, refusing({"softmax"}), feed)
+        workbench.compare(model, refusing({node.name for node in model.graph.node}), feed)
 
 
 def test_a_reference_that_refuses_taps_names_them_as_the_cause():

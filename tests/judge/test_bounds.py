@@ -91,13 +91,30 @@ def test_a_float64_model_that_is_computed_in_float32_gets_one_finding():
     assert not workbench.compare(model, "cpu", feed).findings
 
 
-def test_qualcomms_rare_errors_excuse_no_other_device():
+def test_rare_errors_of_a_few_steps_are_a_fault_of_a_function_and_of_a_dict_alike():
     net = build.Net()
     model, feed = net.done(net.QuantizeLinear("q", net.input("x", net.normal(40, 50)), 0.08, np.uint8(127)))
     device = fakes.faulty({"q": lambda x: x + np.resize(np.uint8([5] + [0] * 499), x.shape)})
     assert faults(workbench.compare(model, device, feed)) == [("q",)]
-    unnamed = dict(workbench.record(model, device, feed))
-    assert causes(workbench.compare(model, unnamed, feed)) == [(("q",), "imprecise", "unknown")]
+    assert faults(workbench.compare(model, dict(workbench.record(model, device, feed)), feed)) == [("q",)]
+
+
+def test_weights_that_are_rounded_again_to_fit_int8_are_imprecise_and_other_weights_a_fault():
+    net, step = build.Net(), np.float32(0.01)
+    weights = net.rng.integers(170, 230, (64, 8)).astype(np.uint8)
+    weights[0, 3] = 0  # 200 steps below the zero point
+    x = net.DequantizeLinear("real", net.input("x", net.rng.integers(256, size=(50, 64), dtype=np.uint8)), step)
+    product = net.MatMul("product", x, net.DequantizeLinear("weights", weights, step, np.uint8(200)))
+    model, feed = net.done(net.QuantizeLinear("y", product, step, np.uint16(30000)))
+
+    def verdict(factor, **options):
+        steps = weights - 200.0
+        steps[:, 3] = np.rint(steps[:, 3] / factor) * factor
+        y = np.rint(feed["x"] @ steps * step + 30000).astype(np.uint16)
+        return [found[1:] for found in causes(workbench.compare(model, {"y": y}, feed, **options))]
+
+    assert verdict(200 / 128) == [("imprecise", "precision")]
+    assert verdict(200 / 128, strict=True)[0][0] == verdict(200 / 16)[0][0] == "fault"
 
 
 @pytest.mark.parametrize("seed", range(0, 24, 2))

@@ -7,6 +7,8 @@ from onnx import TensorProto, helper
 import workbench
 from tests import build, fakes
 from tests.judge.verdicts import causes, faults, thinned
+from workbench._core.profile import QUALCOMM
+from workbench._logs.log import DeviceInfo, Sample
 
 # The weights are unsigned, since a CPU without VNNI really is wrong on signed ones.
 FORMS = [("QDQ", "QUInt8"), ("QDQ", "QUInt16"), ("QOperator", "QUInt8"), ("dynamic", None)]
@@ -43,9 +45,8 @@ def test_off_by_one_is_rounding_and_is_counted(dtype):
     assert result.layers.off_by_one.item() == 0.5
 
 
-@pytest.mark.parametrize("steps", [[1, 1, 0], [5] + [0] * 499], ids=["one way", "rare"])
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-def test_a_bias_of_one_step_or_a_rare_error_is_imprecise(dtype, steps):
+@pytest.mark.parametrize(("dtype", "steps"), [(np.uint8, [1, 1, 0]), (np.uint16, [1, 1, 0]), (np.uint16, [5, 0, 0])])
+def test_a_bias_of_one_step_or_a_few_steps_of_16_bits_are_imprecise(dtype, steps):
     assert causes(shifted(dtype, steps)) == [(("q",), "imprecise", "unknown")]
 
 
@@ -117,14 +118,16 @@ def test_a_dynamic_quantizer_may_break_the_tie_of_its_zero_point_either_way(logg
     ("steps", "verdict"),
     [([1, 0, 0, -1, 0], ("imprecise", "unknown")), ([1], ("fault", "zero-point")), ([3, -3, 0], ("fault", "unknown"))],
 )
-def test_a_float_layer_may_have_read_codes_one_step_from_the_tapped_ones(steps, verdict):
+def test_on_qualcomms_hardware_a_float_layer_may_have_read_codes_one_step_from_the_tapped_ones(steps, verdict):
     net, grid = build.Net(), (np.float32(0.05), np.uint8(128))
     codes = net.QuantizeLinear("q", net.input("x", net.normal(40, 51)), *grid)
     model, feed = net.done(net.Elu("elu", net.DequantizeLinear("dq", codes, *grid)))
     log = dict(workbench.record(model, fakes.plain, feed))
     read = (log["q"] - 128.0 + np.resize(steps, log["q"].shape)).astype(np.float32) * grid[0]
     log["elu"] = np.where(read > 0, read, np.expm1(read))
-    assert causes(workbench.compare(model, log, feed)) == [(("elu",), *verdict)]
+    qualcomms = workbench.Log([Sample(feed, log)], DeviceInfo("qnn", profile=QUALCOMM))
+    assert causes(workbench.compare(model, qualcomms)) == [(("elu",), *verdict)]
+    assert faults(workbench.compare(model, log, feed)) == [("elu",)]
 
 
 def test_a_layer_behind_an_infinite_scale_is_unchecked():

@@ -215,7 +215,7 @@ def test_a_quantized_model_needs_its_float_export_for_the_split():
     model, (module, x) = exported(Cnn), made(Cnn)
     quantized = workbench.quantize(model, "vsi-sim", x)
     alone, both = (workbench.compare(quantized, "cpu", x, golden=golden) for golden in (module, (module, model)))
-    assert alone.findings == both.findings == [] and "pass the float export too" in str(alone)
+    assert alone.findings == both.findings == [] and "its export was not checked" in str(alone)
     assert alone.accuracy.sqnr_db[0] == pytest.approx(both.accuracy.sqnr_db[0]) and alone.accuracy.sqnr_db[0] < 60
     assert np.isnan(alone.accuracy.export_sqnr_db[0]) and both.accuracy.export_sqnr_db[0] > 100
 

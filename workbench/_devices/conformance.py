@@ -10,11 +10,15 @@ from .._core.errors import Unavailable, WorkbenchError
 from .._core.metrics import measure
 from .._core.values import Values
 from .._golden.interpreter import Interpreter
+from .._logs.dumps.live import match_arrays
+from .._logs.log import DeviceInfo
 from .._model.graph import Graph
+from .._model.layers import find_layers
 from .._model.load import load_graph
 from .._model.taps import tapped_like
 from .base import Device
 from .registry import named
+from .session import Session
 
 # Operators that nearly every device has. The tensors' names are as awkward as exporters make them.
 MODEL = """
@@ -51,18 +55,34 @@ def _problems(device: Device) -> Iterator[str]:
     """Yield what is wrong. The checks stop where the later ones would only repeat a problem."""
     graph, other = _graph(0), _graph(1)
     first, second = (_values(graph, seed) for seed in (0, 1))
-    with device.open() as compile:
-        shipped = compile(graph.program)
+    with Session(device) as session:
+        shipped = _shipped(session, graph, first, second)
         if wrong := list(_compare("Without taps", shipped, graph, first, graph.outputs)):
             yield from wrong
             return
         yield from _compare("On a second input", shipped, graph, second, graph.outputs)
-        tapped = compile(tapped_like(graph, list(graph.producer), first))
-        yield from _compare("With each layer's output as a graph output", tapped, graph, first, list(graph.producer))
-        yield from _compare("After another model was compiled", shipped, graph, first, graph.outputs)
-    with device.open() as compile:
-        when = "With other weights, which a cache must tell apart"
-        yield from _compare(when, compile(other.program), other, _values(other, 0), other.outputs)
+        if not session.profile.dumps:
+            tapped, names = session.launched.compile(tapped_like(graph, list(graph.producer), first)), [*graph.producer]
+            yield from _compare("With each layer's output as a graph output", tapped, graph, first, names)
+            yield from _compare("After another model was compiled", shipped, graph, first, graph.outputs)
+    with Session(device) as session:
+        when, values = "With other weights, which a cache must tell apart", _values(other, 0)
+        yield from _compare(when, _shipped(session, other, values), other, values, other.outputs)
+
+
+def _shipped(session: Session, graph: Graph, *samples: Values) -> Callable:
+    """Compile the model as `compare` does: after calibration, and with a dump's arrays matched to its tensors."""
+    if session.profile.quantizes:
+        session.calibrate([{name: sample[name] for name in graph.inputs} for sample in samples])
+    run = session.launched.compile(graph.program)
+
+    def matched(feed: Values) -> tuple[Values, DeviceInfo]:
+        arrays, origin = run(feed)
+        return match_arrays(
+            Interpreter(graph), find_layers(graph), arrays, feed, session.profile
+        ).sample.tensors, origin
+
+    return matched if session.profile.dumps else run
 
 
 def _compare(when: str, run: Callable, graph: Graph, golden: Values, names: list[str]) -> Iterator[str]:
