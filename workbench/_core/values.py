@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from onnx import helper
+from onnx import OptionalProto, SequenceProto, TensorProto, helper, numpy_helper
 
 from .errors import WorkbenchError
 
@@ -23,15 +23,23 @@ def as_value(raw: Any) -> Value:
 
     A map becomes its values in key order, and an empty optional becomes an empty list.
     """
-    if raw is None or isinstance(raw, list):
+    if (raw := from_protobuf(raw)) is None or isinstance(raw, list):
         return [as_tensor(item) for item in raw or ()]
     return as_tensor(raw)
 
 
+def from_protobuf(raw: Any) -> Any:
+    """Return the arrays in one of ONNX's own messages, as its test data has them, and anything else as it is."""
+    if isinstance(raw, SequenceProto):
+        return numpy_helper.to_list(raw)
+    if isinstance(raw, OptionalProto):
+        return numpy_helper.to_optional(raw)
+    return numpy_helper.to_array(raw) if isinstance(raw, TensorProto) else raw
+
+
 def as_tensor(raw: Any) -> np.ndarray:
     """Convert to a C-contiguous array in native byte order. Text becomes an object array of `str`."""
-    if hasattr(raw, "detach"):
-        raw = _from_torch(raw)
+    raw = _from_torch(raw) if hasattr(raw, "detach") else from_protobuf(raw)
     array = np.asarray([raw[key] for key in sorted(raw)] if isinstance(raw, dict) else raw, order="C")
     if array.dtype.kind in "USO":
         return np.array([_text(item) for item in array.flat], object).reshape(array.shape)
