@@ -1,13 +1,12 @@
 """Asks onnx.reference whether it is the golden value that is wrong."""
 
-import warnings
-
 import numpy as np
 from onnx import ModelProto
 
 from .._core.attention_masks import measure_unmasked
 from .._core.thresholds import PROOF_RESIDUE
-from .._core.values import Value, as_value, joined
+from .._core.values import Value, joined
+from .._golden.reference import evaluate
 from .._judge.checks import Mismatch
 from .._judge.replay import Replay
 from .._model import op_traits
@@ -48,8 +47,6 @@ def reference_value(mismatch: Mismatch) -> Value | None:
 
 
 def _evaluate(replay: Replay, name: str) -> Value:
-    from onnx.reference import ReferenceEvaluator
-
     graph, source = replay.cpu.graph, replay.cpu.graph.program.skeleton
     read = (tensor for node in replay.region.nodes for tensor in graph.reads[node.name])
     feed = {tensor: replay.cpu.constant(tensor) for tensor in read if tensor in graph.constants} | dict(replay.inputs)
@@ -58,5 +55,4 @@ def _evaluate(replay: Replay, name: str) -> Value:
     for tensor in feed:
         model.graph.input.add(name=tensor)
     model.graph.output.add(name=name)
-    with warnings.catch_warnings(action="ignore"):
-        return as_value(ReferenceEvaluator(model).run(None, feed)[0])  # type: ignore[index]
+    return evaluate(model, feed)[name]

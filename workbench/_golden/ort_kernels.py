@@ -1,31 +1,31 @@
-"""Runs one node on ONNX Runtime's CPU provider.
+"""Runs one node on ONNX Runtime's CPU provider or, where that lacks a kernel, on onnx.reference.
 
 Weights are fed like any input, so they are never copied, and nodes that differ only in their names share a session:
 a model needs a few dozen sessions, however deep it is.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
-import onnxruntime as ort
 from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
 from .._core.values import Value, Values, shape_of
 from .._model import op_traits, ops
-from .._model.dtype_bridge import DtypeBridge
 from .._model.graph import Graph
 from .._model.taps import tapped_like
 from .._model.types import type_of
+from .backends import Kernel, kernel_for, session_kernel
 from .casts import cast
+from .corrections import corrected
 from .exact_int8 import without_saturation
-from .sessions import cpu_session
 
-Kernel: TypeAlias = Callable[[Values], dict[str, Value]]
 Types: TypeAlias = Mapping[str, TypeProto]
 HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+# ONNX Runtime has no float64 kernel for these, and onnx.reference is slow, or wrong for some attributes.
+NO_FLOAT64 = op_traits.RECURRENT | {"AveragePool", "LpPool", "MaxRoiPool", "ConvTranspose", "Resize", "Upsample", "LRN"}
 
 
 class Kernels:
@@ -51,15 +51,20 @@ class Kernels:
         known, initializers = self._graph.containers, self._graph.initializers
         containers = {alias.get(name, name): known[name] for name in arguments if name in known}
         if self._prepack and node.op_type in op_traits.CONTRACTIONS | op_traits.RECURRENT:
-            weights = {alias[name]: feed.pop(alias[name]) for name in arguments if name in initializers}
-            results = self._compile(template, feed, weights, containers)(feed)
+            weights = {alias[name] for name in arguments if name in initializers}
+            results = corrected(template, feed, partial(self._run_packed, weights=weights))
         elif node.op_type in op_traits.CONTROL:
             # A subgraph's shapes are inferred from the axes and sizes that it reads.
             sizes = {n: feed.pop(n) for n in arguments if n in initializers and initializers[n].dtype == np.int64}
             results = self._run(template, feed, sizes, containers)
         else:
-            results = without_saturation(template, feed, partial(self._run, constants={}, containers=containers))
+            run = partial(without_saturation, run=partial(self._run, constants={}, containers=containers))
+            results = corrected(template, feed, run)
         return {name: results[alias.get(name, name)] for name in node.output if name}
+
+    def _run_packed(self, node: NodeProto, feed: Values, weights: set[str]) -> dict[str, Value]:
+        fed = {name: value for name, value in feed.items() if name not in weights}
+        return self._compile(node, fed, {name: feed[name] for name in feed if name in weights}, {})(fed)
 
     def _run(self, node: NodeProto, feed: Values, constants: Values, containers: Types) -> dict[str, Value]:
         sized = self._is_sized(node)
@@ -74,9 +79,7 @@ class Kernels:
                     raise
                 self._sized_ops.add(node.op_type)
                 return self._run(node, feed, constants, containers)
-        optionals = [name for name, kind in containers.items() if kind.HasField("optional_type")]
-        unset: dict[str, Any] = {name: None for name in optionals if isinstance(feed[name], list) and not feed[name]}
-        return self._kernels[signature]({**feed, **unset})
+        return self._kernels[signature](feed)
 
     def _is_sized(self, node: NodeProto) -> bool:
         """Tell whether the node's session needs its inputs' exact sizes.
@@ -88,21 +91,31 @@ class Kernels:
     def _compile(self, node: NodeProto, feed: Values, constants: Values, containers: Types) -> Kernel:
         types = {name: type_of(value, self._is_sized(node)) for name, value in feed.items()}
         model = _model(self._graph, node, {**types, **containers}, constants)
-        # Not every 16-bit float kernel exists on every CPU, and those that do may sum in 16 bits.
-        half = next((v.dtype for v in feed.values() if isinstance(v, np.ndarray) and v.dtype in HALVES), None)
-        if half is None or containers or len(list(self._graph.unfold(node))) > 1:
-            return _session(model, node.op_type in op_traits.COMPUTE_BOUND)
+        parallel, replaced = node.op_type in op_traits.COMPUTE_BOUND, _computed_in_float32(node)
+        stored = next((v.dtype for v in feed.values() if isinstance(v, np.ndarray) and v.dtype in replaced), None)
+        if stored is None or containers or not self._graph.is_plain(node):
+            return kernel_for(model, parallel)
         kinds = {v.name: v.type.tensor_type.elem_type for v in model.graph.output}
-        types = {name: type_of(value, self._is_sized(node)) for name, value in widen(feed).items()}
-        wide = _session(_model(self._graph, node, types, widen(constants)), node.op_type in op_traits.COMPUTE_BOUND)
+        types = {name: type_of(value, self._is_sized(node)) for name, value in widen(feed, replaced).items()}
+        kernel = kernel_for(_model(self._graph, node, types, widen(constants, replaced)), parallel)
 
-        def narrow(name: str, value: Value) -> Value:
+        def restored(name: str, value: Value) -> Value:
             if isinstance(value, list):
-                return [item.astype(half) for item in value]
-            dtype = helper.tensor_dtype_to_np_dtype(kinds[name]) if kinds[name] else half
+                return [item.astype(stored) for item in value]
+            dtype = helper.tensor_dtype_to_np_dtype(kinds[name]) if kinds[name] else stored
             return cast(value, dtype) if value.dtype == np.float32 else value
 
-        return lambda feed: {name: narrow(name, value) for name, value in wide(widen(feed)).items()}
+        return lambda feed: {name: restored(name, value) for name, value in kernel(widen(feed, replaced)).items()}
+
+
+def _computed_in_float32(node: NodeProto) -> tuple[np.dtype, ...]:
+    """Return the types in whose place the node gets float32.
+
+    Not every 16-bit float kernel exists on every CPU, and those that do may sum in 16 bits.
+    """
+    if node.op_type == "BitCast":
+        return ()
+    return (*HALVES, np.dtype(np.float64)) if node.op_type in NO_FLOAT64 else HALVES
 
 
 def in_one_session(graph: Graph, values: Values) -> dict[str, Value]:
@@ -112,14 +125,16 @@ def in_one_session(graph: Graph, values: Values) -> dict[str, Value]:
     """
     program = tapped_like(graph, [name for name in values if name in graph.producer], values)
     try:
-        return _session(program.complete(), True)({name: values[name] for name in graph.inputs})
+        return session_kernel(program.complete(), True)({name: values[name] for name in graph.inputs})
     except Exception:  # ONNX Runtime's errors share no narrower base class
         return {}
 
 
 def _model(graph: Graph, node: NodeProto, inputs: Types, constants: Values) -> ModelProto:
     source = graph.program.skeleton
-    model = ModelProto(ir_version=10, opset_import=source.opset_import, functions=source.functions)
+    called = {(inner.domain, inner.op_type) for inner in graph.unfold(node)}
+    functions = [function for function in source.functions if (function.domain, function.name) in called]
+    model = ModelProto(ir_version=10, opset_import=source.opset_import, functions=functions)
     model.graph.name = node.op_type
     model.graph.node.append(node)
     model.graph.input.extend(map(helper.make_value_info, inputs, inputs.values()))
@@ -157,22 +172,10 @@ def _signature(value: Value, sized: bool) -> Hashable:
     return value.dtype, shape_of(value) if sized else value.ndim
 
 
-def widen(values: Values) -> dict[str, Value]:
-    """Return the values with float16 and bfloat16 converted to float32."""
+def widen(values: Values, dtypes: tuple[np.dtype, ...] = HALVES) -> dict[str, Value]:
+    """Return the values with these types, by default float16 and bfloat16, converted to float32."""
 
     def wide(tensor: np.ndarray) -> np.ndarray:
-        return cast(tensor, np.float32) if tensor.dtype in HALVES else tensor
+        return cast(tensor, np.float32) if tensor.dtype in dtypes else tensor
 
     return {name: list(map(wide, v)) if isinstance(v, list) else wide(v) for name, v in values.items()}
-
-
-def _session(model: ModelProto, parallel: bool) -> Kernel:
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    options.intra_op_num_threads = 0 if parallel else 1
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    bridge = DtypeBridge(model.graph)
-    session = cpu_session(model, options)
-    return lambda feed: bridge.results(session.run(None, bridge.feed(feed)))

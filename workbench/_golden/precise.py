@@ -1,12 +1,13 @@
 """A second reference for suspect layers, which is more precise than ONNX Runtime's usual kernels."""
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from .._core.values import Value, Values, as_value
+from .._core.values import Value, Values
 from .._model import ops
 from .interpreter import Interpreter
 from .ort_kernels import widen
+from .reference import evaluate
 
 # In float32, ONNX Runtime loses digits in long sums and in the tails of functions. It has float64 kernels for these.
 IN_FLOAT64 = {"Sigmoid", "Tanh", "Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "LpNormalization"}
@@ -37,13 +38,10 @@ class PreciseInterpreter(Interpreter):
         return {name: _retyped(value, np.float64, np.float32) for name, value in outputs.items()}
 
     def _in_numpy(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
-        from onnx.reference import ReferenceEvaluator
-
         model = ModelProto(opset_import=self.graph.program.skeleton.opset_import)
         model.graph.node.append(node)
-        model.graph.output.append(ValueInfoProto(name=node.output[0]))
-        (result,) = ReferenceEvaluator(model).run(None, dict(arguments))
-        return {node.output[0]: as_value(result)}
+        model.graph.output.add(name=node.output[0])
+        return evaluate(model, arguments)
 
 
 def _retyped(value: Value, old: type, new: type) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from .._core.errors import WorkbenchError, choices, listing
-from .._core.values import Value, as_tensor
+from .._core.values import Value, as_tensor, from_protobuf
 from .._io import array_files
 from .._io.array_files import Arrays
 from .._io.paths import as_path
@@ -91,6 +91,8 @@ def _feed(graph: Graph, sample: Any) -> dict[str, Value]:
             raise WorkbenchError(f"{name!r} has a value in the model, and counts as a weight. Leave it out of inputs=.")
         if name not in graph.inputs:
             raise WorkbenchError(f"The model has no input {name!r}. {choices(name, graph.inputs)}")
+    optionals = {name: None for name, info in graph.inputs.items() if info.type.HasField("optional_type")}
+    sample = optionals | {name: from_protobuf(value) for name, value in sample.items()}
     if missing := [name for name in graph.inputs if name not in sample]:
         raise WorkbenchError(f"The inputs lack {listing(missing)}. Pass an array for each of {listing(graph.inputs)}.")
     sample = {name: quantized_if_real(graph, name, value) for name, value in sample.items()}
@@ -99,7 +101,7 @@ def _feed(graph: Graph, sample: Any) -> dict[str, Value]:
 
 def _value(name: str, kind: TypeProto, given: Any) -> Value:
     if kind.HasField("optional_type"):
-        return _value(name, kind.optional_type.elem_type, given)
+        return [] if given is None else _value(name, kind.optional_type.elem_type, given)
     if kind.HasField("sequence_type") and isinstance(given, Iterable):
         return [_tensor(name, kind.sequence_type.elem_type, item) for item in given]
     return _tensor(name, kind, given)

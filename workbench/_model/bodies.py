@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper, inliner, numpy_helpe
 
 from .._core.errors import WorkbenchError
 from .._core.values import Values
-from . import ops
+from . import op_traits, ops
 from .graph import Graph
 from .types import type_of
 
@@ -19,6 +19,8 @@ def body_model(graph: Graph, node: NodeProto, values: Values) -> ModelProto:
     """
     if not all(isinstance(value, np.ndarray) for value in values.values()):
         raise WorkbenchError(f"{node.name!r} reads a sequence.")
+    if node.op_type not in op_traits.CONTROL and any(ops.subgraphs(node)):
+        raise WorkbenchError(f"{node.name!r} does more than run its subgraph.")
     if node.op_type == "Scan" and len(node.input) != len(ops.attribute(node, "body").input):
         raise WorkbenchError(f"{node.name!r} is a Scan of opset 8, which has a batch axis.")
     if node.op_type == "If":

@@ -19,6 +19,7 @@ class DtypeBridge:
         weights = {tensor.name for tensor in graph.initializer}
         fed = [info for info in graph.input if info.name not in weights]
         self._inputs = [info.name for info in fed]
+        self._optionals = {info.name for info in fed if info.type.HasField("optional_type")}
         self._cast_inputs = _recast(fed, lambda name, kind: graph.node.insert(0, _cast(name + SUFFIX, name, kind)))
         self._cast_outputs = _recast(
             graph.output, lambda name, _: graph.node.append(_cast(name, name + SUFFIX, TensorProto.FLOAT))
@@ -28,7 +29,9 @@ class DtypeBridge:
         """Return the feed for the changed graph, in the order of its inputs."""
         return dict(self._carried(name, feed[name]) for name in self._inputs if name in feed)
 
-    def _carried(self, name: str, value: Value) -> tuple[str, Value]:
+    def _carried(self, name: str, value: Value) -> tuple[str, Any]:
+        if name in self._optionals and isinstance(value, list) and not value:
+            return name, None
         return (name + SUFFIX, np.asarray(value, np.float32)) if name in self._cast_inputs else (name, value)
 
     def results(self, results: Iterable[Any]) -> dict[str, Value]:

@@ -29,7 +29,7 @@ def can_hold_mask(graph: Graph, constant: Callable[[str], Value], name: str) -> 
             later = _reached(name, lambda tensor: _passed_to(graph, tensor))
             if any(node.op_type in READERS for tensor in later for node in graph.consumers[tensor]):
                 return True
-        elif _may_make_mask(graph, graph.producer[source]):
+        elif _may_make_mask(graph, graph.producer[source], source):
             return True
     return False
 
@@ -55,8 +55,10 @@ def _passed_to(graph: Graph, name: str) -> list[str]:
     return [output for node in graph.consumers[name] if node.op_type in PASSING for output in node.output]
 
 
-def _may_make_mask(graph: Graph, node: NodeProto) -> bool:
-    """Tell whether the node fills a tensor with a huge value, takes log(0), or has a body that may do either."""
+def _may_make_mask(graph: Graph, node: NodeProto, output: str) -> bool:
+    """Tell whether the node fills its output with a huge value, takes log(0), or has a body that may do either."""
+    if node.op_type == "Attention" and output in node.output[3:]:  # the scores, to which it adds its own mask
+        return True
     if node.op_type == "ConstantOfShape" and (fill := ops.attribute(node, "value")):
         return _is_huge(numpy_helper.to_array(fill))
     return node.op_type in ("Log", "LogSoftmax") or not graph.is_plain(node)

@@ -1,0 +1,50 @@
+"""Computes a second right result, where ONNX's text is open and its test data differs from ONNX Runtime."""
+
+import numpy as np
+from onnx import NodeProto
+
+from .._core.values import Value, Values
+from .._model import ops
+from .._model.regions import Region
+from .corrections import casts_float_to_sub_byte, with_attributes
+from .interpreter import Interpreter
+
+OPERATORS = ("AveragePool", "Cast", "CastLike")
+
+
+def as_published(cpu: Interpreter, region: Region, inputs: Values) -> dict[str, Value]:
+    """Return the region's outputs as ONNX's node tests have them, or {} if that is what `cpu` gives anyway."""
+    differing = []
+
+    def run(node: NodeProto, arguments: Values) -> dict[str, Value]:
+        if not node.domain and (other := _cast(cpu, node, arguments) or _pool(cpu, node, arguments)):
+            differing.append(node)
+            return other
+        return cpu.run_node(node, arguments)
+
+    outputs = cpu.run(region.nodes, inputs, region.outputs, run) if region.has(OPERATORS) else {}
+    return outputs if differing else {}
+
+
+def _cast(cpu: Interpreter, node: NodeProto, arguments: Values) -> dict[str, Value]:
+    """Cast as NumPy does. A float beyond an integer of 4 or 2 bits is undefined, and ONNX Runtime wraps it."""
+    if not casts_float_to_sub_byte(node, arguments):
+        return {}
+    ((name, own),) = cpu.run_node(node, arguments).items()
+    return {name: np.asarray(arguments[node.input[0]], np.float32).astype(np.asarray(own).dtype)}
+
+
+def _pool(cpu: Interpreter, node: NodeProto, arguments: Values) -> dict[str, Value]:
+    """Divide a window that ceil_mode lets overhang by the whole kernel. ONNX Runtime and PyTorch count what is inside.
+
+    ONNX's tests do that with count_include_pad and no pads. They have no such window with pads.
+    """
+    is_open = ops.attribute(node, "ceil_mode") and ops.attribute(node, "count_include_pad")
+    is_padded = any(ops.attribute(node, "pads", ())) or ops.attribute(node, "auto_pad", b"").startswith(b"SAME")
+    if node.op_type != "AveragePool" or not is_open or is_padded:
+        return {}
+    x, (own,) = np.asarray(arguments[node.input[0]]), cpu.run_node(node, arguments).values()
+    window = (np.array(ops.attribute(node, "kernel_shape")) - 1) * ops.attribute(node, "dilations", 1) + 1
+    beyond = ((np.array(np.shape(own)[2:]) - 1) * ops.attribute(node, "strides", 1) + window - x.shape[2:]).clip(0)
+    padded = np.pad(x, [(0, 0), (0, 0), *((0, count) for count in beyond)])
+    return cpu.run_node(with_attributes(node, ceil_mode=None), {node.input[0]: padded})
