@@ -15,7 +15,7 @@ from .._pytorch.module import TorchModule
 from .._quantization.loss.analysis import LossAnalysis
 from .output_error import OutputError, output_error
 from .parts import Assembly, Part
-from .widen import WideInterpreter, computes_in_halves
+from .widen import WideInterpreter, can_widen, computes_in_halves
 
 FLOAT_MODEL, IN_FLOAT32, ITSELF = "the float model", "the model in float32", "the CPU"
 MODULE = "the PyTorch module"
@@ -41,7 +41,7 @@ class Original:
         self.shipped, self.loss, self.module = shipped, loss, module
         if loss:
             self.label, self.cpu = FLOAT_MODEL, loss.original
-        elif computes_in_halves(shipped.graph):
+        elif computes_in_halves(shipped.graph) and can_widen(shipped.graph):
             self.label, self.cpu = IN_FLOAT32, WideInterpreter(shipped.graph)
         else:
             self.label, self.cpu = ITSELF, shipped

@@ -29,6 +29,11 @@ def computes_in_halves(graph: Graph) -> bool:
     )
 
 
+def can_widen(graph: Graph) -> bool:
+    """Tell whether the model means the same in float32. A BitCast reads the bits themselves."""
+    return not any(inner.op_type == "BitCast" for node in graph.nodes for inner in graph.unfold(node))
+
+
 def narrowest_float(graph: Graph) -> Precision:
     """Return the coarsest float format in which the model stores a weight or computes."""
     stored = {value.dtype.name for value in graph.initializers.values()}

@@ -15,6 +15,7 @@ from .._core.thresholds import LEEWAY, RECOMPUTED_LAYERS
 from .._core.values import Values, is_float, joined
 from .._golden.double_rounding import nearest_right_codes
 from .._golden.interpreter import Interpreter
+from .._golden.open_readings import as_published
 from .._golden.ort_kernels import in_one_session
 from .._model import op_traits
 from .._model.regions import Region, Regions
@@ -43,6 +44,8 @@ class Alternatives:
                 return
             if program.format.rounds_twice:
                 yield floor.with_expected(nearest_right_codes(self.cpu, region, floor.replay.inputs, self.logged))
+            if published := as_published(self.cpu, region, floor.replay.inputs):
+                yield floor.with_expected(published)
             is_narrow = floor.precision is not FLOAT32
             if unread := self._unread(region, is_narrow and region.is_elementwise):
                 yield (floor := floor_of(self._merged(region, unread)))
