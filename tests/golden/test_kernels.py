@@ -64,11 +64,11 @@ def test_resize_to_given_sizes_has_a_golden_value(opset):
     workbench.assert_matches(model, fakes.plain, feed, strict=True)
 
 
-def test_a_node_that_the_cpu_cannot_compute_is_named():
+def test_a_known_node_that_fails_is_named():
     net = build.Net()
-    net.Unheard("y", net.input("x", net.normal(4)), domain="com.microsoft")
+    net.BiasGelu("y", net.input("x", net.normal(4)), net.normal(3), domain="com.microsoft")
     model, feed = with_contrib_output(net, TensorProto.FLOAT)
-    with pytest.raises(workbench.WorkbenchError, match=r"'y' \(Unheard\)"):
+    with pytest.raises(workbench.WorkbenchError, match=r"'y' \(BiasGelu\)"):
         workbench.compare(model, {"y": feed["x"]}, feed)
 
 

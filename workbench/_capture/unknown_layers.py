@@ -1,31 +1,30 @@
-"""Carries the golden run past the operators that the CPU cannot compute, such as TFLite's custom ones."""
+"""Computes the golden values again from what the device gave for the nodes that the CPU cannot compute."""
 
 from collections.abc import Sequence
 
-from .._core.errors import ignoring_errors
-from .._core.values import Values
+import numpy as np
+
+from .._core.values import Values, is_float, joined, same_bits
 from .._golden.interpreter import Interpreter
+from .._golden.unknown_nodes import past_unknown_nodes, uncomputable
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer, outputs_of
-from .._model.tflite.tags import UNKNOWN, tag
 
 
 def with_device_values(cpu: Interpreter, layers: Sequence[Layer], golden: Values, logged: Values) -> Values:
-    """Return the golden values, computed again from what the device gave for those operators."""
+    """Return the golden values with the device's in place of the guesses, and with all that follows from those."""
     graph = cpu.graph
-    if not graph.program.format.has_twin:
+    if not graph.unknown:
         return golden
-    inner = {layer: (found for node in layer.nodes for found in graph.unfold(node)) for layer in layers}
-    unknown = outputs_of(layer for layer in layers if any(tag(node, UNKNOWN) for node in inner[layer]))
-    if not (given := cast_to_model_types(graph, {name: logged[name] for name in unknown if name in logged}, golden)):
+    held = logged.keys() & golden.keys()
+    given = {name: logged[name] for name in uncomputable(graph, held) if name in held}
+    # A guess has the right type only if the model declares it. But float64 is what NumPy makes of any float.
+    doubles = {name for name, x in given.items() if joined(x).dtype == np.float64}
+    typed = (n for n in given if n in graph.types or (n in doubles and is_float(joined(golden[n]).dtype)))
+    given |= cast_to_model_types(graph, {name: given[name] for name in typed}, golden)
+    if all(same_bits(value, golden[name]) for name, value in given.items()):
         return golden
-    changed, later = set(given), []
-    for layer in layers:
-        if not changed.isdisjoint(layer.inputs):
-            changed.update(layer.outputs)
-            later.append(layer)
-    with ignoring_errors("The CPU cannot go on from the device's values of an unknown operator"):
-        nodes, known = [node for layer in later for node in layer.nodes], {**golden, **given}
-        start = {name: value for name, value in known.items() if name in given or name not in changed}
-        return {**known, **cpu.run(nodes, start, outputs_of(later), log=True), **given}
-    return golden
+    later = [layer for layer in layers if not graph.after_unknown.isdisjoint(layer.outputs)]
+    nodes, names = graph.in_order(node for layer in later for node in layer.nodes), outputs_of(later)
+    start = {name: golden[name] for name in golden.keys() - set(names)}
+    return {**golden, **cpu.run(nodes, start, names, past_unknown_nodes(cpu, given), log=True)}

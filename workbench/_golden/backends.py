@@ -14,7 +14,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 from .._core.values import Value, Values
 from .._model import ops
 from .._model.dtype_bridge import DtypeBridge
-from .._model.known_operators import has_cpu_kernel
+from .._model.known_operators import has_cpu_kernel, is_known
 from .._model.types import type_of
 from .opsets import called_nodes, in_older_opsets, opset_of, runs_opset
 from .reference import evaluate
@@ -38,6 +38,8 @@ PARTLY_IMPLEMENTED = {
 
 def kernel_for(model: ModelProto, parallel: bool) -> Kernel:
     """Return a function that computes the model. An invalid model raises an error, now or when it runs."""
+    if unknown := [inner.op_type for inner in called_nodes(model) if not is_known(inner)]:
+        raise ValueError(f"neither ONNX nor ONNX Runtime has the operator {unknown[0]}.")
     node = model.graph.node[0]
     # With ceil_mode, onnx.reference puts some windows in the wrong place.
     is_partial = node.op_type in PARTLY_IMPLEMENTED and not ops.attribute(node, "ceil_mode")

@@ -10,7 +10,6 @@ from .._core.values import Value, Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._model import ops
 from .._model.layers import Layer
-from .._model.tflite.tags import UNKNOWN, tag
 from .replay import Replay
 
 
@@ -18,8 +17,7 @@ def unspecified(cpu: Interpreter, nodes: Iterable[NodeProto]) -> str:
     """Return the reason why two correct devices may differ on these nodes, or "" if there is none."""
     for node in nodes:
         if cpu.graph.is_random(node):
-            unknown = (tag(inner, UNKNOWN) for inner in cpu.graph.unfold(node))
-            return next(filter(None, unknown), f"{node.op_type} is random")
+            return cpu.graph.unknown.get(node.name, f"{node.op_type} is random")
         if node.op_type == "TopK" and not ops.attribute(node, "sorted", 1):
             return "an unsorted TopK has no defined order"
         scale = node.input[1] if node.op_type in ("QuantizeLinear", "DequantizeLinear") else None
@@ -53,6 +51,8 @@ def beyond_chance(replay: Replay, name: str, tapped: Value, golden: Values) -> C
     sources = [joined(golden.get(n.output[0], expected)) for n in replay.region.nodes if cpu.graph.is_random(n)]
     if not is_float(expected.dtype) or min(x.size for x in (expected, *sources)) < LEAST_VALUES:
         return lambda value: False
+    if name in cpu.graph.after_unknown:
+        return lambda value: is_lost(value, tapped)
     draws = replay.expected[name], tapped, replay.run()[name]
     is_smooth = len(set(map(shape_of, draws))) == 1 and name not in replay.discontinuous_outputs
     limit = is_smooth and CHANCE_ERROR_RATIO * max(cpu.measure(name, x, draws[0]).mean_abs for x in draws)

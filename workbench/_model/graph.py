@@ -9,7 +9,9 @@ import numpy as np
 from onnx import FunctionProto, NodeProto, TypeProto, ValueInfoProto
 
 from . import op_traits, ops
+from .known_operators import is_known
 from .program import Program
+from .tflite.tags import UNKNOWN, tag
 from .types import inferred_types, is_container
 
 # By node name: the step to which a device may have rounded each of that node's operands and outputs.
@@ -87,7 +89,27 @@ class Graph:
         made = (inner.op_type in op_traits.MAYBE_EMPTY for node in self.nodes for inner in self.unfold(node))
         if not any(made) and not any(is_container(info.type) for info in self.inputs.values()):
             return {}
-        return {name: kind for name, kind in inferred_types(self.program).items() if is_container(kind)}
+        return {name: kind for name, kind in self.types.items() if is_container(kind)}
+
+    @cached_property
+    def types(self) -> dict[str, TypeProto]:
+        """The types that the model declares, or that follow from it without a run."""
+        return inferred_types(self.program)
+
+    @cached_property
+    def unknown(self) -> dict[str, str]:
+        """For each node that the CPU cannot compute, by its name: the reason."""
+        reasons = ((node.name, self._why_unknown(inner)) for node in self.nodes for inner in self.unfold(node))
+        return {name: reason for name, reason in reasons if reason}
+
+    @cached_property
+    def after_unknown(self) -> frozenset[str]:
+        """The outputs of those nodes, and the tensors that depend on them."""
+        found = set[str]()
+        for node in self.nodes if self.unknown else ():
+            if node.name in self.unknown or not found.isdisjoint(self.reads[node.name]):
+                found.update(filter(None, node.output))
+        return frozenset(found)
 
     @property
     def has_channels_last(self) -> bool:
@@ -113,12 +135,18 @@ class Graph:
         return all(inner is node for inner in self.unfold(node))
 
     def is_random(self, node: NodeProto) -> bool:
-        """Tell whether the node, or one inside it, draws random numbers."""
-        return any(inner.op_type in op_traits.RANDOM or self._trains(inner) for inner in self.unfold(node))
+        """Tell whether the node, or one inside it, draws random numbers. An unknown one may."""
+        draws = (inner.op_type in op_traits.RANDOM or self._trains(inner) for inner in self.unfold(node))
+        return node.name in self.unknown or any(draws)
 
     @cached_property
     def _functions(self) -> dict[tuple[str, str, str], FunctionProto]:
         return {(f.domain, f.name, f.overload): f for f in self.program.skeleton.functions}
+
+    def _why_unknown(self, node: NodeProto) -> str:
+        if is_known(node) or (node.domain, node.op_type, node.overload) in self._functions:
+            return tag(node, UNKNOWN) if self.program.format.has_twin else ""
+        return f"the CPU cannot compute the operator {'.'.join(filter(None, (node.domain, node.op_type)))}"
 
     def _trains(self, node: NodeProto) -> bool:
         if node.op_type != "Dropout" or len(node.input) < 3 or not node.input[2]:

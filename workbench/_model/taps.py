@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-from onnx import GraphProto, TypeProto, helper
+from onnx import GraphProto, TypeProto, ValueInfoProto, helper
 
 from .._core.values import Values
 from . import ops
@@ -17,20 +17,21 @@ GIVEN = "/given"
 
 def can_tap(graph: Graph, name: str, kind: TypeProto) -> bool:
     """Tell whether the value can be tapped. Sequences and optionals cannot, because some runtimes refuse that."""
-    return kind.HasField("tensor_type") and name not in graph.containers
+    return kind.WhichOneof("value") in ("tensor_type", None) and name not in graph.containers
 
 
 def tapped(graph: Graph, names: Iterable[str], types: Mapping[str, TypeProto]) -> Program:
-    """Return the program with these tensors added to its outputs."""
+    """Return the program with these tensors added to its outputs. Those that `types` lacks get no type."""
     model = graph.program.copy_skeleton()
-    taps = [name for name in names if name not in graph.outputs and can_tap(graph, name, types[name])]
-    model.graph.output.extend(helper.make_value_info(name, types[name]) for name in taps)
+    taps = [n for n in names if n not in graph.outputs and can_tap(graph, n, types.get(n, TypeProto()))]
+    model.graph.output.extend(ValueInfoProto(name=name, type=types.get(name)) for name in taps)
     return replace(graph.program, skeleton=model, label="with taps") if taps else graph.program
 
 
 def tapped_like(graph: Graph, names: Collection[str], values: Values) -> Program:
-    """Return the program with these taps, whose types are taken from `values`."""
-    return tapped(graph, names, {name: type_of(values[name]) for name in names})
+    """Return the program with these taps, whose types are taken from `values`, unless those may be guesses."""
+    types = {name: type_of(values[name]) for name in names if name not in graph.after_unknown}
+    return tapped(graph, names, graph.types | types if graph.unknown else types)
 
 
 def cut(graph: Graph, types: Mapping[str, TypeProto]) -> Program:

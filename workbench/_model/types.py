@@ -41,3 +41,9 @@ def dimensions(kind: TypeProto) -> list[int | str] | None:
         return None
     fixed = (d.HasField("dim_value") and d.dim_value >= 0 for d in kind.tensor_type.shape.dim)
     return [d.dim_value if f else d.dim_param or "?" for d, f in zip(kind.tensor_type.shape.dim, fixed, strict=True)]
+
+
+def is_sized(kind: TypeProto | None) -> bool:
+    """Tell whether the type states a tensor's size along each axis."""
+    dims = dimensions(kind) if kind else None
+    return dims is not None and all(isinstance(size, int) for size in dims)
