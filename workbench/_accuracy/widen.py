@@ -30,8 +30,9 @@ def computes_in_halves(graph: Graph) -> bool:
 
 
 def can_widen(graph: Graph) -> bool:
-    """Tell whether the model means the same in float32. A BitCast reads the bits themselves."""
-    return not any(inner.op_type == "BitCast" for node in graph.nodes for inner in graph.unfold(node))
+    """Tell whether the model can run in float32, and means the same there. A BitCast reads the bits themselves."""
+    nodes = (inner for node in graph.nodes for inner in graph.unfold(node))
+    return not graph.unknown and not any(node.op_type == "BitCast" for node in nodes)
 
 
 def narrowest_float(graph: Graph) -> Precision:

@@ -6,9 +6,11 @@ from functools import cached_property
 
 from .._capture.reference import Reference
 from .._capture.sources import DeviceRun
+from .._capture.unknown_layers import with_device_values
 from .._core.precision import FLOAT32, PRECISIONS, printed
 from .._core.values import Value, Values, same_bits
 from .._golden.interpreter import Interpreter
+from .._golden.unknown_nodes import past_unknown_nodes
 from .._inputs.dataset import InputSample
 from .._logs.log import DeviceInfo
 from .._logs.read import cast_to_model_types
@@ -54,10 +56,11 @@ class Judge:
         """Return the inputs, and every layer's output on the CPU."""
         nodes = self.cpu.graph.in_order(node for layer in self.layers for node in layer.nodes)
         names = [name for layer in self.layers for name in layer.outputs]
-        return {**feed, **self.cpu.run(nodes, feed, names, log=True)}
+        return {**feed, **self.cpu.run(nodes, feed, names, past_unknown_nodes(self.cpu), log=True)}
 
     def checker(self, index: int, golden: Values, tensors: Values, origin: DeviceInfo) -> LayerChecker:
         """Return the checker of one sample's tensors. A reference runs now, and only what it gives too is checked."""
+        golden = with_device_values(self.cpu, self.layers, golden, tensors)
         feed, expectation = {name: golden[name] for name in self.cpu.graph.inputs}, Expectation(golden)
         if self.reference:
             run = self.reference.run(InputSample(index, feed), golden, tensors)

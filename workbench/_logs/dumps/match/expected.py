@@ -9,6 +9,7 @@ import numpy as np
 from ...._core.errors import ignoring_errors
 from ...._core.values import Value, Values, is_float, shape_of
 from ...._golden.interpreter import Interpreter
+from ...._golden.unknown_nodes import past_unknown_nodes
 from ...._model import op_traits
 from ...._model.layers import Layer
 from ...._model.quant_params import QuantParams
@@ -23,11 +24,12 @@ COPYING = op_traits.RESHAPES | {"DequantizeLinear"}
 class ExpectedTensors:
     """The model's tensors for one sample. `specs` describes the inputs and the layers' outputs, in execution order."""
 
-    def __init__(self, cpu: Interpreter, layers: Sequence[Layer], feed: Values) -> None:
+    def __init__(self, cpu: Interpreter, layers: Sequence[Layer], feed: Values, given: Values) -> None:
+        """`given` are the dump's values of the tensors that the CPU cannot compute, as far as they are known yet."""
         self.graph, self.layers, self._cpu = cpu.graph, layers, cpu
         self.position = {name: index for index, layer in enumerate(layers) for name in layer.outputs}
         nodes = self.graph.in_order(node for layer in layers for node in layer.nodes)
-        self.golden: dict[str, Value] = {**feed, **cpu.run(nodes, feed, self.position)}
+        self.golden: dict[str, Value] = {**feed, **cpu.run(nodes, feed, self.position, past_unknown_nodes(cpu, given))}
         self.specs = {
             name: TensorSpec(name, value.shape, value.dtype, self._grid(name, value), self.graph.has_channels_last)
             for name, value in self.golden.items()

@@ -13,6 +13,7 @@ from ...._inputs.feeds import feeds
 from ...._inputs.random_inputs import seeded_feed
 from ...._model.graph import Graph
 from ...._model.layers import Layer
+from ...._model.types import is_sized
 from ...log import Match, Sample
 from .. import wrong_dump_checks
 from ..entry import DumpArray
@@ -59,7 +60,8 @@ def match_sample(
     compiled = any(entry.compiled for entry in named)
     normalized = normalized_inputs(named, given) if compiled and given is not None else {}
     given = None if given is None else {**given, **normalized}
-    model = ExpectedTensors(cpu, layers, _own_inputs(cpu, named) if given is None else given)
+    feed = _own_inputs(cpu, named) if given is None else given
+    model = ExpectedTensors(cpu, layers, feed, _undeclared(cpu.graph, named))
     raw = wrong_dump_checks.lacks_scales(model, named)
     if compiled or raw:
         rewritten = match_rewritten(model, named)
@@ -117,6 +119,13 @@ def _input_entries(graph: Graph, named: Mapping[DumpArray, NameMatch | None]) ->
     pairs = [(entry, match) for entry, match in named.items() if match and match.tensors]
     pairs.sort(key=lambda pair: TRUST.index(pair[1].by), reverse=True)
     return {match.tensors[0]: entry for entry, match in pairs if match.tensors[0] in graph.inputs}
+
+
+def _undeclared(graph: Graph, named: Mapping[DumpArray, NameMatch | None]) -> Values:
+    """Return the named arrays of the tensors after an unknown node whose shapes only the dump can tell."""
+    shaped = (e for e in named if e.shaped and not e.channels_last)
+    found = {m.tensors[0]: np.asarray(e.values) for e in shaped if (m := named[e]) and len(m.tensors) == 1}
+    return {n: x for n, x in found.items() if n in graph.after_unknown and not is_sized(graph.types.get(n))}
 
 
 def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], given: Values | None) -> Matched:
