@@ -93,6 +93,18 @@ def test_a_float16_model_may_have_one():
     assert [f.layers for f in workbench.compare(model, device("after"), feed).findings] == [("after",)]
 
 
+@pytest.mark.parametrize("wrong", [None, "last"])
+def test_a_device_that_quantized_the_model_is_judged_past_it(wrong):
+    def on_grid(x):
+        step = np.float32(abs(x).max() / 127)
+        return np.rint(x / step) * step if x.ndim == 4 and len(x) == 1 else x
+
+    model, feed = built(declared=True)
+    log = dict(workbench.record(model, fakes.with_kernels({"Shrinker": shrink}, on_grid, {wrong: fakes.garbled}), feed))
+    result = workbench.compare(model, log, feed)
+    assert result.quantized_model and [finding.layers for finding in result.findings] == [("last",)] * bool(wrong)
+
+
 def test_one_that_reads_only_weights_is_a_layer_too():
     net = build.Net()
     net.MatMul("y", net.input("x", net.normal(4, 8)), net.Unpacker("weights", np.uint8([3, 5]), domain="vendor"))

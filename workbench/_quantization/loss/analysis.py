@@ -91,9 +91,9 @@ class LossAnalysis:
             raise WorkbenchError(f"golden= does not take the model's inputs. {error}") from error
 
     def floats(self, values: Values) -> dict[str, Value]:
-        """Run the float model on the quantized model's inputs, and return all tensors that are not constant."""
+        """Run the float model on the quantized model's inputs, and return the variable tensors that it can compute."""
         graph, feed = self.original.graph, self.float_feed(values)
-        variables = [name for name in graph.producer if name not in graph.constants]
+        variables = [name for name in graph.producer if name not in graph.constants and name not in graph.after_unknown]
         return {
             **feed,
             **self.original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables),
@@ -131,7 +131,8 @@ class LossAnalysis:
             for name in region.outputs
             if is_float(joined(floats[self.twins[name].name]).dtype)
         ]
-        products = [layer for layer in self._layers if layer.op in op_traits.COMPUTE_BOUND] or self._layers
+        layers = [layer for layer in self._layers if self._quantized.graph.after_unknown.isdisjoint(layer.outputs)]
+        products = [layer for layer in layers if layer.op in op_traits.COMPUTE_BOUND] or layers
         matched = {
             layer for region, _, _ in pairs if sum(x in products for x in region.layers) < 2 for layer in region.layers
         }
