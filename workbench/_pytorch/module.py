@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from .._core.values import Value, Values, as_tensor, is_exotic, is_float, shape_
 
 # Workers in threads share the module, whose mode is changed for each call.
 _CALLING = threading.Lock()
+# The attributes of a module that are false while it is called. TorchScript obeys the second, and not the global switch.
+SWITCHES = ("training", "use_nested_tensor")
 
 
 def is_module(value: Any) -> bool:
@@ -52,7 +54,7 @@ class TorchModule:
         """Return the tensors that the module gives, by their key or position. `watching` is entered around the call."""
         import torch
 
-        with _CALLING, self._evaluating(), torch.no_grad(), watching or nullcontext():
+        with _CALLING, self._as_exported(), torch.no_grad(), watching or nullcontext():
             try:
                 result = self.module(*arguments)
             except Exception as error:  # the user's code may raise anything
@@ -73,15 +75,18 @@ class TorchModule:
         return next((x for x in self.module.parameters() if x.is_floating_point()), torch.zeros(()))
 
     @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        training = [part for part in self.module.modules() if getattr(part, "training", False)]
-        try:
-            for part in training:
-                part.training = False
+    def _as_exported(self) -> Iterator[None]:
+        """Switch off training, and torch's fast paths for attention. No export has those, and they zero the padding."""
+        from torch.backends import mha
+
+        with ExitStack() as stack:
+            stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+            mha.set_fastpath_enabled(False)
+            for part in self.module.modules():
+                for switch in (name for name in SWITCHES if getattr(part, name, False)):
+                    stack.callback(setattr, part, switch, True)
+                    setattr(part, switch, False)
             yield
-        finally:
-            for part in training:
-                part.training = True
 
 
 def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
