@@ -46,7 +46,9 @@ def test_the_manual_lists_what_each_check_needs():
 
 def test_a_result_stores_the_checks_that_ran_and_why_others_did_not(tmp_path):
     live = checks(workbench.compare(MODEL, GARBLED, FEED), tmp_path)
-    assert live == dict.fromkeys(["untapped run", "repeats", "host slips and causes", "accuracy"], (True, ""))
+    assert live == dict.fromkeys(
+        ["untapped run", "repeats", "resolution", "host slips and causes", "accuracy"], (True, "")
+    )
     logged = checks(workbench.compare(MODEL, workbench.record(MODEL, GARBLED, FEED, layers=[])), tmp_path)
     assert [name for name, (ran, why) in logged.items() if not ran and "A log" in why] == [
         "untapped run",

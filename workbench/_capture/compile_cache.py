@@ -75,7 +75,9 @@ class CompileCache:
                 + "".join(f"{note} " for note in origin.notes)
                 + (f"Of {computing[0].name!r}: {reason} {REFUSED_WAY_OUT}" if reason else WAY_OUT)
             )
-        return outputs, replace(origin, placement=placement, profile=self._session.profile)
+        return outputs, replace(
+            origin, placement=placement, profile=self._session.profile, has_host=self._device.has_host
+        )
 
     def _compiled_for(self, program: Program, feed: Values) -> Run:
         shapes = tuple(map(shape_of, feed.values())) if self._device.static_shapes else None

@@ -66,6 +66,14 @@ class Metrics:
         return float(np.clip(self.dot / norms, -1, 1)) if norms else float(not self.differing)
 
     @property
+    def expected_rms(self) -> float:
+        return math.sqrt(self.expected_energy / max(self.size - self.left_out, 1))
+
+    @property
+    def actual_rms(self) -> float:
+        return math.sqrt(self.actual_energy / max(self.size - self.left_out, 1))
+
+    @property
     def error_share(self) -> float:
         """The RMS of the error divided by the RMS of the expected values; 0 if those are all zero."""
         return math.sqrt(self.error_energy / self.expected_energy) if self.expected_energy else 0.0

@@ -53,6 +53,10 @@ LEAST_VALUES = 16
 # Inside a merged layer they may lift values over a Relu's threshold. A fused kernel that recomputes its inputs, rather
 # than read the tapped ones, has them too: in float32 they are not held against it.
 FEW_ULPS = 16
+# That scale is the tensor's largest floor, but at most this many times its usual one, so that no outlier sets it.
+OUTLIER_FLOORS = 1024
+# A Winograd convolution mixes the rounding of pixels that are up to this far apart.
+MIXED_PIXELS = 8
 # In a narrow format that is no longer negligible, so an elementwise layer is also tried with this many before it.
 # Qualcomm's simulator does so in a Gelu, which is eight layers in its tanh form.
 RECOMPUTED_LAYERS = 10
@@ -66,6 +70,9 @@ STEPS_AT_16_BITS = 64
 # Rounding is off by one both ways. A surplus in one direction is a bias if it exceeds both this share of the values,
 # and this many standard deviations of the surplus that chance gives.
 BIASED_SHARE, BIASED_SIGMAS = 0.2, 4
+# Errors that a device's profile allows must be scattered. They may not fill this share of a channel, a row or a lane of
+# vectors of these widths, if that has this many values.
+FILLED_SHARE, VECTOR_WIDTHS, FILLED_COUNT = 0.5, (4, 8, 16, 32, 64), 4
 
 # --- Regions with quantizers inside ---
 
@@ -92,6 +99,26 @@ CHANCE_ERROR_RATIO = 16
 DRIFT, FEW_QUANTIZERS, DRIFTED_SHARE = 1e6, 12, 0.25
 # There a float is off if its error exceeds the tensor's RMS divided by this. Less may come from a flipped rounding.
 DRIFTED_RMS_DIVISOR = 100
+
+# --- Resolution, and what a pass rules out ---
+
+# A pass says little of a layer in which an error of this share of its RMS would pass. If that holds for most layers,
+# the banner is not green. Full logs in 8 bits and in bfloat16 have about 0.05.
+COARSE_RESOLUTION = 0.25
+# Where the floor of a whole tensor gives a coarser resolution than that, noise of these sizes is scored.
+TRIED_RESOLUTIONS = (1, 0.5, 0.2)
+# Noise is a fault in a quantized tensor once it takes about this many codes too far.
+FAULTY_CODES = 8
+# An error is followed from a layer that is not logged. It starts at this many times the logged tensor's resolution, and
+# at no less than this share, which float16 can hold.
+FIRST_FOLLOWED_FACTOR, LEAST_FOLLOWED_SHARE = 4, 0.01
+# An error that arrives in n values counts as smaller by the factor 1 + this / n.
+FEW_VALUES_DOUBT = 6
+# Following errors may take as much work as this many runs of the model, and this much more, about 0.25 s.
+FOLLOWED_RUNS, FOLLOWED_WORK = 3, 250_000_000
+# Two classes are tied if the expected one leads by less than this many times the whole run's floor of their difference,
+# or by less than this share of the scores' deviation.
+TIED_FLOORS, LEAST_LEAD = 2, 0.01
 
 # --- The device's precision ---
 

@@ -72,6 +72,11 @@ class Device(ABC):
         return False
 
     @property
+    def has_host(self) -> bool:
+        """Whether the user's own code feeds the runtime and reads it."""
+        return False
+
+    @property
     def profile(self) -> DeviceProfile | None:
         """What is known of the device. It is None for a plugin, which declares that only once it is open."""
         return DeviceProfile(self.name)

@@ -34,6 +34,10 @@ class SplitDevice(Device):
         return self.inner.static_shapes
 
     @property
+    def has_host(self) -> bool:
+        return self.inner.has_host
+
+    @property
     def profile(self) -> DeviceProfile | None:
         return self.inner.profile or self.declared
 

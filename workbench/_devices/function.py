@@ -24,6 +24,10 @@ class FunctionDevice(Device):
     name: str
     function: Callable[[Any, dict[str, Any]], Mapping[str, Any]]
 
+    @property
+    def has_host(self) -> bool:
+        return True
+
     def open(self) -> AbstractContextManager[Compile]:
         return nullcontext(lambda program: partial(self._run, program))
 

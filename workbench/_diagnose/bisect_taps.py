@@ -26,6 +26,8 @@ from .host.outputs import output_slip
 # An error that no stretch of this many layers shows comes from the whole model.
 LONGEST_FUSION = 64
 
+WITH_TAPS = ("amplified", "unexplained")  # the kinds of wrong output that the tapped run shows
+
 
 class _OutOfProbes(Exception):
     """No probe is left, or the device hangs."""
@@ -41,8 +43,10 @@ class _Flaky(Exception):
 
 def hidden_faults(stats: RunStats) -> list[OutputMismatch]:
     """Return the wrong outputs of the untapped model whose region a bisection can find."""
-    outputs = (found for found in stats.output_mismatches.values() if found.kind != "amplified")
-    return [o for o in outputs if o.kind == "refusal" or (o.mismatch and not o.across_runs and not _is_misread(o))]
+    outputs = (found for found in stats.output_mismatches.values() if found.kind not in WITH_TAPS)
+    return [
+        o for o in outputs if o.kind == "refusal" or (o.mismatch and not o.across_runs and not _is_misread(o, stats))
+    ]
 
 
 def bisect_taps(
@@ -66,12 +70,14 @@ def bisect_taps(
                 search = _TapSearch(judge, source, stats, output, feeds[output.sample], probes - spent)
                 found += search.regions()
                 spent += search.spent
-    amplified = [output for output in worst_first if output.kind == "amplified"]
+    amplified = [output for output in worst_first if output.kind in WITH_TAPS]
     return {f"{output.kind} {index}": output for index, output in enumerate(amplified + found)}
 
 
-def _is_misread(output: OutputMismatch) -> bool:
-    return bool(output.mismatch and output_slip(output.mismatch, output.mismatch.replay.expected))
+def _is_misread(output: OutputMismatch, stats: RunStats) -> bool:
+    return stats.origin.has_host and bool(
+        output.mismatch and output_slip(output.mismatch, output.mismatch.replay.expected)
+    )
 
 
 class _TapSearch:

@@ -18,11 +18,15 @@ from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, Samp
 from .._stats.run_stats import RunStats
 from . import evidence
 from .device_wide import of_unsupported
+from .doubts import doubts
 from .findings import findings, is_about_whole_run
 from .layer_facts import layer_facts
 from .repeats import ONLY_TAPPED
 
 NOT_LOGGED = "no tensor after it is logged"
+TOO_FAR = "the next logged tensor is too far away to measure what it shows"
+UNSEEN = "an error as large as its values would not show in the next logged tensor"
+ALL_NOISE = "its values are NaN, or rounding alone can change them throughout"
 
 
 def build_result(
@@ -37,6 +41,7 @@ def build_result(
     if all(row.status == "unchecked" for row in rows):
         reasons = "; ".join(sorted({row.note for row in rows})) or "the model computes nothing"
         raise WorkbenchError(f"No layer could be checked ({reasons}). Log the outputs of other layers too.")
+    rows = tuple(_with_resolution(row, stats) for row in rows)
     return ResultData(
         model=judge.cpu.graph.name,
         device=origin.device,
@@ -50,6 +55,8 @@ def build_result(
         reference=stats.reference or "the CPU",
         sample_rows=samples,
         outputs=tuple(judge.cpu.graph.outputs),
+        doubts=tuple(doubts(judge, stats, rows)),
+        direct=sum(row.status != "unchecked" and row.output in stats.checks for row in rows),
         edges=_edges(judge.layers),
         facts=layer_facts(judge.cpu, judge.layers, stats.first.golden if stats.first else {}),
     )
@@ -95,6 +102,15 @@ def _rows(judge: Judge, stats: RunStats, found: Sequence[FindingData]) -> Iterat
             yield _measured(row, check)
         else:
             yield replace(row, note=row.note or f"merged into {check.region.layers[-1].name}")
+
+
+def _with_resolution(row: LayerRow, stats: RunStats) -> LayerRow:
+    """Add the layer's resolution. It is `unchecked` unless some error in it is known to fail the run."""
+    resolution = math.inf if row.status == "unchecked" else stats.resolutions.get(row.name, math.inf)
+    if resolution < math.inf or row.status != "ok":
+        return replace(row, resolution=resolution)
+    note = TOO_FAR if row.name not in stats.resolutions else UNSEEN if row.output not in stats.checks else ALL_NOISE
+    return replace(row, resolution=resolution, status="unchecked", note=note)
 
 
 def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingData]) -> Iterator[SampleRow]:

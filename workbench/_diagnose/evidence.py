@@ -86,6 +86,14 @@ def of_amplified(output: OutputMismatch, check: TensorCheck, golden_is_off: bool
     return f"{text}{_output_error(output)}{opinion if golden_is_off else ''}."
 
 
+def of_unexplained(output: OutputMismatch) -> str:
+    """Describe an error in an output that none of the checked layers accounts for."""
+    return (
+        f"No checked layer is wrong, and yet {_output_error(output)}. So the error comes from a layer that could not "
+        f"be checked, of which the first is {output.region.names[0]!r}."
+    )
+
+
 def of_untapped(output: OutputMismatch) -> str:
     """Describe a wrong output of the model as shipped, for which no small region was found."""
     error = _output_error(output)

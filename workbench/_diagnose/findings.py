@@ -75,7 +75,7 @@ def _same_fault(a: FindingData, b: FindingData) -> bool:
     """Tell whether two findings are one: a cause shared by many layers, or an unlogged layer with several outputs."""
     if is_about_whole_run(a) or is_about_whole_run(b) or (a.severity, a.cause) != (b.severity, b.cause):
         return False
-    if a.side == "host":  # weights go wrong in one conversion or one load
+    if a.side == "host" or a.cause == "weights":  # weights go wrong in one conversion or one load
         return a.cause == "weights" or a.layers == b.layers
     return a.evidence == b.evidence or (not set(a.layers).isdisjoint(b.layers) and a.tap == b.tap)
 
@@ -101,6 +101,7 @@ def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
         mismatch
         and output.kind == "fusion"
         and not output.tap
+        and stats.origin.has_host
         and (slip := output_slip(mismatch, mismatch.replay.expected))
     ):
         text = f"Without taps, the device's outputs are read wrongly: {slip[0]}."
@@ -111,6 +112,8 @@ def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
         text = evidence.of_amplified(output, stats.checks[output.region.outputs[0]], golden_is_off)
         return FindingData(names, "imprecise", "unknown", text, output.sample, output.region.outputs[0])
     severity: Severity = "fault" if output.score.status == "fault" else "imprecise"
+    if output.kind == "unexplained":
+        return FindingData(names, severity, "unknown", evidence.of_unexplained(output), output.sample)
     if not (mismatch and output.tap):
         return FindingData(names, severity, output.kind, evidence.of_untapped(output), output.sample)
     diagnosis = find_cause(mismatch, thorough=True)
@@ -169,7 +172,7 @@ def _of_check(
     hints = (UNWRITTEN_OUTPUT,) if evidence.looks_unwritten(mismatch) and not _is_replayed(diagnosis) else ()
     if stats.reference and mismatch.matches_cpu:
         text, hints = f"{text} It has changed, and now matches the CPU.", (MATCHES_CPU,)
-    side: Side = "host" if cause == "weights" and MATCHES_CPU not in hints else "device"
+    side: Side = "host" if cause == "weights" and MATCHES_CPU not in hints and stats.origin.has_host else "device"
     return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints, side=side)
 
 

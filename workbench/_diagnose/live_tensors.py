@@ -31,7 +31,7 @@ class LiveTensors(Mapping[str, LayerTensors]):
         for output in outputs.values():
             if (mismatch := output.mismatch) and mismatch.name in checks and not checks[mismatch.name].mismatch:
                 checks[mismatch.name] = replace(checks[mismatch.name], sample=output.sample, mismatch=mismatch)
-                self._untapped |= set() if output.kind == "amplified" else {mismatch.name}
+                self._untapped |= set() if output.kind in ("amplified", "unexplained") else {mismatch.name}
         self._checks = {name: c for name, c in checks.items() if c.mismatch or (checker and name in checker.logged)}
 
     def __iter__(self) -> Iterator[str]:

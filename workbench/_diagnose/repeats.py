@@ -41,7 +41,9 @@ def repeat_faults(judge: Judge, source: Source, stats: RunStats, feeds: Mapping[
     for name, check in stats.checks.items():
         if check.only_tapped and check.sample in samples and not check.across_runs:
             stats.checks[name] = replace(check, score=UNCHECKED, mismatch=None, note=ONLY_TAPPED)
-    return stats
+    flaky = {c.region.layers[-1] for c in stats.checks.values() if c.across_runs and c.across_runs[0] == "flaky"}
+    wrong = stats.output_mismatches.items()  # a bisection cannot tell these from the flaky layer before them
+    return replace(stats, output_mismatches={key: o for key, o in wrong if flaky.isdisjoint(o.region.layers)})
 
 
 class _Repeats:
@@ -54,6 +56,7 @@ class _Repeats:
         self._suspects, self._judge = suspects, judge
         self._golden = stats.first.golden if stats.first and not index else judge.golden(feed)
         self._shipped = any(isinstance(key, tuple) for key in suspects)
+        self._count = 0
         self._last: tuple[DeviceRun, Wrong] | None = None
 
     def settle(self) -> None:
@@ -116,6 +119,10 @@ class _Repeats:
 
     def _run(self, earlier: Sequence[Values] = ()) -> Wrong:
         """Run the sample once more, after the `earlier` ones. Bits that it gave before are not judged again."""
+        self._count += 1
+        if (self._shipped or earlier) and self._count.bit_count() % 2:
+            # With several calls in each repeat, a fault on every second or third call would always hit the same one.
+            self._source.repeat(self._feed, self._golden, (), shipped=False)
         run = self._source.repeat(self._feed, self._golden, earlier, self._shipped)
         if all(_shows_again(found, run) for found in self._suspects.values()):
             return self._suspects

@@ -44,7 +44,7 @@ class Alternatives:
             if program.format.rounds_twice:
                 yield floor.with_expected(nearest_right_codes(self.cpu, region, floor.replay.inputs, self.logged))
             is_narrow = floor.precision is not FLOAT32
-            if unread := self._unread(region, is_narrow and region.is_elementwise):
+            if unread := self._unread(region, region.is_elementwise):
                 yield (floor := floor_of(self._merged(region, unread)))
             yield from filter(None, [floor.precise(), floor.with_expected(self.golden) if is_narrow else None])
 

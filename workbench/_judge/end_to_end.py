@@ -14,6 +14,7 @@ from .._core.values import Value, Values, same_bits
 from .._model import op_traits
 from .._model.layers import Layer
 from .._model.regions import Region, Regions
+from .answers import ChangedAnswer, changed_answer
 from .chance import beyond_chance, left_to_chance
 from .checks import Mismatch, ScoredTensor, TensorCheck
 from .noise_floor import NoiseFloor
@@ -21,7 +22,7 @@ from .per_layer import LayerChecker
 from .replay import Replay
 from .score import EQUAL, UNEQUAL, Score
 
-Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift", "refusal"]
+Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift", "refusal", "unexplained"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class OutputMismatch(ScoredTensor):
 
     Kinds: `fusion` shows only without taps. `state` shows only on a second run. `amplified` is a small error that later
     layers make large. `drift` is within the noise floor, and counts only if bisection finds a region for it.
+    `unexplained` is an error that the checked layers do not account for, so it lies in the unchecked ones.
     `refusal` is a model that runs only with taps: `remark` is the device's error.
 
     `reproduces` tells whether another value of the output has the same error. Bisection sets `tap` when it has found
@@ -75,6 +77,11 @@ class EndToEndChecker:
             if second and name in second and (score := worse(second[name])):
                 yield self._found("state", name, second[name], score, worse)
 
+    def changed_answer(self, runs: Sequence[Values]) -> ChangedAnswer | None:
+        """Return a class or a token that is clearly another than the expected one, in the first run that has it."""
+        values = ((name, next(run[name] for run in runs if name in run)) for name in self._above)
+        return next(filter(None, (changed_answer(self._floor, *pair, self._checker.index) for pair in values)), None)
+
     def is_only_tapped(self, region: Region, shipped: Values) -> bool:
         """Tell whether the region's error makes an output wrong with taps, while all after it are right as shipped."""
         after = [name for name, above in (self._above | self.skipped).items() if region.layers[-1] in above.layers]
@@ -86,13 +93,19 @@ class EndToEndChecker:
         return not all(accepts(n, logged[n]) for n in cured) and all(accepts(n, shipped[n]) for n in after)
 
     def amplified(self, checks: Collection[TensorCheck]) -> Iterator[OutputMismatch]:
-        """Yield the outputs that are far off their floor although every layer before them is within its own."""
+        """Yield the outputs that are far off their floor although no layer before them has failed."""
         for name, above in self._above.items():
             members, actual = set(above.layers), self._checker.logged[name]
             path = [check for check in checks if check.region.layers[-1] in members]
             far = partial(_beyond, name, actual, lambda: FAR_BEYOND * self._floor.precision.band.ok)
-            is_clean = all(check.score.status == "ok" for check in path)
-            if is_clean and far(self._tail, DRAWS[:2]) and (score := far(self._smooth)):
+            unchecked = [check for check in path if check.score.status == "unchecked"]
+            if any(check.failed for check in path) or (unchecked and not self._checker.expectation.is_cpu):
+                continue
+            if not (score := far(self._tail, DRAWS[:2]) and far(self._smooth)):
+                continue
+            if unchecked:
+                yield replace(self._found("unexplained", name, actual, score), region=unchecked[0].region)
+            else:
                 region, *later = self._from_first_to_matter(name, [*dict.fromkeys(c.region for c in path)], score)
                 if any(node.op_type not in op_traits.EXACT for other in later for node in other.nodes):
                     floor, own = self._checker.floor(region, self._floor.precision), region.outputs[0]

@@ -14,6 +14,7 @@ from .._logs.log import DeviceInfo
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer
 from .._model.regions import Region, Regions
+from .answers import ChangedAnswer
 from .checks import LATER, TensorCheck
 from .end_to_end import EndToEndChecker, OutputMismatch
 from .expectation import Expectation, ReferenceExpectation
@@ -31,6 +32,7 @@ class SampleVerdict:
     checks: dict[str, TensorCheck]
     output_mismatches: dict[str, OutputMismatch]
     unspecified_outputs: tuple[str, ...]
+    changed_answer: ChangedAnswer | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +68,14 @@ class Judge:
         logged = {name: value for name, value in logged.items() if name in expectation.tensors}
         return LayerChecker(self.cpu, index, golden, logged, self.strict, origin.profile, expectation)
 
-    def judge(self, index: int, golden: Values, run: DeviceRun, inferred: InferredPrecision | None) -> SampleVerdict:
+    def judge(
+        self, index: int, golden: Values, run: DeviceRun, inferred: InferredPrecision | None, with_limits: bool = False
+    ) -> SampleVerdict:
         """Judge one sample's layers and outputs. `inferred` is the precision that earlier samples showed, if any."""
         graph, checker = self.cpu.graph, self.checker(index, golden, run.tensors, run.origin)
         regions = self.regions.between(checker.logged)
         precision = self._precision(checker, regions, run.origin, inferred)
-        checks = {check.name: check for check in checker.checks(regions, precision.judged_at)}
+        checks = {check.name: check for check in checker.checks(regions, precision.judged_at, with_limits)}
         whole = EndToEndChecker(checker, self.layers, self.regions, precision.judged_at)
         found = list(whole.amplified(checks.values()))
         if run.refusal:
@@ -91,7 +95,11 @@ class Judge:
         found += [] if later else untapped
         found.sort(key=lambda mismatch: mismatch.score.order)  # each output may have a bad fusion of its own
         worst = {f"fusion at {m.name}" if m.kind == "fusion" else m.kind: m for m in found}
-        return SampleVerdict(checker, precision, checks | later, worst, tuple(whole.skipped) if shipped else ())
+        is_faulty = any(one.score.status == "fault" for one in (*checks.values(), *later.values(), *found))
+        changed = None if is_faulty else whole.changed_answer([*shipped, checker.logged])
+        return SampleVerdict(
+            checker, precision, checks | later, worst, tuple(whole.skipped) if shipped else (), changed
+        )
 
     def _precision(
         self, checker: LayerChecker, regions: Sequence[Region], origin: DeviceInfo, inferred: InferredPrecision | None

@@ -1,5 +1,6 @@
 """The noise floor: how far correct arithmetic can be from a replay. A device's output is scored against it."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
-from .._core.precision import FLOAT32, TF32, Precision
+from .._core.precision import FLOAT32, TF32, Band, Precision
 from .._core.profile import DeviceProfile
 from .._core.status import Status
 from .._core.thresholds import DRAWS, FAR_BEYOND, LEAST_VALUES, MAX_RELATIVE_RMS
@@ -17,7 +18,7 @@ from . import score
 from .bounds import Bound, bound_of
 from .noise import Noise, coarsest, is_rounded, scale_of
 from .replay import Replay
-from .score import NoiseStats, Score
+from .score import NoiseStats, Parts, Score
 
 ALL_DRAWS = DRAWS[-1]
 
@@ -107,14 +108,41 @@ class NoiseFloor:
         if not is_float(b.dtype):
             return abs(a.astype(int) - b.astype(int)) > 1 if self.replay.in_steps(name) else np.asarray(a != b)
         self._draw(DRAWS[1])
-        error, floor = self._bound(name).error_and_floor(a, b, self.noise[name].extreme)
+        error, floor = self.bound(name).error_and_floor(a, b, self.noise[name].extreme)
         allowed = self.precision.band.ok * floor
         if self.relative_rms_error(name, actual):
             allowed = np.minimum(allowed, MAX_RELATIVE_RMS * scale_of(b))
         return np.asarray((error > allowed).reshape(b.shape))
 
-    def _bound(self, name: str) -> Bound:
+    def bound(self, name: str) -> Bound:
         return bound_of(self.replay, name, self.precision, self.whole_run, self.profile)
+
+    def band(self, name: str) -> Band:
+        """Return the limits on the score of an output that is not judged in steps."""
+        bound = self.bound(name)
+        return score.requantized_band(bound, self.replay.step_size(name)) if self.is_requantized(name) else bound.band
+
+    def is_requantized(self, name: str) -> bool:
+        """Tell whether the output is a number that comes from quantizers which are not logged."""
+        replay, dtype = self.replay, joined(self.replay.expected[name]).dtype
+        is_product = replay.cpu.graph.producer[name].op_type in op_traits.COMPUTE_BOUND
+        return replay.requantizes and (is_float(dtype) or dtype.kind == "c" or replay.in_steps(name) or is_product)
+
+    def drawn(self, name: str, draws: int) -> NoiseStats:
+        """Return an output's noise, over at least this many draws."""
+        self._draw(draws)
+        return self.noise[name]
+
+    def of_elements(self, name: str, draws: int) -> np.ndarray:
+        """Return the floor of each element of an output, flat."""
+        replay, expected = self.replay, joined(self.replay.computed[name])
+        half_step = replay.step_size(name) / 2 if self.is_requantized(name) or replay.in_steps(name) else 0
+        return self.bound(name).error_and_floor(expected, expected, self.drawn(name, draws).typical + half_step)[1]
+
+    def rms(self, name: str) -> float:
+        """Return the RMS of an output's floor. Few values get more draws, since one can be low by chance."""
+        floor = self.of_elements(name, DRAWS[joined(self.replay.computed[name]).size < LEAST_VALUES**2])
+        return math.sqrt(np.einsum("i,i", floor, floor, dtype=np.float64) / max(np.count_nonzero(floor), 1))
 
     def _is_final(self, name: str, result: Score, draws: int) -> bool:
         """Tell whether more draws cannot clear the output.
@@ -125,7 +153,7 @@ class NoiseFloor:
         if replay.in_steps(name):
             return not replay.requantizes and self.precision is FLOAT32 and len(replay.region.layers) == 1
         wide = replay.dtypes[name].itemsize > 2 and np.float16 not in replay.dtypes.values()
-        is_far = result.ratio > FAR_BEYOND * self._bound(name).band.fault and name not in replay.discontinuous_outputs
+        is_far = result.ratio > FAR_BEYOND * self.bound(name).band.fault and name not in replay.discontinuous_outputs
         return draws > 1 and (replay.is_pointwise or (wide and is_far))
 
     def _score(self, name: str, value: Value) -> Score:
@@ -136,18 +164,28 @@ class NoiseFloor:
         actual, expected = joined(value), joined(replay.expected[name])
         noise = noise if shape_of(value) == shape_of(replay.computed[name]) else NoiseStats()
         real, last = is_float(expected.dtype) or expected.dtype.kind == "c", replay.cpu.graph.producer[name].op_type
-        if replay.requantizes and (real or replay.in_steps(name) or last in op_traits.COMPUTE_BOUND):
-            return score.requantized(actual, expected, noise, self._bound(name), replay.step_size(name))
+        if self.is_requantized(name):
+            return score.requantized(
+                actual, expected, noise, self.bound(name), replay.step_size(name), self._parts(name)
+            )
         if replay.in_steps(name):
             return score.steps(actual, expected, noise, replay.cpu.quant_params.mean_zero(name), self.profile)
         if not real:
             return score.exact(actual, expected, noise)
         if name in replay.discontinuous_outputs:
-            return score.floats(actual, expected, noise.extreme, self._bound(name), (), fusable=False)
-        sizes = expected.shape[:2] if last in ("Conv", "ConvTranspose") else expected.shape  # Winograd mixes pixels
-        axes = None if replay.region.is_elementwise else [axis for axis, size in enumerate(sizes) if size > 1]
+            return score.floats(actual, expected, noise.extreme, self.bound(name), Parts.NONE, fusable=False)
         moves = noise.extreme if replay.is_pointwise else noise.typical
-        return score.floats(actual, expected, moves, self._bound(name), axes, last not in op_traits.COMPUTE_BOUND)
+        return score.floats(
+            actual, expected, moves, self.bound(name), self._parts(name), last not in op_traits.COMPUTE_BOUND
+        )
+
+    def _parts(self, name: str) -> Parts:
+        replay = self.replay
+        if replay.requantizes:
+            return Parts.ROWS if len(replay.region.layers) == 1 else Parts.NONE
+        if replay.region.is_elementwise:
+            return Parts.ELEMENTS
+        return Parts.PLANES if replay.cpu.graph.producer[name].op_type in ("Conv", "ConvTranspose") else Parts.CHANNELS
 
     def _draw(self, total: int) -> None:
         """Run noisy replays until there have been `total` of them."""

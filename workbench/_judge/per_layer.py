@@ -17,6 +17,8 @@ from .alternatives import Alternatives
 from .chance import is_lost, unspecified
 from .checks import Mismatch, TensorCheck
 from .expectation import Expectation
+from .fault_size import Limit, limit_of
+from .noise import scale_of
 from .noise_floor import ALL_DRAWS, NoiseFloor
 from .replay import Replay, shifted
 from .score import EQUAL, UNCHECKED, Score
@@ -44,6 +46,7 @@ class LayerChecker:
     def __post_init__(self) -> None:
         self._alternatives = Alternatives(self.cpu, self.golden, self.logged)
         self._accumulated, self._disk = dict[str, Metrics](), self.cpu.budget.disk()
+        self.limits: list[Limit] = []
         self.right = self.expectation.tensors
 
     def floor(self, region: Region, precision: Precision) -> NoiseFloor:
@@ -51,8 +54,13 @@ class LayerChecker:
         replay = Replay.of(self.cpu, region, self.logged, self.golden)
         return NoiseFloor(self.expectation.of_region(replay), precision, self.profile)
 
-    def checks(self, regions: Sequence[Region], precision: Precision) -> Iterator[TensorCheck]:
-        """Yield a check for each output of the regions, which must be in execution order."""
+    def checks(
+        self, regions: Sequence[Region], precision: Precision, with_limits: bool = False
+    ) -> Iterator[TensorCheck]:
+        """Yield a check for each output of the regions, which must be in execution order.
+
+        `with_limits` adds to `limits` the size of a fault in each.
+        """
         for region in self.cpu.budget.trimming(regions):
             is_random, floor = any(map(self.cpu.graph.is_random, region.nodes)), None
             is_spoiled = is_random and any(is_lost(self.logged[name], self.right[name]) for name in region.outputs)
@@ -62,7 +70,22 @@ class LayerChecker:
             for name in region.outputs:
                 self._accumulated[name] = metrics = self._measure(name, self.right[name])
                 check = TensorCheck(region, name, self.index, UNCHECKED, metrics, Metrics())
-                yield self._check(check, floor, precision) if floor else replace(check, note=note or NO_REPLAY)
+                check = self._check(check, floor, precision) if floor else replace(check, note=note or NO_REPLAY)
+                if with_limits and floor and check.score.status != "unchecked":
+                    self.limits.append(self._limit(floor, check))
+                yield check
+
+    def _limit(self, floor: NoiseFloor, check: TensorCheck) -> Limit:
+        replay = floor.replay
+
+        def rms(name: str) -> float:
+            if name == check.name:
+                return check.local.expected_rms
+            known = self._accumulated.get(name) if is_float(replay.dtypes.get(name, np.dtype(int))) else None
+            return known.actual_rms if known else scale_of(replay.tensor(name))
+
+        is_nan = check.accumulated.expected_nan == check.accumulated.size > 0
+        return limit_of(floor, check.name, rms, self.strict, is_nan)
 
     def _check(self, check: TensorCheck, floor: NoiseFloor, precision: Precision) -> TensorCheck:
         region, name, actual = check.region, check.name, self.logged[check.name]

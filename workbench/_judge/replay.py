@@ -84,7 +84,7 @@ class Replay:
         while (node := self.cpu.graph.producer.get(source)) and node.op_type in op_traits.EXACT:
             source = node.input[0]
         if node and node.op_type == "DequantizeLinear" and node.input[1] in self.cpu.graph.constants:
-            return float(np.max(np.abs(self._tensor(node.input[1]))))
+            return float(np.max(np.abs(self.tensor(node.input[1]))))
         return float(self.in_steps(name))
 
     @cached_property
@@ -104,14 +104,14 @@ class Replay:
         plain = (layer.nodes[0] for layer in self.region.layers if len(layer.nodes) == 1)
         nodes = filter(self.cpu.graph.is_plain, [self.single_node] if self.single_node else plain)
         sums = (node for node in nodes if node.input and node.op_type not in op_traits.NO_ACCUMULATION)
-        return max((ops.terms(node, lambda n: self.shapes.get(n) or self._tensor(n).shape) for node in sums), default=1)
+        return max((ops.terms(node, lambda n: self.shapes.get(n) or self.tensor(n).shape) for node in sums), default=1)
 
     @cached_property
     def has_equal_products(self) -> bool:
         """Whether the region is one product whose operands each have only a few different values."""
         if not self.single_node or self.single_node.op_type not in op_traits.CONTRACTIONS:
             return False
-        operands = map(self._tensor, reversed(self.single_node.input[:2]))  # weights first: they need no run
+        operands = map(self.tensor, reversed(self.single_node.input[:2]))  # weights first: they need no run
         return all(np.unique(subsample(x)).size < LEAST_VALUES for x in operands)
 
     @cached_property
@@ -129,7 +129,7 @@ class Replay:
                 found.update(node.output)
         return found
 
-    def _tensor(self, name: str) -> np.ndarray:
+    def tensor(self, name: str) -> np.ndarray:
         """Return any tensor that the region reads or computes."""
         if name in self.cpu.graph.constants:
             return joined(self.cpu.constant(name))

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from .._core import thresholds as t
 from .._core.precision import FLOAT32, Band
 from .._core.profile import DeviceProfile
 from .._core.status import RANK, Status
-from .._core.values import Value, joined, shape_of
+from .._core.values import Value, joined, shape_of, subsample
 from .._ext import loops
 from .bounds import Bound
 from .noise import as_real, scale_of
@@ -56,29 +58,69 @@ class NoiseStats:
             self.typical = np.hypot(_finite(self.typical) * math.sqrt((n - 1) / n), move * math.sqrt(1 / n))
 
 
+class Parts(Enum):
+    """The parts of a tensor that are scored beside the whole, so that large values in one hide no error in another."""
+
+    NONE = auto()
+    ELEMENTS = auto()
+    ROWS = auto()  # along the last axis
+    AXES = auto()  # each index along each axis
+    CHANNELS = auto()  # both of those
+    PLANES = auto()  # of a convolution: each item, channel and plane, and each line with the floor of those near it
+
+
 def floats(
-    actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, bound: Bound, axes: Sequence[int] | None, fusable: bool
+    actual: np.ndarray, expected: np.ndarray, noise: np.ndarray, bound: Bound, parts: Parts, fusable: bool
 ) -> Score:
     """Score a float output by the worst ratio of the whole tensor and its parts.
 
-    Its parts are its channels along `axes` or, with None, its elements. If the layer is `fusable`, parts whose error is
-    only float32 rounding at the scale of the whole tensor are skipped.
+    If the layer is `fusable`, parts whose error is only float32 rounding at the scale of the whole tensor are skipped.
     """
     error, floor = bound.error_and_floor(actual, expected, noise)
     scale, precision, band = scale_of(expected), bound.precision, bound.band
     if precision is not FLOAT32 and floor.max(initial=0) > t.JUMP_RMS_SHARE * scale:
         error = _beside_poles(error, floor, abs(as_real(expected)))
-    cuts = [(math.prod(expected.shape[:axis]), expected.shape[axis]) for axis in axes or ()]
-    channels = [_sizes(error, floor, *cut) for cut in cuts or [(1, 1)]]
-    ratio, highest_floor = _whole_ratio(channels[0], t.LEEWAY), channels[0][3].max()
-    least = t.FEW_ULPS * highest_floor * FLOAT32.ulp / precision.ulp * fusable
-    for error_norm, error_peak, floor_norm, _ in [(error, error, floor, floor)] if axes is None else channels:
-        ratio = max(ratio, _ratio(error_norm[seen := error_peak > least], floor_norm[seen]) / t.LEEWAY)
+    whole = _sizes(error, floor)
+    ratio, highest_floor = _whole_ratio(whole, t.LEEWAY), whole[3].max()
+    some = subsample(floor)
+    some = some[some > 2 * (bound.absolute + precision.tiny)]  # the floor of a zero says nothing of the scale
+    usual_floor = np.median(some) if some.size else np.inf
+    least = t.FEW_ULPS * min(highest_floor, t.OUTLIER_FLOORS * usual_floor) * FLOAT32.ulp / precision.ulp
+    has_jumps = highest_floor > t.JUMP_RMS_SHARE * scale > 0
+    if (
+        parts is Parts.CHANNELS
+        and has_jumps
+        and (floor > t.JUMP_RMS_SHARE * np.maximum(abs(as_real(expected)), scale)).any()
+    ):
+        parts = Parts.AXES  # a whole row may jump on the device, and in no draw
+    ratio = max(ratio, _parts_ratio(error, floor, expected.shape, parts, least, fusable))
     if precision.absolute:
         band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
-    if ratio <= band.fault and highest_floor > t.JUMP_RMS_SHARE * scale > 0:
+    if ratio <= band.fault and has_jumps:
         ratio = max(ratio, _beside_jumps(error, floor, t.JUMP_RMS_SHARE * scale, band.fault))
     return Score(band.status(ratio), ratio)
+
+
+def _parts_ratio(
+    error: np.ndarray, floor: np.ndarray, shape: Sequence[int], parts: Parts, least: float, fusable: bool
+) -> float:
+    """Return the worst ratio of a part, less the leeway. Errors up to `least` may come from other parts."""
+    if parts is Parts.ELEMENTS:
+        return _ratio(error[seen := error > least * fusable], floor[seen]) / t.LEEWAY
+    axes = () if parts in (Parts.NONE, Parts.ROWS) else range(len(shape))
+    cuts = {(math.prod(shape[:axis]), shape[axis]): parts is Parts.PLANES and axis > 1 for axis in axes}
+    leading = shape[: 2 if parts is Parts.PLANES else -1]
+    if parts not in (Parts.NONE, Parts.AXES) and error.size >= t.LEAST_VALUES * math.prod(leading):
+        cuts[1, math.prod(leading)] = False
+    ratio = 0.0
+    for (outer, count), is_mixed in cuts.items():
+        if count > 1:
+            error_norm, error_peak, floor_norm, _ = _sizes(error, floor, outer, count)
+            if is_mixed:
+                floor_norm = sliding_window_view(np.pad(floor_norm, t.MIXED_PIXELS), 2 * t.MIXED_PIXELS + 1).max(1)
+            seen = error_peak > least * (fusable or is_mixed)
+            ratio = max(ratio, _ratio(error_norm[seen], floor_norm[seen]) / t.LEEWAY)
+    return ratio
 
 
 def _beside_poles(error: np.ndarray, floor: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -105,11 +147,9 @@ def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: flo
     An error of one step is rounding, unless many values are off in one direction: up, down or toward the zero point.
     """
     error = actual.astype(np.int32).ravel() - expected.astype(np.int32).ravel()
-    size, allowed = np.abs(error), max(1.0, t.STEP_NOISE_LEEWAY * float(noise.extreme.max()))
-    unit = t.STEPS_AT_16_BITS if expected.itemsize == 2 else 1
-    coarse, ratio = max(allowed + 0.5, unit), float(size.max() // 1 / allowed)
-    is_common = np.count_nonzero(size > coarse) > profile.rare_share * size.size
-    if is_common or size.max() > max(profile.rare_steps * unit, coarse):
+    size = np.abs(error)
+    ratio = float(size.max() // 1 / _noise_in_steps(noise))
+    if size.max() > fault_steps(noise, expected, profile) or not _is_rare(size, noise, expected, profile):
         return Score("fault", ratio)
     free = np.count_nonzero((expected != expected.min()) & (expected != expected.max()))  # saturated values cannot move
     off = np.flatnonzero(error)
@@ -119,12 +159,40 @@ def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: flo
     return Score("imprecise" if ratio > 1 or biased else "ok", ratio)
 
 
-def requantized(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, bound: Bound, step: float) -> Score:
+def fault_steps(noise: NoiseStats, expected: np.ndarray, profile: DeviceProfile) -> float:
+    """Return the number of steps beyond which one wrong code is a fault."""
+    unit = t.STEPS_AT_16_BITS if expected.itemsize == 2 else 1
+    return max(_noise_in_steps(noise) + 0.5, unit * profile.rare_steps)
+
+
+def _noise_in_steps(noise: NoiseStats) -> float:
+    return max(1.0, t.STEP_NOISE_LEEWAY * float(noise.extreme.max()))
+
+
+def _is_rare(size: np.ndarray, noise: NoiseStats, expected: np.ndarray, profile: DeviceProfile) -> bool:
+    """Tell whether the errors that only the profile allows are few, and fill no channel, row or vector lane."""
+    if size.max() <= (usual := fault_steps(noise, expected, DeviceProfile())):
+        return True
+    off = size > usual
+    lanes = (off[: off.size // width * width].reshape(-1, width) for width in t.VECTOR_WIDTHS)
+    parts = [np.moveaxis(off.reshape(expected.shape), axis, 0).reshape(n, -1) for axis, n in enumerate(expected.shape)]
+    parts += [off.reshape(-1, expected.shape[-1] if expected.ndim else 1), *(lane.T for lane in lanes)]
+    is_filled = any(part.shape[1] >= t.FILLED_COUNT and part.mean(1).max() > t.FILLED_SHARE for part in parts)
+    return bool(off.mean() <= profile.rare_share) and not is_filled
+
+
+def requantized(
+    actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, bound: Bound, step: float, parts: Parts
+) -> Score:
     """Score the output of a region with quantizers inside. Even on a correct device, some values differ by a step."""
     error, floor = bound.error_and_floor(actual, expected, noise.typical + step / 2)
     ratio = _whole_ratio(_sizes(error, floor), t.REQUANTIZED_PEAK)
-    band = Band(*t.REQUANTIZED_BAND) if bound.precision.name == FLOAT32.name or step else bound.band
-    return Score(band.status(ratio), ratio)
+    ratio = max(ratio, _parts_ratio(error, floor, expected.shape, parts, 0, fusable=False))
+    return Score(requantized_band(bound, step).status(ratio), ratio)
+
+
+def requantized_band(bound: Bound, step: float) -> Band:
+    return Band(*t.REQUANTIZED_BAND) if bound.precision.name == FLOAT32.name or step else bound.band
 
 
 def exact(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats) -> Score:

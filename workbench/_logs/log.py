@@ -44,6 +44,7 @@ class DeviceInfo:
     shapes_assumed: bool = (
         False  # it holds the buffers that a program read back, which need not have the model's shapes
     )
+    has_host: bool = True  # a program other than Workbench fed the runtime and read it, and may have made a slip
     partial: str = ""  # why its data set was not finished
 
 

@@ -14,6 +14,7 @@ from .accuracy import with_accuracy
 from .export import with_export_findings
 from .inside import faults_with_a_body, with_inner_layers
 from .investigation import Investigation
+from .resolution import with_resolutions
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ CHECKS = (
         (PROGRAMS, FINISHED, PROBES),
         "the layers that are wrong only without taps were not searched for",
     ),
+    Check("resolution", with_resolutions),
     Check("host slips and causes", _causes),
     Check(
         "inner layers",

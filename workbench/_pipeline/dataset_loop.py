@@ -25,12 +25,13 @@ PICTURES = 500  # of any samples, and as many more of samples that are not ok
 class JudgedSamples:
     """The outcome of running a data set.
 
-    `feeds` holds the first sample and those that findings are based on. `stop` is what ended the run early, if
-    anything. `pictures` has small pictures of samples, by their index.
+    `feeds` holds the first sample and those that findings are based on, and `last` the last one. `stop` is what
+    ended the run early, if anything. `pictures` has small pictures of samples, by their index.
     """
 
     stats: RunStats
     feeds: dict[int, Values]
+    last: Values
     stop: Stop
     pictures: dict[str, str]
 
@@ -75,7 +76,9 @@ def judge_samples(
     if executor is not None and len(stats.samples) == 1 and not stop:
         stats.notes.append("executor= was not used: there is only one sample.")
     _fetch_mismatches(runner, stats, feeds)
-    return JudgedSamples(stats, feeds, stop, {index: picture for index, picture in pictures.items() if picture})
+    return JudgedSamples(
+        stats, feeds, recent[-1], stop, {index: picture for index, picture in pictures.items() if picture}
+    )
 
 
 def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:

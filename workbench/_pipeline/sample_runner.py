@@ -57,7 +57,7 @@ class SampleRunner:
     def stats_of(self, capture: Capture, inferred: InferredPrecision | None = None) -> RunStats:
         """Judge one sample. `inferred` is the precision that earlier samples showed, if any."""
         index, golden, run = capture.item.index, capture.golden, capture.run
-        verdict = self.judge.judge(index, golden, run, inferred)
+        verdict = self.judge.judge(index, golden, run, inferred, with_limits=not index)
         checks, outputs, expectation = verdict.checks, verdict.output_mismatches, verdict.checker.expectation
         originals, loss = self.original.values(capture.item.feed, golden), self.original.loss
         losses = loss.measure(golden, originals) if loss else {}
@@ -79,6 +79,7 @@ class SampleRunner:
             accuracy=tally,
             has_steps=self.case.has_steps,
             inputs=run.inputs,
+            changed_answer=verdict.changed_answer,
         )
 
     def _golden(self, feed: Values) -> Values:

@@ -59,6 +59,8 @@ class LayerText:
         if not math.isnan(row.local_max_abs):
             times = f", {text.figure(row.local_ratio)} times the noise floor" if row.local_ratio > 0 else ""
             yield "Local device error", f"{_error(row, row.local_max_abs, row.local_sqnr_db)}{times} (tapped run)"
+        if row.resolution < math.inf:
+            yield "Resolution", f"a random error of {text.percent(row.resolution)} of its RMS would fail the run"
         if (fusion := self.fusion(row)) and fusion.sqnr_db is not None:
             yield "Without taps", f"the fused layers' output has an SQNR of {text.figure(fusion.sqnr_db, '.1f')} dB"
         if loss := self._losses.get(row.name):

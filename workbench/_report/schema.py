@@ -90,6 +90,7 @@ class LayerRow:
     nonfinite: int = 0
     reason: str = ""
     note: str = ""
+    resolution: float = float("nan")
 
 
 @dataclass(frozen=True)
@@ -192,6 +193,8 @@ class ResultData:
     facts: Mapping[str, tuple[tuple[str, str], ...]] = field(default_factory=dict)
     pictures: Mapping[str, str] = field(default_factory=dict)
     checks: tuple[CheckRow, ...] = ()
+    doubts: tuple[str, ...] = ()  # why a run with no fault is no clear pass
+    direct: int = 0  # the checked layers whose own output is logged
     actions: tuple[str, ...] = field(default=(), compare=False)
 
     @property

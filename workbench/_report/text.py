@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 
+import numpy as np
+
 from .._core.errors import listing
 from .accuracy import accuracy_line
 from .advice import advice
@@ -19,8 +21,9 @@ def device_label(verdict: ResultData) -> str:
 
 
 def word(verdict: ResultData) -> str:
-    """Return the verdict in a word: the worst severity, or else "UNUSABLE" or "OK". A partial result is marked."""
-    found = verdict.findings[0].severity.upper() if not verdict.ok else "OK" if verdict.usable else "UNUSABLE"
+    """Return the verdict in a word: the worst severity, or else how far it passes. A partial result is marked."""
+    passing = "UNUSABLE" if not verdict.usable else "INCONCLUSIVE" if verdict.doubts else "OK"
+    found = passing if verdict.ok else verdict.findings[0].severity.upper()
     return found + (" (partial)" if verdict.partial else "")
 
 
@@ -28,7 +31,8 @@ def tone(verdict: ResultData) -> str:
     """Return the status whose colour the banner has."""
     if not verdict.ok:
         return verdict.findings[0].severity
-    return "fault" if not verdict.usable else "imprecise" if verdict.partial or verdict.ruined_on_cpu else "ok"
+    is_clear = not (verdict.partial or verdict.ruined_on_cpu or verdict.doubts)
+    return "fault" if not verdict.usable else "ok" if is_clear else "imprecise"
 
 
 def headline(verdict: ResultData) -> str:
@@ -39,6 +43,8 @@ def headline(verdict: ResultData) -> str:
         rest = " and ".join(count(number, f"{kind} finding") for kind, number in kinds.items())
         new = "new " if kinds["accepted"] else ""
         right = f"{run} has no {new}fault, and {rest}" if verdict.findings else f"{run} matches {verdict.reference}"
+        if verdict.usable and verdict.doubts:
+            return f"{run} shows no {new}fault{f' and has {rest}' if rest else ''}, but this run cannot rule one out."
         return f"{right}." if verdict.usable else f"{right}, but the model does not work as shipped."
     others = sum(finding.fails for finding in verdict.findings) - 1
     more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
@@ -72,11 +78,29 @@ def coverage(verdict: ResultData) -> str:
     """Return the sentence that says how many layers and samples were checked."""
     status = Counter(row.status for row in verdict.rows)
     checked = len(verdict.rows) - status["unchecked"]
+    later = checked - verdict.direct
     counts = ", ".join(f"{status[name]} {name}" for name in ("ok", "imprecise", "fault") if status[name])
     return (
         f"{checked} of {count(len(verdict.rows), 'layer')} checked on {count(verdict.samples, verdict.sample_noun)} "
         f"{f'in {verdict.number_format}' if verdict.number_format else f'at {verdict.precision}'}: {counts}."
+        + (f" {verdict.direct} directly, and {later} only through later layers." if later and verdict.direct else "")
     )
+
+
+def ruled_out(verdict: ResultData) -> list[str]:
+    """Return the sentences that say what a run with no fault rules out, and what it leaves open."""
+    sizes = sorted(row.resolution for row in verdict.rows if row.resolution < math.inf)
+    if not verdict.ok or not sizes:
+        return list(verdict.doubts) if verdict.ok else []
+    typical, worst = percent(sizes[(len(sizes) - 1) // 2]), percent(sizes[-1])
+    where = "the layer" if len(sizes) == 1 else f"each of the {len(sizes)} layers"
+    text = f"The pass rules out a random error of {worst} of the output's RMS in {where} that could be checked"
+    return [*verdict.doubts, text + ("." if typical == worst else f", and of {typical} in half of them.")]
+
+
+def percent(share: float) -> str:
+    """Return a share as a percentage with two digits."""
+    return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
 
 
 def described(finding: FindingData, verdict: ResultData) -> list[str]:
@@ -89,7 +113,7 @@ def described(finding: FindingData, verdict: ResultData) -> list[str]:
 def summary(verdict: ResultData) -> str:
     """Return the whole text summary."""
     lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial, accuracy_line(verdict)])]
-    lines += verdict.reasons
+    lines += [*verdict.reasons, *ruled_out(verdict)]
     for finding in verdict.findings[:SHOWN_FINDINGS]:
         lines += described(finding, verdict)
         if not finding.accepted and finding is verdict.findings[0]:

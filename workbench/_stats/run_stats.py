@@ -7,6 +7,7 @@ from typing import TypeVar
 from .._accuracy.tally import Tally
 from .._core.status import Status
 from .._core.values import Values
+from .._judge.answers import ChangedAnswer
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import RunPrecision
@@ -43,6 +44,8 @@ class RunStats:
     accuracy: Tally
     has_steps: bool
     inputs: Values  # those of the first of these samples that the device's tool changed
+    changed_answer: ChangedAnswer | None
+    resolutions: Mapping[str, float] = field(default_factory=dict)  # by layer, once all samples are merged
     first: LayerChecker | None = None
     earlier: dict[int, tuple[Values, ...]] = field(default_factory=dict)
 
@@ -52,6 +55,7 @@ class RunStats:
         self.samples += later.samples
         self.failed += later.failed
         self.scores += later.scores
+        self.changed_answer = self.changed_answer or later.changed_answer
         self.accuracy += later.accuracy
         checks, outputs = dict(self.checks), dict(self.output_mismatches)
         _merge(self.checks, later.checks)

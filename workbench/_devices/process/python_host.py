@@ -56,6 +56,10 @@ class HostedDevice(ChildDevice):
         return self.python is None and self.via is None
 
     @property
+    def has_host(self) -> bool:
+        return self.built_in is None
+
+    @property
     def profile(self) -> DeviceProfile | None:
         return self.known_profile
 

@@ -36,7 +36,8 @@ class HostSlips:
         yield from self._of_inputs(unknown, InputProof.fitted_slip)
 
     def _suspects(self, names: Iterable[str]) -> list[TensorCheck]:
-        checks = (self._stats.checks[name] for name in names if name not in self.explained)
+        """Return the lasting faults that a slip may explain. There are none if Workbench itself fed the device."""
+        checks = (self._stats.checks[n] for n in names if n not in self.explained and self._stats.origin.has_host)
         faults = (c for c in checks if c.score.status == "fault" and not c.across_runs)
         return [c for c in faults if c.mismatch and not (self._stats.reference and c.mismatch.matches_cpu)]
 
