@@ -47,7 +47,7 @@ class Alternatives:
             if published := as_published(self.cpu, region, floor.replay.inputs):
                 yield floor.with_expected(published)
             is_narrow = floor.precision is not FLOAT32
-            if unread := self._unread(region, is_narrow and region.is_elementwise):
+            if unread := self._unread(region, region.is_elementwise):
                 yield (floor := floor_of(self._merged(region, unread)))
             yield from filter(None, [floor.precise(), floor.with_expected(self.golden) if is_narrow else None])
 
