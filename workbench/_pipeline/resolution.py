@@ -14,6 +14,7 @@ def with_resolutions(found: Investigation) -> Investigation:
     assert first
     measured = resolutions(judge.cpu, first.golden, first.limits, set(judge.layers))
     coarse = {layer for layer, value in measured.items() if value > COARSE_RESOLUTION}
+    coarse = {layer for layer in coarse if judge.cpu.graph.after_unknown.isdisjoint(layer.outputs)}  # golden guesses
     if coarse and last is not found.feeds[0]:
         golden = judge.golden(last)
         checker = replace(judge, reference=None).checker(
