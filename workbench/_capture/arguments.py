@@ -33,6 +33,7 @@ NEEDLESS_CALIBRATION = (
     "calibration= is for a float model on a device that quantizes it, such as vsi-sim, dpu-sim or rknn-sim. Leave it "
     "out here."
 )
+NEEDS_ONNX = "This device's tool gets ONNX models. For a .tflite file, run its tool yourself and pass the dump."
 UNUSED_ADVANCE = "advance= was not used: the log holds the inputs of each step."
 
 
@@ -54,6 +55,8 @@ def make_case(
     graph = load_graph(model)
     samples = None if inputs is None else Dataset(graph, inputs, preprocess)
     source, notes = _device_or_log(graph, device, options, samples, mapping), []
+    if isinstance(source, Device) and source.profile and source.profile.dumps and graph.program.format.has_twin:
+        raise WorkbenchError(NEEDS_ONNX)
     if isinstance(source, Log):
         if steps and (held := len(source.samples)) != steps:
             raise WorkbenchError(f"The log holds {held} step(s), and cannot run more or fewer. Pass steps={held}.")

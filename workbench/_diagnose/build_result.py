@@ -18,7 +18,7 @@ from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, Samp
 from .._stats.run_stats import RunStats
 from . import evidence
 from .device_wide import of_unsupported
-from .doubts import doubts
+from .doubts import doubts, resolution_range
 from .findings import findings, is_about_whole_run
 from .layer_facts import layer_facts
 from .repeats import ONLY_TAPPED
@@ -56,6 +56,7 @@ def build_result(
         sample_rows=samples,
         outputs=tuple(judge.cpu.graph.outputs),
         doubts=tuple(doubts(judge, stats, rows)),
+        resolution_range=resolution_range(judge, stats, rows),
         direct=sum(row.status != "unchecked" and row.output in stats.checks for row in rows),
         edges=_edges(judge.layers),
         facts=layer_facts(judge.cpu, judge.layers, stats.first.golden if stats.first else {}),

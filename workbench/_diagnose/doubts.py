@@ -1,12 +1,21 @@
 """The reasons for which a run with no fault is still no clear pass."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from .._core.errors import listing
 from .._core.thresholds import COARSE_RESOLUTION
+from .._core.values import joined
 from .._judge.judge import Judge
+from .._judge.resolution import is_exact
 from .._report.schema import LayerRow
 from .._stats.run_stats import RunStats
+
+
+def resolution_range(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> tuple[float, ...]:
+    """Return the median and the worst resolution of the checked layers that compute real numbers, if there are any."""
+    sizes = sorted(row.resolution for row in _of_numbers(judge, stats, rows) if row.resolution < math.inf)
+    return (sizes[(len(sizes) - 1) // 2], sizes[-1]) if sizes else ()
 
 
 def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[str]:
@@ -25,8 +34,9 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
     written = {name for layer in judge.layers for name in layer.outputs}
     if missing := [name for name in judge.cpu.graph.outputs if name in written and name not in stats.checks]:
         yield f"The model's output {listing(missing, 3)} was not checked. Log it too."
-    coarse = [row for row in rows if row.status == "unchecked" or row.resolution > COARSE_RESOLUTION]
-    if 2 * len(coarse) > len(rows):
+    numbers = _of_numbers(judge, stats, rows)
+    coarse = [r for r in numbers or rows if r.status == "unchecked" or (numbers and r.resolution > COARSE_RESOLUTION)]
+    if 2 * len(coarse) > len(numbers or rows):
         hidden = [row.output for row in coarse if row.output not in stats.checks]
         spread = hidden[len(hidden) // 4 :: len(hidden) // 4 + 1]
         advice = (
@@ -35,3 +45,12 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
             else "Pass other inputs, or run the model in a wider format. The column `note` of result.layers says more."
         )
         yield f"An error of {COARSE_RESOLUTION:.0%} could pass in {len(coarse)} of the {len(rows)} layers. {advice}"
+
+
+def _of_numbers(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> list[LayerRow]:
+    """Leave out the layers of sizes and indices. One unit is a large share of those, and still a fault."""
+    assert stats.first
+    golden = stats.first.golden
+    return [
+        r for r in rows if r.output not in golden or not is_exact(judge.cpu, r.output, joined(golden[r.output]).dtype)
+    ]

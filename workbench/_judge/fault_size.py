@@ -10,6 +10,8 @@ import numpy as np
 
 from .._core import thresholds as t
 from .._core.values import is_float, joined
+from .._ext import loops
+from .._golden.casts import cast
 from .._model import op_traits
 from .._model.regions import Region
 from . import score
@@ -45,7 +47,7 @@ def limit_of(floor: NoiseFloor, name: str, rms: Rms, strict: bool, is_nan: bool)
     replay, own = floor.replay, rms(name)
     dtype = joined(replay.expected[name]).dtype
     if not (is_float(dtype) or dtype.kind == "c" or replay.in_steps(name) or floor.is_requantized(name)):
-        unstable = np.count_nonzero(floor.drawn(name, replay.single_node is None).extreme)
+        unstable = int(np.count_nonzero(floor.drawn(name, replay.single_node is None).extreme))
         size = (2 * unstable + 1) / max(joined(replay.expected[name]).size, 1)
         return Limit(replay.region, name, size, True, own, of_integers(own) if size <= 1 else math.inf)
     size = math.inf if is_nan else _fault_size(floor, name, rms, strict)
@@ -61,14 +63,17 @@ def of_integers(rms: float) -> float:
 
 
 def with_noise(x: np.ndarray, size: float, rng: np.random.Generator) -> np.ndarray:
-    """Return the tensor with normal noise of this RMS. Plain integers move by one."""
-    noise = rng.standard_normal(x.shape, np.float32) * np.float32(size)
-    if x.dtype == bool:
-        return np.asarray(x ^ (abs(noise) > size / 2))
+    """Return the tensor with uniform noise of this RMS. Plain integers move by one."""
+    flat = as_real(x) if is_float(x.dtype) else np.zeros(x.size, np.float32)
+    moved = np.empty_like(flat)
+    loops.nudge(flat, moved, 0, size * math.sqrt(3), -math.inf, math.inf, int(rng.integers(2**32)))
+    moved = moved.reshape(x.shape)
     with np.errstate(all="ignore"):
         if is_float(x.dtype):
-            return np.asarray(as_real(x).reshape(x.shape) + noise).astype(x.dtype)
-        return shifted(x, np.rint(noise)) if is_codes(x.dtype) else np.asarray(x + np.sign(noise).astype(x.dtype))
+            return cast(moved, x.dtype)
+        if x.dtype == bool:
+            return np.asarray(x ^ (moved > 0))
+        return shifted(x, np.rint(moved)) if is_codes(x.dtype) else np.asarray(x + np.sign(moved).astype(x.dtype))
 
 
 def _tried(floor: NoiseFloor, name: str, rms: float, resolution: float) -> float:

@@ -12,7 +12,7 @@ from .._core.precision import FLOAT32, TF32, Band, Precision
 from .._core.profile import DeviceProfile
 from .._core.status import Status
 from .._core.thresholds import DRAWS, FAR_BEYOND, LEAST_VALUES, MAX_RELATIVE_RMS
-from .._core.values import Value, Values, is_blank, is_float, joined, same_bits, shape_of
+from .._core.values import SAMPLED, Value, Values, is_blank, is_float, joined, same_bits, shape_of
 from .._model import op_traits
 from . import score
 from .bounds import Bound, bound_of
@@ -133,15 +133,17 @@ class NoiseFloor:
         self._draw(draws)
         return self.noise[name]
 
-    def of_elements(self, name: str, draws: int) -> np.ndarray:
-        """Return the floor of each element of an output, flat."""
-        replay, expected = self.replay, joined(self.replay.computed[name])
+    def of_elements(self, name: str, draws: int, stride: int = 1) -> np.ndarray:
+        """Return the floor of each element of an output, flat, or of every `stride`th."""
+        replay, noise = self.replay, self.drawn(name, draws).typical[::stride]
+        expected = joined(replay.computed[name]).ravel()[::stride]
         half_step = replay.step_size(name) / 2 if self.is_requantized(name) or replay.in_steps(name) else 0
-        return self.bound(name).error_and_floor(expected, expected, self.drawn(name, draws).typical + half_step)[1]
+        return self.bound(name).error_and_floor(expected, expected, noise + half_step)[1]
 
     def rms(self, name: str) -> float:
         """Return the RMS of an output's floor. Few values get more draws, since one can be low by chance."""
-        floor = self.of_elements(name, DRAWS[joined(self.replay.computed[name]).size < LEAST_VALUES**2])
+        size = joined(self.replay.computed[name]).size
+        floor = self.of_elements(name, DRAWS[size < LEAST_VALUES**2], size // SAMPLED // LEAST_VALUES | 1)
         return math.sqrt(np.einsum("i,i", floor, floor, dtype=np.float64) / max(np.count_nonzero(floor), 1))
 
     def _is_final(self, name: str, result: Score, draws: int) -> bool:

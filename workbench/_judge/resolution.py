@@ -33,6 +33,15 @@ def resolutions(cpu: Interpreter, golden: Values, limits: Sequence[Limit], wante
     return {layer: value if value <= 1 else math.inf for layer, value in found.items() if layer in wanted}
 
 
+def is_exact(cpu: Interpreter, name: str, dtype: np.dtype) -> bool:
+    """Tell whether the tensor holds indices, sizes, booleans or text, in which any change is a fault."""
+    return not (is_float(dtype) or dtype.kind == "c" or (is_codes(dtype) and _is_quantized(cpu, name)))
+
+
+def _is_quantized(cpu: Interpreter, name: str) -> bool:
+    return bool(cpu.quant_params.written(name)) or op_traits.quantizes(cpu.graph.producer[name])
+
+
 def rms_of(cpu: Interpreter, name: str, value: Value) -> float:
     """Return the RMS of a tensor's finite values that are no masks. Codes count from their zero point."""
     zero = 0.0 if is_float(joined(value).dtype) else cpu.quant_params.mean_zero(name)
@@ -75,11 +84,11 @@ class _Follower:
         dtype, rms = joined(self._golden[name]).dtype, rms_of(self._cpu, name, self._golden[name])
         if dtype.kind in "OUc":
             return math.inf
-        if not is_float(dtype) and not (is_codes(dtype) and self._cpu.quant_params.written(name)):
+        if is_exact(self._cpu, name, dtype):
             return of_integers(rms) if self._reach(name, 1, after, limit) >= 1 else math.inf
         share = min(max(t.FIRST_FOLLOWED_FACTOR * limit.size / (limit.rms or 1), t.LEAST_FOLLOWED_SHARE), 0.5)
         reach = self._reach(name, share * (rms or 1), after, limit)
-        if reach and not 1 / t.FAR_BEYOND <= reach <= t.FAR_BEYOND:
+        if reach and not 1 / t.FAR_BEYOND <= reach <= t.FAR_BEYOND**2:
             share = min(max(share / reach, t.LEAST_FOLLOWED_SHARE / t.FAR_BEYOND**2), 1)
             reach = self._reach(name, share * (rms or 1), after, limit)
         return share / min(reach, t.FAR_BEYOND**2) if reach else math.inf
@@ -106,7 +115,8 @@ class _Follower:
         if shape_of(actual) != shape_of(right) or metrics.nonfinite_mismatch:
             return 1.0
         if limit.is_counted:
-            return metrics.differing / metrics.size / limit.size / (1 + t.FEW_VALUES_DOUBT / max(metrics.differing, 1))
+            by_chance = t.FEW_VALUES_DOUBT * is_float(joined(value).dtype) / max(metrics.differing, 1)
+            return metrics.differing / metrics.size / limit.size / (1 + by_chance)
         if not metrics.error_energy:
             return 0.0
         # An error that lies in a few values is much smaller on some draws than on others.

@@ -64,8 +64,7 @@ class Parts(Enum):
     NONE = auto()
     ELEMENTS = auto()
     ROWS = auto()  # along the last axis
-    AXES = auto()  # each index along each axis
-    CHANNELS = auto()  # both of those
+    CHANNELS = auto()  # each index along each axis, and the rows
     PLANES = auto()  # of a convolution: each item, channel and plane, and each line with the floor of those near it
 
 
@@ -82,23 +81,26 @@ def floats(
         error = _beside_poles(error, floor, abs(as_real(expected)))
     whole = _sizes(error, floor)
     ratio, highest_floor = _whole_ratio(whole, t.LEEWAY), whole[3].max()
-    some = subsample(floor)
-    some = some[some > 2 * (bound.absolute + precision.tiny)]  # the floor of a zero says nothing of the scale
-    usual_floor = np.median(some) if some.size else np.inf
-    least = t.FEW_ULPS * min(highest_floor, t.OUTLIER_FLOORS * usual_floor) * FLOAT32.ulp / precision.ulp
     has_jumps = highest_floor > t.JUMP_RMS_SHARE * scale > 0
-    if (
-        parts is Parts.CHANNELS
-        and has_jumps
-        and (floor > t.JUMP_RMS_SHARE * np.maximum(abs(as_real(expected)), scale)).any()
-    ):
-        parts = Parts.AXES  # a whole row may jump on the device, and in no draw
-    ratio = max(ratio, _parts_ratio(error, floor, expected.shape, parts, least, fusable))
+    # In float32 such a floor comes from ties. A part may then jump on the device and in no draw.
+    has_ties = (
+        has_jumps and precision is FLOAT32 and (floor > t.JUMP_RMS_SHARE * abs(as_real(expected)).clip(scale)).any()
+    )
+    if not has_ties:
+        least = t.FEW_ULPS * _capped(highest_floor, floor, bound) * FLOAT32.ulp / precision.ulp
+        ratio = max(ratio, _parts_ratio(error, floor, expected.shape, parts, least, fusable))
     if precision.absolute:
         band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
     if ratio <= band.fault and has_jumps:
         ratio = max(ratio, _beside_jumps(error, floor, t.JUMP_RMS_SHARE * scale, band.fault))
     return Score(band.status(ratio), ratio)
+
+
+def _capped(highest: float, floor: np.ndarray, bound: Bound) -> float:
+    """Return the highest floor, unless that is an outlier's. The floor of a zero says nothing of the usual one."""
+    some = subsample(floor, t.LEAST_VALUES**2)
+    some = np.sort(some[some > 2 * (bound.absolute + bound.precision.tiny)])
+    return min(highest, t.OUTLIER_FLOORS * some[some.size // 2]) if some.size else highest
 
 
 def _parts_ratio(
@@ -110,7 +112,7 @@ def _parts_ratio(
     axes = () if parts in (Parts.NONE, Parts.ROWS) else range(len(shape))
     cuts = {(math.prod(shape[:axis]), shape[axis]): parts is Parts.PLANES and axis > 1 for axis in axes}
     leading = shape[: 2 if parts is Parts.PLANES else -1]
-    if parts not in (Parts.NONE, Parts.AXES) and error.size >= t.LEAST_VALUES * math.prod(leading):
+    if parts is not Parts.NONE and error.size >= t.LEAST_VALUES * math.prod(leading):
         cuts[1, math.prod(leading)] = False
     ratio = 0.0
     for (outer, count), is_mixed in cuts.items():

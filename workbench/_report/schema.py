@@ -194,6 +194,7 @@ class ResultData:
     pictures: Mapping[str, str] = field(default_factory=dict)
     checks: tuple[CheckRow, ...] = ()
     doubts: tuple[str, ...] = ()  # why a run with no fault is no clear pass
+    resolution_range: tuple[float, ...] = ()  # the median and the worst, among layers of real numbers
     direct: int = 0  # the checked layers whose own output is logged
     actions: tuple[str, ...] = field(default=(), compare=False)
 

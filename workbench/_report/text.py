@@ -89,13 +89,13 @@ def coverage(verdict: ResultData) -> str:
 
 def ruled_out(verdict: ResultData) -> list[str]:
     """Return the sentences that say what a run with no fault rules out, and what it leaves open."""
-    sizes = sorted(row.resolution for row in verdict.rows if row.resolution < math.inf)
-    if not verdict.ok or not sizes:
+    if not verdict.ok or not verdict.direct:
         return list(verdict.doubts) if verdict.ok else []
-    typical, worst = percent(sizes[(len(sizes) - 1) // 2]), percent(sizes[-1])
-    where = "the layer" if len(sizes) == 1 else f"each of the {len(sizes)} layers"
-    text = f"The pass rules out a random error of {worst} of the output's RMS in {where} that could be checked"
-    return [*verdict.doubts, text + ("." if typical == worst else f", and of {typical} in half of them.")]
+    if not verdict.resolution_range:
+        return [*verdict.doubts, "The pass rules out any changed value in the layers that were checked."]
+    typical, worst = map(percent, verdict.resolution_range)
+    text = f"The pass rules out a random error above {worst} of a layer's RMS in each layer that was checked"
+    return [*verdict.doubts, text + ("." if typical == worst else f", and above {typical} in half of them.")]
 
 
 def percent(share: float) -> str:

@@ -31,14 +31,6 @@ def test_without_quantization_it_needs_no_inputs_and_computes_in_float16():
 
 
 @rknn.toolkit
-def test_it_compiles_the_twin_of_a_tflite_model():
-    tflite = pytest.importorskip("tests.tflite")
-    net = tflite.cnn()
-    result = workbench.compare(net.bytes(), "rknn-sim", net.feed, python=rknn.PYTHON)
-    assert result.ok and "translation of the model into ONNX" in str(result)
-
-
-@rknn.toolkit
 def test_raw_pixels_and_a_calibration_set_of_their_own():
     raw = [{"x": np.rint(feed["x"] * 50 + 128).clip(0, 255)} for feed in FEEDS]
     settings = {"mean_values": [[128] * 3], "std_values": [[50] * 3]}

@@ -87,8 +87,10 @@ def test_a_slip_of_the_host_is_named(scheme, slip, words):
     assert [(f.side, f.cause) for f in result.findings] == [("host", "input")] and words in result.findings[0].evidence
 
 
-def test_only_an_onnx_model_is_quantized():
+def test_devices_that_quantize_onnx_models_refuse():
     net = cnn()
+    with pytest.raises(WorkbenchError, match="gets ONNX models"):
+        workbench.compare(net.bytes(), "rknn-sim", net.feed)
     with pytest.raises(WorkbenchError, match="takes an ONNX model"):
         workbench.quantize(net.bytes(), "vsi-sim", net.feed)
 
