@@ -125,6 +125,9 @@ TIED_FLOORS, LEAST_LEAD = 2, 0.01
 # A narrower format is proved when the error follows that of rounding the operands to it. Through many layers only the
 # weights' share stays correlated, about 0.5. It must also be this many standard deviations beyond chance.
 CORRELATION, CORRELATION_SIGMAS = 0.3, 5
+# In merged layers, a correlation below this must also be this many deviations beyond those of this many draws of noise.
+# Any error in ResNet-18 has up to 0.73 with that of rounding, at the output. The true one has 0.89 and more.
+CLEAR_CORRELATION, CHANCE_DEVIATIONS, CHANCE_DRAWS = 0.85, 3.5, 8
 # Rounded operands leave even a whole model above this, so the costly test is skipped for a merged layer below it.
 NARROW_SQNR_DB = 15
 # The share of non-zero values that must fit a format for a tensor to count as stored in it.

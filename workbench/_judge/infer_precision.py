@@ -11,11 +11,22 @@ import numpy as np
 from .._core.attention_masks import mask_level
 from .._core.errors import ignoring_errors
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
-from .._core.thresholds import CORRELATION, CORRELATION_SIGMAS, LEEWAY, NARROW_SQNR_DB, PRECISION_VOTERS, STORED_SHARE
+from .._core.thresholds import (
+    CHANCE_DEVIATIONS,
+    CHANCE_DRAWS,
+    CLEAR_CORRELATION,
+    CORRELATION,
+    CORRELATION_SIGMAS,
+    LEEWAY,
+    NARROW_SQNR_DB,
+    PRECISION_VOTERS,
+    STORED_SHARE,
+)
 from .._core.values import BLOCK, Value, joined, shape_of, subsample
 from .._model import op_traits
 from .._model.regions import Region
 from .narrow_replays import operands, run_rounded, weight_choices
+from .noise import Noise
 from .noise_floor import NoiseFloor
 from .per_layer import LayerChecker
 from .replay import Replay
@@ -137,12 +148,26 @@ def _follows(floor: NoiseFloor, name: str, value: Value, rounded: Value) -> bool
     """
     if shape_of(rounded) != shape_of(value):
         return False
-    actual, other, expected = (subsample(joined(x), BLOCK) for x in (value, rounded, floor.replay.expected[name]))
-    keep = np.isfinite(other) & np.isfinite(expected) & (expected > mask_level(expected))
+    replay = floor.replay
+    expected = subsample(joined(replay.expected[name]), BLOCK)
+    keep = np.isfinite(subsample(joined(rounded), BLOCK)) & np.isfinite(expected) & (expected > mask_level(expected))
     y = expected[keep]
+
+    def error_of(other: Value) -> np.ndarray:
+        x = subsample(joined(other), BLOCK)[keep] - y
+        return x - y * (x @ y) / (y @ y)
+
+    def likeness(a: np.ndarray, b: np.ndarray) -> float:
+        """Return the correlation after Fisher's transform, in which chance has a normal distribution."""
+        return float(np.arctanh(np.clip(a @ b / np.sqrt((a @ a) * (b @ b)), -1, 1)))
+
     with np.errstate(all="ignore"):
-        a, b = (x - y * (x @ y) / (y @ y) for x in (actual[keep] - y, other[keep] - y))
-        by_chance = np.tanh(CORRELATION_SIGMAS / np.sqrt(y.size - 4)) if y.size > 4 else math.inf  # Fisher's transform
-        gain, correlation = np.sqrt((a @ a) / (b @ b)), a @ b / np.sqrt((a @ a) * (b @ b))
-    is_alike = gain >= CORRELATION and correlation >= max(CORRELATION, by_chance)
+        a, b = error_of(value), error_of(rounded)
+        by_chance = CORRELATION_SIGMAS / math.sqrt(y.size - 4) if y.size > 4 else math.inf
+        is_alike = a @ a >= CORRELATION**2 * (b @ b) and likeness(a, b) >= max(math.atanh(CORRELATION), by_chance)
+        if is_alike and len(replay.region.layers) > 1 and likeness(a, b) < math.atanh(CLEAR_CORRELATION):
+            # Through many layers, all errors take a few directions. Those of mere noise show how alike that makes them.
+            draws = [replay.run(Noise(replay, BFLOAT16, seed, approximate=False))[name] for seed in range(CHANCE_DRAWS)]
+            chance = [likeness(error_of(x), b) for x in draws if shape_of(x) == shape_of(value)]
+            is_alike = likeness(a, b) >= CHANCE_DEVIATIONS * math.hypot(*chance) / math.sqrt(len(chance) or 1)
     return bool(is_alike) or floor.with_expected({name: rounded}).score(name, value).status == "ok"
