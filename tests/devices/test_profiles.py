@@ -126,3 +126,11 @@ def test_the_errors_of_its_design_are_only_imprecise(install, steps, severity, t
     result = workbench.compare(model, dict(log), feed)
     assert not result.ok and "default profile" in str(result)
     assert workbench.compare(model, fakes.plain, feed).ok
+
+
+@pytest.mark.parametrize("part", ["[3]", "[:, 7]", ".flat[5::64]"], ids=["row", "channel", "lane"])
+def test_an_allowance_for_rare_errors_covers_no_whole_part(install, part):  # noqa: F811
+    net = build.Net()
+    model, feed = net.done(net.QuantizeLinear("y", net.input("x", net.normal(40, 50)), 0.08, np.uint8(127)))
+    install(attributes="profile = {'rare_share': 0.04, 'rare_steps': 8}", run=f"outputs['y']{part} += np.uint8(5)")
+    assert faults(workbench.compare(model, "mine", feed)) == [("y",)]

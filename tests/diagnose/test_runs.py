@@ -1,5 +1,6 @@
 """Faults that come by chance, or after other samples."""
 
+import itertools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -112,3 +113,15 @@ def test_a_fault_that_needs_an_earlier_shape_is_state():
 
     result = workbench.compare(model, device, [net.normal(rows, 8) for rows in (3, 2, 5)])
     assert causes(result) == [(("negated",), "fault", "state")] and "after the earlier samples" in str(result)
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+@pytest.mark.parametrize(("period", "phase"), [(2, 0), (2, 1), (3, 0), (3, 1), (3, 2)])
+def test_a_layer_that_is_wrong_on_every_few_calls_is_the_only_one_accused(period, phase, samples):
+    (model, feed), calls = build.cnn(), itertools.count()
+
+    def device(model, feed):
+        return (fakes.faulty({"conv2": fakes.garbled}) if next(calls) % period == phase else fakes.plain)(model, feed)
+
+    result = workbench.compare(model, device, [{"x": feed["x"] + at} for at in range(samples)])
+    assert [(found.layers, found.cause) for found in result.findings] == [(("conv2",), "flaky")]
