@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from workbench._core.grids import find_grid
+from workbench._core.grids import ANY_8_BITS, find_grid, fit_scale, is_whole
 
 
 def on_grid(seed, bits):
@@ -53,3 +53,17 @@ def test_printed_decimals_are_no_grid(decimals):
 @pytest.mark.parametrize("values", [[], [0, 0], [1.5] * 9, [1, np.nan, 2], [1, np.inf, 2], [3e38, -3e38, 1e-45]])
 def test_values_that_tell_nothing_have_no_grid(values):
     assert find_grid(np.float32(values)) is None
+
+
+def test_each_row_of_codes_gets_its_own_scale_and_offset():
+    real = np.float32([-1, 0, 0.5, 2])
+    scale, offset = fit_scale(np.uint8([[0, 2, 3, 6], [10, 30, 40, 70], [7, 7, 7, 7]]), real)
+    np.testing.assert_allclose([scale, offset], [[0.5, 0.05, 0], [-1, -1.5, real.mean()]])
+
+
+@pytest.mark.parametrize(
+    ("values", "whole", "in_8_bits"),
+    [([-128.0, 255.0], True, True), ([0, 256], True, False), ([1.0, 1.5], False, False), ([np.inf], False, False)],
+)
+def test_whole_numbers_are_told_with_and_without_limits(values, whole, in_8_bits):
+    assert (is_whole(np.array(values)), is_whole(np.array(values), ANY_8_BITS)) == (whole, in_8_bits)

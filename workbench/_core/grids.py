@@ -1,4 +1,4 @@
-"""Finds the evenly spaced values that a dequantized tensor lies on."""
+"""Finds the set of values that a tensor lies on: whole numbers, a quantizer's grid, or a narrow float format."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from .values import SAMPLED, is_float
 
 FLOAT32_ERROR, FLOAT16_ERROR = 2.0**-24, 2.0**-11  # of one rounding, relative to the value
 STEPS = {8: 2**8 - 1, 16: 2**16 - 1}
+# The values that a signed or an unsigned integer of this many bits may have.
+ANY_8_BITS, ANY_16_BITS = (-(2**7), 2**8 - 1), (-(2**15), 2**16 - 1)
 
 
 class Grid(NamedTuple):
@@ -81,7 +83,31 @@ def _refined(flat: np.ndarray, scale: float, relative: float, absolute: float) -
     return scale * (1 + float(error @ codes) / float(codes @ codes))
 
 
-def fits_format(values: np.ndarray, dtype: type) -> bool:
-    """Tell whether a narrow float format holds the values. Qualcomm sets the lowest bit when it widens them."""
-    with np.errstate(over="ignore"):
-        return bool(np.allclose(values.astype(dtype).astype(float), values, 2 * FLOAT32_ERROR, 0, equal_nan=True))
+def fits_format(values: np.ndarray, dtype: type, relative: float = 2 * FLOAT32_ERROR, absolute: float = 0.0) -> bool:
+    """Tell whether a narrow float format holds the values, up to these errors.
+
+    By default float32's lowest bit may differ, because Qualcomm sets it when it widens such values.
+    """
+    with np.errstate(all="ignore"):
+        return bool(np.allclose(values.astype(dtype).astype(values.dtype), values, relative, absolute, equal_nan=True))
+
+
+def is_whole(x: np.ndarray, limits: tuple[int, int] | None = None) -> bool:
+    """Tell whether all values are finite whole numbers, and lie within the `limits` if those are given."""
+    with np.errstate(all="ignore"):
+        parts = (x.flat[:: x.size // SAMPLED | 1], x) if is_float(x.dtype) else ()  # a few values decide most cases
+        if not all((np.isfinite(part) & (part == np.rint(part))).all() for part in parts):
+            return False
+    return not limits or not x.size or limits[0] <= int(x.min()) <= int(x.max()) <= limits[1]
+
+
+def fit_scale(codes: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scale and the offset with which `codes * scale + offset` has the mean and the deviation of `real`.
+
+    Each row of `codes` gets its own, and a constant row gets a scale of 0. Unlike a fit by least squares, this does not
+    shrink the scale when some values are wrong.
+    """
+    with np.errstate(all="ignore"):
+        deviation = codes.std(-1, np.float64)
+        scale = np.where(deviation > 0, real.std(dtype=np.float64) / deviation, 0)
+        return scale, real.mean(dtype=np.float64) - scale * codes.mean(-1, np.float64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -16,37 +17,70 @@ from .graph import Graph
 class QuantParams:
     """A scale and a zero point: real value = (quantized value - zero) * scale.
 
-    Both are scalars, or have one value for each index along `axis`.
+    Both are scalars, or have one value for each index along `axis`. With a `block`, they have the tensor's own rank,
+    and one value for each `block` values along `axis`, as with ONNX's `block_size`. `limits` are the lowest and the
+    highest quantized value, if those are not the limits of its type.
     """
 
     scale: np.ndarray
     zero: np.ndarray
     axis: int = 1
+    block: int = 0
+    limits: tuple[int, int] | None = None
+
+    @classmethod
+    def of(cls, node: NodeProto, scale: np.ndarray, zero: np.ndarray) -> "QuantParams":
+        """Return the parameters with the node's axis and block size."""
+        return cls(scale, zero, ops.attribute(node, "axis", 1), ops.attribute(node, "block_size", 0))
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The attributes of a QuantizeLinear or DequantizeLinear node with these parameters."""
+        return ({"axis": self.axis} if self.scale.ndim else {}) | ({"block_size": self.block} if self.block else {})
 
     @property
     def per_tensor(self) -> bool:
         return self.scale.size == self.zero.size == 1
 
+    @property
+    def real_range(self) -> np.ndarray:
+        """The lowest and the highest real value. It is defined only if the parameters are `per_tensor`."""
+        return self.dequantize(np.array(self.limits or integer_range(self.zero.dtype)))
+
     def dequantize(self, codes: np.ndarray) -> np.ndarray:
         """Return the real values that the quantized values stand for, as float32."""
-        scale, zero = self._along(codes.ndim)
+        scale, zero = self.spread(codes.shape)
         return np.asarray((codes.astype(np.float32) - zero) * scale)
 
     def steps(self, real: np.ndarray) -> np.ndarray:
         """Return the quantized values before they are rounded and clamped."""
-        scale, zero = self._along(real.ndim)
+        scale, zero = self.spread(real.shape)
         return np.asarray(real / scale + zero)
 
     def quantize(
-        self, real: np.ndarray, dtype: np.dtype, rounding: Callable[[np.ndarray], np.ndarray] = np.rint
+        self, real: np.ndarray, dtype: np.dtype | None = None, rounding: Callable[[np.ndarray], np.ndarray] = np.rint
     ) -> np.ndarray:
-        """Return the quantized values, rounded and clamped to the range of `dtype`."""
-        scale, zero = self._along(real.ndim)
-        return np.asarray(np.clip(rounding(real / scale) + zero, *integer_range(dtype))).astype(dtype)
+        """Return the quantized values, rounded and clamped. Their type is `dtype`, or else that of the zero point."""
+        (scale, zero), dtype = self.spread(real.shape), self.zero.dtype if dtype is None else dtype
+        codes = np.asarray(rounding(real / scale))
+        codes += zero
+        return codes.clip(*self.limits or integer_range(dtype), out=codes).astype(dtype)
 
-    def _along(self, rank: int) -> tuple[np.ndarray, ...]:
-        shape = [] if self.per_tensor else [-1] + [1] * (rank - 1 - self.axis % rank)
-        return tuple(part.astype(np.float32).reshape(shape) for part in (self.scale, self.zero))
+    def rounded(self, real: np.ndarray) -> np.ndarray:
+        """Return the nearest real values that can be quantized exactly."""
+        return self.dequantize(self.quantize(real))
+
+    def spread(self, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scale and the zero point as float32 arrays that broadcast to a tensor of this shape."""
+
+        def spread(part: np.ndarray) -> np.ndarray:
+            if part.size == 1:
+                return part.reshape(())
+            if self.block:
+                return part.take(np.arange(shape[self.axis]) // self.block, self.axis)
+            return part.reshape([-1] + [1] * (len(shape) - 1 - self.axis % len(shape)))
+
+        return spread(self.scale.astype(np.float32)), spread(self.zero.astype(np.float32))
 
 
 def integer_range(dtype: np.dtype) -> tuple[int, int]:
@@ -62,17 +96,12 @@ class QuantParamsLookup:
         self._graph, self._constant = graph, constant
 
     def at(self, node: NodeProto, position: int) -> QuantParams | None:
-        """Return the parameters whose scale is the node's input at `position`.
-
-        Return None if they are computed at run time, or are blocked (`block_size`).
-        """
+        """Return the parameters whose scale is the node's input at `position`. Return None if it is not constant."""
         names = [name for name in node.input[position : position + 2] if name]
-        if not names or not self._graph.constants.issuperset(names) or ops.attribute(node, "block_size"):
+        if not names or not self._graph.constants.issuperset(names):
             return None
         scale, *zero = (np.asarray(self._constant(name)) for name in names)
-        return QuantParams(
-            scale, zero[0] if zero else np.zeros((), self._code_type(node)), ops.attribute(node, "axis", 1)
-        )
+        return QuantParams.of(node, scale, zero[0] if zero else np.zeros((), self._code_type(node)))
 
     def _code_type(self, node: NodeProto) -> np.dtype:
         """Return the integer type for a node without a zero point: what a QuantizeLinear writes, or others read."""
@@ -91,11 +120,13 @@ class QuantParamsLookup:
 
     def written(self, name: str) -> QuantParams | None:
         """Return the parameters that a tensor was quantized with, looking through operators that never round."""
-        while (node := self._graph.producer.get(name)) and node.op_type in op_traits.EXACT - {"Shape", "Size"}:
-            name = node.input[0]
+        source = name
+        while (node := self._graph.producer.get(source)) and node.op_type in op_traits.EXACT - {"Shape", "Size"}:
+            source = node.input[0]
         if node is None or not op_traits.quantizes(node) or node.op_type == "DynamicQuantizeLinear":
             return None
-        return self.at(node, op_traits.OUTPUT_SCALE.get(node.op_type, len(node.input) - 2))
+        found = self.at(node, op_traits.OUTPUT_SCALE.get(node.op_type, len(node.input) - 2))
+        return None if found and found.block and source != name else found  # the blocks may have moved
 
     def mean_zero(self, name: str) -> float:
         """Return the zero point that a tensor was quantized with, averaged over its channels; 0 if it has none."""

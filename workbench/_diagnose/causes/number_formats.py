@@ -10,7 +10,7 @@ from onnx import NodeProto
 from ..._core.attention_masks import mask_level
 from ..._core.thresholds import BOUND_FIT_SHARE
 from ..._core.values import is_float
-from ..._model import op_traits, ops
+from ..._model import op_traits
 from ..._model.quant_params import QuantParams, integer_range
 from .fault_injector import Candidate, FaultInjector
 
@@ -213,10 +213,10 @@ def _on_integers(injector: FaultInjector) -> Iterator[tuple[NodeProto, dict[int,
 
 
 def _grid(injector: FaultInjector, quantizer: NodeProto) -> QuantParams | None:
-    if ops.attribute(quantizer, "block_size") or "int" not in injector.output(quantizer).dtype.name:
+    if "int" not in injector.output(quantizer).dtype.name:
         return None
-    zero, axis = injector.input(quantizer, 2), ops.attribute(quantizer, "axis", 1)
-    return QuantParams(injector.input(quantizer, 1), np.zeros(()) if zero is None else zero, axis)
+    zero = injector.input(quantizer, 2)
+    return QuantParams.of(quantizer, injector.input(quantizer, 1), np.zeros(()) if zero is None else zero)
 
 
 def _quantizing(injector: FaultInjector, roundings: dict[str, Rounding]) -> Iterator[Candidate]:
@@ -232,8 +232,5 @@ def _quantizing(injector: FaultInjector, roundings: dict[str, Rounding]) -> Iter
 
 
 def _through_int8(x: np.ndarray, block: int) -> np.ndarray:
-    size = x.shape[-1]
-    rows = np.pad(x.reshape(-1, size).astype(np.float32), [(0, 0), (0, -size % block)]).reshape(-1, block)
-    step = np.abs(rows).max(axis=1, keepdims=True) / 127
-    rounded = np.nan_to_num(np.rint(rows / step)) * step
-    return rounded.reshape(x.size // size, -1)[:, :size].reshape(x.shape).astype(x.dtype)
+    peaks = np.maximum.reduceat(abs(wide := x.astype(np.float32)), np.arange(0, x.shape[-1], block), -1)
+    return QuantParams(np.where(peaks, peaks / 127, 1), np.zeros((), np.int8), -1, block).rounded(wide).astype(x.dtype)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..._core.grids import ANY_8_BITS, fit_scale, is_whole
 from ..._core.thresholds import MIN_RAW_LEVELS
 from ..._core.values import Values, is_float, joined
 from ..._judge.checks import Mismatch
@@ -59,22 +60,19 @@ def _from_codes(mismatch: Mismatch, actual: np.ndarray, expected: np.ndarray) ->
     if last.op_type == "DequantizeLinear" and (grid := cpu.quant_params.written(last.input[0])):
         if grid.zero.dtype not in (np.int8, np.uint8):
             return
-        codes = grid.quantize(expected, grid.zero.dtype)
+        codes = grid.quantize(expected)
         other = codes.view(np.int8 if codes.dtype == np.uint8 else np.uint8)
         yield f"was not dequantized: it holds the {codes.dtype} codes", codes
         yield f"was not dequantized, and its {codes.dtype} codes are read as {other.dtype}", other
         words = f"has the wrong sign: its {codes.dtype} codes are read as {other.dtype}"
         yield words, grid.dequantize(other.astype(np.int32))
-    elif _is_whole(actual) and 0 < expected.std() < np.inf and not np.allclose(actual, expected, atol=1):
-        slope, zero = np.polyfit(expected.ravel().astype(float), actual.ravel().astype(float), 1)
-        if slope > 0 and not _is_whole(expected):
-            yield (
-                f"was not dequantized: it holds whole numbers, with a scale of {1 / slope:.3g}",
-                expected * slope + zero,
-            )
+    elif _holds_codes(actual) and 0 < expected.std() < np.inf and not np.allclose(actual, expected, atol=1):
+        scale, offset = fit_scale(actual.ravel(), expected)
+        if not _holds_codes(expected):
+            words = f"was not dequantized: it holds whole numbers, with a scale of {scale:.3g}"
+            yield words, (expected - offset) / scale
 
 
-def _is_whole(x: np.ndarray) -> bool:
+def _holds_codes(x: np.ndarray) -> bool:
     """Tell whether the tensor holds 8-bit codes, and too many different ones for chance. Large floats are whole too."""
-    in_range = x.size >= MIN_RAW_LEVELS and -128 <= x.min() <= x.max() <= 255
-    return bool(in_range and (x == np.rint(x)).all() and np.unique(x).size >= MIN_RAW_LEVELS)
+    return is_whole(x, ANY_8_BITS) and np.unique(x).size >= MIN_RAW_LEVELS

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import ml_dtypes
 import numpy as np
 
+from ..._core.grids import fits_format
 from ..._core.values import subsample
 from .entry import DumpArray
 
@@ -15,8 +16,8 @@ MIN_VALUES_FOR_FEW_DIGITS, MIN_DECIMALS = 256, 2
 MIN_DISTINCT_VALUES, FORMAT_SAMPLE_SIZE = 8, 4096
 # A value fits such a format if it is within this many times the error of printing.
 PRINTING_LEEWAY = 1.1
-# That shows nothing unless the relative error of printing is this many times below float16's ulp, and the value is this
-# many times the absolute error of printing. Otherwise any value would fit.
+# Any value would fit a 16-bit format, unless the relative error of printing is this many times below float16's ulp, and
+# the value is this many times the absolute error of printing.
 MIN_ULP_TO_PRINTING_ERROR, MIN_VALUE_TO_PRINTING_ERROR = 16, 2**14
 
 # C prints six digits by default. Nine digits tell any two float32 values apart.
@@ -46,10 +47,8 @@ def restored(entry: DumpArray, value: np.ndarray) -> np.ndarray:
     relative, absolute = rounding([entry])
     if relative > np.finfo(np.float16).eps / MIN_ULP_TO_PRINTING_ERROR:  # any value would fit
         return value
-    rtol, atol = PRINTING_LEEWAY * relative, PRINTING_LEEWAY * absolute
-    with np.errstate(all="ignore"):
-        for narrow in ml_dtypes.bfloat16, np.float16:
-            if all(np.allclose(x.astype(narrow).astype(x.dtype), x, rtol, atol) for x in (head, value)):
-                large = np.unique(head[abs(head) > absolute * MIN_VALUE_TO_PRINTING_ERROR])
-                return value.astype(narrow).astype(value.dtype) if large.size >= MIN_DISTINCT_VALUES else value
+    for narrow in ml_dtypes.bfloat16, np.float16:
+        if all(fits_format(x, narrow, PRINTING_LEEWAY * relative, PRINTING_LEEWAY * absolute) for x in (head, value)):
+            large = np.unique(head[abs(head) > absolute * MIN_VALUE_TO_PRINTING_ERROR])
+            return value.astype(narrow).astype(value.dtype) if large.size >= MIN_DISTINCT_VALUES else value
     return value

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._core.errors import WorkbenchError, listing
+from ..._core.grids import ANY_8_BITS, is_whole
 from ..._core.thresholds import CLOSE_DISTANCE, UNRELATED_DISTANCE, VERY_CLOSE_DISTANCE
 from ..._core.values import Values, is_float
 from ..._model import op_traits
@@ -15,7 +16,7 @@ from .match.choose_layout import Decoded
 from .match.expected import ExpectedTensors
 from .match.name_conflicts import NameResolver
 from .match.state import SIMILARITY, SIZE, Pair
-from .match.tensor_spec import TensorSpec, is_whole
+from .match.tensor_spec import TensorSpec
 
 # A truncated file is recognized as the start of a tensor by at least, and at most, this many values.
 MIN_HEAD_VALUES, MAX_HEAD_VALUES = 4, 256
@@ -96,14 +97,14 @@ def lacks_scales(model: ExpectedTensors, entries: Collection[DumpArray]) -> bool
     if any(spec.grid for spec in model.specs.values()):
         return False
     floats = (spec for spec in model.specs.values() if spec.numeric and is_float(spec.dtype))
-    sizes = {spec.size for spec in floats if not is_whole(np.ravel(model.golden[spec.name]))}
-    coded = sum(entry.size in sizes and (entry.values is None or _are_codes(entry.values.ravel())) for entry in entries)
+    sizes = {spec.size for spec in floats if not is_whole(np.asarray(model.golden[spec.name]))}
+    coded = sum(entry.size in sizes and (entry.values is None or _are_codes(entry.values)) for entry in entries)
     wide = sum(entry.values is None and not sizes.isdisjoint({entry.size / 4, entry.size / 2}) for entry in entries)
     return coded > max(len(entries) / 2, wide)
 
 
 def _are_codes(values: np.ndarray) -> bool:
-    return values.dtype.kind in "iuf" and is_whole(values) and -128 <= int(values.min()) < int(values.max()) <= 255
+    return values.dtype.kind in "iuf" and is_whole(values, ANY_8_BITS) and values.min() < values.max()
 
 
 def refuse_other_shapes(model: ExpectedTensors, entries: Mapping[str, DumpArray]) -> None:

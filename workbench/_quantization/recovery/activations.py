@@ -9,9 +9,8 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
-from ..._core.grids import find_grid, fits_format
+from ..._core.grids import ANY_16_BITS, find_grid, fit_scale, fits_format, is_whole
 from ..._core.values import is_float, subsample
-from ..._logs.dumps.match.tensor_spec import is_whole
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import QuantParams, integer_range
 
@@ -48,15 +47,11 @@ class Activation:
 
     def real(self, logged: np.ndarray) -> np.ndarray:
         """Return the real values that the device had."""
-        if self.form == "raw":
-            return np.asarray((logged.astype(np.float32) - self.zero) * np.float32(self.scale))
-        return logged.astype(np.float32, copy=False)
-
-    def rounded(self, real: np.ndarray) -> np.ndarray:
-        return self.params.dequantize(self.params.quantize(real, self.dtype))
+        return self.params.dequantize(logged) if self.form == "raw" else logged.astype(np.float32, copy=False)
 
     def integers(self, logged: np.ndarray) -> np.ndarray:
-        return logged.astype(self.dtype) if self.form == "raw" else self.params.quantize(self.real(logged), self.dtype)
+        """Return the quantized values that the device had."""
+        return logged.astype(self.dtype) if self.form == "raw" else self.params.quantize(self.real(logged))
 
 
 def shows_quantization(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, float]) -> bool:
@@ -73,7 +68,7 @@ def shows_quantization(logged: np.ndarray, golden: np.ndarray, printed: tuple[fl
 
 def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
     """Tell whether the log holds integers of at most 16 bits, where the model computes fractions."""
-    if not is_whole(logged.reshape(-1)) or int(logged.min()) < -(2**15) or int(logged.max()) >= 2**16:
+    if not is_whole(logged, ANY_16_BITS):
         return False
     if not is_float(logged.dtype):
         return not np.array_equal(logged, golden)
@@ -81,13 +76,13 @@ def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
     if any(abs(some).max() > 2 / ml_dtypes.finfo(half).eps and fits_format(some, half) for half in HALVES):
         return False  # large 16-bit floats are whole, and leave gaps that integers do not
     near = np.allclose(some, subsample(golden), rtol=t.RAW_TOLERANCE, atol=1)
-    return bool(logged.min() < logged.max()) and not near and not is_whole(golden.reshape(-1))
+    return bool(logged.min() < logged.max()) and not near and not is_whole(golden)
 
 
 def classify(logged: Sequence[np.ndarray], golden: np.ndarray, printed: tuple[float, float]) -> Activation:
     """Tell the form of one tensor from all its samples."""
     values = logged[0] if len(logged) == 1 else np.concatenate([[x.min(), x.max(), *subsample(x)] for x in logged])
-    if is_raw(logged[0], golden) and is_whole(values.reshape(-1)):
+    if is_raw(logged[0], golden) and is_whole(values):
         stated = logged[0].dtype if logged[0].dtype.kind in "iu" and logged[0].itemsize <= 2 else None
         return Activation("raw", dtype=stated or _narrowest(values))
     if grid := find_grid(values, printed):
@@ -110,7 +105,7 @@ def with_encoding(found: Activation, encoding: Encoding, logged: np.ndarray) -> 
         return Activation("raw", scale, zero - lowest + integer_range(own)[0], own, settled=True)
     stated = Activation("dequantized", scale, zero - lowest, np.dtype(f"uint{bits}"), settled=True)
     some = subsample(logged).astype(np.float32)
-    off_grid = abs(stated.params.dequantize(stated.integers(some)) - some).max() > GRID_TOLERANCE * scale
+    off_grid = abs(stated.params.rounded(some) - some).max() > GRID_TOLERANCE * scale
     return None if off_grid or not 0 <= stated.zero < 2**bits else stated
 
 
@@ -135,8 +130,8 @@ def _line(found: Activation, q: np.ndarray, y: np.ndarray) -> Activation:
     if not y.size or not (q.std() and y.std()):  # one value: the zero point if that is 0, and else the top of the range
         zero = int(q[0]) if q.size and not y.any() else low if y.sum() >= 0 else high
         return replace(found, scale=float(abs(y).max(initial=0) / abs(q - zero).max(initial=1)) or 1, zero=zero)
-    scale = y.std() / q.std()
-    zero = int(np.clip(np.rint(q.mean() - y.mean() / scale), low, high))
+    scale, offset = fit_scale(q, y)
+    zero = int(np.clip(np.rint(-offset / scale), low, high))
     if np.corrcoef(q, y)[0, 1] > t.RELATED_COSINE:  # with a whole zero point, the line through it is the better fit
         scale = abs((q - zero) @ y) / ((q - zero) @ (q - zero))
     return replace(found, scale=float(scale), zero=zero)
@@ -168,8 +163,5 @@ def own_range_grids(samples: Sequence[np.ndarray]) -> list[Activation]:
 
 
 def _narrowest(integers: np.ndarray) -> np.dtype:
-    low, high = int(integers.min()), int(integers.max())
-    types = map(np.dtype, ("u1", "i1", "u2", "i2"))
-    return next(
-        (dtype for dtype in types if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max), np.dtype("i2")
-    )
+    types = map(np.dtype, ("u1", "i1", "u2"))
+    return next((dtype for dtype in types if is_whole(integers, integer_range(dtype))), np.dtype("i2"))

@@ -10,7 +10,6 @@ from ..._core.errors import ignoring_errors
 from ..._core.values import Values, is_float, joined, shape_of
 from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
-from ..._model.quant_params import integer_range
 from .activations import Activation
 from .units import Unit
 
@@ -24,7 +23,7 @@ def wrongly_clipped(
     """
     for name in (name for name in unit.best.outputs if activations[name].is_quantized):
         found, expected = activations[name], np.asarray(unit.best.expected[name])
-        low, high = found.params.dequantize(np.array(integer_range(found.dtype)))
+        low, high = found.params.real_range
         beyond = (expected < low - found.scale) | (expected > high + found.scale)
         if np.mean(beyond & (expected > t.MASK)) > t.MAX_CLIPPED_SHARE and name in golden:
             with ignoring_errors("The layers after a clipped tensor cannot be replayed, so its range is accepted"):

@@ -9,7 +9,6 @@ from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
 from ..._core.values import Value, Values
 from ..._golden.interpreter import Interpreter, NodeHook
-from ..._model.quant_params import integer_range
 from .activations import Activation, own_range_grids
 from .units import Attempt, Unit, UnitFitter
 from .weights import Scheme, weight_of
@@ -28,7 +27,7 @@ def guess_input_grids(fitter: UnitFitter, units: list[Unit], samples: Sequence[d
         for guess in (*own_range_grids(given), plain):
             fitter.activations[name] = guess
             for sample, x in zip(samples, given, strict=True):
-                sample[name] = x if guess is plain else guess.rounded(x)
+                sample[name] = x if guess is plain else guess.params.rounded(x)
             if guess is not plain and fitter.fit(units[readers[0]].region).best.error <= 1:
                 for index in readers:
                     units[index] = fitter.fit(units[index].region)
@@ -71,9 +70,8 @@ def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
     offsets, attempt = np.zeros_like(logged.sum(others, np.float32, keepdims=True)), unit.best
     for _ in range(BIAS_FIT_ROUNDS):  # Gauss-Newton, through the layers after the product
         found = attempt.outputs[name]
-        ends = found.params.dequantize(np.array(integer_range(found.dtype)))
         moved = _attempt(fitter, unit, _adding(cpu, product, offsets + np.float32(found.scale)))
-        here, there = (np.asarray(source.expected[name]).clip(*ends) for source in (attempt, moved))
+        here, there = (np.asarray(source.expected[name]).clip(*found.params.real_range) for source in (attempt, moved))
         slope, error = (there - here) / found.scale, found.real(logged) - here
         offsets += (slope * error).sum(others, keepdims=True) / ((slope * slope).sum(others, keepdims=True) + 1)
         attempt = _attempt(fitter, unit, _adding(cpu, product, offsets))
@@ -88,7 +86,7 @@ def _attempt(fitter: UnitFitter, unit: Unit, hook: NodeHook) -> Attempt:
 def _rounding(cpu: Interpreter, name: str, grid: Activation) -> NodeHook:
     def run_node(node: NodeProto, arguments: Values) -> dict[str, Value]:
         outputs = cpu.run_node(node, arguments)
-        return {name: grid.rounded(np.asarray(outputs[name]))} if name in outputs else outputs
+        return {name: grid.params.rounded(np.asarray(outputs[name]))} if name in outputs else outputs
 
     return run_node
 

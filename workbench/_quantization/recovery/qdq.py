@@ -33,10 +33,7 @@ def with_quantizers(
     written = {name: f"{name}/unrounded" for name in activations if name not in graph.inputs}
     read = {name: f"{name}/dequantized" for name in (*activations, *weights) if name not in graph.outputs}
     for name, weight in weights.items():
-        dtype = np.dtype(np.uint8 if weight.bits <= 8 else np.uint16)
-        writer.constant(
-            name, weight.integers.astype(dtype), replace(weight.params, zero=weight.params.zero.astype(dtype))
-        )
+        writer.constant(name, weight.integers, weight.params)
     for name in graph.inputs.keys() & activations.keys():
         writer.pair(name, integer_name(graph, name), read.get(name, name), activations[name].params)
     for original, node in zip(graph.nodes, body.node, strict=True):
@@ -87,6 +84,5 @@ class _Writer:
     def _node(self, op: str, source: str, target: str, owner: str, params: QuantParams) -> None:
         names = [f"{owner}/scale", f"{owner}/zero_point"]
         self.constants |= {names[0]: np.asarray(params.scale, np.float32), names[1]: np.asarray(params.zero)}
-        node = helper.make_node(op, [source, *names], [target], f"{owner.removesuffix('/quantized')}/{op}")
-        node.attribute.extend([helper.make_attribute("axis", params.axis)] if params.scale.ndim else [])
-        self.nodes.append(node)
+        name = f"{owner.removesuffix('/quantized')}/{op}"
+        self.nodes.append(helper.make_node(op, [source, *names], [target], name, **params.attributes))

@@ -58,8 +58,7 @@ def rounding_inside(cpu: Interpreter, fitter: UnitFitter, unit: Unit, bits: int,
             is_known = name in arguments and name in activations and activations[name].is_quantized
             is_inner = name in arguments and name not in unit.region.inputs and name not in cpu.graph.constants
             if name in weights:
-                params, rank = weights[name].params, np.ndim(value)
-                steps[name] = params.scale.reshape([-1] + [1] * (rank - 1 - params.axis) if params.scale.ndim else [])
+                steps[name] = weights[name].params.spread(np.shape(value))[0]
             elif is_known and activations[name].doubt:
                 steps[name] = _range(np.asarray(value)) * np.float32(activations[name].doubt)
             elif _is_data(value) and not (is_known or is_inner or name in (*parameters, *bias)):

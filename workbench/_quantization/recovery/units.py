@@ -138,7 +138,7 @@ class UnitFitter:
         errors = [t.SAME_DISTANCE]
         for name, found in attempt.outputs.items():
             ours, theirs = (np.asarray(source.expected[name]) for source in (attempt, other))
-            logged = found.params.quantize(ours, found.dtype) if found.form == "raw" else ours
+            logged = found.params.quantize(ours) if found.form == "raw" else ours
             errors.append(_error(found, logged, theirs)[0])
         return max(errors)
 
@@ -240,7 +240,7 @@ def _error(found: Activation, logged: np.ndarray, expected: np.ndarray) -> tuple
     with np.errstate(all="ignore"):
         real = found.real(logged)
         ends = (real.min(), real.max()) if found.form == "dequantized" and not found.settled else (-np.inf, np.inf)
-        steps = found.params.quantize(np.nan_to_num(expected.clip(*ends)), found.dtype)
+        steps = found.params.quantize(np.nan_to_num(expected.clip(*ends)))
     metrics = measure_unmasked(found.integers(logged), steps)
     rms = (metrics.error_energy / metrics.size) ** 0.5
     return rms / t.EXACT_STEPS, metrics.max_abs <= 1 and metrics.differing <= t.BIASED_SHARE * metrics.size

@@ -1,6 +1,6 @@
 """The schemes in which tools quantize weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,11 +20,17 @@ class Weight(NamedTuple):
 
 
 class Rounded(NamedTuple):
-    """A quantized weight. Its integers are unsigned, and held as floats."""
+    """A quantized weight. Its integers are unsigned."""
 
     integers: np.ndarray
     params: QuantParams
     bits: int
+
+    @classmethod
+    def of(cls, values: np.ndarray, params: QuantParams, top: int) -> "Rounded":
+        """Quantize the values to integers from 0 to `top`."""
+        params = replace(params, zero=params.zero.astype(np.min_scalar_type(top)), limits=(0, top))
+        return cls(params.quantize(values), params, top.bit_length())
 
     @property
     def real(self) -> np.ndarray:
@@ -51,7 +57,7 @@ class Scheme:
         if self.form == "power of two":
             scale = np.exp2(np.ceil(np.log2(scale)))
         zero = np.rint(-low / scale) if self.form == "asymmetric" else np.full_like(scale, 2 ** (self.bits - 1))
-        return _rounded(values, QuantParams(scale, zero, axis), 0, 2**self.bits - 1, self.bits)
+        return Rounded.of(values, QuantParams(scale, zero, axis), 2**self.bits - 1)
 
 
 # 64 and 127 steps are ONNX Runtime's reduce_range.
@@ -74,9 +80,7 @@ def from_encoding(values: np.ndarray, axis: int, encoding: Encoding) -> tuple[Sc
     by_channel, top = len(encoding.scale) > 1, encoding.high - encoding.low
     scale, zero = (np.array(part if by_channel else part[0], np.float32) for part in (encoding.scale, encoding.zero))
     params = QuantParams(scale, np.broadcast_to(zero - encoding.low, scale.shape), axis)
-    return Scheme(top.bit_length(), "from the tool's file", by_channel), _rounded(
-        values, params, 0, top, top.bit_length()
-    )
+    return Scheme(top.bit_length(), "from the tool's file", by_channel), Rounded.of(values, params, top)
 
 
 def weight_of(graph: Graph, node: NodeProto) -> Weight | None:
@@ -87,9 +91,3 @@ def weight_of(graph: Graph, node: NodeProto) -> Weight | None:
         return Weight(node.input[0], -2) if node.op_type == "MatMul" and node.input[0] in graph.constants else None
     axes = {"Conv": 0, "ConvTranspose": 1, "MatMul": -1, "Gemm": 0 if ops.attribute(node, "transB") else 1}
     return Weight(node.input[1], axes[node.op_type])
-
-
-def _rounded(values: np.ndarray, params: QuantParams, low: int, high: int, bits: int) -> Rounded:
-    integers = np.rint(QuantParams(params.scale, np.zeros_like(params.zero), params.axis).steps(values))
-    integers += params.zero.reshape([-1] + [1] * (values.ndim - 1 - params.axis) if params.zero.ndim else [])
-    return Rounded(np.clip(integers, low, high, out=integers), params, bits)

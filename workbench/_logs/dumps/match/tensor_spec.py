@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...._core.grids import ANY_8_BITS, is_whole
 from ...._core.thresholds import SAME_DISTANCE
 from ...._core.values import is_float
 from ...._model.quant_params import QuantParams, integer_range
@@ -92,8 +93,7 @@ class TensorSpec:
         codes = self.grid.zero.dtype
         if entry.shaped and numbers.dtype == self.dtype:
             return [REAL if is_float(self.dtype) else RAW]
-        low, high = (-128, 255) if codes.itemsize == 1 else integer_range(codes)
-        if not is_whole(numbers) or int(numbers.min()) < low or int(numbers.max()) > high:
+        if not is_whole(numbers, ANY_8_BITS if codes.itemsize == 1 else integer_range(codes)):
             return [REAL]
         possible = {RAW: True, FLIPPED: codes.itemsize == 1, REAL: is_float(numbers.dtype)}
         return [coding for coding in possible if possible[coding]]
@@ -194,10 +194,3 @@ class TensorSpec:
     @property
     def _moved_shape(self) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in self._moved_axes)
-
-
-def is_whole(x: np.ndarray) -> bool:
-    """Tell whether all values are finite whole numbers."""
-    with np.errstate(all="ignore"):
-        parts = (x[probes(x.size)], x)
-        return not is_float(x.dtype) or all(bool((np.isfinite(p) & (p == np.rint(p))).all()) for p in parts)

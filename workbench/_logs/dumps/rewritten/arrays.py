@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._core.grids import find_grid
+from ...._core.grids import ANY_16_BITS, find_grid, fit_scale, is_whole
 from ..entry import DumpArray
 from ..match.by_name import SUFFIXED, NameMatch
 from ..match.similarity import Rows, distance, probes
-from ..match.tensor_spec import is_whole
 from .layouts import Layout, Shape, layouts
 
 # Padding makes an array at most this many times as large: one channel in a block of 64.
@@ -40,7 +39,7 @@ class Array:
     @cached_property
     def is_integer(self) -> bool:
         """Whether it holds whole numbers of at most 16 bits, which may be a quantized tensor's."""
-        return is_whole(self.flat) and -(2**15) <= int(self.flat.min()) < int(self.flat.max()) < 2**16
+        return is_whole(self.flat, ANY_16_BITS) and self.flat.min() < self.flat.max()
 
     @cached_property
     def is_quantized(self) -> bool:
@@ -109,9 +108,9 @@ class _Probed:
 
 def rescaled(integers: np.ndarray, like: np.ndarray) -> np.ndarray:
     """Return quantized values with the mean and the deviation of `like`, for each row. Their scale is not known."""
+    scale, offset = fit_scale(integers, like)
     with np.errstate(all="ignore"):
-        centred = integers - integers.mean(-1, keepdims=True)
-        return np.nan_to_num(centred / centred.std(-1, keepdims=True)) * like.std(dtype=np.float64) + like.mean()
+        return integers * scale[..., None] + offset[..., None]
 
 
 def _readings(entry: DumpArray, match: NameMatch | None) -> Iterator[Array]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...._core import thresholds as t
+from ...._core.grids import is_whole
 from ...._core.values import Value, Values, is_float
 from ...log import Match
 from ..entry import DumpArray
@@ -72,7 +73,7 @@ def normalized_inputs(named: Mapping[DumpArray, NameMatch | None], given: Values
             a, b = (np.moveaxis(x.reshape(raw.shape), 1, 0).reshape(raw.shape[1], -1) for x in (own, raw))
             with np.errstate(all="ignore"):
                 a, b = ((x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True) for x in (a, b))
-            if distance(a.ravel(), b.ravel()) <= NORMALIZED_DISTANCE and not (own == np.rint(own)).all():
+            if distance(a.ravel(), b.ravel()) <= NORMALIZED_DISTANCE and not is_whole(own):
                 found[name] = own.reshape(raw.shape).astype(raw.dtype)
     return found
 
