@@ -6,13 +6,11 @@ from itertools import permutations
 import numpy as np
 from onnx import NodeProto
 
+from ..._core.layouts import MAX_PERMUTED_AXES, Shape, transpositions
 from ..._core.values import is_float
 from ..._model import op_traits
 from ..._model.tflite.tags import WEIGHT_ORDER, tag
 from .fault_injector import Candidate, FaultInjector
-
-# Every order of the axes is tried for tensors up to this rank.
-MAX_PERMUTED_AXES = 5
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a Relu": lambda x: np.maximum(x, 0),
@@ -76,40 +74,36 @@ def transposed_weights(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def _reordered_weights(node: NodeProto, weights: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield the reorderings of the weights as the file stores them. A TFLite model has other axes than its twin."""
+    """Yield the weights as the file stores them, in each wrong order. A TFLite model has other axes than its twin."""
     stored = [*map(int, tag(node, WEIGHT_ORDER).split())] or [*range(weights.ndim)]
-    for words, reordered in reorderings(weights.transpose(stored)):
-        yield words, reordered.transpose(np.argsort(stored))
+    for words, reorder in wrong_orders((in_file := weights.transpose(stored)).shape):
+        yield words, reorder(in_file).transpose(np.argsort(stored))
 
 
 def layout(injector: FaultInjector) -> Iterator[Candidate]:
     """Yield candidates in which an input, an inner tensor or the output has its axes in another order."""
     expected, shape = injector.expected, injector.actual.shape
-    for order in _orders(expected.shape) if shape != expected.shape else ():
-        if (transposed := expected.transpose(order)).shape == shape:
+    for order in permutations(range(expected.ndim)) if expected.ndim <= MAX_PERMUTED_AXES else ():
+        if (transposed := expected.transpose(order)).shape == shape != expected.shape:
             yield f"it holds the right values, with the axes in the order {list(order)}", transposed.copy()
-    for words, reordered in reorderings(expected):
-        yield f"it holds the right values, {words}", reordered
-    for node in injector.nodes():
-        for words, reordered in reorderings(injector.output(node)) if node is not injector.nodes()[-1] else ():
-            where = injector.location_text(node)
-            yield f"the result is written {words}{where}", injector.with_tensor(node.output[0], reordered)
+    for words, reorder in wrong_orders(expected.shape):
+        yield f"it holds the right values, {words}", reorder(expected)
+    for node in injector.nodes()[:-1]:
+        result, where = injector.output(node), injector.location_text(node)
+        for words, reorder in wrong_orders(result.shape):
+            yield f"the result is written {words}{where}", injector.with_tensor(node.output[0], reorder(result))
     for name, value in injector.mismatch.replay.inputs.items():
-        for words, reordered in reorderings(value) if isinstance(value, np.ndarray) else ():
-            yield f"its input {name!r} is read {words}", injector.with_tensor(name, reordered)
+        for words, reorder in wrong_orders(value.shape) if isinstance(value, np.ndarray) else ():
+            yield f"its input {name!r} is read {words}", injector.with_tensor(name, reorder(value))
 
 
-def _orders(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-    return list(permutations(range(len(shape))))[1:] if len(shape) <= MAX_PERMUTED_AXES else []
+def wrong_orders(shape: Shape) -> Iterator[tuple[str, Callable]]:
+    """Yield words and a function for each change that a tensor gets if its writer and its reader assume other layouts.
 
-
-def reorderings(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield `x` as it appears, in the same shape, if its writer and its reader assume different orders of the axes."""
-    seen = {tuple(axis for axis in range(x.ndim) if x.shape[axis] > 1)}
-    for order in _orders(x.shape):
-        if (moved := tuple(axis for axis in order if x.shape[axis] > 1)) not in seen:
-            seen.add(moved)
-            words = "transposed" if x.ndim == 2 else f"with the axes in the order {list(order)}"
-            yield words, x.transpose(order).reshape(x.shape).copy()
-            words = "transposed" if x.ndim == 2 else f"as if its memory had the axes in the order {list(order)}"
-            yield words, x.reshape([x.shape[axis] for axis in order]).transpose(np.argsort(order)).copy()
+    The tensor keeps its shape.
+    """
+    for other in transpositions(shape) if len(shape) <= MAX_PERMUTED_AXES else ():
+        axes = f"the axes in the order {list(other.order)}"
+        written, read = ["transposed"] * 2 if len(shape) == 2 else (f"with {axes}", f"as if its memory had {axes}")
+        yield written, lambda x, other=other: other.write(x).ravel().reshape(x.shape)
+        yield read, lambda x, other=other: other.read(x, x.shape)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..._core.values import Values, is_float
-from ..causes.bias_activation_layout import reorderings
+from ..causes.bias_activation_layout import wrong_orders
 
 IMAGENET = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
 # The means and deviations that published models use, for pixels from 0 to 1 or from 0 to 255.
@@ -47,7 +47,7 @@ def input_slips(feed: Values, name: str) -> Iterator[InputSlip]:
     """Yield the slips of one input that have no fitted number."""
     x = np.asarray(feed[name])
     scalings = list(_of_normalization(x))
-    orders: Changes = [(f"is read {words}", partial(_reordered, at)) for at, (words, _) in enumerate(reorderings(x))]
+    orders: Changes = [(f"is read {words}", reorder) for words, reorder in wrong_orders(x.shape)]
     yield from (replace(slip_of(name, *scaling), rescales=True) for scaling in scalings)
     if (axis := channel_axis(x)) and x.shape[axis] > 1:
         yield from _of_reversal(name, axis, scalings, orders)
@@ -153,10 +153,6 @@ def _of_batches(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
             lambda x: np.concatenate([x[:1], np.zeros_like(x[1:])]),
         )
         yield "holds the first item of its batch in each place", lambda x: x[:1].repeat(len(x), 0)
-
-
-def _reordered(index: int, x: np.ndarray) -> np.ndarray:
-    return next((value for at, (_, value) in enumerate(reorderings(x)) if at == index), x)
 
 
 def _swapped(first: str, second: str, feed: Values) -> list[np.ndarray]:

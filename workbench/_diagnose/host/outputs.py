@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._core.grids import ANY_8_BITS, fit_scale, is_whole
+from ..._core.layouts import CHANNEL_BLOCKS, Layout
 from ..._core.thresholds import MIN_RAW_LEVELS
 from ..._core.values import Values, is_float, joined
 from ..._judge.checks import Mismatch
 
 # A tensor is a copy of another if they differ by less than this share of its error's energy and of its own variance.
 COPY_RESIDUE = 0.01
-
-BLOCKS = (4, 8, 16, 32, 64)
 
 
 def output_slip(mismatch: Mismatch, golden: Values) -> tuple[str, tuple[str, ...]] | None:
@@ -24,7 +23,7 @@ def output_slip(mismatch: Mismatch, golden: Values) -> tuple[str, tuple[str, ...
     for other in mismatch.replay.cpu.graph.outputs:
         if other != name and other in golden and is_copy(actual, joined(golden[other]), expected):
             return f"output {name!r} holds the values of output {other!r}", (name, other)
-    for words, candidate in (*_blocked(expected), *_from_codes(mismatch, actual, expected)):
+    for words, candidate in (*_in_blocks(expected), *_from_codes(mismatch, actual, expected)):
         if is_copy(actual, candidate, expected):
             return f"output {name!r} {words}", (name,)
     return None
@@ -40,15 +39,13 @@ def is_copy(actual: np.ndarray, candidate: np.ndarray, expected: np.ndarray) -> 
         return bool(np.mean((a - b) ** 2) < COPY_RESIDUE * min(error, b.var() if b.size > 1 else b[0] ** 2))
 
 
-def _blocked(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def _in_blocks(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Yield the tensor as an NPU keeps it, with its channels in blocks: whole, and cut to the tensor's own size."""
-    for block in BLOCKS if x.ndim > 2 and x.shape[1] > 1 else ():
-        if x.shape[1] == block:  # that is plain channels last, which a kernel may have written too
-            continue
-        padded = np.pad(x.reshape(*x.shape[:2], -1), [(0, 0), (0, -x.shape[1] % block), (0, 0)])
-        stored = padded.reshape(len(x), -1, block, padded.shape[-1]).swapaxes(2, 3).ravel()
-        words = f"is still in the device's blocked layout, NC1HWC2 with {block} channels to a block"
-        yield from ((words, values) for values in (stored, stored[: x.size]))
+    for block in CHANNEL_BLOCKS if x.ndim > 2 and x.shape[1] > 1 else ():
+        if block != x.shape[1]:  # one block is plain channels last, which a kernel may have written too
+            stored = Layout.in_blocks(x.shape, block).write(x).ravel()
+            words = f"is still in the device's blocked layout, NC1HWC2 with {block} channels to a block"
+            yield from ((words, values) for values in (stored, stored[: x.size]))
 
 
 def _from_codes(mismatch: Mismatch, actual: np.ndarray, expected: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

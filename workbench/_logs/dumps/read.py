@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._core.errors import WorkbenchError, choices, listing
+from ..._core.layouts import AS_IN_MODEL
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter
 from ..._io.archives import is_archive
@@ -194,7 +195,7 @@ def _output_order(table: Sequence[Match], graph: Graph) -> Iterator[str]:
 def _summary(matches: Mapping[DumpArray, Match], printed: bool) -> Iterator[str]:
     found = [match for match in matches.values() if match.tensor]
     ways = ", ".join(f"{count} by {by}" for by, count in Counter(match.by for match in found).most_common())
-    forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", "model"))
+    forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", AS_IN_MODEL))
     read = "".join(f"; {count} {form}" for form, count in forms.items())
     tensors = "tensor" if len(found) == 1 else "tensors"
     yield f"Matched {len(found)} {tensors} of the dump: {ways}{read}. read_log(...).matches shows each."

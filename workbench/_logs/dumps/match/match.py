@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...._core.errors import WorkbenchError, log_ignored
+from ...._core.layouts import AS_IN_MODEL
 from ...._core.thresholds import CLOSE_DISTANCE, VERY_CLOSE_DISTANCE
 from ...._core.values import Value, Values
 from ...._golden.interpreter import Interpreter
@@ -102,7 +103,7 @@ def _as_matched(
     matches, own = dict(rewritten.matches), _input_entries(model.graph, named)
     for name, entry in own.items():
         if not matches[entry].tensor and (given is None or _holds(entry, given[name])):
-            matches[entry] = Match(entry.label, name, NAME, "model")
+            matches[entry] = Match(entry.label, name, NAME, AS_IN_MODEL)
     inputs = {name: model.golden[name] for name in own} if given is None else given
     return Matched(Sample(inputs, rewritten.tensors), matches, notes)
 
@@ -141,7 +142,7 @@ def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], 
     matches = {entry: Match(entry.label, note=_why_left_out(resolver, entry)) for entry in named}
     for name, entry in entries.items():
         coding, moved = decoded.decodings[name]
-        layout = "model" if not moved else "channels first" if graph.has_channels_last else "channels last"
+        layout = model.specs[name].moved.name if moved else AS_IN_MODEL
         matches[entry] = Match(entry.label, name, pairs[name].by, layout, coding)
     misfits = sum(gap > CLOSE_DISTANCE for gap in decoded.distances.values())
     sample = Sample(inputs if given is None else given, tensors)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._core.grids import ANY_8_BITS, is_whole
+from ...._core.layouts import Layout
 from ...._core.thresholds import SAME_DISTANCE
 from ...._core.values import is_float
 from ...._model.quant_params import QuantParams, integer_range
@@ -101,7 +102,8 @@ class TensorSpec:
     def layouts(self, entry: DumpArray) -> list[bool]:
         """Return the possible values of `Decoding.moved`. True is among them only where it makes a difference."""
         if entry.values is not None and entry.shaped and entry.values.ndim == len(self.shape):
-            return [False, True] if len(self.shape) > 2 and entry.values.shape == self._moved_shape else [False]
+            is_moved = len(self.shape) > 2 and entry.values.shape == self.moved.stored(self.shape)
+            return [False, True] if is_moved else [False]
         return [False, True] if self._moves else [False]
 
     def is_usually_moved(self, entry: DumpArray) -> bool:
@@ -110,7 +112,7 @@ class TensorSpec:
 
     def orders(self, value: np.ndarray) -> list[np.ndarray]:
         """Return the tensor's value in each layout that a dump may have."""
-        return [value, value.transpose(self._moved_axes)] if self._moves else [value]
+        return [value, self.moved.write(value)] if self._moves else [value]
 
     def has_shape_of(self, entry: DumpArray) -> bool:
         """Tell whether the entry states a shape that has this tensor's sizes, in any order."""
@@ -130,7 +132,7 @@ class TensorSpec:
             return np.zeros(self.shape, self.dtype) if entry.values is None or not entry.shaped else entry.values
         flat = self.decoded(numbers, decoding.coding)
         if decoding.moved:
-            return np.ascontiguousarray(flat.reshape(self._moved_shape).transpose(np.argsort(self._moved_axes)))
+            return self.moved.read(flat, self.shape)
         own = entry.values.shape if entry.shaped and entry.values is not None else self.shape
         return flat.reshape(own if len(own) == len(self.shape) else self.shape)
 
@@ -181,16 +183,12 @@ class TensorSpec:
         """Tell whether decoding needs this tensor's own scale. If not, all tensors of its kind decode alike."""
         return bool(self.grid) and (coding == REAL) != is_float(self.dtype)
 
+    @cached_property
+    def moved(self) -> Layout:
+        """The layout that has the channels elsewhere than the model has them."""
+        return (Layout.channels_first if self.channels_last else Layout.channels_last)(len(self.shape))
+
     @property
     def _moves(self) -> bool:
         channels = self.shape[-1 if self.channels_last else 1] if len(self.shape) > 2 else 1
         return channels > 1 and math.prod(self.shape[1:]) > channels
-
-    @property
-    def _moved_axes(self) -> list[int]:
-        rank = len(self.shape)
-        return [0, rank - 1, *range(1, rank - 1)] if self.channels_last else [0, *range(2, rank), 1]
-
-    @property
-    def _moved_shape(self) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in self._moved_axes)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._core.grids import ANY_16_BITS, find_grid, fit_scale, is_whole
+from ...._core.layouts import Layout, Shape
 from ..entry import DumpArray
 from ..match.by_name import SUFFIXED, NameMatch
 from ..match.similarity import Rows, distance, probes
-from .layouts import Layout, Shape, layouts
+from .layouts import is_stated, layouts
 
 # Padding makes an array at most this many times as large: one channel in a block of 64.
 MAX_PADDING = 64
@@ -47,14 +48,20 @@ class Array:
 
 
 class Fit(NamedTuple):
-    """An array read in one layout, and its distance from what a tensor should be."""
+    """An array read in one layout as a tensor of `shape`, and its distance from what that tensor should be."""
 
     array: Array
     layout: Layout
+    shape: Shape
     distance: float
 
-    def read(self, shape: Shape) -> np.ndarray:
-        return self.layout.read(self.array.flat, shape)
+    @property
+    def is_stated(self) -> bool:
+        """Whether the array's own shape shows this layout."""
+        return is_stated(self.layout, self.shape, self.array.shape)
+
+    def read(self) -> np.ndarray:
+        return self.layout.read(self.array.flat, self.shape)
 
 
 class Arrays:
@@ -68,7 +75,8 @@ class Arrays:
     def fits(self, expected: np.ndarray) -> list[Fit]:
         """Return each array and layout that can hold the tensor, with its distance from `expected`."""
         probed = self._probe(expected.shape)
-        return [Fit(*pair, gap) for pair, gap in zip(probed.pairs, probed.distances(expected).tolist(), strict=True)]
+        shape, gaps = expected.shape, probed.distances(expected).tolist()
+        return [Fit(*pair, shape, gap) for pair, gap in zip(probed.pairs, gaps, strict=True)]
 
     def least_distance(self, expected: np.ndarray, counts: Callable[[Array], bool]) -> float:
         """Return the distance of the nearest array that counts, or 1 if there is none."""
@@ -91,7 +99,7 @@ class _Probed:
         near = (array for array in arrays if size <= array.flat.size <= MAX_PADDING * size)
         self.pairs = [(array, layout) for array in near for layout in layouts(shape, array.flat.size, array.shape)]
         coordinates = np.unravel_index(self._at, shape) if shape else ()
-        indices = {layout: np.ravel(layout.index(coordinates)) for layout in {layout for _, layout in self.pairs}}
+        indices = {layout: layout.index(coordinates, shape) for layout in {layout for _, layout in self.pairs}}
         with np.errstate(all="ignore"):
             rows = np.array([array.flat[indices[layout]] for array, layout in self.pairs], np.float64)
         self._are_integers = np.array([array.is_integer for array, _ in self.pairs], bool)

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...._core import thresholds as t
+from ...._core.layouts import AS_IN_MODEL, PADDED, TRANSPOSED
 from ...._core.values import Value, is_float
 from ...._model import op_traits
 from ..entry import DumpArray
@@ -21,7 +22,6 @@ from ..match.expected import ExpectedTensors
 from ..match.similarity import distance
 from ..match.tensor_spec import TensorSpec
 from .arrays import Array, Arrays, Fit, rescaled
-from .layouts import AS_IN_MODEL
 
 # An array's distance from a tensor counts by this share if it has that tensor's name, and if its name only starts so.
 NAMED_WEIGHT, HINTED_WEIGHT = 0.5, 0.9
@@ -90,7 +90,7 @@ class TensorAssigner:
         if chosen is None or chosen.distance <= t.VERY_CLOSE_DISTANCE:
             return chosen
         plain = _plainest([fit for fit in fits if fit.array is chosen.array])  # wrong values do not show their layout
-        if plain is chosen or plain is None or not plain.layout.stated:
+        if plain is chosen or plain is None or not plain.is_stated:
             return chosen
         return plain if self._support(name, plain) * DECIDING_RATIO > self._support(name, chosen) else chosen
 
@@ -134,15 +134,15 @@ class TensorAssigner:
         return any(other.array is fit.array and _cost(tensor, other) < reach for tensor, other in later())
 
     def _may_hold(self, name: str, fit: Fit) -> bool:
-        """Tell whether the array may be this tensor. The user's word binds, and so does the name of an output."""
+        """Tell whether the array may be this tensor. `mapping=` always wins, as does an input's or output's name."""
         array, graph = fit.array, self._model.graph
         if array.by in (MAPPED, POSITION) or any(map(array.is_named, (*graph.inputs, *graph.outputs))):
             return name in array.hints
-        return fit.layout.name != "padded" or name in array.hints or fit.distance <= t.VERY_CLOSE_DISTANCE
+        return fit.layout.name != PADDED or name in array.hints or fit.distance <= t.VERY_CLOSE_DISTANCE
 
     def _as_named(self, named: Fit, fits: Sequence[Fit]) -> Fit:
         """Keep an array at its tensor, in another layout only if earlier arrays have that layout too."""
-        usual = {fit.layout.name for fit in self.fits.values()} - {"transposed"}
+        usual = {fit.layout.name for fit in self.fits.values()} - {TRANSPOSED}
         own = [fit for fit in fits if fit.array is named.array and fit.layout.name in usual]
         return min([named, *own], key=lambda fit: fit.distance)
 
@@ -172,7 +172,7 @@ class TensorAssigner:
     def _hinted(self, name: str, fits: Sequence[Fit]) -> list[Fit]:
         """Return the arrays that may be this tensor gone wrong: their name is that of a tensor just before it."""
         sources = self._sources[name]
-        own = [fit for fit in fits if not sources.isdisjoint(fit.array.hints) and fit.layout.name != "padded"]
+        own = [fit for fit in fits if not sources.isdisjoint(fit.array.hints) and fit.layout.name != PADDED]
         own = [fit for fit in own if self._is_movable(fit, name)]
         return sorted(own, key=lambda fit: (name not in fit.array.hints, fit.distance))[:HINTED_GUESSES]
 
@@ -212,7 +212,7 @@ class TensorAssigner:
 
         Compilers move those between layers, to fold a normalization or to equalize ranges.
         """
-        actual = fit.read(expected.shape).astype(np.float64)
+        actual = fit.read().astype(np.float64)
         if (np.isfinite(actual) != np.isfinite(expected)).any():
             return False
         for axis in {min(1, expected.ndim - 1), expected.ndim - 1} if expected.ndim else ():
@@ -227,7 +227,7 @@ class TensorAssigner:
     def _decoded(self, name: str, fit: Fit) -> np.ndarray:
         """Return the array as the tensor's type, for replaying the layers after it."""
         spec, expected = self._model.specs[name], np.asarray(self._values[name])
-        value = fit.read(spec.shape)
+        value = fit.read()
         if spec.grid:
             return spec.nearest(DumpArray("", values=value.reshape(-1)), expected)[1]
         if (
@@ -251,7 +251,7 @@ class TensorAssigner:
 
 def _plainest(fits: Sequence[Fit]) -> Fit | None:
     """Return the reading of an array that its shape calls for, whatever its values are."""
-    stated = [fit for fit in fits if fit.layout.stated]
+    stated = [fit for fit in fits if fit.is_stated]
     usual = [fit for fit in stated if fit.layout.name == AS_IN_MODEL]
     return min(usual or stated or fits, key=lambda fit: fit.distance, default=None)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...._core import thresholds as t
 from ...._core.grids import is_whole
+from ...._core.layouts import AS_IN_MODEL, CHANNELS_LAST
 from ...._core.values import Value, Values, is_float
 from ...log import Match
 from ..entry import DumpArray
@@ -18,7 +19,6 @@ from ..match.tensor_spec import RAW
 from ..text_precision import restored
 from .arrays import Arrays, Fit
 from .assign import TensorAssigner
-from .layouts import AS_IN_MODEL, CHANNELS_LAST
 
 # An input is the given one, normalized, if the two are this near once each channel is standardized. float16 gives 1e-3.
 NORMALIZED_DISTANCE = 2e-3
@@ -45,7 +45,7 @@ def match_rewritten(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch 
     tensors, moved = dict[str, Value](), set[str]()
     for name in (name for name in model.specs if name in fits):
         fit, spec = fits[name], model.specs[name]
-        array, value = fit.array, fit.read(spec.shape)
+        array, value = fit.array, fit.read()
         is_raw = array.is_integer and is_float(spec.dtype) and _is_unlike(value, model.golden[name])
         if spec.grid:
             value = spec.nearest(DumpArray("", values=value.reshape(-1)), np.asarray(model.golden[name]))[1]
