@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto
 
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.values import Value, Values, is_float, joined, shape_of
@@ -38,16 +37,9 @@ def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> fl
 
     Its local error is added to the golden run. `sqnr_db` is that of the outputs with all of the device's errors.
     """
-    graph, spoiled = judge.cpu.graph, {mismatch.name}
-    below: list[NodeProto] = []
-    for layer in judge.layers:
-        if not spoiled.isdisjoint(layer.inputs):
-            below += layer.nodes
-            spoiled.update(layer.outputs)
-    given = {name: value for name, value in golden.items() if name not in spoiled}
-    given[mismatch.name] = _with_error(golden[mismatch.name], mismatch)
+    graph, spoiled = judge.cpu.graph, {mismatch.name: _with_error(golden[mismatch.name], mismatch)}
     try:
-        outputs = given | judge.cpu.run(graph.in_order(below), given, graph.outputs)
+        outputs = {**golden, **judge.cpu.resume(golden, spoiled, graph.outputs)}
     except WorkbenchError as error:
         log_ignored(error, "The model cannot go on from the wrong tensor, so the finding carries all the error")
         return 1.0

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import onnxruntime as ort
@@ -14,7 +14,9 @@ from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
 from .._core.metrics import Metrics, measure
 from .._core.values import Value, Values, joined, shape_of
+from .._model import ops
 from .._model.graph import Graph
+from .._model.layers import Layer
 from .._model.mask_sources import can_hold_mask
 from .._model.quant_params import QuantParamsLookup
 from .._model.size_limits import check_sizes
@@ -22,6 +24,7 @@ from .crash_guards import check_operands
 from .ort_kernels import Kernels
 
 NodeHook: TypeAlias = Callable[[NodeProto, Values], dict[str, Value]]
+NodeOrLayer = TypeVar("NodeOrLayer", NodeProto, Layer)
 
 # Of larger computed constants, such as dequantized weights, only the last is kept. A layer's replays all read it.
 KEPT_CONSTANT_BYTES = 1 << 20
@@ -60,11 +63,11 @@ class Interpreter:
         A given tensor is used even if one of the nodes also computes it. With `log`, the results that exceed the memory
         budget are spilled to disk.
         """
-        last_reader = {name: node.name for node in nodes for name in self.graph.reads[node.name]}
+        reads = [self._reads(node) for node in nodes]
+        last_reader = {name: at for at, names in enumerate(reads) for name in names}
         live, results, spill = dict(given), dict.fromkeys(wanted), self.budget.spill() if log else None
         with np.errstate(all="ignore"):
-            for node in nodes:
-                names = self.graph.reads[node.name]
+            for at, (node, names) in enumerate(zip(nodes, reads, strict=True)):
                 arguments = {name: live[name] if name in live else self.constant(name) for name in names}
                 for name, value in (hook or self.run_node)(node, arguments).items():
                     if name in last_reader:
@@ -72,9 +75,43 @@ class Interpreter:
                     if name in results:
                         results[name] = spill(value) if spill else value
                 for name in names:
-                    if last_reader[name] == node.name:
+                    if last_reader[name] == at:
                         live.pop(name, None)
         return {name: value for name, value in results.items() if value is not None}
+
+    def resume(
+        self,
+        values: Values,
+        changed: Values,
+        wanted: Iterable[str],
+        nodes: Sequence[NodeProto] | None = None,
+        hook: NodeHook | None = None,
+        log: bool = False,
+    ) -> dict[str, Value]:
+        """Go on from the `values` of a run in which some tensors have `changed`. Return the `wanted` ones that change.
+
+        Only `nodes` may run, by default all of the graph's. What `values` lacks is computed where it is needed.
+        """
+        nodes = self.graph.nodes if nodes is None else nodes
+        stale = {name for node in self.after(changed, nodes) for name in node.output if name} - changed.keys()
+        given = {name: value for name, value in values.items() if name not in stale} | dict(changed)
+        wanted = [name for name in wanted if name in stale or name in changed]
+        needed, todo = stale.intersection(wanted), []
+        for node in reversed(nodes):
+            if not needed.isdisjoint(node.output):
+                todo.append(node)
+                missing = (name for name in self._reads(node) if name not in given)
+                needed.update(name for name in missing if name in stale or name not in self.graph.constants)
+        results = self.run(todo[::-1], given, wanted, hook, log)
+        return {name: changed[name] if name in changed else results[name] for name in wanted}
+
+    def after(self, names: Iterable[str], steps: Iterable[NodeOrLayer]) -> Iterator[NodeOrLayer]:
+        """Yield those of the nodes, or of the layers, that depend on the named tensors."""
+        changed = set(names)
+        for step in steps:
+            if not changed.isdisjoint(step.inputs if isinstance(step, Layer) else self._reads(step)):
+                changed.update(step.outputs if isinstance(step, Layer) else step.output)
+                yield step
 
     def run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         """Return the node's outputs by name. `arguments` holds the tensors that it reads."""
@@ -113,6 +150,21 @@ class Interpreter:
         metrics = measure_unmasked(joined(actual), joined(expected), zero)
         is_data = metrics.left_out and not can_hold_mask(self.graph, self.constant, name)
         return measure(joined(actual), joined(expected), zero) if is_data else metrics
+
+    def error(self, name: str, actual: Value, expected: Value) -> float:
+        """Return the energy of the error in a value of the tensor, leaving out its masks.
+
+        It is infinite for another shape or type, and for NaN or Inf on one side.
+        """
+        if shape_of(actual) != shape_of(expected) or joined(actual).dtype != joined(expected).dtype:
+            return math.inf
+        metrics = self.measure(name, actual, expected)
+        return math.inf if metrics.nonfinite_mismatch else metrics.error_energy
+
+    def _reads(self, node: NodeProto) -> list[str]:
+        """Return the tensors that a node reads. It need not be one of the graph's, even if it has the name of one."""
+        at = self.graph.position.get(name := node.name)
+        return self.graph.reads[name] if at is not None and self.graph.nodes[at] is node else ops.reads(node)
 
 
 def _complaint(node: NodeProto, error: Exception) -> str:

@@ -18,8 +18,8 @@ from ..._model.quant_params import integer_range
 from ..._model.tflite.tags import CORE, LAYER, OPERATOR, tag
 from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
 
-# With fewer wrong values than this, many faults come near a quantized output by chance. Then only the second share
-# proves one, and each merged node that it might lie in counts as a fitted number.
+# With fewer wrong values than this, many faults come near a quantized output by chance. A fault must then leave less
+# than `NOISY_PROOF_RESIDUE` of the error, and each merged node that it might lie in counts as a fitted number.
 MIN_WRONG_VALUES = 64
 # With fewer booleans than this, an output can agree with a candidate by chance.
 MIN_BOOLEAN_VALUES = 32
@@ -132,10 +132,7 @@ class FaultInjector:
 
     def distance(self, candidate: np.ndarray | None) -> float:
         """Return the energy of the difference between a candidate and the device's output."""
-        if candidate is None or (candidate.shape, candidate.dtype) != (self.actual.shape, self.actual.dtype):
-            return math.inf
-        metrics = self.cpu.measure(self.mismatch.name, self.actual, candidate)
-        return math.inf if metrics.nonfinite_mismatch else metrics.error_energy
+        return math.inf if candidate is None else self.cpu.error(self.mismatch.name, self.actual, candidate)
 
     def fit(
         self, replay: Callable[[Any], np.ndarray | None], start: float, step: float, axis: int | None = None
@@ -234,9 +231,7 @@ class FaultInjector:
         """The energy that a candidate may leave unexplained."""
         region, wrong = self.mismatch.replay.region, np.count_nonzero(self.wrong)
         reshaped = self.actual.shape != self.expected.shape
-        if (
-            self._is_below_resolution
-        ):  # any candidate is within such a floor, and any small change may flip the same steps
+        if self._is_below_resolution:  # any candidate is within such a floor, and small changes flip the same steps
             jumps = self.mismatch.name in self.mismatch.replay.discontinuous_outputs
             return 0 if jumps else t.NOISY_PROOF_RESIDUE * self._error
         if reshaped or wrong >= MIN_WRONG_VALUES or not any(map(op_traits.quantizes, region.nodes)):
@@ -272,15 +267,12 @@ class FaultInjector:
         return np.where(np.isfinite(x) & ~masked, x, 0)
 
     def _after(self, changes: Mapping[str, Value]) -> np.ndarray | None:
-        changed = dict(changes)
         try:
-            for node in self._nodes:
-                if not changed.keys().isdisjoint(reads := ops.reads(node)) and changes.keys().isdisjoint(node.output):
-                    changed |= self.cpu.run_node(node, {name: changed.get(name, self.values[name]) for name in reads})
+            after = self.cpu.resume(self.values, changes, [self.mismatch.name], self._nodes)
         except WorkbenchError as error:
             log_ignored(error, "The nodes after a change cannot run, so that cause is skipped")
             return None
-        return joined(changed[self.mismatch.name]) if self.mismatch.name in changed else None
+        return joined(after[self.mismatch.name]) if after else None
 
 
 def _is_real(value: Value) -> bool:

@@ -118,10 +118,10 @@ class _DepartureSearch:
 
         Nodes that only move the value prove nothing: the module may move another tensor in the same way.
         """
-        matching, changed, moved = self._matching, {name: value}, {name}
+        matching, cpu, changed, moved = self._matching, self._matching.cpu, dict[str, Value]({name: value}), {name}
         with ignoring_errors("The next nodes do not take this value of the module, so it is not the tensor's"):
-            for node in islice(matching.after(name), FOLLOWING_NODES):
-                changed |= matching.run_node(node, changed)  # type: ignore[arg-type]
+            for node in islice(cpu.after([name], self._graph.nodes), FOLLOWING_NODES):
+                changed |= cpu.run([node], matching.values | changed, node.output)
                 if node.op_type in op_traits.MOVEMENT and moved.issuperset(changed.keys() & set(node.input)):
                     moved.update(node.output)
                 for output in self._data.intersection(node.output) - moved:

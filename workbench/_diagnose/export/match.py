@@ -1,7 +1,7 @@
 """Matches a model's tensors with a module's by their values, since exporters rename, fold and split operators."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import NodeProto
@@ -59,41 +59,27 @@ class Matching:
         self.near: dict[str, tuple[float, Operation | None]] = {}
         for name, value in feed.items():
             self._settle(name, value)
-        self._run(cpu.graph.nodes)
+        graph = cpu.graph
+        nodes = [node for node in graph.nodes if not graph.constants.issuperset(filter(None, node.output))]
+        cpu.run(nodes, self.values, (), self._run_node)
 
     def mend(self, name: str, operation: Operation, value: np.ndarray) -> None:
         """Give a wrong tensor the module's value, and run the nodes after it again."""
         self.values[name], self.matched[name] = value, operation
-        self._run(list(self.after(name)))
+        self.cpu.resume(self.values, {name: value}, self.cpu.graph.producer, hook=self._run_node)
 
-    def after(self, name: str) -> Iterator[NodeProto]:
-        """Yield the nodes that depend on a tensor, in order."""
-        graph, changed = self.cpu.graph, {name}
-        for node in graph.nodes:
-            if not changed.isdisjoint(graph.reads[node.name]):
-                changed.update(node.output)
-                yield node
+    def _run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
+        return {name: self._settle(name, value) for name, value in self.cpu.run_node(node, arguments).items()}
 
-    def run_node(self, node: NodeProto, changed: Values) -> dict[str, Value]:
-        """Run a node on the values so far, and on the `changed` ones in their place."""
-        known = (changed if name in changed else self.values for name in self.cpu.graph.reads[node.name])
-        pairs = zip(self.cpu.graph.reads[node.name], known, strict=True)
-        with np.errstate(all="ignore"):
-            return self.cpu.run_node(node, {n: found[n] if n in found else self.cpu.constant(n) for n, found in pairs})
-
-    def _run(self, nodes: Sequence[NodeProto]) -> None:
-        for node in nodes:
-            if not self.cpu.graph.constants.issuperset(filter(None, node.output)):
-                for name, value in self.run_node(node, {}).items():
-                    self._settle(name, value)
-
-    def _settle(self, name: str, value: Value) -> None:
+    def _settle(self, name: str, value: Value) -> Value:
+        """Match the tensor, and return the value with which the run goes on."""
         sqnr_db, operation = self.near[name] = self.index.nearest(value)
         self.matched.pop(name, None)
         if operation and sqnr_db >= self.equal_db and isinstance(value, np.ndarray):
             self.matched[name] = operation
             value = operation.value.reshape(value.shape).astype(value.dtype, copy=False)
         self.values[name] = value
+        return value
 
 
 def _key(x: np.ndarray) -> tuple[int, bool]:

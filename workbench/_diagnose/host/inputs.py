@@ -128,7 +128,7 @@ def _replayed(mismatch: Mismatch, changed: Values) -> Value:
 
 
 def _error(mismatch: Mismatch, value: Value) -> float:
-    return mismatch.replay.with_expected({mismatch.name: value}).error(mismatch.name, mismatch.actual)
+    return mismatch.replay.cpu.error(mismatch.name, mismatch.actual, value)
 
 
 def _is_right(mismatch: Mismatch, changed: Values) -> bool:

@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.thresholds import FLAKY_RUNS
-from ..._core.values import Value, Values, joined, same_bits, shape_of
+from ..._core.values import Value, Values, same_bits
 from ..._devices.base import Compile
 from ..._judge.checks import Mismatch
 from ..._judge.judge import Judge
@@ -145,12 +145,6 @@ class Reducer:
         return (actual, right) if shows else None
 
     def _as_bad(self, actual: Value, expected: Value) -> bool:
-        found = _error(self._mismatch.actual, self._mismatch.expected)
-        return not same_bits(actual, expected) and _error(actual, expected) >= REPRODUCED * found
-
-
-def _error(actual: Value, expected: Value) -> float:
-    if shape_of(actual) != shape_of(expected):
-        return float("inf")
-    metrics = measure_unmasked(joined(actual), joined(expected))
-    return float("inf") if metrics.nonfinite_mismatch else metrics.error_energy
+        mismatch, error = self._mismatch, partial(self._judge.cpu.error, self._mismatch.name)
+        least = REPRODUCED * error(mismatch.actual, mismatch.expected)
+        return not same_bits(actual, expected) and error(actual, expected) >= least

@@ -33,18 +33,12 @@ def wrongly_clipped(
 
 def _matters(cpu: Interpreter, name: str, clipped: np.ndarray, golden: Values) -> bool:
     """Tell whether clipping the tensor changes what reaches the next products, or the model's outputs."""
-    graph, changed, nodes, ends = cpu.graph, {name}, [], set[str]()
-    for node in graph.nodes:
-        if read := changed.intersection(graph.reads[node.name]):
-            if node.op_type in op_traits.COMPUTE_BOUND:
-                ends |= read
-            else:
-                nodes.append(node)
-                changed.update(node.output)
-    ends |= changed.intersection(graph.outputs)
-    given = {other: value for other, value in golden.items() if other not in changed} | {name: clipped}
-    after = given | cpu.run(nodes, given, ends)
-    pairs = ((joined(after[end]), joined(golden[end])) for end in ends if end in golden and end in after)
+    graph = cpu.graph
+    products = [node for node in graph.nodes if node.op_type in op_traits.COMPUTE_BOUND]
+    others = [node for node in graph.nodes if node.op_type not in op_traits.COMPUTE_BOUND]
+    ends = {*graph.outputs, *(read for node in products for read in graph.reads[node.name])} & golden.keys()
+    after = cpu.resume(golden, {name: clipped}, ends, others)
+    pairs = ((joined(value), joined(golden[end])) for end, value in after.items())
     return any(
         shape_of(a) != shape_of(b) or (is_float(b.dtype) and measure_unmasked(a, b).error_share > t.CLIPPING_MATTERS)
         for a, b in pairs

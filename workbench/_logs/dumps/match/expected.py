@@ -55,21 +55,20 @@ class ExpectedTensors:
         """Yield the later tensors, replayed from this value through at most `products` layers such as convolutions."""
         changed = {name: value}
         known = ChainMap(changed, values)  # type: ignore[arg-type]
-        for layer in self.layers[self.position[name] + 1 :]:
-            if not changed.keys().isdisjoint(layer.inputs):
-                products -= layer.op in op_traits.COMPUTE_BOUND
-                if products < 0 or len(changed) > MAX_FOLLOWED_TENSORS:
-                    return
-                outputs = self.outputs(layer, known)
-                changed |= outputs
-                yield from ((self.specs[n], np.asarray(outputs[n])) for n in outputs if n in self.specs)
+        for layer in self._layers_after(name):
+            products -= layer.op in op_traits.COMPUTE_BOUND
+            if products < 0 or len(changed) > MAX_FOLLOWED_TENSORS:
+                return
+            outputs = self.outputs(layer, known)
+            changed |= outputs
+            yield from ((self.specs[n], np.asarray(outputs[n])) for n in outputs if n in self.specs)
 
     def descendants(self, name: str) -> set[str]:
         """Return the tensors that depend on this one."""
-        found = {name}
-        for layer in self.layers[self.position[name] + 1 :]:
-            found.update(() if found.isdisjoint(layer.inputs) else layer.outputs)
-        return found - {name}
+        return {found for layer in self._layers_after(name) for found in layer.outputs}
+
+    def _layers_after(self, name: str) -> Iterator[Layer]:
+        return self._cpu.after([name], self.layers[self.position[name] + 1 :])
 
     def _is_data(self, name: str, value: Value) -> bool:
         """Tell whether a dump's value is safe to replay on.
