@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._core.memory_budget import MemoryBudget
+from .._core.profile import ROCKCHIP
 from .._core.values import Values
 from .._devices.base import Device
 from .._golden.interpreter import Interpreter
@@ -90,4 +91,4 @@ class DumpingSource(Source):
 
 
 def _entry(name: str, array: np.ndarray) -> DumpArray:
-    return DumpArray(name, name, array, verbatim=True, shaped=True, compiled=True)
+    return DumpArray(name, name, array, verbatim=True, shaped=True, profile=ROCKCHIP)

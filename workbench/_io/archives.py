@@ -54,7 +54,12 @@ def unpacked(path: Path) -> Iterator[Path]:
             _unpack(path, folder)
             yield folder
         except WorkbenchError as error:
-            raise WorkbenchError(str(error).replace(str(folder), str(path))) from error.__cause__
+            raise in_archive(error, folder, path) from error.__cause__
+
+
+def in_archive(error: WorkbenchError, folder: Path, archive: Path) -> WorkbenchError:
+    """Return the error with the archive's path in place of the folder that it was unpacked into."""
+    return type(error)(str(error).replace(str(folder), str(archive)))
 
 
 def _unpack(path: Path, folder: Path) -> None:

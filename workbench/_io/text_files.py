@@ -10,10 +10,14 @@ from .._core.errors import WorkbenchError
 UTF16 = "UTF-16 text, as PowerShell writes. Save it as UTF-8."
 
 
+class Utf16Text(WorkbenchError):
+    """A text file is in UTF-16."""
+
+
 def utf8(data: bytes, path: Path) -> bytes:
     """Return a text file's bytes without a byte-order mark. Raise if the mark is that of UTF-16."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise WorkbenchError(f"{path} is {UTF16}")
+        raise Utf16Text(f"{path} is {UTF16}")
     return data.removeprefix(codecs.BOM_UTF8)
 
 

@@ -14,6 +14,7 @@ from tests.fakes import garbled, narrow, scaled
 from tests.judge.verdicts import faults
 from tests.logs.dumps import writers as w
 from workbench._cli.main import main
+from workbench._core import profile
 
 POLYGRAPHY = Path(__file__).parents[2] / "cases/dumps/polygraphy"
 MODELS = {"float": (w.float_cnn, "conv2"), "uint8": (w.uint8_cnn, "conv2_QuantizeLinear_Output")}
@@ -212,3 +213,27 @@ def test_dumps_of_awkward_tensors_raise_no_alarm(case, write, tmp_path):
     folder = POLYGRAPHY.parents[1] / "healthy" / case
     write(tmp_path, run := w.Run((onnx.load(folder / "model.onnx"), dict(np.load(folder / "inputs.npz")))))
     assert not run.compare(tmp_path).findings
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        *((write, profile.VERISILICON) for write in (w.vsinpu, w.ovxlib, w.vsi_driver)),
+        *((write, profile.DeviceProfile()) for write in (w.npy, w.npz, w.text, w.safetensors)),
+        (w.qnn, profile.QUALCOMM),
+        (w.vitis, profile.VITIS_DPU),
+        (w.rknn, profile.ROCKCHIP),
+        (w.trtexec, profile.TENSORRT),
+    ],
+)
+def test_a_log_has_the_profile_of_its_format(write, expected, tmp_path):
+    write(tmp_path, run := runs("float")[0])
+    np.save(tmp_path / "x.npy", run.feed["x"])
+    assert workbench.read_log(tmp_path, run.model, run.feed).origin.profile == expected
+
+
+def test_a_mix_of_formats_has_no_profile(tmp_path):
+    w.npy(tmp_path, run := runs("float")[0])
+    (tmp_path / "softmax.npy").unlink()
+    run.tensors["softmax"].tofile(tmp_path / "softmax.raw")
+    assert workbench.read_log(tmp_path, run.model, run.feed).origin.profile == profile.DeviceProfile()

@@ -86,7 +86,7 @@ def snapshot(folder, tensors):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("value", [np.inf, np.nan])
 @pytest.mark.parametrize("name", ["relu", "conv", "sigmoid"])
-def test_one_value_that_is_not_finite_is_no_change_of_scale(name, value, tmp_path):
+def test_one_value_that_is_not_finite_is_a_fault(name, value, tmp_path):
     healthy = w.Run(head())
     spoiled = healthy.tensors[name].copy()
     spoiled.flat[0] = value
@@ -104,3 +104,9 @@ def test_a_tensor_of_the_compiler_is_not_taken_for_the_output_that_it_is_named_a
     healthy = w.Run(head())
     own = {"scores_partial": garbled(healthy.tensors["scores"])}
     assert not healthy.compare(snapshot(tmp_path, healthy.tensors | own)).findings
+
+
+def test_a_wrong_file_with_a_tensors_name_is_judged_though_a_right_copy_is_there(tmp_path):
+    right = run().tensors["conv2"]
+    tensors = run().tensors | {"conv2": garbled(right), "conv2_sw": right}
+    assert faults(run().compare(snapshot(tmp_path, tensors)))[0] == ("conv2",)

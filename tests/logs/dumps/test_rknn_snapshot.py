@@ -7,7 +7,9 @@ import pytest
 
 import workbench
 from tests.build import Net
+from tests.judge.verdicts import faults
 from tests.logs.dumps import writers as w
+from workbench._core.profile import ROCKCHIP, DeviceProfile
 from workbench._logs.dumps.scan import scan
 
 OFFSETS = {"runtime": 0.0, "simulator": 2.0**-10, "golden": 2.0**-9}
@@ -67,5 +69,29 @@ def test_golden_alone_is_called_the_toolkits_reference(part, run, tmp_path):
 @pytest.mark.parametrize("part", ["", "simulator/npy"])
 def test_the_index_gives_the_true_names(part, run, tmp_path):
     snapshot(tmp_path, run)
-    entries = [(e.name, e.verbatim, e.compiled, e.order) for e in scan(tmp_path / part) if e.size]
+    entries = [(e.name, e.verbatim, e.profile.dumps, e.order) for e in scan(tmp_path / part) if e.size]
     assert entries == [("/a/conv:0", True, True, None), ("/a/relu:0", True, True, None)]
+
+
+@pytest.mark.parametrize("folder", ["board", "runtime", "simulator", "golden", "runtime/npy"])
+@pytest.mark.parametrize("name", ["relu1", "conv2"])
+def test_one_halved_file_is_a_fault_in_a_folder_of_any_name(name, folder, tmp_path):
+    healthy = w.Run(w.float_cnn())
+    for tensor, value in healthy.tensors.items():
+        w.put(tmp_path / folder / f"{tensor}.npy", w.npy_bytes(value / 2 if tensor == name else value))
+    assert faults(healthy.compare(tmp_path / folder)) == [(name,)]
+
+
+@pytest.mark.parametrize("folder", OFFSETS)
+def test_a_folders_name_alone_makes_no_snapshot(folder, run, tmp_path):
+    w.npy(tmp_path / folder, run)
+    origin = workbench.read_log(tmp_path / folder, run.model, run.feed).origin
+    assert (origin.profile, origin.simulator) == (DeviceProfile(), False) and "RKNN" not in str(origin.notes)
+
+
+@pytest.mark.parametrize("lost", ["simulator/npy", "map_name_to_file.txt error_analysis.txt"])
+def test_an_index_or_a_folder_of_npy_files_makes_a_snapshot(lost, run, tmp_path):
+    snapshot(tmp_path, run)
+    for path in map(tmp_path.joinpath, lost.split()):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert workbench.read_log(tmp_path / "simulator", run.model, run.feed).origin.profile == ROCKCHIP

@@ -90,6 +90,7 @@ def test_raw_pixels_are_normalized_as_the_tool_did(snapshot):
     model, feeds = built("mobile")
     result = workbench.compare(model, snapshot("pixels"), pixels(feeds[0]))
     assert not result.findings and "normalized the inputs" in str(result)
+    assert workbench.read_log(snapshot("pixels"), model, pixels(feeds[0])).origin.inputs_normalized
 
 
 def test_a_snapshot_holds_its_own_inputs(snapshot):
@@ -114,10 +115,12 @@ def test_the_files_need_not_lie_in_a_snapshot(snapshot, tmp_path):
         assert [layers[0] for layers in faults(compare("yolo", copy))] == expected
 
 
-def test_one_wrong_file_is_a_fault_of_its_layer(snapshot, tmp_path):
-    copy = shutil.copytree(snapshot("mobile", "float16"), tmp_path / "copy")
-    np.save(file := copy / "simulator/npy/a_add.npy", garbled(np.load(file)))
-    assert ("a_add",) in faults(compare("mobile", copy))
+@pytest.mark.parametrize("setting", ["float16", "int8"])
+@pytest.mark.parametrize("damage", [garbled, lambda x: x / 2], ids=["garbled", "halved"])
+def test_one_wrong_file_is_a_fault_of_its_layer(snapshot, damage, setting, tmp_path):
+    copy = shutil.copytree(snapshot("mobile", setting), tmp_path / "copy")
+    np.save(file := copy / "simulator/npy/a_add.npy", damage(np.load(file)))
+    assert ("a_add",) in [layers[-1:] for layers in faults(compare("mobile", copy))]
 
 
 def test_the_hybrid_configuration_gives_the_scales(snapshot):

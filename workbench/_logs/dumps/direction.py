@@ -12,7 +12,7 @@ from .match.match import Matched
 def match_either_way(
     match: Callable[[Sequence[DumpArray]], Matched], entries: Sequence[DumpArray], tensors: Iterable[str]
 ) -> Matched:
-    """Match the entries with their numbers read in each direction, and keep the result that bears its direction out.
+    """Match the entries with their numbers read in each direction, and keep the result that matches the layer order.
 
     `tensors` are the model's, in execution order. ovxlib counts down for a model from ONNX, so that is tried first.
     """

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..._core.errors import WorkbenchError
+from ..._core.profile import DeviceProfile
 from ..encodings import Encoding
 
 
@@ -32,14 +34,12 @@ class DumpArray:
     batch_item: bool = False  # `sample` may count along the batch axis instead
     complete: bool = False  # the format has only the model's own tensors, in their own types
     run_rank: int | None = None  # of several runs in one dump, only that with the lowest figure is read
-    channels_last: bool = False  # what the format usually has
-    channels_first: bool = False  # the same, for a model that has them last
-    compiled: bool = False  # the format holds tensors of a compiler's rewritten graph
+    profile: DeviceProfile = DeviceProfile()  # noqa: RUF009  # what is known of the tool that writes the format
     run: str = ""  # which run of an RKNN snapshot it is from
     unread: str = ""  # why the file is not read, though nothing is lost by that
     encodings: Mapping[str, Encoding] | None = None  # what a parameter file holds in place of values
     cpu_copy: "DumpArray | None" = None  # what the CPU gave for the same tensor
-    problem: str = ""  # why a file that may be no part of the dump could not be read
+    problem: WorkbenchError | None = None  # why a file that may be no part of the dump could not be read
     probed: dict[object, np.ndarray] = field(default_factory=dict, init=False)  # a cache of `TensorSpec.distances`
 
     @property

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.profile import QUALCOMM, TENSORRT, VERISILICON, VITIS_DPU
 from ..._core.values import checked_value
 from ..._io import array_files
 from ..._io.text_files import utf8
@@ -25,7 +26,7 @@ def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
     if found["side"].lower() == "expected":
         yield replace(entry, name="", run_rank=1)
         return
-    entry = replace(entry, name="", run_rank=0, complete=True)
+    entry = replace(entry, name="", run_rank=0, complete=True, profile=VERISILICON)
     twin = {"npu": "expected", "NPU": "EXPECTED"}.get(found["side"], "Expected") + found["rest"]
     actual, cpu_path = text.numbers_or_bytes(path, entry), path.with_name(path.name.removesuffix(found[0]) + twin)
     cpu_copy = text.numbers_or_bytes(cpu_path, replace(entry, label=cpu_path.name)) if cpu_path.exists() else None
@@ -40,7 +41,7 @@ def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
 def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read an ovxlib text file, whose name gives the node's number and the shape in reverse order."""
     dims = tuple(int(size) for size in reversed(found["dims"].split("_")))
-    entry = replace(entry, name="", dims=dims, order=int(found["uid"]), may_count_down=True, channels_first=True)
+    entry = replace(entry, name="", dims=dims, order=int(found["uid"]), may_count_down=True, profile=VERISILICON)
     entry = text.numbers(path, entry)
     if entry.values is not None and entry.values.size != math.prod(dims):
         problem = "truncated or damaged" if entry.size < math.prod(dims) else "too long"
@@ -52,7 +53,7 @@ def ovxlib(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpA
 
 def vsi_driver(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read a text file of VeriSilicon's driver, whose name gives the node's number."""
-    yield text.numbers(path, replace(entry, name="", order=int(found["node"]), channels_first=True))
+    yield text.numbers(path, replace(entry, name="", order=int(found["node"]), profile=VERISILICON))
 
 
 def plain_text(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
@@ -61,18 +62,18 @@ def plain_text(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[D
         yield text.numbers(path, entry)
     except WorkbenchError as error:
         log_ignored(error, "A text file holds no tensor")
-        yield replace(entry, problem=str(error))
+        yield replace(entry, problem=error)
 
 
 def vitis(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read a Vitis AI file: the raw bytes of one item of a batch."""
-    entry = replace(entry, name=found["name"], sample=int(found["batch"]), batch_item=True, channels_last=True)
+    entry = replace(entry, name=found["name"], sample=int(found["batch"]), batch_item=True, profile=VITIS_DPU)
     yield _raw(path, entry)
 
 
 def qnn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read a QNN `.raw` file."""
-    yield _raw(path, replace(entry, name=re.sub("(?i)_native$", "", entry.name), channels_last=True))
+    yield _raw(path, replace(entry, name=re.sub("(?i)_native$", "", entry.name), profile=QUALCOMM))
 
 
 def plain_bytes(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
@@ -114,15 +115,15 @@ def nvidia_json(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[
         data = utf8(data, path)
     except WorkbenchError as error:
         log_ignored(error, "A JSON file holds no tensor")
-        yield replace(entry, problem=str(error))
+        yield replace(entry, problem=error)
         return
     if trtexec.is_export(data):
-        yield from trtexec.read_export(data, path, entry)
+        yield from trtexec.read_export(data, path, replace(entry, profile=TENSORRT))
     elif not data or re.search(rb'"polygraphy_class"|"lst"|"array"', data):
         yield from _polygraphy(path, entry)
     else:
         way_out = "Pass what --save-outputs or --exportOutput wrote."
-        yield replace(entry, problem=f"{path} is not JSON that Polygraphy or trtexec saved. {way_out}")
+        yield replace(entry, problem=WorkbenchError(f"{path} is not JSON that Polygraphy or trtexec saved. {way_out}"))
 
 
 def _polygraphy(path: Path, entry: DumpArray) -> Iterator[DumpArray]:

@@ -14,10 +14,11 @@ import numpy as np
 
 from ..._core.errors import WorkbenchError, choices, listing
 from ..._core.layouts import AS_IN_MODEL
+from ..._core.profile import DeviceProfile
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter
 from ..._io.archives import is_archive
-from ..._io.text_files import UTF16
+from ..._io.text_files import UTF16, Utf16Text
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.types import dimensions
@@ -28,7 +29,7 @@ from .direction import match_either_way
 from .entry import DumpArray
 from .formats import SUFFIXES
 from .match.by_name import MAPPED, NAME, SUFFIXED, NameMatch, Names
-from .match.match import NORMALIZED, Matched, match_sample
+from .match.match import Matched, match_sample
 from .scan import SKIPPED, scan
 from .text_precision import rounding
 
@@ -53,8 +54,8 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     given = None if inputs is None else list(inputs)
     matches = {entry: Match(entry.label, note=note) for entry, note in _set_aside(entries, names, mapping, path)}
     runs = _runs([entry for entry in entries if entry not in matches], graph, given)
-    if not runs and (utf16 := [entry.problem for entry in entries if entry.problem.endswith(UTF16)]):
-        raise WorkbenchError(utf16[0])
+    if not runs and (utf16 := [entry.problem for entry in entries if isinstance(entry.problem, Utf16Text)]):
+        raise utf16[0]
     if not runs:
         raise WorkbenchError(
             f"{path} holds no tensor in a known format: it has {listing((e.label for e in entries), 3) or 'no file'}. "
@@ -64,7 +65,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     def match_run(feed: Values | None, run: Sequence[DumpArray]) -> Matched:
         return match_sample(cpu, layers, {entry: _name_match(entry, names, mapping) for entry in run}, feed)
 
-    samples, notes = [], []
+    samples, notes, normalized = [], [], False
     for run, feed in zip(runs, repeat(None) if given is None else given, strict=False):
         try:
             matched = match_either_way(partial(match_run, feed), run, graph.producer)
@@ -73,6 +74,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         samples.append(matched.sample)
         matches |= matched.matches
         notes += matched.notes
+        normalized |= matched.inputs_normalized
     for entry in (entry for run in runs[len(samples) :] for entry in run):
         matches[entry] = Match(entry.label, note="inputs= has no sample for it")
     table = [m._replace(file=archive + m.file) for m in sorted(matches.values(), key=lambda match: not match.tensor)]
@@ -90,10 +92,11 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         simulator=any(entry.run == rknn.SIMULATOR for entry in used),
         printed=printed,
         inputs_assumed=assumed,
-        inputs_normalized=NORMALIZED in notes,
+        inputs_normalized=normalized,
         notes=tuple(notes),
         encodings=encodings,
         is_dump=True,
+        profile=_profile([entry for entry, match in matches.items() if match.tensor in graph.producer]),
     )
     return Log(samples, origin, table)
 
@@ -142,8 +145,8 @@ def _set_aside(
             yield entry, PARAMETERS
         elif entry.problem:
             if alone or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
-                raise WorkbenchError(entry.problem)
-            yield entry, f"it is {UTF16}" if entry.problem.endswith(UTF16) else "it holds no tensor"
+                raise entry.problem
+            yield entry, f"it is {UTF16}" if isinstance(entry.problem, Utf16Text) else "it holds no tensor"
         elif entry.run_rank and entry.run_rank > foremost and key is None:
             yield entry, REFERENCE
         elif entry.values is None and entry.raw is None:
@@ -164,6 +167,12 @@ def _runs(entries: Sequence[DumpArray], graph: Graph, given: Sequence[Values] | 
     for entry in (entry for run in runs for entry in run):
         items[entry.label.rpartition("/")[0], entry.name].append(entry)
     return [[replace(same[0], raw=np.concatenate([np.asarray(e.raw) for e in same])) for same in items.values()]]
+
+
+def _profile(entries: Sequence[DumpArray]) -> DeviceProfile:
+    """Return the profile that the entries' formats have in common. A mix of formats tells nothing of the device."""
+    first, *others = [entry.profile for entry in entries] or [DeviceProfile()]
+    return first if all(other == first for other in others) else DeviceProfile()
 
 
 def _merged_encodings(entries: Iterable[DumpArray]) -> tuple[dict[str, Encoding], list[str]]:

@@ -3,17 +3,20 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from ..._core.profile import ROCKCHIP
 from ..._io.array_files import read_bytes
 from .entry import DumpArray
 
 RUNTIME, SIMULATOR, GOLDEN = RUNS = ("runtime", "simulator", "golden")
 NAME_MAP, REPORT = "map_name_to_file.txt", "error_analysis.txt"
-TENSOR = re.compile(rf"(?P<snapshot>.*/)(?P<run>{'|'.join(RUNS)})/(npy/)?(?P<stem>[^/]+)\.(?P<kind>npy|txt)", re.I)
+TENSOR = re.compile(
+    rf"(?P<snapshot>.*/)(?P<run>{'|'.join(RUNS)})/(?P<npy>npy/)?(?P<stem>[^/]+)\.(?P<kind>npy|txt)", re.IGNORECASE
+)
 GOLDEN_NOTE = (
     "This dump is named 'golden', which is RKNN's own float reference and not what the device computes. "
     "Pass the whole snapshot folder."
@@ -23,9 +26,9 @@ GOLDEN_NOTE = (
 def snapshot_entries(entries: Mapping[Path, DumpArray]) -> Iterator[tuple[Path, DumpArray]]:
     """Yield a new entry for each file that belongs to a snapshot.
 
-    A snapshot holds each tensor of each run twice. Only the foremost run is to be read, from .npy where there is one.
+    A snapshot holds each tensor of each run twice. Only the first of `RUNS` is read, from .npy where there is one.
     """
-    tensors = {path: found for path in entries if (found := TENSOR.fullmatch(Path(os.path.abspath(path)).as_posix()))}
+    tensors = _tensor_files(entries)
     runs = {found["run"].lower() for path, found in tensors.items() if not entries[path].unread}
     foremost = min(runs, key=RUNS.index, default="")
     binary = {found.group("snapshot", "run", "stem") for found in tensors.values() if found["kind"].lower() == "npy"}
@@ -42,7 +45,19 @@ def snapshot_entries(entries: Mapping[Path, DumpArray]) -> Iterator[tuple[Path, 
             yield path, replace(entry, unread="its .npy file is read instead")
         else:
             name = true_names(Path(found["snapshot"], NAME_MAP)).get(found["stem"])
-            yield path, replace(entry, name=name or found["stem"], verbatim=bool(name), run=foremost, compiled=True)
+            yield path, replace(entry, name=name or found["stem"], verbatim=bool(name), run=foremost, profile=ROCKCHIP)
+
+
+def _tensor_files(paths: Iterable[Path]) -> dict[Path, re.Match[str]]:
+    """Return the files that lie in a run of a snapshot.
+
+    Other tools' folders may have a run's name too. A snapshot also has an index beside its runs, or npy/ in a run.
+    """
+    files = {path: found for path in paths if (found := TENSOR.fullmatch(Path(os.path.abspath(path)).as_posix()))}
+    folders = {found["snapshot"] for found in files.values()}
+    snapshots = {folder for folder in folders if any(os.path.isfile(folder + name) for name in (NAME_MAP, REPORT))}
+    snapshots |= {found["snapshot"] for found in files.values() if found["npy"]}
+    return {path: found for path, found in files.items() if found["snapshot"] in snapshots}
 
 
 def _true_names(path: Path) -> dict[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._core import limits
-from ..._io.archives import is_archive, unpacked
+from ..._io.archives import in_archive, is_archive, unpacked
 from ..._io.container import is_stored
 from ..._io.folders import by_number, files_in
 from ..encodings import holds_encodings, read_encodings
@@ -28,7 +28,8 @@ def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> li
     """Return the entries of a folder, an archive or one file. A skipped or unknown file gets an empty entry."""
     if is_archive(root):
         with unpacked(root) as folder:
-            return [replace(e, problem=e.problem.replace(str(folder), str(root))) for e in _scan(folder, skipped)]
+            entries = _scan(folder, skipped)
+        return [replace(e, problem=e.problem and in_archive(e.problem, folder, root)) for e in entries]
     return _scan(root, skipped)
 
 

@@ -55,7 +55,7 @@ class Names:
             side, index = entry.port
             ports = list(self._graph.inputs) if side == "input" else self._graph.outputs
             return NameMatch((ports[index],), POSITION) if index < len(ports) else None
-        folders = () if entry.compiled else re.finditer("/", entry.name)  # a compiler's name has none before it
+        folders = () if entry.profile.dumps else re.finditer("/", entry.name)  # a compiler's names have no folders
         stems = [entry.name, *(entry.name[slash.end() :] for slash in folders)]
         if name_matches := self._alike(stems):
             return _joined(sorted(name_matches, key=lambda name_match: name_match is not exact))

@@ -47,6 +47,7 @@ class Matched:
     matches: dict[DumpArray, Match]
     notes: list[str]
     misfits: int = 0  # the tensors that are far from their replay
+    inputs_normalized: bool = False  # the sample has the dump's own inputs, which are the given ones normalized
 
 
 def match_sample(
@@ -57,7 +58,7 @@ def match_sample(
     Without `given` inputs, those in the dump are used. If it has none, seeded random ones at least give the shapes.
     The entries are taken for the model's own tensors, unless a graph that a compiler has rewritten explains more.
     """
-    compiled = any(entry.compiled for entry in named)
+    compiled = any(entry.profile.dumps for entry in named)
     normalized = normalized_inputs(named, given) if compiled and given is not None else {}
     given = None if given is None else {**given, **normalized}
     model = ExpectedTensors(cpu, layers, _own_inputs(cpu, named) if given is None else given)
@@ -65,26 +66,27 @@ def match_sample(
     if compiled or raw:
         rewritten = match_rewritten(model, named)
         if 2 * len(rewritten.fitting) > len(rewritten.tensors) and (compiled or given is not None):
-            return _as_matched(model, named, rewritten, given, [NORMALIZED] if normalized else [])
+            matched = _as_matched(model, named, rewritten, given)
+            return replace(matched, notes=[NORMALIZED], inputs_normalized=True) if normalized else matched
     hinted = not (compiled or raw) and 2 * sum(match is not None for match in named.values()) > len(named)
     try:
         matched = _match(model, named, given)
     except WorkbenchError as error:
-        if hinted and (rewritten := match_rewritten(model, named)).moved and _is_whole(model, named, rewritten, error):
-            return _as_matched(model, named, rewritten, given, [])
+        if hinted and (rewritten := match_rewritten(model, named)).moved and _explains(model, named, rewritten, error):
+            return _as_matched(model, named, rewritten, given)
         raise (WorkbenchError(f"{NO_SCALES} Otherwise: {error}") if raw else error) from None
     if hinted and matched.misfits:
         rewritten = match_rewritten(model, named)
         misfits = (rewritten.tensors.keys() & model.position.keys()) - rewritten.fitting
         if rewritten.moved and len(misfits) < matched.misfits:
-            return _as_matched(model, named, rewritten, given, [])
+            return _as_matched(model, named, rewritten, given)
     return replace(matched, notes=[NO_SCALES]) if raw else matched
 
 
-def _is_whole(
+def _explains(
     model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], rewritten: Rewritten, refusal: WorkbenchError
 ) -> bool:
-    """Tell whether most entries fit, and none is left over that seemed truncated or has a tensor's very name."""
+    """Tell whether most entries fit, and none is left over that seemed truncated or has a tensor's exact name."""
     if isinstance(refusal, wrong_dump_checks.TruncatedFile) and not rewritten.matches[refusal.entry].tensor:
         return False
     left = (match for entry, match in named.items() if match and not rewritten.matches[entry].tensor)
@@ -93,11 +95,7 @@ def _is_whole(
 
 
 def _as_matched(
-    model: ExpectedTensors,
-    named: Mapping[DumpArray, NameMatch | None],
-    rewritten: Rewritten,
-    given: Values | None,
-    notes: list[str],
+    model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], rewritten: Rewritten, given: Values | None
 ) -> Matched:
     """Return a rewritten graph's tensors as a sample. An input that the dump holds shows what it was made from."""
     matches, own = dict(rewritten.matches), _input_entries(model.graph, named)
@@ -105,7 +103,7 @@ def _as_matched(
         if not matches[entry].tensor and (given is None or _holds(entry, given[name])):
             matches[entry] = Match(entry.label, name, NAME, AS_IN_MODEL)
     inputs = {name: model.golden[name] for name in own} if given is None else given
-    return Matched(Sample(inputs, rewritten.tensors), matches, notes)
+    return Matched(Sample(inputs, rewritten.tensors), matches, [])
 
 
 def _holds(entry: DumpArray, value: Value) -> bool:

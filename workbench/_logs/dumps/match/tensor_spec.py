@@ -108,7 +108,7 @@ class TensorSpec:
 
     def is_usually_moved(self, entry: DumpArray) -> bool:
         """Tell whether the entry's format usually has the channels elsewhere than the model."""
-        return entry.channels_first if self.channels_last else entry.channels_last
+        return entry.profile.layout == self.moved.name
 
     def orders(self, value: np.ndarray) -> list[np.ndarray]:
         """Return the tensor's value in each layout that a dump may have."""

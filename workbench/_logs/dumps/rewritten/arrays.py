@@ -34,7 +34,7 @@ class Array:
     by: str
 
     def is_named(self, tensor: str) -> bool:
-        """Tell whether it has this tensor's very name, with nothing added."""
+        """Tell whether it has this tensor's exact name, with nothing added."""
         return self.by != SUFFIXED and tensor in self.hints
 
     @cached_property

@@ -1,7 +1,7 @@
 """Goes through the layers in order, and gives each tensor the array that holds it.
 
-An array that is far from a tensor's replay is either a fault, or something else under that name. The tensors after it
-tell which: they follow from a faulty tensor, and not from one that the model does not have.
+An array with a tensor's exact name and size is that tensor, unless it holds another one. Any other array that is far
+from a tensor's replay is a fault if the later arrays were computed from it, and else a tensor that the model lacks.
 """
 
 import math
@@ -81,6 +81,8 @@ class TensorAssigner:
         if not _is_real(self._model.specs[name]):  # sizes and flags are much alike
             return named if named and named.distance <= t.SAME_DISTANCE else None
         later = cache(partial(self._following, name))
+        if named and self._fits_nothing(name, named, fits, later):  # it is judged, even if another array is right
+            fits = [fit for fit in fits if fit.array is named.array]
         free = [fit for fit in fits if self._is_free_for(name, fit)]
         best = next((fit for fit in self._nearest_first(name, free) if not self._fits_later(name, fit, later)), None)
         is_relaid = named and best and best.array is named.array and best is not named
@@ -117,8 +119,7 @@ class TensorAssigner:
             return next(own, None)
         if named is None or named.array.entries[0] in self._holder or self._fits_later(name, named, later):
             return None
-        is_denied = support[named] * DECIDING_RATIO <= 1
-        return None if is_denied and self._is_rescaled(named, np.asarray(self._values[name])) else named
+        return named
 
     def _following(self, name: str) -> Following:
         """Return the fits of the tensors that follow from this one's replay, before the next product."""
@@ -132,6 +133,11 @@ class TensorAssigner:
             return False
         reach = min(_cost(name, fit) / FUSED_GAIN, t.CLOSE_DISTANCE)
         return any(other.array is fit.array and _cost(tensor, other) < reach for tensor, other in later())
+
+    def _fits_nothing(self, name: str, named: Fit, fits: Sequence[Fit], later: Callable[[], Following]) -> bool:
+        """Tell whether the array is far from this tensor in every layout, and from the earlier and the next ones."""
+        gaps = (self._least.get(named.array, np.inf), *(fit.distance for fit in fits if fit.array is named.array))
+        return min(gaps) > t.CLOSE_DISTANCE and not self._fits_later(name, named, later)
 
     def _may_hold(self, name: str, fit: Fit) -> bool:
         """Tell whether the array may be this tensor. `mapping=` always wins, as does an input's or output's name."""
@@ -206,23 +212,6 @@ class TensorAssigner:
         while end != start and end in producer and producer[end].op_type in op_traits.MOVEMENT:
             end = producer[end].input[0]
         return end == start
-
-    def _is_rescaled(self, fit: Fit, expected: np.ndarray) -> bool:
-        """Tell whether the array is the tensor with a factor and an offset for each channel.
-
-        Compilers move those between layers, to fold a normalization or to equalize ranges.
-        """
-        actual = fit.read().astype(np.float64)
-        if (np.isfinite(actual) != np.isfinite(expected)).any():
-            return False
-        for axis in {min(1, expected.ndim - 1), expected.ndim - 1} if expected.ndim else ():
-            a, b = (np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in (actual, expected))
-            with np.errstate(all="ignore"):
-                a, b = (x - x.mean(1, keepdims=True) for x in (a, b))
-                fitted = np.nan_to_num((a * b).sum(1) / (a * a).sum(1))[:, None] * a
-            if distance(fitted.ravel(), b.ravel()) <= t.CLOSE_DISTANCE:
-                return True
-        return False
 
     def _decoded(self, name: str, fit: Fit) -> np.ndarray:
         """Return the array as the tensor's type, for replaying the layers after it."""
