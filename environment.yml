@@ -17,6 +17,7 @@ dependencies:
   - pandas>=2.2
   - pillow>=10
   - pyyaml>=6
+  - safetensors>=0.4.1
   - tqdm>=4.66
   - pip
   - pip:

@@ -15,6 +15,7 @@ from typing import IO, Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
+import safetensors
 from numpy.lib import format as npy
 from onnx import TensorProto, numpy_helper
 
@@ -99,18 +100,17 @@ def read_numpy(path: Path) -> np.ndarray | Arrays:
 
 
 def read_safetensors(path: Path) -> Arrays:
-    """Return the arrays in a safetensors file by name."""
-    data = memoryview(read_bytes(path))
+    """Return the arrays in a safetensors file, sorted by name."""
     with decoding(path, "safetensors file"):
-        start = 8 + int.from_bytes(data[:8], "little")
-        if start > min(len(data), limits.HEADER_BYTES):
-            raise ValueError("its header is longer than the file")
-        header = json.loads(bytes(data[8:start]))
-        header.pop("__metadata__", None)
-        limits.require(len(header), limits.FILES, path, "arrays")
+        items = dict(safetensors.deserialize(read_bytes(path)))  # its reader for NumPy has no float8
+        limits.require(len(items), limits.FILES, path, "arrays")
+        for name, item in items.items():
+            limits.require(math.prod(item["shape"]), limits.ELEMENTS, path, "values in one array")
+            if item["dtype"] not in SAFETENSORS_TYPES:
+                raise WorkbenchError(f"{path} holds {name!r} of the type {item['dtype']}. Save it as float32.")
         return {
-            name: _array(data[start:][slice(*item["data_offsets"])], SAFETENSORS_TYPES[item["dtype"]], item["shape"])
-            for name, item in header.items()
+            name: np.frombuffer(item["data"], SAFETENSORS_TYPES[item["dtype"]]).reshape(item["shape"])
+            for name, item in sorted(items.items())
         }
 
 
@@ -162,13 +162,9 @@ def _npy(data: bytes, path: Path) -> np.ndarray:
     if dtype.hasobject:
         raise ValueError("it holds Python objects, and pickles are never opened")
     limits.require(math.prod(shape), limits.ELEMENTS, path, "values in one array")
-    body = memoryview(data)[file.tell() :]
-    return _array(body, dtype, shape[::-1]).T if fortran else _array(body, dtype, shape)
-
-
-def _array(data: memoryview, dtype: Any, shape: Any) -> np.ndarray:
-    if len(data) > (needed := math.prod(map(int, shape)) * np.dtype(dtype).itemsize):
-        raise _Surplus(f"an array of shape {list(shape)} takes {needed:,} bytes, and it has {len(data):,}")
-    if len(data) != needed:
-        raise ValueError(f"an array of shape {list(shape)} has {len(data):,} of its {needed:,} bytes")
-    return np.require(np.frombuffer(data, dtype).reshape(shape), requirements="A")
+    body, needed = memoryview(data)[file.tell() :], math.prod(shape) * dtype.itemsize
+    if len(body) > needed:
+        raise _Surplus(f"an array of shape {list(shape)} takes {needed:,} bytes, and it has {len(body):,}")
+    if len(body) != needed:
+        raise ValueError(f"an array of shape {list(shape)} has {len(body):,} of its {needed:,} bytes")
+    return np.require(np.frombuffer(body, dtype).reshape(shape, order="F" if fortran else "C"), requirements="A")
