@@ -5,10 +5,9 @@ import re
 import shutil
 import stat
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 from .._core import limits
 from .._core.errors import WorkbenchError
 from .array_files import decoding, zip_member
+from .temporary import temporary_folder
 
 SUFFIX = re.compile(r"\.(zip|tar|tar\.(gz|bz2|xz)|tgz|tbz2|txz)$", re.IGNORECASE)
 NAME_BYTES = 1 << 16  # of the headers in which a tar file keeps a long name
@@ -43,12 +43,12 @@ def is_archive(path: Path) -> bool:
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
     """Give a folder with the archive's regular files, and remove it afterwards. Errors name the archive instead."""
-    try:
-        temporary = tempfile.TemporaryDirectory(prefix="workbench-")
-    except OSError as error:
-        raise WorkbenchError(f"Cannot unpack {path}: {error.strerror}. Set TMPDIR to a writable folder.") from error
-    with temporary:
-        folder = Path(temporary.name, SUFFIX.sub("", path.name).strip(".") or "dump")  # a folder's name may count
+    with ExitStack() as stack:
+        try:
+            root = stack.enter_context(temporary_folder())
+        except OSError as error:
+            raise WorkbenchError(f"Cannot unpack {path}: {error.strerror}. Set TMPDIR to a writable folder.") from error
+        folder = root / (SUFFIX.sub("", path.name).strip(".") or "dump")  # the name may be part of a format's paths
         folder.mkdir()
         try:
             _unpack(path, folder)
