@@ -1,7 +1,8 @@
 """Tells how a log holds each float tensor: as floats, dequantized, or as the tool's raw integers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal
 
 import ml_dtypes
@@ -10,7 +11,8 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
 from ..._core.grids import ANY_16_BITS, find_grid, fit_scale, fits_format, is_whole
-from ..._core.values import is_float, subsample
+from ..._core.memory_budget import MemoryBudget
+from ..._core.values import Values, is_float, subsample
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import QuantParams, integer_range
 
@@ -18,6 +20,8 @@ from ..._model.quant_params import QuantParams, integer_range
 GRID_TOLERANCE = 0.2
 # A raw tensor's scale is fitted to this many of its values.
 FITTED_VALUES = 1 << 15
+# Repeated values are dropped after each group of this many samples.
+POOLED_SAMPLES = 64
 
 HALVES = (np.float16, ml_dtypes.bfloat16)
 
@@ -28,9 +32,10 @@ class Activation:
 
     A `raw` tensor's scale and zero point, and a `dequantized` one's zero point, are only guesses until it is `settled`.
     Then a raw tensor's values may still be off by the share `doubt`, if its scale was fitted to an inexact replay.
+    An `unrounded` tensor is quantized on the device, and the log has its values from before that.
     """
 
-    form: Literal["float32", "float16", "dequantized", "raw"]
+    form: Literal["float32", "float16", "dequantized", "raw", "unrounded"]
     scale: float = 1.0
     zero: int = 0
     dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
@@ -39,7 +44,7 @@ class Activation:
 
     @property
     def is_quantized(self) -> bool:
-        return self.form in ("dequantized", "raw")
+        return self.form in ("dequantized", "raw", "unrounded")
 
     @property
     def params(self) -> QuantParams:
@@ -47,6 +52,8 @@ class Activation:
 
     def real(self, logged: np.ndarray) -> np.ndarray:
         """Return the real values that the device had."""
+        if self.form == "unrounded":
+            return self.params.rounded(logged)
         return self.params.dequantize(logged) if self.form == "raw" else logged.astype(np.float32, copy=False)
 
     def integers(self, logged: np.ndarray) -> np.ndarray:
@@ -79,11 +86,17 @@ def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
     return bool(logged.min() < logged.max()) and not near and not is_whole(golden)
 
 
-def classify(logged: Sequence[np.ndarray], golden: np.ndarray, printed: tuple[float, float]) -> Activation:
+def in_all_samples(samples: Iterable[Values], name: str, budget: MemoryBudget) -> Iterator[np.ndarray]:
+    """Yield one tensor of each sample. If the samples lie on disk, each leaves the memory before the next is read."""
+    return budget.trimming(np.asarray(sample[name]) for sample in samples)
+
+
+def classify(logged: Iterable[np.ndarray], golden: np.ndarray, printed: tuple[float, float]) -> Activation:
     """Tell the form of one tensor from all its samples."""
-    values = logged[0] if len(logged) == 1 else np.concatenate([[x.min(), x.max(), *subsample(x)] for x in logged])
-    if is_raw(logged[0], golden) and is_whole(values):
-        stated = logged[0].dtype if logged[0].dtype.kind in "iu" and logged[0].itemsize <= 2 else None
+    first = next(samples := iter(logged))
+    values = first if (second := next(samples, None)) is None else _pooled(chain([first, second], samples))
+    if is_raw(first, golden) and is_whole(values):
+        stated = first.dtype if first.dtype.kind in "iu" and first.itemsize <= 2 else None
         return Activation("raw", dtype=stated or _narrowest(values))
     if grid := find_grid(values, printed):
         low, high = (round(float(end) / grid.scale) for end in (min(values.min(), 0), max(values.max(), 0)))
@@ -91,6 +104,18 @@ def classify(logged: Sequence[np.ndarray], golden: np.ndarray, printed: tuple[fl
         zero = zero if low < 0 and low + zero >= 0 and high + zero <= top else -low
         return Activation("dequantized", grid.scale, zero, np.dtype(f"uint{grid.bits}"), settled=high - low == top)
     return Activation("float16" if fits_format(subsample(values), np.float16) else "float32")
+
+
+def _pooled(samples: Iterator[np.ndarray]) -> np.ndarray:
+    """Return the ends of each sample and some of its values, until they are too many for any 16-bit format."""
+    parts = []
+    for x in samples:
+        parts.append(np.append([x.min(), x.max()], subsample(x)))
+        if len(parts) > POOLED_SAMPLES:
+            parts = [np.unique(np.concatenate(parts))]
+            if parts[0].size > 2**16:
+                break
+    return np.concatenate(parts)
 
 
 def with_encoding(found: Activation, encoding: Encoding, logged: np.ndarray) -> Activation | None:
@@ -137,29 +162,38 @@ def _line(found: Activation, q: np.ndarray, y: np.ndarray) -> Activation:
     return replace(found, scale=float(scale), zero=zero)
 
 
-def with_saturated_end(found: Activation, logged: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> Activation:
+def with_saturated_end(found: Activation, logged: Iterable[np.ndarray], expected: Iterable[np.ndarray]) -> Activation:
     """Choose the zero point that puts the end of the range where the replay goes beyond the logged values.
 
     The samples need not reach both ends. Where they reach neither, any zero point that holds them gives the same.
     """
-    low, high = min(min(float(x.min()) for x in logged), 0), max(max(float(x.max()) for x in logged), 0)
-    below = sum(np.count_nonzero(y < low - found.scale) for y in expected)
-    above = sum(np.count_nonzero(y > high + found.scale) for y in expected)
+    (low, high), below, above = _range(logged), 0, 0
+    for y in expected:
+        below += int(np.count_nonzero(y < low - found.scale))
+        above += int(np.count_nonzero(y > high + found.scale))
     if below == above == 0:
         return found
     top = integer_range(found.dtype)[1]
     return replace(found, zero=round(-low / found.scale) if below >= above else top - round(high / found.scale))
 
 
-def own_range_grids(samples: Sequence[np.ndarray]) -> list[Activation]:
-    """Return the 8-bit grids that calibrating on these very samples would give: asymmetric, and symmetric."""
-    low, high = min(min(float(x.min()) for x in samples), 0), max(max(float(x.max()) for x in samples), 0)
+def own_range_grids(samples: Iterable[np.ndarray]) -> list[Activation]:
+    """Return the 8-bit grids that calibrating on these samples would give: asymmetric, and symmetric."""
+    low, high = _range(samples)
     if not 0 < high - low < np.inf:
         return []
     peak, step = max(high, -low), (high - low) / 255
     symmetric = [(scale, 128) for scale in (peak / 127, peak / 127.5, 2 ** np.ceil(np.log2(peak / 127)))]
     grids = [(step, round(-low / step)), *symmetric]
-    return [Activation("dequantized", float(scale), zero, settled=True) for scale, zero in grids]
+    return [Activation("unrounded", float(scale), zero, settled=True) for scale, zero in grids]
+
+
+def _range(samples: Iterable[np.ndarray]) -> tuple[float, float]:
+    """Return the lowest and the highest value of all samples. The range includes zero."""
+    low = high = 0.0
+    for x in samples:
+        low, high = min(float(x.min()), low), max(float(x.max()), high)
+    return low, high
 
 
 def _narrowest(integers: np.ndarray) -> np.dtype:

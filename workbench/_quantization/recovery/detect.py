@@ -1,11 +1,12 @@
 """Tells from a float model's log whether the device quantized that model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.memory_budget import MemoryBudget
 from ..._core.values import Value, Values, is_float, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
@@ -13,7 +14,7 @@ from ..._logs.log import DeviceInfo
 from ..._model import op_traits, ops
 from ..._model.graph import Graph, is_quantized
 from ..._model.regions import Region, Regions
-from .activations import Activation, classify, fitted, is_raw, shows_quantization
+from .activations import Activation, classify, fitted, in_all_samples, is_raw, shows_quantization
 from .units import UnitFitter
 from .weights import weight_of
 
@@ -29,7 +30,7 @@ def is_quantized_by_device(
     One rounded tensor among others is not enough: that is a finding about its layer.
     """
     graph = cpu.graph
-    computed = [name for name in comparable(logged, golden) if name in graph.producer]
+    computed = [name for name in comparable([logged], golden) if name in graph.producer]
     if not computed or is_quantized(graph):
         return False
 
@@ -54,16 +55,16 @@ def _is_raw_float(logged: Values, golden: Values, name: str) -> bool:
     return is_float_tensor(logged[name]) and is_raw(*pair(logged, golden, name))
 
 
-def comparable(logged: Values, golden: Values, *others: Values) -> list[str]:
+def comparable(samples: Iterable[Values], golden: Values) -> list[str]:
     """Return the float32 tensors that each sample holds, in the right shape in the first."""
-    arrays = (
-        name for name, value in golden.items() if is_float_tensor(value) and np.asarray(value).dtype == np.float32
-    )
-    present = (name for name in arrays if all(isinstance(sample.get(name), np.ndarray) for sample in (logged, *others)))
-    pairs = ((name, *pair(logged, golden, name)) for name in present)
-    return [
-        name for name, ours, theirs in pairs if ours.shape == theirs.shape and ours.size and ours.dtype.kind in "fiu"
-    ]
+    first, names = next(others := iter(samples)), []
+    for name, theirs in golden.items():
+        if isinstance(ours := first.get(name), np.ndarray) and isinstance(theirs, np.ndarray):
+            is_alike = ours.shape == theirs.shape and ours.size and ours.dtype.kind in "fiu"
+            names += [name] if is_alike and theirs.dtype == np.float32 else []
+    for sample in others:
+        names = [name for name in names if isinstance(sample.get(name), np.ndarray)]
+    return names
 
 
 def _has_quantized_weights(cpu: Interpreter, regions: Regions, logged: Values, computed: Sequence[str]) -> bool:
@@ -109,20 +110,22 @@ def is_float_tensor(value: Value) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype)
 
 
-def keeps_its_scales(samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> bool:
-    """Tell whether the samples of most dequantized tensors lie on one grid."""
-    names = comparable(samples[0], golden, *samples[1:]) if len(samples) > 1 else []
-    kept = []
+def keeps_its_scales(
+    samples: Sequence[Values], golden: Values, origin: DeviceInfo, budget: MemoryBudget | None = None
+) -> bool:
+    """Tell whether the samples of most dequantized tensors lie on one grid. `budget` is the one that spilled them."""
+    names, kept = comparable(samples, golden) if len(samples) > 1 else [], []
     for name in names[:: len(names) // GRID_VOTERS + 1]:
-        logged, expected = [np.asarray(sample[name]) for sample in samples], np.asarray(golden[name])
-        if classify(logged[:1], expected, printing_error(origin)).form == "dequantized":
+        first, expected = pair(samples[0], golden, name)
+        if classify([first], expected, printing_error(origin)).form == "dequantized":
+            logged = in_all_samples(samples, name, budget or MemoryBudget())
             kept.append(classify(logged, expected, printing_error(origin)).form == "dequantized")
     return 2 * sum(kept) >= len(kept)
 
 
 def is_quantized_copy(logged: Value, given: Value) -> bool:
     """Tell whether a logged input is the given one, quantized."""
-    if not isinstance(logged, np.ndarray) or not comparable({"": logged}, {"": given}):
+    if not isinstance(logged, np.ndarray) or not comparable([{"": logged}], {"": given}):
         return False
     found = classify([logged], np.asarray(given), (0.0, 0.0))
     found = fitted(found, logged, np.asarray(given)) if found.form == "raw" else found

@@ -1,7 +1,5 @@
 """Tries what else a tool may have done in a unit that no scheme reproduces. A guess counts if the log confirms it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from onnx import NodeProto
 
@@ -17,17 +15,15 @@ from .weights import Scheme, weight_of
 BIAS_FIT_ROUNDS, MIN_VALUES_PER_BIAS = 3, 4
 
 
-def guess_input_grids(fitter: UnitFitter, units: list[Unit], samples: Sequence[dict[str, Value]]) -> None:
+def guess_input_grids(fitter: UnitFitter, units: list[Unit]) -> None:
     """Quantize an input whose quantized form is not logged to its own range, if that reproduces its first reader."""
     for name in (name for name in fitter.float_inputs if not fitter.activations[name].is_quantized):
         readers = [index for index, unit in enumerate(units) if name in unit.region.inputs]
         if not readers or units[readers[0]].is_reproduced:
             continue
-        given, plain = [np.asarray(sample[name]) for sample in samples], fitter.activations[name]
-        for guess in (*own_range_grids(given), plain):
+        plain = fitter.activations[name]
+        for guess in (*own_range_grids(fitter.in_all_samples(name)), plain):
             fitter.activations[name] = guess
-            for sample, x in zip(samples, given, strict=True):
-                sample[name] = x if guess is plain else guess.params.rounded(x)
             if guess is not plain and fitter.fit(units[readers[0]].region).best.error <= 1:
                 for index in readers:
                     units[index] = fitter.fit(units[index].region)
@@ -86,7 +82,7 @@ def _attempt(fitter: UnitFitter, unit: Unit, hook: NodeHook) -> Attempt:
 def _rounding(cpu: Interpreter, name: str, grid: Activation) -> NodeHook:
     def run_node(node: NodeProto, arguments: Values) -> dict[str, Value]:
         outputs = cpu.run_node(node, arguments)
-        return {name: grid.params.rounded(np.asarray(outputs[name]))} if name in outputs else outputs
+        return {name: grid.real(np.asarray(outputs[name]))} if name in outputs else outputs
 
     return run_node
 

@@ -15,7 +15,7 @@ from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.regions import Regions
-from .activations import Activation, classify, fitted
+from .activations import Activation, classify, fitted, in_all_samples
 from .clipping import wrongly_clipped
 from .detect import comparable, is_float_tensor, pair, printing_error
 from .guesses import guess_input_grids, guess_masked_grids, has_another_bias
@@ -63,14 +63,14 @@ class Recovered:
         return kept
 
 
-def recover(cpu: Interpreter, samples: Sequence[dict[str, Value]], golden: Values, origin: DeviceInfo) -> Recovered:
-    """Find the quantization. Each sample holds the inputs and the logged tensors. `golden` is that of the first."""
-    names = comparable(samples[0], golden, *samples[1:])
+def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> Recovered:
+    """Find the quantization. Each sample holds the inputs and the logged tensors. `golden` is that of the first.
+
+    The samples may lie on disk, in `cpu.budget`. They are read one at a time.
+    """
     activations = {
-        name: classify(
-            [np.asarray(sample[name]) for sample in samples], np.asarray(golden[name]), printing_error(origin)
-        )
-        for name in names
+        name: classify(in_all_samples(samples, name, cpu.budget), np.asarray(golden[name]), printing_error(origin))
+        for name in comparable(samples, golden)
     }
     for name in activations.keys() & cpu.graph.inputs.keys():
         activations[name] = _as_input(activations[name], *pair(samples[0], golden, name))
@@ -82,11 +82,11 @@ def recover(cpu: Interpreter, samples: Sequence[dict[str, Value]], golden: Value
     bits = min((8 * found.dtype.itemsize for found in activations.values() if found.is_quantized), default=16)
     wide = any(found.is_quantized and found.dtype.itemsize > 1 for found in activations.values())
     graph = with_opset_for(with_folded_norms(cpu, activations), 16 if wide else 8)
-    cpu = cpu if graph is cpu.graph else Interpreter(graph)
+    cpu = cpu if graph is cpu.graph else Interpreter(graph, budget=cpu.budget)
     exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
     fitter = UnitFitter(cpu, samples, activations, encodings)
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
-    guess_input_grids(fitter, units, samples)
+    guess_input_grids(fitter, units)
     scheme, proved = _give_all_a_scheme(fitter, units)
     weights = {name: weight for unit in units for name, weight in unit.best.weights.items() if weight.bits <= 8 or wide}
 

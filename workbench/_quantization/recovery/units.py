@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..._golden.interpreter import Interpreter, NodeHook
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import integer_range
 from ..._model.regions import Region
-from .activations import Activation, fitted, with_saturated_end
+from .activations import Activation, fitted, in_all_samples, with_saturated_end
 from .weights import SCHEMES, Rounded, Scheme, Weight, from_encoding, weight_of
 
 # An output with fewer values proves no scheme.
@@ -157,6 +158,9 @@ class UnitFitter:
         """Return a tensor as the first sample's log has it."""
         return np.asarray(self._samples[0][name])
 
+    def in_all_samples(self, name: str) -> Iterator[np.ndarray]:
+        return in_all_samples(self._samples, name, self._cpu.budget)
+
     def _weights(self, region: Region) -> list[Weight]:
         found = dict.fromkeys(filter(None, (weight_of(self._cpu.graph, node) for node in region.nodes)))
         arrays = {weight: np.asarray(self._cpu.constant(weight.name)) for weight in found}
@@ -176,7 +180,7 @@ class UnitFitter:
 
     def _holds_on_later_samples(self, unit: Unit) -> bool:
         """Tell whether a fit that is not exact stays within one step on the other samples too."""
-        for at, sample in enumerate(self._samples[1:], 1):
+        for at, sample in islice(enumerate(self._samples), 1, None):
             expected = self._replay(unit.region, unit.best.weights, at)
             for name in unit.best.outputs:
                 logged, y = np.asarray(sample[name]), np.asarray(expected[name])
@@ -189,9 +193,8 @@ class UnitFitter:
         for name, found in unit.best.outputs.items():
             if found.form == "dequantized" and not found.settled:
                 others = (self._replay(unit.region, unit.best.weights, at) for at in range(1, len(self._samples)))
-                expected = [np.asarray(values[name]) for values in (unit.best.expected, *others)]
-                logged = [np.asarray(sample[name]) for sample in self._samples]
-                self.activations[name] = with_saturated_end(found, logged, expected)
+                expected = (np.asarray(values[name]) for values in chain([unit.best.expected], others))
+                self.activations[name] = with_saturated_end(found, self.in_all_samples(name), expected)
             elif found.form == "raw" and not found.settled:
                 share = unit.best.error * t.EXACT_STEPS / (float(self.logged(name).std()) or 1)
                 if share > FAR_OFF_SHARE and unit.best.error * t.EXACT_STEPS > FAR_OFF_STEPS:
