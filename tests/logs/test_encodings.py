@@ -174,7 +174,8 @@ BAD = {
     "not a positive number": ACUITY.replace("5e-1", "nan"),
     "no known type": ACUITY.replace("u8", "q8"),
     "eight hexadecimal digits": "TRT-8601-EntropyCalibration2\na: 3e80",
-    "in blocks": json.dumps({"encodings": [AIMET_2["encodings"][1] | {"block_size": 32}]}),
+    "in blocks": json.dumps({"param_encodings": [AIMET_1["param_encodings"][0] | {"block_size": 32}]}),
+    "negative block": json.dumps({"encodings": [AIMET_2["encodings"][1] | {"block_size": -1}]}),
 }
 
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Final, Literal, TypeAlias, get_args
 
-Form: TypeAlias = Literal["symmetric", "asymmetric", "power of two"]
+from .errors import WorkbenchError, choices
+
+Form: TypeAlias = Literal["symmetric", "asymmetric", "power of two", "signed scale", "from the tool's file"]
+FROM_FILE: Final = "from the tool's file"  # no rule gives these scales, so a profile has no use for this form
 
 
 @dataclass(frozen=True)
 class WeightScheme:
     """A rule that gives weights their scale.
 
-    There is one scale for the tensor, or one for each output channel, or one for each `block` of values in a channel.
+    There is one scale for the tensor, or one for each output channel, or one for each `block` of its input channels.
     `steps` span all of those values if the form is asymmetric, and else those of one sign. By default they are as many
-    as the bits allow.
+    as the bits allow. A signed scale gives the lowest integer to the largest value, whichever sign that has.
     """
 
     bits: int
@@ -21,6 +24,18 @@ class WeightScheme:
     by_channel: bool = True
     steps: float = 0
     block: int = 0
+
+    def __post_init__(self) -> None:
+        if self.form not in get_args(Form):
+            raise WorkbenchError(f"Weights have no form {self.form!r}. {choices(self.form, get_args(Form)[:-1])}")
+        if not 2 <= self.bits <= 16 or self.steps < 0 or self.block < 0:
+            raise WorkbenchError(f"{self!r} is no scheme. Give it 2 to 16 bits, and no negative steps or block.")
+        most = {"asymmetric": 2**self.bits - 1, "signed scale": 2 ** (self.bits - 1)}
+        object.__setattr__(self, "steps", self.steps or most.get(self.form, 2 ** (self.bits - 1) - 1))
+
+    def __str__(self) -> str:
+        scales = f"in blocks of {self.block}" if self.block else "by channel" if self.by_channel else "by tensor"
+        return f"weights {scales} ({self.bits} bits, {self.form})"
 
 
 @dataclass(frozen=True)

@@ -27,17 +27,21 @@ QNN_SIGNED, QNN_UNSIGNED, QNN_STATIC = 3, 4, 4  # the high byte of a fixed-point
 class Encoding:
     """How a tool quantized one tensor: real = (q - zero) * scale, with its raw integers q from `low` to `high`.
 
-    There is one scale and zero point, or one for each channel of a weight.
+    There is one scale and zero point, or one for each channel of a weight. With a `block`, there is one for each so
+    many values along the weight's `axis`, in the order of ONNX's DequantizeLinear.
     """
 
     scale: tuple[float, ...]
     zero: tuple[int, ...]
     low: int
     high: int
+    block: int = 0
+    axis: int = 0
 
 
 # A tensor's name, its scales and its zero points as the file spells them, its bits, and whether they are signed.
-Row: TypeAlias = tuple[str, Any, Any, Any, bool]
+# Scales by block have their block and their axis after that.
+Row: TypeAlias = tuple[str, Any, Any, Any, bool] | tuple[str, Any, Any, Any, bool, Any, Any]
 
 
 def read_encodings(path: PathLike) -> dict[str, Encoding]:
@@ -104,12 +108,15 @@ def _aimet(content: dict[str, Any], path: Path) -> Iterator[Row]:
             name = item["name"]
             if OTHER_TYPE.fullmatch(item.get("output_dtype", item.get("dtype", "int")).lower()):
                 continue
-            if item.get("block_size") or any(_flat(item.get("zero_point_shift", 0))):
+            block = item.get("block_size") or 0
+            if (block and "y_scale" not in item) or any(_flat(item.get("zero_point_shift", 0))):
                 raise WorkbenchError(
-                    f"{path} quantizes {name!r} in blocks or off zero, which is not read. Leave it out."
+                    f"{path} quantizes {name!r} off zero, or in blocks that have no y_scale, which is not read. "
+                    "Export version 2.0.0 with plain blocks, or leave it out."
                 )
             if "output_dtype" in item:
-                yield name, item["y_scale"], item.get("y_zero_point", 0), *_integer_type(item["output_dtype"])
+                (bits, signed), axis = _integer_type(item["output_dtype"]), item.get("axis", 1) if block else 0
+                yield name, item["y_scale"], item.get("y_zero_point", 0), bits, signed, block, axis
             elif "scale" in item:  # an override may give only the bits
                 zero = [-offset for offset in _flat(item["offset"])]
                 signed = not any(zero) and min(_flat(item.get("min", 0))) < 0
@@ -164,7 +171,7 @@ def _flat(value: Any) -> list[Any]:
     return [item for part in value for item in _flat(part)] if isinstance(value, list) else [value]
 
 
-def _encoding(name: str, scales: Any, zeros: Any, bits: Any, signed: bool) -> Encoding:
+def _encoding(name: str, scales: Any, zeros: Any, bits: Any, signed: bool, block: Any = 0, axis: Any = 0) -> Encoding:
     if not isinstance(name, str) or not 1 < int(bits) <= 64:
         raise ValueError(f"{name!r} is no tensor of 2 to 64 bits")
     low = -(1 << int(bits) - 1) if signed else 0
@@ -174,4 +181,6 @@ def _encoding(name: str, scales: Any, zeros: Any, bits: Any, signed: bool) -> En
         raise ValueError(f"{name!r} has a scale that is not a positive number")
     if len(zero) not in (1, len(scale)) or not all(value.is_integer() and low <= value <= high for value in zero):
         raise ValueError(f"{name!r} lacks a zero point from {low} to {high} for each scale")
-    return Encoding(scale, tuple(map(int, zero)) * (len(scale) // len(zero)), low, high)
+    if int(block) < 0:
+        raise ValueError(f"{name!r} has a negative block size")
+    return Encoding(scale, tuple(map(int, zero)) * (len(scale) // len(zero)), low, high, int(block), int(axis))

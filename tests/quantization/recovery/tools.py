@@ -76,3 +76,17 @@ def quantizing_device(feeds, *change):
         return plain(compiled[key], feed)
 
     return run
+
+
+def in_blocks(model, bits=4, block=32, symmetric=True, form="QOperator", **options):
+    """What ONNX Runtime's quantizer for the weights of MatMul makes of a model."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    logging.disable(logging.WARNING)
+    try:
+        copy = onnx.ModelProto.FromString(model.SerializeToString())
+        tool = MatMulNBitsQuantizer(copy, bits, block, symmetric, quant_format=q.QuantFormat[form], **options)
+        tool.process()
+        return tool.model.model
+    finally:
+        logging.disable(logging.NOTSET)

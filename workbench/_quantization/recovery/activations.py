@@ -47,6 +47,10 @@ class Activation:
         return self.form in ("dequantized", "raw", "unrounded")
 
     @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize if self.is_quantized else 16 if self.form == "float16" else 32
+
+    @property
     def params(self) -> QuantParams:
         return QuantParams(np.array(self.scale, np.float32), np.array(self.zero, self.dtype))
 

@@ -5,18 +5,16 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..._core import thresholds as t
-from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.memory_budget import MemoryBudget
 from ..._core.values import Value, Values, is_float, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
 from ..._logs.log import DeviceInfo
-from ..._model import op_traits, ops
-from ..._model.graph import Graph, is_quantized
-from ..._model.regions import Region, Regions
-from .activations import Activation, classify, fitted, in_all_samples, is_raw, shows_quantization
-from .units import UnitFitter
-from .weights import weight_of
+from ..._model import op_traits
+from ..._model.graph import is_quantized
+from ..._model.regions import Regions
+from .activations import classify, fitted, in_all_samples, is_raw, shows_quantization
+from .weight_vote import WeightVote
 
 # This many tensors, spread over the model, are looked at to tell whether the device quantizes.
 GRID_VOTERS = 32
@@ -48,7 +46,11 @@ def is_quantized_by_device(
     copies = [name for name in moved if any(map(shows, comparable_inputs(name)))]  # these say nothing new
     if len(shown) == len(voters) or len(shown) - len(copies) > 1:
         return True
-    return not shown and _has_quantized_weights(cpu, regions, {**_inputs(graph, golden), **logged}, computed)
+    if shown:
+        return False
+    known, floats = {name: golden[name] for name in graph.inputs} | dict(logged), set(computed)
+    units = [region for region in regions.between(known) if floats.issuperset(region.outputs)]
+    return WeightVote(cpu, units, known, golden, origin.profile.weights).shows_quantization()
 
 
 def _is_raw_float(logged: Values, golden: Values, name: str) -> bool:
@@ -67,38 +69,8 @@ def comparable(samples: Iterable[Values], golden: Values) -> list[str]:
     return names
 
 
-def _has_quantized_weights(cpu: Interpreter, regions: Regions, logged: Values, computed: Sequence[str]) -> bool:
-    """Tell whether a scheme reproduces two small products that float weights do not."""
-    graph = cpu.graph
-    own = [r for r in regions.between(logged) if set(r.outputs) <= set(computed)]
-    sized = [(size, r) for r in own if len(r.layers) <= t.FUSED_LAYERS and (size := _weight_count(graph, r))]
-    voters = [region for _, region in sorted(sized, key=lambda pair: pair[0])[: t.PROVING_UNITS]]
-    if len(voters) < t.PROVING_UNITS:
-        return False
-    forms = {name: Activation("float16") for region in voters for name in region.outputs}
-    fitter = UnitFitter(cpu, [logged], forms, {})
-    try:
-        exact = (fitter.attempt(region, [], None).error <= 1 for region in voters)
-        return not any(exact) and all((unit := fitter.fit(r)).proves_scheme and unit.is_reproduced for r in voters)
-    except WorkbenchError as error:
-        log_ignored(error, "A layer cannot be replayed, so its weights are taken to be float")
-        return False
-
-
-def _weight_count(graph: Graph, region: Region) -> int:
-    """Count the weights, but not those of grouped convolutions, which tools often keep in float."""
-    weights = filter(
-        None, (weight_of(graph, node) for node in region.nodes if (ops.attribute(node, "group") or 1) == 1)
-    )
-    return sum(graph.initializers[name].size for name, _ in weights if name in graph.initializers)
-
-
 def pair(logged: Values, golden: Values, name: str) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(logged[name]), np.asarray(golden[name])
-
-
-def _inputs(graph: Graph, golden: Values) -> Values:
-    return {name: golden[name] for name in graph.inputs}
 
 
 def printing_error(origin: DeviceInfo) -> tuple[float, float]:

@@ -5,11 +5,11 @@ from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
-from ..._core.values import Value, Values
+from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter, NodeHook
 from .activations import Activation, own_range_grids
-from .units import Attempt, Unit, UnitFitter
-from .weights import Scheme, weight_of
+from .units import MIN_SCHEME_VALUES, Attempt, Unit, UnitFitter
+from .weights import weight_of
 
 # A unit's bias is fitted to its log in this many rounds, if each channel has this many values.
 BIAS_FIT_ROUNDS, MIN_VALUES_PER_BIAS = 3, 4
@@ -74,9 +74,25 @@ def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
     return attempt.error <= 1 or attempt.error * t.SCHEME_GAIN < fitter.distance(unit.best, plain)
 
 
+def shows_its_scheme(fitter: UnitFitter, unit: Unit) -> bool:
+    """Tell whether the unit's float outputs hold the rounding errors of its scheme, beside some other error.
+
+    The log is fitted as a sum of the replays with rounded and with float weights. The second must have a small part.
+    """
+    if not unit.has_float_outputs or unit.best.scheme not in (*fitter.proved, *fitter.declared):
+        return False
+    plain = fitter.attempt(unit.region, unit.weights, None)
+    sides = [(plain.expected[name], unit.best.expected[name], fitter.logged(name)) for name in unit.best.outputs]
+    rows = np.hstack([np.empty((3, 0)), *(np.array([subsample(np.asarray(x)) for x in side]) for side in sides)])
+    rows = rows[:, np.isfinite(rows).all(0)]
+    if rows.shape[1] < MIN_SCHEME_VALUES:
+        return False
+    in_float, in_scheme = np.linalg.lstsq(rows[:2].T, rows[2])[0]
+    return bool(abs(in_float) * t.SCHEME_SHOWN < abs(in_scheme))
+
+
 def _attempt(fitter: UnitFitter, unit: Unit, hook: NodeHook) -> Attempt:
-    scheme: Scheme | str | None = unit.best.scheme
-    return fitter.attempt(unit.region, unit.weights, "file" if unit.best.is_from_file else scheme, hook)
+    return fitter.attempt(unit.region, unit.weights, unit.best.scheme, hook)
 
 
 def _rounding(cpu: Interpreter, name: str, grid: Activation) -> NodeHook:

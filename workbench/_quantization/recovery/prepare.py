@@ -13,8 +13,8 @@ from ..._model.subgraph import assembled
 from ..._model.toposort import put_in_order
 from ..fold import fold_into_conv, is_foldable
 
-# The first opsets with a scale for each channel, and with 16-bit integers.
-OPSETS = {8: 13, 16: 21}
+# The first opsets with a scale for each channel, and with 16-bit integers or scales by block.
+OPSET, NEWER_OPSET = 13, 21
 
 
 def with_folded_norms(cpu: Interpreter, logged: Container[str]) -> Graph:
@@ -30,13 +30,12 @@ def with_folded_norms(cpu: Interpreter, logged: Container[str]) -> Graph:
     return graph_of(assembled([graph], list(nodes.values()), weights, *ends, graph.program.label), graph.name)
 
 
-def with_opset_for(graph: Graph, bits: int) -> Graph:
-    """Raise the opset, if the model's has no quantizers of so many bits."""
-    opset = OPSETS[bits]
+def with_opset(graph: Graph, opset: int) -> Graph:
+    """Return the graph in this opset, unless it has a later one."""
     if all(found.version >= opset for found in graph.program.skeleton.opset_import if found.domain in ("", "ai.onnx")):
         return graph
     model = graph.program.with_weights_as_inputs()  # the converter would copy them several times
-    model.ir_version = max(model.ir_version, 10 if bits > 8 else 7)
+    model.ir_version = max(model.ir_version, 10 if opset > OPSET else 7)
     try:
         model = version_converter.convert_version(model, opset)
     except (RuntimeError, ValueError, version_converter.ConvertError, shape_inference.InferenceError) as error:

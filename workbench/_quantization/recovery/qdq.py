@@ -37,8 +37,9 @@ def with_quantizers(
     for name in graph.inputs.keys() & activations.keys():
         writer.pair(name, integer_name(graph, name), read.get(name, name), activations[name].params)
     for original, node in zip(graph.nodes, body.node, strict=True):
-        if (weight_name := (weight_of(graph, original) or ("",))[0]) in weights and node.input[0] in activations:
-            writer.bias(cpu, node, activations[node.input[0]].scale * weights[weight_name].params.scale)
+        own = weights.get(found.name) if (found := weight_of(graph, original)) else None
+        if own and not own.params.block and node.input[0] in activations:
+            writer.bias(cpu, node, activations[node.input[0]].scale * own.params.scale)
     redirect(body, read)
     for node in body.node:
         outputs = list(node.output)

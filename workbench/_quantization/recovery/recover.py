@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.errors import listing
+from ..._core.profile import WeightScheme
 from ..._core.values import Value, Values, is_blank
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import DeviceInfo
@@ -18,13 +19,12 @@ from ..._model.regions import Regions
 from .activations import Activation, classify, fitted, in_all_samples
 from .clipping import wrongly_clipped
 from .detect import comparable, is_float_tensor, pair, printing_error
-from .guesses import guess_input_grids, guess_masked_grids, has_another_bias
-from .prepare import with_folded_norms, with_opset_for
+from .guesses import guess_input_grids, guess_masked_grids, has_another_bias, shows_its_scheme
+from .prepare import NEWER_OPSET, OPSET, with_folded_norms, with_opset
 from .qdq import integer_name, with_quantizers
 from .stated import use_encodings
 from .uncertainty import nearest_scheme, rounding_inside
 from .units import Unit, UnitFitter
-from .weights import SCHEMES, Scheme
 
 MASKED = (
     "One step is then wider than most scores. Keep the attention in float, or use a mask that is not far below them."
@@ -79,32 +79,41 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
         notes.append(FITTED)
     told = {name: found for name, found in activations.items() if not _tells_nothing(name, found, samples[0], golden)}
     activations = _without_fused(cpu.graph, told)
-    bits = min((8 * found.dtype.itemsize for found in activations.values() if found.is_quantized), default=16)
-    wide = any(found.is_quantized and found.dtype.itemsize > 1 for found in activations.values())
-    graph = with_opset_for(with_folded_norms(cpu, activations), 16 if wide else 8)
+    bits = min((found.bits for found in activations.values() if found.is_quantized), default=16)
+    wide = any(found.is_quantized and found.bits > 8 for found in activations.values())
+    graph = with_opset(with_folded_norms(cpu, activations), NEWER_OPSET if wide else OPSET)
     cpu = cpu if graph is cpu.graph else Interpreter(graph, budget=cpu.budget)
     exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
-    fitter = UnitFitter(cpu, samples, activations, encodings)
+    fitter = UnitFitter(cpu, samples, activations, encodings, origin.profile.weights)
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
     guess_input_grids(fitter, units)
     scheme, proved = _give_all_a_scheme(fitter, units)
-    weights = {name: weight for unit in units for name, weight in unit.best.weights.items() if weight.bits <= 8 or wide}
+    weights = {
+        name: weight
+        for best in (unit.best for unit in units)
+        for name, weight in best.weights.items()
+        if weight.bits <= 8 or wide or best.scheme in fitter.declared  # other 16-bit weights show in no tensor
+    }
 
     clipped = {name for unit in units for name in wrongly_clipped(cpu, unit, activations, golden)}
     inexact = [unit for unit in units if not unit.is_reproduced or not clipped.isdisjoint(unit.region.outputs)]
     inexact = [unit for unit in inexact if not has_another_bias(cpu, fitter, unit)]
     rounding: dict[str, Mapping[str, np.ndarray]] = {}
     masked: dict[str, Activation] = {}
+    weaker = []
     for unit in inexact:
+        weaker += [] if (is_shown := shows_its_scheme(fitter, unit)) else [unit]
         masked |= guess_masked_grids(cpu, fitter, unit)
-        rounding |= rounding_inside(cpu, fitter, unit, bits, max(min(bits, scheme.bits), 8))
+        rounding |= rounding_inside(cpu, fitter, unit, bits, max(min(bits, scheme.bits), 8), is_shown)
     activations |= {name: masked[name] for name in masked.keys() & activations.keys()}
     quantized = masked | {
         name: found for name, found in activations.items() if found.is_quantized and name not in clipped
     }
-    notes += _describe(activations, units, inexact, scheme, proved)
+    notes += _describe(activations, units, weaker, scheme, proved)
     if masked:
         notes.append(f"The tool quantized {listing(masked, 3)} together with the attention mask. {MASKED}")
+    if any(weight.bits > 8 or weight.params.block for weight in weights.values()):
+        cpu = Interpreter(with_opset(graph, NEWER_OPSET), budget=cpu.budget)
     integers = {name: integer_name(graph, name) for name in quantized}
     return Recovered(with_quantizers(cpu, quantized, weights, rounding), activations, integers, notes)
 
@@ -141,10 +150,10 @@ def _without_fused(graph: Graph, activations: Mapping[str, Activation]) -> dict[
     return {name: found for name, found in activations.items() if name not in fused}
 
 
-def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> tuple[Scheme, bool]:
+def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> tuple[WeightScheme, bool]:
     """Give the model's usual scheme to the units that did not prove their own. Return it, and whether it is proved."""
     proved = [scheme for scheme, _ in fitter.proved.most_common()]
-    usual = next((scheme for scheme in proved if scheme in SCHEMES), None) or nearest_scheme(fitter, units)
+    usual = next(iter(fitter.proved_rules), None) or nearest_scheme(fitter, units)
     for unit in (unit for unit in units if unit.weights):
         best, plain = unit.best, unit.errors.get(None, np.inf)
         if best.scheme == usual or unit.proves_scheme or (best.scheme in proved and best.error <= 1):
@@ -156,10 +165,14 @@ def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> tuple[Schem
 
 
 def _describe(
-    activations: Mapping[str, Activation], units: Sequence[Unit], inexact: Sequence[Unit], scheme: Scheme, proved: bool
+    activations: Mapping[str, Activation],
+    units: Sequence[Unit],
+    inexact: Sequence[Unit],
+    scheme: WeightScheme,
+    proved: bool,
 ) -> Iterator[str]:
     computed = [activations[name] for unit in units for name in unit.best.outputs]
-    types = Counter(f"int{8 * found.dtype.itemsize}" if found.is_quantized else found.form for found in computed)
+    types = Counter(f"int{found.bits}" if found.is_quantized else found.form for found in computed)
     (main, _), *others = sorted(types.items(), key=lambda item: (item[0].startswith("float"), -item[1])) or [
         ("float", 0)
     ]

@@ -3,30 +3,35 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.profile import FROM_FILE, WeightScheme
 from ..._core.values import Value, Values
 from ..._golden.interpreter import Interpreter, NodeHook
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import integer_range
 from ..._model.regions import Region
 from .activations import Activation, fitted, in_all_samples, with_saturated_end
-from .weights import SCHEMES, Rounded, Scheme, Weight, from_encoding, weight_of
+from .weights import BLOCK_SCHEMES, SCHEMES, Rounded, Weight, from_encoding, in_scheme, weight_of
 
 # An output with fewer values proves no scheme.
 MIN_SCHEME_VALUES = 64
-# Once a scheme is proved, all schemes are tried only on weights of up to this many values, and never after this many
-# searches have failed.
+# Once a scheme is proved, all schemes are tried only on weights of up to this many values. They are never tried after
+# this many searches have failed.
 CHEAP_WEIGHTS, MAX_FAILED_SCHEME_SEARCHES = 100_000, 8
+# The errors of schemes with the same bits and any blocks are within this factor, even if the weights have outliers.
+BLOCK_SPREAD = 4
 # A raw tensor's scale is fitted to this many later units if its own is off by this share of its spread and these steps.
 READING_UNITS, FAR_OFF_SHARE, FAR_OFF_STEPS = 4, 0.1, 2
 # The fit to later units starts with changes of this share of the scale, and ends with this one.
 FIRST_REACH, LAST_REACH = 0.25, 1e-3
+
+ANY_FROM_FILE = WeightScheme(8, FROM_FILE)  # its attempt has the bits and the blocks that the file states
 
 
 @dataclass(frozen=True)
@@ -36,16 +41,12 @@ class Attempt:
     `error` is its RMS distance from the log. At 1, the two differ no more than the output's rounding makes them.
     """
 
-    scheme: Scheme | None
+    scheme: WeightScheme | None
     weights: Mapping[str, Rounded]
     outputs: Mapping[str, Activation]
     expected: Values
     error: float
     within_a_step: bool
-
-    @property
-    def is_from_file(self) -> bool:
-        return self.scheme is not None and self.scheme.form == "from the tool's file"
 
 
 @dataclass
@@ -55,7 +56,21 @@ class Unit:
     region: Region
     weights: list[Weight]
     best: Attempt
-    errors: dict[Scheme | None, float] = field(default_factory=dict)
+    errors: dict[WeightScheme | None, float] = field(default_factory=dict)
+
+    def add(self, attempt: Attempt) -> None:
+        """Note the attempt's error, and keep it if it is the best so far."""
+        self.errors[attempt.scheme] = attempt.error
+        self.best = attempt if attempt.error < self.best.error else self.best
+
+    @property
+    def has_float_outputs(self) -> bool:
+        return not any(found.is_quantized for found in self.best.outputs.values())
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether no other scheme is likely to do better."""
+        return self.best.error <= 1 or self.proves_scheme
 
     @property
     def is_reproduced(self) -> bool:
@@ -69,7 +84,10 @@ class Unit:
 
 
 class UnitFitter:
-    """Goes through the units in order, on the first sample. `activations` is updated as their scales are found."""
+    """Goes through the units in order, on the first sample. `activations` is updated as their scales are found.
+
+    `declared` are the schemes of the device's profile.
+    """
 
     def __init__(
         self,
@@ -77,11 +95,17 @@ class UnitFitter:
         samples: Sequence[Values],
         activations: dict[str, Activation],
         encodings: Mapping[str, Encoding],
+        declared: Sequence[WeightScheme],
     ) -> None:
         self._cpu, self._samples, self.activations, self._encodings = cpu, samples, activations, encodings
-        self.proved = Counter[Scheme]()
+        self.declared, self.proved = declared, Counter[WeightScheme]()
         self.float_inputs = [name for name in cpu.graph.inputs if name in activations]
         self._failed_searches = 0
+
+    @property
+    def proved_rules(self) -> list[WeightScheme]:
+        """The proved schemes that can be given to any weight, the most frequent first."""
+        return [scheme for scheme, _ in self.proved.most_common() if scheme.form != FROM_FILE]
 
     def fit_all(self, regions: Sequence[Region]) -> list[Unit]:
         units = []
@@ -97,34 +121,32 @@ class UnitFitter:
         return units
 
     def fit(self, region: Region) -> Unit:
-        """Try the schemes that fitted other units, then float weights, and then all schemes."""
-        weights = self._weights(region)
-        attempts: dict[Scheme | None, Attempt] = {}
-        for scheme in self._candidates(weights):
-            attempt = self.attempt(region, weights, scheme)
-            if not attempts or attempt.error < min(other.error for other in attempts.values()):
-                best = attempt
-            attempts[attempt.scheme] = replace(attempt, weights={}, expected={})
-            if self.proved[attempt.scheme] >= t.PROVING_UNITS and attempt.error <= 1:  # type: ignore[index]
+        """Try the schemes that are known of the device, then float weights, and then the tables of schemes."""
+        weights = self.weights(region)
+        attempts = (self.attempt(region, weights, scheme) for scheme in self._known(weights))
+        unit = Unit(region, weights, next(attempts))
+        for attempt in chain([unit.best], attempts):
+            unit.add(attempt)
+            if attempt.scheme and self.proved[attempt.scheme] >= t.PROVING_UNITS and attempt.error <= 1:
                 break
-        unit = Unit(region, weights, best, {scheme: attempt.error for scheme, attempt in attempts.items()})
-        if unit.proves_scheme and best.scheme and _size(best.expected) >= MIN_SCHEME_VALUES:
-            self.proved[best.scheme] += 1
-        self._failed_searches += len(attempts) > len(SCHEMES) and not _fits(best.error, attempts[None].error)
+        else:
+            self._search(unit)
+        if unit.proves_scheme and unit.best.scheme and _size(unit.best.expected) >= MIN_SCHEME_VALUES:
+            self.proved[unit.best.scheme] += 1
         return unit
 
     def attempt(
-        self, region: Region, weights: Sequence[Weight], scheme: Scheme | str | None, hook: NodeHook | None = None
+        self, region: Region, weights: Sequence[Weight], scheme: WeightScheme | None, hook: NodeHook | None = None
     ) -> Attempt:
-        """Replay the unit on the log's inputs to it. The scheme "file" takes the weights' scales from the tool's."""
+        """Replay the unit on the log's inputs to it, with its weights in the scheme."""
         rounded: dict[str, Rounded] = {}
-        used = scheme if isinstance(scheme, Scheme) else None
-        for name, axis in weights if scheme else ():
-            values = np.asarray(self._cpu.constant(name))
-            if isinstance(scheme, Scheme):
-                rounded[name] = scheme.rounded(values, axis % values.ndim)
-            elif stated := from_encoding(values, axis % values.ndim, self._encodings[name]):
-                used, rounded[name] = stated
+        used = None
+        for weight in weights if scheme else ():
+            values = np.asarray(self._cpu.constant(weight.name))
+            if scheme and scheme.form != FROM_FILE:
+                used, rounded[weight.name] = scheme, in_scheme(values, weight, scheme)
+            elif stated := from_encoding(values, weight, self._encodings[weight.name]):
+                used, rounded[weight.name] = stated
         expected = self._replay(region, rounded, 0, hook)
         outputs, errors = {}, [(0.0, True)]
         for name in expected.keys() & self.activations.keys():
@@ -161,22 +183,45 @@ class UnitFitter:
     def in_all_samples(self, name: str) -> Iterator[np.ndarray]:
         return in_all_samples(self._samples, name, self._cpu.budget)
 
-    def _weights(self, region: Region) -> list[Weight]:
+    def weights(self, region: Region) -> list[Weight]:
+        """Return the region's weights that a scheme can be applied to."""
         found = dict.fromkeys(filter(None, (weight_of(self._cpu.graph, node) for node in region.nodes)))
         arrays = {weight: np.asarray(self._cpu.constant(weight.name)) for weight in found}
         return [
             w for w, x in arrays.items() if x.dtype == np.float32 and x.ndim > 1 and x.size and np.isfinite(x).all()
         ]
 
-    def _candidates(self, weights: Sequence[Weight]) -> Iterator[Scheme | str | None]:
-        if weights and all(weight.name in self._encodings for weight in weights):
-            yield "file"
-        proved = [scheme for scheme, _ in self.proved.most_common() if scheme in SCHEMES] if weights else []
-        yield from (*proved, None)
-        if weights and self._failed_searches < MAX_FAILED_SCHEME_SEARCHES:
-            size = sum(np.size(self._cpu.constant(weight.name)) for weight in weights)
-            if self.proved.total() < t.PROVING_UNITS or size <= CHEAP_WEIGHTS:
-                yield from (scheme for scheme in SCHEMES if scheme not in proved)
+    def _known(self, weights: Sequence[Weight]) -> list[WeightScheme | None]:
+        """Return the schemes of the tool's file, of the other units and of the profile, and then None for float."""
+        stated = [ANY_FROM_FILE] if all(weight.name in self._encodings for weight in weights) else []
+        return [*dict.fromkeys([*stated, *self.proved_rules, *self.declared] if weights else []), None]
+
+    def _search(self, unit: Unit) -> None:
+        """Try the tables of schemes, where that is not too costly."""
+        is_declared = unit.best.scheme in self.declared and unit.proves_scheme
+        if not unit.weights or is_declared or self._failed_searches >= MAX_FAILED_SCHEME_SEARCHES:
+            return
+        size = sum(np.size(self._cpu.constant(weight.name)) for weight in unit.weights)
+        is_cheap = self.proved.total() < t.PROVING_UNITS or size <= CHEAP_WEIGHTS
+        for scheme in (scheme for scheme in SCHEMES if is_cheap and scheme not in unit.errors):
+            unit.add(self.attempt(unit.region, unit.weights, scheme))
+        # Weights with few input channels may have proved a scheme by channel, or a wrong size of block.
+        if is_cheap or unit.has_float_outputs:
+            self._search_blocks(unit)
+            self._failed_searches += not unit.is_explained
+
+    def _search_blocks(self, unit: Unit) -> None:
+        """Try the schemes with blocks whose rounding is about as large as the unit's error with float weights."""
+        output_bits = min((found.bits for found in unit.best.outputs.values()), default=0)
+        for bits, schemes in groupby(BLOCK_SCHEMES, lambda scheme: scheme.bits):
+            if unit.is_explained or bits >= output_bits:  # the output's own rounding would hide such a scheme
+                return
+            plain = self.attempt(unit.region, unit.weights, None)
+            for scheme in schemes:
+                unit.add(attempt := self.attempt(unit.region, unit.weights, scheme))
+                ratio = self.distance(plain, attempt) / plain.error
+                if unit.is_explained or not 1 / BLOCK_SPREAD < ratio < BLOCK_SPREAD:
+                    break
 
     def _holds_on_later_samples(self, unit: Unit) -> bool:
         """Tell whether a fit that is not exact stays within one step on the other samples too."""
@@ -213,13 +258,13 @@ class UnitFitter:
                 ready.update(region.outputs)
                 reached.update(() if reached.isdisjoint(region.inputs) else region.outputs)
                 readers.append(region)
-        scheme = next((scheme for scheme, _ in self.proved.most_common() if scheme in SCHEMES), None)
+        scheme = next(iter(self.proved_rules), None)
 
         def error(scale: float, zero: int) -> float:
             self.activations = known | {name: replace(known[name], scale=scale, zero=zero)}
             attempts = []
             for region in readers:
-                attempts.append(self.attempt(region, self._weights(region), scheme))
+                attempts.append(self.attempt(region, self.weights(region), scheme))
                 self.activations |= attempts[-1].outputs
             return sum(np.log(attempt.error + 1) for attempt in attempts)
 
@@ -247,10 +292,6 @@ def _error(found: Activation, logged: np.ndarray, expected: np.ndarray) -> tuple
     metrics = measure_unmasked(found.integers(logged), steps)
     rms = (metrics.error_energy / metrics.size) ** 0.5
     return rms / t.EXACT_STEPS, metrics.max_abs <= 1 and metrics.differing <= t.BIASED_SHARE * metrics.size
-
-
-def _fits(error: float, in_float: float) -> bool:
-    return error <= 1 or error * t.SCHEME_GAIN < in_float
 
 
 def _size(values: Values) -> int:
