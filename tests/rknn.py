@@ -23,6 +23,7 @@ SETTINGS = {
     "kl": {"quantized_algorithm": "kl_divergence"},
     "int16": {"quantized_dtype": "w16a16i_dfp"},
     "4-bit-weights": {"quantized_dtype": "w4a16", "target_platform": "rk3576"},
+    "blocks": {"quantized_dtype": "w4a16", "target_platform": "rk3576", "quantized_method": "group32"},
     "hybrid": {"hybrid": True},
 }
 

@@ -185,7 +185,7 @@ EXACT_STEPS, FLOAT16_FIT, FLOAT32_FIT = 0.25, 2.0**-9, 2.0**-20
 # A scheme is proved if it leaves this many times less error than float weights, in this many units.
 SCHEME_GAIN, PROVING_UNITS = 2.5, 2
 # A unit with another error still shows its scheme if the replay in that scheme has this many times the part in the log
-# that the replay in float has. With other scales, or with weights that were tuned, the two parts are about equal.
+# that the replay in float has. If the device has other scales, nearly all of the log is the part in float.
 SCHEME_SHOWN = 4
 # A unit has at most this many layers between its product and its quantizer. A bias and a spelled-out Gelu are six.
 FUSED_LAYERS = 6

@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 import workbench
 from tests import zoo
-from tests.build import Net, cnn
+from tests.build import Net, cnn, encoder
 from tests.fakes import faulty, garbled, narrow, plain
 from tests.judge.verdicts import causes, faults
 from tests.quantization.recovery.tools import changed, in_blocks, log_of, quantize
@@ -102,6 +102,11 @@ def test_a_transformer_keeps_its_convolution_and_its_gemm_in_float(change):
     )
     assert causes(result) == ([(change[:1], "fault", "missing-bias")] if change else [])
     assert sum(node.op_type == "DequantizeLinear" for node in result.quantized_model.graph.node) == 12
+
+
+def test_a_mask_that_fits_float16_does_not_lower_the_precision():
+    result = compare(encoder())
+    assert not result.findings and "float16" not in str(result)
 
 
 def test_inputs_that_are_rounded_to_int8_too_are_only_imprecise():

@@ -9,6 +9,7 @@ import pytest
 
 import workbench
 from tests import rknn, zoo
+from tests.build import Net
 from tests.fakes import garbled
 from tests.judge.verdicts import causes, faults
 from tests.quantization.recovery.tools import changed
@@ -27,6 +28,7 @@ FAULTS = [
 HEALTHY = [
     *((name, setting) for name in ("mobile", "yolo", "vit") for setting in list(rknn.SETTINGS)[:6]),
     *(("mobile", setting) for setting in ("4-bit-weights", "hybrid")),
+    ("dense", "blocks"),
     *(("masked", setting) for setting in ("float16", "int8")),
 ]
 FOUND = {
@@ -37,12 +39,18 @@ FOUND = {
     "mmse": "the check is weaker",
     "int16": "int16",
     "4-bit-weights": "float16, weights by channel (4 bits",
+    "blocks": "float16, weights in blocks of 32 (4 bits",
     "hybrid": "int8, weights by channel",
 }
 
 
 @cache
 def built(name):
+    if name == "dense":
+        net = Net(opset=17)
+        x = net.Tanh("tanh", net.dense("up", net.input("x", net.normal(1, 16, 128)), 128, 256))
+        model, feed = net.done(net.dense("down", x, 256, 128))
+        return model, [feed]
     return zoo.vit(masked=True) if name == "masked" else getattr(zoo, name)()
 
 

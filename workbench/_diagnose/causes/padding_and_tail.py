@@ -13,7 +13,7 @@ from ..._core.values import is_float
 from ..._model import op_traits, ops
 from .fault_injector import Candidate, FaultInjector
 
-# A pool's fitted padding value is zero up to the fit's step divided by this. Zeros there are `count_include_pad`'s.
+# A pool's fitted padding value counts as zero if it is below the fit's step divided by this.
 ZERO_FILL_DIVISOR = 100
 # A vector loop that drops its remainder still computes at least this share of the elements.
 MIN_VECTORIZED_SHARE = 0.5

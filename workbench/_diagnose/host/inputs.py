@@ -17,7 +17,7 @@ from .input_slips import REVERSED, InputSlip, channel_axis, in_turn, input_slips
 
 # The fit of an input's normalization measures slopes with steps of this share of the input's spread.
 INPUT_FIT_SHARE = 0.05
-# Through many layers a whole step of it may go too far, so the step is divided by each of these in turn.
+# Through many layers a step of a fit may go too far, so the step is divided by each of these in turn.
 INPUT_FIT_DIVISORS = (1, 2, 4)
 
 

@@ -134,7 +134,7 @@ def _set_aside(
 ) -> Iterator[tuple[DumpArray, str]]:
     """Yield the entries that are not to be matched, each with the reason."""
     alone = root.is_file() and not is_archive(root)
-    foremost = min((entry.run_rank for entry in entries if entry.run_rank is not None), default=0)
+    first_rank = min((entry.run_rank for entry in entries if entry.run_rank is not None), default=0)
     for entry in entries:
         key = _key(mapping, entry.label)
         if key is not None and mapping[key] is None:
@@ -147,7 +147,7 @@ def _set_aside(
             if alone or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
                 raise entry.problem
             yield entry, f"it is {UTF16}" if isinstance(entry.problem, Utf16Text) else "it holds no tensor"
-        elif entry.run_rank and entry.run_rank > foremost and key is None:
+        elif entry.run_rank and entry.run_rank > first_rank and key is None:
             yield entry, REFERENCE
         elif entry.values is None and entry.raw is None:
             yield entry, "it is in no known format"

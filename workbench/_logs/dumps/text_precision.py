@@ -9,8 +9,8 @@ from ..._core.grids import fits_format
 from ..._core.values import subsample
 from .entry import DumpArray
 
-# Values may happen to be short, as 0.5 is. So fewer digits than C prints count only in this many different values, and
-# a fixed number of decimals only from this many on.
+# Exact values may be short, as 0.5 is. So a file counts as printed with under six digits only if it has this many
+# different values, and as printed with fixed decimals only if it has this many decimals.
 MIN_VALUES_FOR_FEW_DIGITS, MIN_DECIMALS = 256, 2
 # This many different values, among this many at the start of a tensor, do not all fit a 16-bit format by chance.
 MIN_DISTINCT_VALUES, FORMAT_SAMPLE_SIZE = 8, 4096

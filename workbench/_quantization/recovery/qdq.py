@@ -12,11 +12,9 @@ from ..._model.load import graph_of
 from ..._model.quant_params import QuantParams
 from ..._model.subgraph import assembled
 from ..._model.taps import redirect
+from ..schemes import BIAS_STEPS
 from .activations import Activation
 from .weights import Rounded, weight_of
-
-# Half of int32, which leaves the other half to the sum of products.
-BIAS_STEPS = 2**30
 
 
 def integer_name(graph: Graph, name: str) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.errors import listing
+from ..._core.grids import fits_format
 from ..._core.profile import WeightScheme
-from ..._core.values import Value, Values, is_blank
+from ..._core.values import Value, Values, is_blank, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import DeviceInfo
 from ..._model import op_traits
@@ -78,6 +79,8 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     if any(found.form == "raw" and not found.settled for found in activations.values()):
         notes.append(FITTED)
     told = {name: found for name, found in activations.items() if not _tells_nothing(name, found, samples[0], golden)}
+    if not any(_is_narrow(found, np.asarray(golden[name])) for name, found in told.items()):
+        told = dict.fromkeys(told, Activation("float32"))
     activations = _without_fused(cpu.graph, told)
     bits = min((found.bits for found in activations.values() if found.is_quantized), default=16)
     wide = any(found.is_quantized and found.bits > 8 for found in activations.values())
@@ -132,6 +135,11 @@ def _tells_nothing(name: str, found: Activation, logged: Values, golden: Values)
     if (value := ours.flat[0]) == 0:
         return bool(abs(theirs).max() < t.LEAST_STEP)
     return bool((theirs >= value if value > 0 else theirs <= value).all())
+
+
+def _is_narrow(found: Activation, golden: np.ndarray) -> bool:
+    """Tell whether the tensor shows a format of fewer than 32 bits. A mask of zeros and ones fits float16 anywhere."""
+    return found.is_quantized or (found.form == "float16" and not fits_format(subsample(golden), np.float16))
 
 
 def _without_fused(graph: Graph, activations: Mapping[str, Activation]) -> dict[str, Activation]:

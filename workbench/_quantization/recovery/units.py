@@ -234,7 +234,7 @@ class UnitFitter:
         return True
 
     def _settle(self, unit: Unit, later: Sequence[Region]) -> None:
-        """Find what the unit's own replay on one sample does not tell of its outputs."""
+        """Make the scales and zero points of the unit's outputs final, with the other samples and later units."""
         for name, found in unit.best.outputs.items():
             if found.form == "dequantized" and not found.settled:
                 others = (self._replay(unit.region, unit.best.weights, at) for at in range(1, len(self._samples)))

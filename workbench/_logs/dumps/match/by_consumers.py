@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Iterator, Sequence
 from itertools import islice
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,8 @@ from .state import CONSUMERS, Assignment, MatchState, Pair
 MAX_TRIED_TENSORS = 24
 # A later file confirms a match if that brings it this many times nearer to its replay.
 CONFIRMING_RATIO = 4
-# A matched file fits as well as is usual within this factor of a typical distance. That is the one which is found
-# 1/n of the way through the sorted distances, with this n.
-USUAL_DISTANCE_RATIO, USUAL_DISTANCE_DIVISOR = 4, 3
+# A matched file fits as well as is usual if it is within this factor of the median distance.
+USUAL_DISTANCE_RATIO = 4
 
 
 class _Attempt(NamedTuple):
@@ -56,7 +56,7 @@ class ConsumerVote:
         state, found = self._state, list[_Attempt]()
         free = set(left)
         untried = (name for name in _doubtful(state) if self._is_untried(name, left, most))
-        products = 0  # past the first, only the entries already found are tried: zeros may be its input or its output
+        products = 0  # after a product, only the entries found so far are tried: zeros fit on both sides of it
         for name in islice(untried, MAX_TRIED_TENSORS):
             position = state.model.position[name]
             if found and state.model.layers[position].op in op_traits.COMPUTE_BOUND:
@@ -83,7 +83,7 @@ def _doubtful(state: MatchState) -> list[str]:
     model = state.model
     held = {name: pair.entry for name, pair in state.pairs.items() if model.specs[name].holds(pair.entry)}
     misses = {name: state.gap(name, entry) for name, entry in held.items()}
-    typical = min(sorted(misses.values())[len(misses) // USUAL_DISTANCE_DIVISOR :], default=0)
+    typical = median_low(misses.values() or [0])
     usual = min(VERY_CLOSE_DISTANCE, USUAL_DISTANCE_RATIO * typical + SAME_DISTANCE)
     doubted = set(model.graph.outputs)
     for layer in reversed(model.layers):

@@ -66,7 +66,7 @@ def likeness(state: MatchState, entry: DumpArray, name: str) -> float:
 
 
 def _is_extra(state: MatchState, entry: DumpArray) -> bool:
-    """Tell whether no unmatched tensor can be this entry. The last are tried first: less is matched after them."""
+    """Tell whether the entry is none of the unmatched tensors. The last are the hardest to rule out, so go first."""
     return all(_is_ruled_out(state, entry, name) for name in reversed(_possible_tensors(state, entry)))
 
 
@@ -78,7 +78,7 @@ def _is_ruled_out(state: MatchState, entry: DumpArray, name: str) -> bool:
 def _fills_the_gap(state: MatchState, entry: DumpArray, name: str) -> bool:
     """Tell whether the entry is numbered in this tensor's place, in a dump that has an entry for every tensor.
 
-    An entry that is more like a matched tensor next to that place is a step towards that one, or a copy of it.
+    An entry that is more like a matched tensor next to that place is a partial result of that one, or a copy.
     """
     position = state.model.position
     if entry.order is None or len(position.keys() - state.pairs.keys()) > len(state.choices.keys() - state.used):

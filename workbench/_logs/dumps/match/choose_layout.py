@@ -15,7 +15,7 @@ from .expected import ExpectedTensors
 from .similarity import distance, probes
 from .tensor_spec import Decoding, TensorSpec
 
-# A less usual layout for the whole dump must make this much more of a tensor fit.
+# The whole dump is read in a less usual layout only if that lowers `Decoded.wrong` by this many tensors.
 LAYOUT_MARGIN = 0.5
 # One tensor is read in another layout than the rest if that leaves less than this share of its distance.
 LAYOUT_EXCEPTION_SHARE = 0.7

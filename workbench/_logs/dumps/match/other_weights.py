@@ -14,7 +14,7 @@ from .state import MatchState
 # If more files than this fit nothing, this many layers with weights are tested for whether they turn any file into
 # another. Trying each file in each place takes seconds from 20 files on, and over 40 s for 400.
 MANY_UNMATCHED_FILES, TESTED_PRODUCTS = 16, 3
-# That test needs the layers' inputs, so it is made only on a dump that has a file for one in this many tensors.
+# Testing a layer needs its input, so other weights are looked for only if one in this many tensors has a file.
 MAX_TENSORS_PER_FILE = 3
 
 

@@ -16,9 +16,9 @@ from ...._model.quant_params import QuantParams, integer_range
 from ..entry import DumpArray
 from .similarity import distance, probes
 
-# The distance in a format's less usual layout is multiplied by the first number, and the second is added: a Transpose's
-# output may be its input with channels last.
-UNUSUAL_LAYOUT_RATIO, UNUSUAL_LAYOUT_OFFSET = 1.25, 3 * SAME_DISTANCE
+# This is added to a distance in the format's less usual layout, to break a tie: a Transpose's output is its input in
+# another layout.
+UNUSUAL_LAYOUT_OFFSET = 3 * SAME_DISTANCE
 
 PLAIN, RAW, REAL, FLIPPED = "", "raw", "dequantized", "raw, other sign"
 
@@ -165,7 +165,7 @@ class TensorSpec:
             best = min(read, key=lambda decoding: float(distance(read[decoding].flat[at], value.flat[at])))
         found = float(distance(read[best].ravel(), value.ravel()))
         if best.moved > self.is_usually_moved(entry):
-            found = UNUSUAL_LAYOUT_RATIO * found + UNUSUAL_LAYOUT_OFFSET
+            found += UNUSUAL_LAYOUT_OFFSET
         return found, read[best]
 
     def decoded(self, numbers: np.ndarray, coding: str) -> np.ndarray:

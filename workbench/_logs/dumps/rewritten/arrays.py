@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._core.grids import ANY_16_BITS, find_grid, fit_scale, is_whole
-from ...._core.layouts import Layout, Shape
+from ...._core.layouts import CHANNEL_BLOCKS, Layout, Shape
 from ..entry import DumpArray
 from ..match.by_name import SUFFIXED, NameMatch
 from ..match.similarity import Rows, distance, probes
 from .layouts import is_stated, layouts
 
-# Padding makes an array at most this many times as large: one channel in a block of 64.
-MAX_PADDING = 64
+# Padding makes an array at most this many times as large: one channel in the largest block.
+MAX_PADDING = max(CHANNEL_BLOCKS)
 
 RAW_TYPES = ("<f4", "<f2", "i1", "u1", "<i2", "<u2")
 

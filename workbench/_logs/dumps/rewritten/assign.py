@@ -23,7 +23,8 @@ from ..match.similarity import distance
 from ..match.tensor_spec import TensorSpec
 from .arrays import Array, Arrays, Fit, rescaled
 
-# An array's distance from a tensor counts by this share if it has that tensor's name, and if its name only starts so.
+# An array's distance from a tensor is multiplied by the first number if it has that tensor's name, and by the second if
+# it has that name with an addition.
 NAMED_WEIGHT, HINTED_WEIGHT = 0.5, 0.9
 # An array belongs to a later tensor if it is this many times nearer to that.
 FUSED_GAIN = 1.2
@@ -47,7 +48,7 @@ class TensorAssigner:
         self._holder: dict[DumpArray, str] = {}
         # The dump's values where a tensor has an array, and else the replay on those.
         self._values: dict[str, Value] = dict(model.golden)
-        # For each array, how near it has come to any tensor so far. Copies of one tensor must not pass for the next.
+        # For each array, how near it has come to any tensor so far. A tensor's copy is not taken for the next one.
         self._least: dict[Array, float] = {}
         # For each tensor, itself and the tensors that it is computed from since the last product.
         self._sources: dict[str, set[str]] = {}
@@ -239,7 +240,7 @@ class TensorAssigner:
 
 
 def _plainest(fits: Sequence[Fit]) -> Fit | None:
-    """Return the reading of an array that its shape calls for, whatever its values are."""
+    """Return the layout that the array's own shape shows, whatever its values are. If none does, the nearest."""
     stated = [fit for fit in fits if fit.is_stated]
     usual = [fit for fit in stated if fit.layout.name == AS_IN_MODEL]
     return min(usual or stated or fits, key=lambda fit: fit.distance, default=None)
@@ -251,6 +252,6 @@ def _is_real(spec: TensorSpec) -> bool:
 
 
 def _cost(name: str, fit: Fit) -> float:
-    """Return the distance, made smaller where the array's name speaks for the tensor."""
+    """Return the distance, made smaller if the array is named after the tensor."""
     weight = NAMED_WEIGHT if fit.array.is_named(name) else HINTED_WEIGHT if name in fit.array.hints else 1
     return (fit.distance + t.SAME_DISTANCE) * weight
