@@ -14,7 +14,7 @@ from onnx import numpy_helper
 import workbench
 from tests import zoo
 from tests.build import Net, cnn, encoder
-from tests.fakes import faulty, garbled, narrow, plain
+from tests.fakes import faulty, garbled, narrow, plain, storing
 from tests.judge.verdicts import causes, faults
 from tests.quantization.recovery.tools import changed, in_blocks, log_of, quantize
 from workbench._core.profile import DeviceProfile, WeightScheme
@@ -171,3 +171,17 @@ def test_no_scheme_is_searched_for_on_a_float_device(device, monkeypatch):
 def test_a_scheme_that_makes_no_sense_is_refused(fields):
     with pytest.raises(workbench.WorkbenchError, match=r"2 to 16 bits|Did you mean 'symmetric'"):
         WeightScheme(**fields)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_one_tie_that_the_first_sample_hides_raises_no_alarm(precision):
+    """The device rounds ties to even. Its outputs hide that in float16, and a zero in the first input does so too."""
+    net, quantizer = Net(opset=17), by_rows(32, 7)
+    weights = net.normal(256, 512, scale=1 / 16)
+    weights[:2, 0] = 7 / 32, 0.5 / 32
+    x = net.Tanh("tanh", net.MatMul("first", net.input("x", net.normal(4, 256)), weights))
+    model, feed = net.done(net.dense("second", x, 512, 64))
+    feeds = [{"x": feed["x"] * (np.arange(256) != 1 if precision == "float32" else 1)}, {"x": net.normal(4, 256)}]
+    run = plain if precision == "float32" else faulty(dict.fromkeys(["first", "tanh", "second"], storing(precision)))
+    result = workbench.compare(model, lambda m, feed: run(with_weights(m, lambda x: quantizer(x)[0]), feed), feeds)
+    assert not result.findings and "in blocks of 32" in str(result) and "weaker" not in str(result)

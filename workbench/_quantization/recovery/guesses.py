@@ -75,12 +75,14 @@ def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
 
 
 def shows_its_scheme(fitter: UnitFitter, unit: Unit) -> bool:
-    """Tell whether the unit's float outputs hold the rounding errors of its scheme, beside some other error.
+    """Tell whether the unit's float outputs hold the rounding errors of its scheme, perhaps beside another error.
 
     The log is fitted as a sum of the replays with rounded and with float weights. The second must have a small part.
     """
     if not unit.has_float_outputs or unit.best.scheme not in (*fitter.proved, *fitter.declared):
         return False
+    if unit.is_reproduced:
+        return True
     plain = fitter.attempt(unit.region, unit.weights, None)
     sides = [(plain.expected[name], unit.best.expected[name], fitter.logged(name)) for name in unit.best.outputs]
     rows = np.hstack([np.empty((3, 0)), *(np.array([subsample(np.asarray(x)) for x in side]) for side in sides)])

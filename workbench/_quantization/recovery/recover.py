@@ -93,19 +93,20 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     scheme, proved = _give_all_a_scheme(fitter, units)
     weights = {
         name: weight
-        for best in (unit.best for unit in units)
-        for name, weight in best.weights.items()
-        if weight.bits <= 8 or wide or best.scheme in fitter.declared  # other 16-bit weights show in no tensor
+        for unit in units
+        for name, weight in unit.best.weights.items()
+        if weight.bits <= 8 or wide or unit.best.scheme in fitter.declared  # other 16-bit weights show in no tensor
     }
 
     clipped = {name for unit in units for name in wrongly_clipped(cpu, unit, activations, golden)}
-    inexact = [unit for unit in units if not unit.is_reproduced or not clipped.isdisjoint(unit.region.outputs)]
+    inexact = [unit for unit in units if _is_in_doubt(cpu, unit) or not clipped.isdisjoint(unit.region.outputs)]
     inexact = [unit for unit in inexact if not has_another_bias(cpu, fitter, unit)]
     rounding: dict[str, Mapping[str, np.ndarray]] = {}
     masked: dict[str, Activation] = {}
     weaker = []
     for unit in inexact:
-        weaker += [] if (is_shown := shows_its_scheme(fitter, unit)) else [unit]
+        if not (is_shown := shows_its_scheme(fitter, unit)):
+            weaker.append(unit)
         masked |= guess_masked_grids(cpu, fitter, unit)
         rounding |= rounding_inside(cpu, fitter, unit, bits, max(min(bits, scheme.bits), 8), is_shown)
     activations |= {name: masked[name] for name in masked.keys() & activations.keys()}
@@ -156,6 +157,16 @@ def _without_fused(graph: Graph, activations: Mapping[str, Activation]) -> dict[
     inner = (name for name, found in activations.items() if found.form == "float32" and name not in graph.inputs)
     fused = {name for name in inner if is_fused(name, t.FUSED_LAYERS)}
     return {name: found for name, found in activations.items() if name not in fused}
+
+
+def _is_in_doubt(cpu: Interpreter, unit: Unit) -> bool:
+    """Tell whether the unit is not reproduced, or has weights in blocks that the tool may have rounded the other way.
+
+    One such weight shows in a float output, though perhaps not on the first sample.
+    """
+    blocked = {name: weight for name, weight in unit.best.weights.items() if weight.params.block}
+    ties = (weight.ties(np.asarray(cpu.constant(name))).any() for name, weight in blocked.items())
+    return not unit.is_reproduced or (unit.has_float_outputs and any(ties))
 
 
 def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> tuple[WeightScheme, bool]:
