@@ -9,6 +9,7 @@ import pytest
 
 import workbench
 from tests import rknn, zoo
+from tests.build import Net
 from tests.fakes import garbled
 from tests.judge.verdicts import causes, faults
 from tests.quantization.recovery.tools import changed
@@ -27,6 +28,7 @@ FAULTS = [
 HEALTHY = [
     *((name, setting) for name in ("mobile", "yolo", "vit") for setting in list(rknn.SETTINGS)[:6]),
     *(("mobile", setting) for setting in ("4-bit-weights", "hybrid")),
+    ("dense", "blocks"),
     *(("masked", setting) for setting in ("float16", "int8")),
 ]
 FOUND = {
@@ -37,12 +39,18 @@ FOUND = {
     "mmse": "the check is weaker",
     "int16": "int16",
     "4-bit-weights": "float16, weights by channel (4 bits",
+    "blocks": "float16, weights in blocks of 32 (4 bits",
     "hybrid": "int8, weights by channel",
 }
 
 
 @cache
 def built(name):
+    if name == "dense":
+        net = Net(opset=17)
+        x = net.Tanh("tanh", net.dense("up", net.input("x", net.normal(1, 16, 128)), 128, 256))
+        model, feed = net.done(net.dense("down", x, 256, 128))
+        return model, [feed]
     return zoo.vit(masked=True) if name == "masked" else getattr(zoo, name)()
 
 
@@ -90,6 +98,7 @@ def test_raw_pixels_are_normalized_as_the_tool_did(snapshot):
     model, feeds = built("mobile")
     result = workbench.compare(model, snapshot("pixels"), pixels(feeds[0]))
     assert not result.findings and "normalized the inputs" in str(result)
+    assert workbench.read_log(snapshot("pixels"), model, pixels(feeds[0])).origin.inputs_normalized
 
 
 def test_a_snapshot_holds_its_own_inputs(snapshot):
@@ -114,10 +123,12 @@ def test_the_files_need_not_lie_in_a_snapshot(snapshot, tmp_path):
         assert [layers[0] for layers in faults(compare("yolo", copy))] == expected
 
 
-def test_one_wrong_file_is_a_fault_of_its_layer(snapshot, tmp_path):
-    copy = shutil.copytree(snapshot("mobile", "float16"), tmp_path / "copy")
-    np.save(file := copy / "simulator/npy/a_add.npy", garbled(np.load(file)))
-    assert ("a_add",) in faults(compare("mobile", copy))
+@pytest.mark.parametrize("setting", ["float16", "int8"])
+@pytest.mark.parametrize("damage", [garbled, lambda x: x / 2], ids=["garbled", "halved"])
+def test_one_wrong_file_is_a_fault_of_its_layer(snapshot, damage, setting, tmp_path):
+    copy = shutil.copytree(snapshot("mobile", setting), tmp_path / "copy")
+    np.save(file := copy / "simulator/npy/a_add.npy", damage(np.load(file)))
+    assert ("a_add",) in [layers[-1:] for layers in faults(compare("mobile", copy))]
 
 
 def test_the_hybrid_configuration_gives_the_scales(snapshot):

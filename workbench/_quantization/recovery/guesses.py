@@ -1,34 +1,29 @@
 """Tries what else a tool may have done in a unit that no scheme reproduces. A guess counts if the log confirms it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
-from ..._core.values import Value, Values
+from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter, NodeHook
-from ..._model.quant_params import integer_range
 from .activations import Activation, own_range_grids
-from .units import Attempt, Unit, UnitFitter
-from .weights import Scheme, weight_of
+from .units import MIN_SCHEME_VALUES, Attempt, Unit, UnitFitter
+from .weights import weight_of
 
 # A unit's bias is fitted to its log in this many rounds, if each channel has this many values.
 BIAS_FIT_ROUNDS, MIN_VALUES_PER_BIAS = 3, 4
 
 
-def guess_input_grids(fitter: UnitFitter, units: list[Unit], samples: Sequence[dict[str, Value]]) -> None:
+def guess_input_grids(fitter: UnitFitter, units: list[Unit]) -> None:
     """Quantize an input whose quantized form is not logged to its own range, if that reproduces its first reader."""
     for name in (name for name in fitter.float_inputs if not fitter.activations[name].is_quantized):
         readers = [index for index, unit in enumerate(units) if name in unit.region.inputs]
         if not readers or units[readers[0]].is_reproduced:
             continue
-        given, plain = [np.asarray(sample[name]) for sample in samples], fitter.activations[name]
-        for guess in (*own_range_grids(given), plain):
+        plain = fitter.activations[name]
+        for guess in (*own_range_grids(fitter.in_all_samples(name)), plain):
             fitter.activations[name] = guess
-            for sample, x in zip(samples, given, strict=True):
-                sample[name] = x if guess is plain else guess.rounded(x)
             if guess is not plain and fitter.fit(units[readers[0]].region).best.error <= 1:
                 for index in readers:
                     units[index] = fitter.fit(units[index].region)
@@ -71,24 +66,41 @@ def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
     offsets, attempt = np.zeros_like(logged.sum(others, np.float32, keepdims=True)), unit.best
     for _ in range(BIAS_FIT_ROUNDS):  # Gauss-Newton, through the layers after the product
         found = attempt.outputs[name]
-        ends = found.params.dequantize(np.array(integer_range(found.dtype)))
         moved = _attempt(fitter, unit, _adding(cpu, product, offsets + np.float32(found.scale)))
-        here, there = (np.asarray(source.expected[name]).clip(*ends) for source in (attempt, moved))
+        here, there = (np.asarray(source.expected[name]).clip(*found.params.real_range) for source in (attempt, moved))
         slope, error = (there - here) / found.scale, found.real(logged) - here
         offsets += (slope * error).sum(others, keepdims=True) / ((slope * slope).sum(others, keepdims=True) + 1)
         attempt = _attempt(fitter, unit, _adding(cpu, product, offsets))
     return attempt.error <= 1 or attempt.error * t.SCHEME_GAIN < fitter.distance(unit.best, plain)
 
 
+def shows_its_scheme(fitter: UnitFitter, unit: Unit) -> bool:
+    """Tell whether the unit's float outputs hold the rounding errors of its scheme, perhaps beside another error.
+
+    The log is fitted as a sum of the replays with rounded and with float weights. The second must have a small part.
+    """
+    if not unit.has_float_outputs or unit.best.scheme not in (*fitter.proved, *fitter.declared):
+        return False
+    if unit.is_reproduced:
+        return True
+    plain = fitter.attempt(unit.region, unit.weights, None)
+    sides = [(plain.expected[name], unit.best.expected[name], fitter.logged(name)) for name in unit.best.outputs]
+    rows = np.hstack([np.empty((3, 0)), *(np.array([subsample(np.asarray(x)) for x in side]) for side in sides)])
+    rows = rows[:, np.isfinite(rows).all(0)]
+    if rows.shape[1] < MIN_SCHEME_VALUES:
+        return False
+    in_float, in_scheme = np.linalg.lstsq(rows[:2].T, rows[2])[0]
+    return bool(abs(in_float) * t.SCHEME_SHOWN < abs(in_scheme))
+
+
 def _attempt(fitter: UnitFitter, unit: Unit, hook: NodeHook) -> Attempt:
-    scheme: Scheme | str | None = unit.best.scheme
-    return fitter.attempt(unit.region, unit.weights, "file" if unit.best.is_from_file else scheme, hook)
+    return fitter.attempt(unit.region, unit.weights, unit.best.scheme, hook)
 
 
 def _rounding(cpu: Interpreter, name: str, grid: Activation) -> NodeHook:
     def run_node(node: NodeProto, arguments: Values) -> dict[str, Value]:
         outputs = cpu.run_node(node, arguments)
-        return {name: grid.rounded(np.asarray(outputs[name]))} if name in outputs else outputs
+        return {name: grid.real(np.asarray(outputs[name]))} if name in outputs else outputs
 
     return run_node
 

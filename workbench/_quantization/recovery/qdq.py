@@ -12,11 +12,9 @@ from ..._model.load import graph_of
 from ..._model.quant_params import QuantParams
 from ..._model.subgraph import assembled
 from ..._model.taps import redirect
+from ..schemes import BIAS_STEPS
 from .activations import Activation
 from .weights import Rounded, weight_of
-
-# Half of int32, which leaves the other half to the sum of products.
-BIAS_STEPS = 2**30
 
 
 def integer_name(graph: Graph, name: str) -> str:
@@ -33,15 +31,13 @@ def with_quantizers(
     written = {name: f"{name}/unrounded" for name in activations if name not in graph.inputs}
     read = {name: f"{name}/dequantized" for name in (*activations, *weights) if name not in graph.outputs}
     for name, weight in weights.items():
-        dtype = np.dtype(np.uint8 if weight.bits <= 8 else np.uint16)
-        writer.constant(
-            name, weight.integers.astype(dtype), replace(weight.params, zero=weight.params.zero.astype(dtype))
-        )
+        writer.constant(name, weight.integers, weight.params)
     for name in graph.inputs.keys() & activations.keys():
         writer.pair(name, integer_name(graph, name), read.get(name, name), activations[name].params)
     for original, node in zip(graph.nodes, body.node, strict=True):
-        if (weight_name := (weight_of(graph, original) or ("",))[0]) in weights and node.input[0] in activations:
-            writer.bias(cpu, node, activations[node.input[0]].scale * weights[weight_name].params.scale)
+        own = weights.get(found.name) if (found := weight_of(graph, original)) else None
+        if own and not own.params.block and node.input[0] in activations:
+            writer.bias(cpu, node, activations[node.input[0]].scale * own.params.scale)
     redirect(body, read)
     for node in body.node:
         outputs = list(node.output)
@@ -87,6 +83,5 @@ class _Writer:
     def _node(self, op: str, source: str, target: str, owner: str, params: QuantParams) -> None:
         names = [f"{owner}/scale", f"{owner}/zero_point"]
         self.constants |= {names[0]: np.asarray(params.scale, np.float32), names[1]: np.asarray(params.zero)}
-        node = helper.make_node(op, [source, *names], [target], f"{owner.removesuffix('/quantized')}/{op}")
-        node.attribute.extend([helper.make_attribute("axis", params.axis)] if params.scale.ndim else [])
-        self.nodes.append(node)
+        name = f"{owner.removesuffix('/quantized')}/{op}"
+        self.nodes.append(helper.make_node(op, [source, *names], [target], name, **params.attributes))

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...._core.grids import ANY_8_BITS, is_whole
+from ...._core.layouts import Layout
 from ...._core.thresholds import SAME_DISTANCE
 from ...._core.values import is_float
 from ...._model.quant_params import QuantParams, integer_range
 from ..entry import DumpArray
 from .similarity import distance, probes
 
-# The distance in a format's less usual layout is multiplied by the first number, and the second is added: a Transpose's
-# output may be its input with channels last.
-UNUSUAL_LAYOUT_RATIO, UNUSUAL_LAYOUT_OFFSET = 1.25, 3 * SAME_DISTANCE
+# This is added to a distance in the format's less usual layout, to break a tie: a Transpose's output is its input in
+# another layout.
+UNUSUAL_LAYOUT_OFFSET = 3 * SAME_DISTANCE
 
 PLAIN, RAW, REAL, FLIPPED = "", "raw", "dequantized", "raw, other sign"
 
@@ -92,8 +94,7 @@ class TensorSpec:
         codes = self.grid.zero.dtype
         if entry.shaped and numbers.dtype == self.dtype:
             return [REAL if is_float(self.dtype) else RAW]
-        low, high = (-128, 255) if codes.itemsize == 1 else integer_range(codes)
-        if not is_whole(numbers) or int(numbers.min()) < low or int(numbers.max()) > high:
+        if not is_whole(numbers, ANY_8_BITS if codes.itemsize == 1 else integer_range(codes)):
             return [REAL]
         possible = {RAW: True, FLIPPED: codes.itemsize == 1, REAL: is_float(numbers.dtype)}
         return [coding for coding in possible if possible[coding]]
@@ -101,16 +102,17 @@ class TensorSpec:
     def layouts(self, entry: DumpArray) -> list[bool]:
         """Return the possible values of `Decoding.moved`. True is among them only where it makes a difference."""
         if entry.values is not None and entry.shaped and entry.values.ndim == len(self.shape):
-            return [False, True] if len(self.shape) > 2 and entry.values.shape == self._moved_shape else [False]
+            is_moved = len(self.shape) > 2 and entry.values.shape == self.moved.stored(self.shape)
+            return [False, True] if is_moved else [False]
         return [False, True] if self._moves else [False]
 
     def is_usually_moved(self, entry: DumpArray) -> bool:
         """Tell whether the entry's format usually has the channels elsewhere than the model."""
-        return entry.channels_first if self.channels_last else entry.channels_last
+        return entry.profile.layout == self.moved.name
 
     def orders(self, value: np.ndarray) -> list[np.ndarray]:
         """Return the tensor's value in each layout that a dump may have."""
-        return [value, value.transpose(self._moved_axes)] if self._moves else [value]
+        return [value, self.moved.write(value)] if self._moves else [value]
 
     def has_shape_of(self, entry: DumpArray) -> bool:
         """Tell whether the entry states a shape that has this tensor's sizes, in any order."""
@@ -130,7 +132,7 @@ class TensorSpec:
             return np.zeros(self.shape, self.dtype) if entry.values is None or not entry.shaped else entry.values
         flat = self.decoded(numbers, decoding.coding)
         if decoding.moved:
-            return np.ascontiguousarray(flat.reshape(self._moved_shape).transpose(np.argsort(self._moved_axes)))
+            return self.moved.read(flat, self.shape)
         own = entry.values.shape if entry.shaped and entry.values is not None else self.shape
         return flat.reshape(own if len(own) == len(self.shape) else self.shape)
 
@@ -163,7 +165,7 @@ class TensorSpec:
             best = min(read, key=lambda decoding: float(distance(read[decoding].flat[at], value.flat[at])))
         found = float(distance(read[best].ravel(), value.ravel()))
         if best.moved > self.is_usually_moved(entry):
-            found = UNUSUAL_LAYOUT_RATIO * found + UNUSUAL_LAYOUT_OFFSET
+            found += UNUSUAL_LAYOUT_OFFSET
         return found, read[best]
 
     def decoded(self, numbers: np.ndarray, coding: str) -> np.ndarray:
@@ -181,23 +183,12 @@ class TensorSpec:
         """Tell whether decoding needs this tensor's own scale. If not, all tensors of its kind decode alike."""
         return bool(self.grid) and (coding == REAL) != is_float(self.dtype)
 
+    @cached_property
+    def moved(self) -> Layout:
+        """The layout that has the channels elsewhere than the model has them."""
+        return (Layout.channels_first if self.channels_last else Layout.channels_last)(len(self.shape))
+
     @property
     def _moves(self) -> bool:
         channels = self.shape[-1 if self.channels_last else 1] if len(self.shape) > 2 else 1
         return channels > 1 and math.prod(self.shape[1:]) > channels
-
-    @property
-    def _moved_axes(self) -> list[int]:
-        rank = len(self.shape)
-        return [0, rank - 1, *range(1, rank - 1)] if self.channels_last else [0, *range(2, rank), 1]
-
-    @property
-    def _moved_shape(self) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in self._moved_axes)
-
-
-def is_whole(x: np.ndarray) -> bool:
-    """Tell whether all values are finite whole numbers."""
-    with np.errstate(all="ignore"):
-        parts = (x[probes(x.size)], x)
-        return not is_float(x.dtype) or all(bool((np.isfinite(p) & (p == np.rint(p))).all()) for p in parts)

@@ -1,7 +1,7 @@
 """Goes through the layers in order, and gives each tensor the array that holds it.
 
-An array that is far from a tensor's replay is either a fault, or something else under that name. The tensors after it
-tell which: they follow from a faulty tensor, and not from one that the model does not have.
+An array with a tensor's exact name and size is that tensor, unless it holds another one. Any other array that is far
+from a tensor's replay is a fault if the later arrays were computed from it, and else a tensor that the model lacks.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...._core import thresholds as t
+from ...._core.layouts import AS_IN_MODEL, PADDED, TRANSPOSED
 from ...._core.values import Value, is_float
 from ...._model import op_traits
 from ..entry import DumpArray
@@ -21,9 +22,9 @@ from ..match.expected import ExpectedTensors
 from ..match.similarity import distance
 from ..match.tensor_spec import TensorSpec
 from .arrays import Array, Arrays, Fit, rescaled
-from .layouts import AS_IN_MODEL
 
-# An array's distance from a tensor counts by this share if it has that tensor's name, and if its name only starts so.
+# An array's distance from a tensor is multiplied by the first number if it has that tensor's name, and by the second if
+# it has that name with an addition.
 NAMED_WEIGHT, HINTED_WEIGHT = 0.5, 0.9
 # An array belongs to a later tensor if it is this many times nearer to that.
 FUSED_GAIN = 1.2
@@ -47,7 +48,7 @@ class TensorAssigner:
         self._holder: dict[DumpArray, str] = {}
         # The dump's values where a tensor has an array, and else the replay on those.
         self._values: dict[str, Value] = dict(model.golden)
-        # For each array, how near it has come to any tensor so far. Copies of one tensor must not pass for the next.
+        # For each array, how near it has come to any tensor so far. A tensor's copy is not taken for the next one.
         self._least: dict[Array, float] = {}
         # For each tensor, itself and the tensors that it is computed from since the last product.
         self._sources: dict[str, set[str]] = {}
@@ -81,6 +82,8 @@ class TensorAssigner:
         if not _is_real(self._model.specs[name]):  # sizes and flags are much alike
             return named if named and named.distance <= t.SAME_DISTANCE else None
         later = cache(partial(self._following, name))
+        if named and self._fits_nothing(name, named, fits, later):  # it is judged, even if another array is right
+            fits = [fit for fit in fits if fit.array is named.array]
         free = [fit for fit in fits if self._is_free_for(name, fit)]
         best = next((fit for fit in self._nearest_first(name, free) if not self._fits_later(name, fit, later)), None)
         is_relaid = named and best and best.array is named.array and best is not named
@@ -90,7 +93,7 @@ class TensorAssigner:
         if chosen is None or chosen.distance <= t.VERY_CLOSE_DISTANCE:
             return chosen
         plain = _plainest([fit for fit in fits if fit.array is chosen.array])  # wrong values do not show their layout
-        if plain is chosen or plain is None or not plain.layout.stated:
+        if plain is chosen or plain is None or not plain.is_stated:
             return chosen
         return plain if self._support(name, plain) * DECIDING_RATIO > self._support(name, chosen) else chosen
 
@@ -117,8 +120,7 @@ class TensorAssigner:
             return next(own, None)
         if named is None or named.array.entries[0] in self._holder or self._fits_later(name, named, later):
             return None
-        is_denied = support[named] * DECIDING_RATIO <= 1
-        return None if is_denied and self._is_rescaled(named, np.asarray(self._values[name])) else named
+        return named
 
     def _following(self, name: str) -> Following:
         """Return the fits of the tensors that follow from this one's replay, before the next product."""
@@ -133,16 +135,21 @@ class TensorAssigner:
         reach = min(_cost(name, fit) / FUSED_GAIN, t.CLOSE_DISTANCE)
         return any(other.array is fit.array and _cost(tensor, other) < reach for tensor, other in later())
 
+    def _fits_nothing(self, name: str, named: Fit, fits: Sequence[Fit], later: Callable[[], Following]) -> bool:
+        """Tell whether the array is far from this tensor in every layout, and from the earlier and the next ones."""
+        gaps = (self._least.get(named.array, np.inf), *(fit.distance for fit in fits if fit.array is named.array))
+        return min(gaps) > t.CLOSE_DISTANCE and not self._fits_later(name, named, later)
+
     def _may_hold(self, name: str, fit: Fit) -> bool:
-        """Tell whether the array may be this tensor. The user's word binds, and so does the name of an output."""
+        """Tell whether the array may be this tensor. `mapping=` always wins, as does an input's or output's name."""
         array, graph = fit.array, self._model.graph
         if array.by in (MAPPED, POSITION) or any(map(array.is_named, (*graph.inputs, *graph.outputs))):
             return name in array.hints
-        return fit.layout.name != "padded" or name in array.hints or fit.distance <= t.VERY_CLOSE_DISTANCE
+        return fit.layout.name != PADDED or name in array.hints or fit.distance <= t.VERY_CLOSE_DISTANCE
 
     def _as_named(self, named: Fit, fits: Sequence[Fit]) -> Fit:
         """Keep an array at its tensor, in another layout only if earlier arrays have that layout too."""
-        usual = {fit.layout.name for fit in self.fits.values()} - {"transposed"}
+        usual = {fit.layout.name for fit in self.fits.values()} - {TRANSPOSED}
         own = [fit for fit in fits if fit.array is named.array and fit.layout.name in usual]
         return min([named, *own], key=lambda fit: fit.distance)
 
@@ -172,7 +179,7 @@ class TensorAssigner:
     def _hinted(self, name: str, fits: Sequence[Fit]) -> list[Fit]:
         """Return the arrays that may be this tensor gone wrong: their name is that of a tensor just before it."""
         sources = self._sources[name]
-        own = [fit for fit in fits if not sources.isdisjoint(fit.array.hints) and fit.layout.name != "padded"]
+        own = [fit for fit in fits if not sources.isdisjoint(fit.array.hints) and fit.layout.name != PADDED]
         own = [fit for fit in own if self._is_movable(fit, name)]
         return sorted(own, key=lambda fit: (name not in fit.array.hints, fit.distance))[:HINTED_GUESSES]
 
@@ -207,27 +214,10 @@ class TensorAssigner:
             end = producer[end].input[0]
         return end == start
 
-    def _is_rescaled(self, fit: Fit, expected: np.ndarray) -> bool:
-        """Tell whether the array is the tensor with a factor and an offset for each channel.
-
-        Compilers move those between layers, to fold a normalization or to equalize ranges.
-        """
-        actual = fit.read(expected.shape).astype(np.float64)
-        if (np.isfinite(actual) != np.isfinite(expected)).any():
-            return False
-        for axis in {min(1, expected.ndim - 1), expected.ndim - 1} if expected.ndim else ():
-            a, b = (np.moveaxis(x, axis, 0).reshape(x.shape[axis], -1) for x in (actual, expected))
-            with np.errstate(all="ignore"):
-                a, b = (x - x.mean(1, keepdims=True) for x in (a, b))
-                fitted = np.nan_to_num((a * b).sum(1) / (a * a).sum(1))[:, None] * a
-            if distance(fitted.ravel(), b.ravel()) <= t.CLOSE_DISTANCE:
-                return True
-        return False
-
     def _decoded(self, name: str, fit: Fit) -> np.ndarray:
         """Return the array as the tensor's type, for replaying the layers after it."""
         spec, expected = self._model.specs[name], np.asarray(self._values[name])
-        value = fit.read(spec.shape)
+        value = fit.read()
         if spec.grid:
             return spec.nearest(DumpArray("", values=value.reshape(-1)), expected)[1]
         if (
@@ -250,8 +240,8 @@ class TensorAssigner:
 
 
 def _plainest(fits: Sequence[Fit]) -> Fit | None:
-    """Return the reading of an array that its shape calls for, whatever its values are."""
-    stated = [fit for fit in fits if fit.layout.stated]
+    """Return the layout that the array's own shape shows, whatever its values are. If none does, the nearest."""
+    stated = [fit for fit in fits if fit.is_stated]
     usual = [fit for fit in stated if fit.layout.name == AS_IN_MODEL]
     return min(usual or stated or fits, key=lambda fit: fit.distance, default=None)
 
@@ -262,6 +252,6 @@ def _is_real(spec: TensorSpec) -> bool:
 
 
 def _cost(name: str, fit: Fit) -> float:
-    """Return the distance, made smaller where the array's name speaks for the tensor."""
+    """Return the distance, made smaller if the array is named after the tensor."""
     weight = NAMED_WEIGHT if fit.array.is_named(name) else HINTED_WEIGHT if name in fit.array.hints else 1
     return (fit.distance + t.SAME_DISTANCE) * weight
