@@ -125,6 +125,9 @@ TIED_FLOORS, LEAST_LEAD = 2, 0.01
 # A narrower format is proved when the error follows that of rounding the operands to it. Through many layers only the
 # weights' share stays correlated, about 0.5. It must also be this many standard deviations beyond chance.
 CORRELATION, CORRELATION_SIGMAS = 0.3, 5
+# In merged layers, a correlation below this must also be this many deviations beyond those of this many draws of noise.
+# Any error in ResNet-18 has up to 0.73 with that of rounding, at the output. The true one has 0.89 and more.
+CLEAR_CORRELATION, CHANCE_DEVIATIONS, CHANCE_DRAWS = 0.85, 3.5, 8
 # Rounded operands leave even a whole model above this, so the costly test is skipped for a merged layer below it.
 NARROW_SQNR_DB = 15
 # The share of non-zero values that must fit a format for a tensor to count as stored in it.
@@ -211,6 +214,9 @@ RAW_TOLERANCE = 0.02
 EXACT_STEPS, FLOAT16_FIT, FLOAT32_FIT = 0.25, 2.0**-9, 2.0**-20
 # A scheme is proved if it leaves this many times less error than float weights, in this many units.
 SCHEME_GAIN, PROVING_UNITS = 2.5, 2
+# A unit with another error still shows its scheme if the replay in that scheme has this many times the part in the log
+# that the replay in float has. If the device has other scales, nearly all of the log is the part in float.
+SCHEME_SHOWN = 4
 # A unit has at most this many layers between its product and its quantizer. A bias and a spelled-out Gelu are six.
 FUSED_LAYERS = 6
 # Rounding weights to 4 bits is as coarse as a fault. Where no scheme fits, it must show in this many units.
