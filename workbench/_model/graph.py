@@ -151,8 +151,8 @@ class Graph:
     def _trains(self, node: NodeProto) -> bool:
         if node.op_type != "Dropout" or len(node.input) < 3 or not node.input[2]:
             return False
-        mode = self.initializers.get(node.input[2])
-        return mode is None or bool(mode)
+        ratio, mode = map(self.initializers.get, node.input[1:3])
+        return all(value is None or value.any() for value in (ratio, mode))
 
 
 def holds_codes(graph: Graph) -> bool:

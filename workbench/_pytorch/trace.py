@@ -35,6 +35,11 @@ class Trace:
     operations: Sequence[Operation]
     outputs: dict[str, tuple[Operation, np.ndarray]]
 
+    def repeats(self, operation: Operation) -> bool:
+        """Tell whether this run gave the same value as an operation of another run did."""
+        same_place = self.operations[operation.index : operation.index + 1]
+        return any(same_bits(own.value, operation.value) for own in same_place)
+
 
 def trace(module: TorchModule, inputs: Sequence[Value], like: Values) -> Trace:
     """Run the module, and return what it computed. `like` has the model's outputs."""

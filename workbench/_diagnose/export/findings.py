@@ -1,6 +1,8 @@
 """Judges each place at which a model departs from its PyTorch module, and words the findings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 from onnx import NodeProto
@@ -14,6 +16,7 @@ from ..._core.status import Severity
 from ..._core.values import Values, joined, shape_of
 from ..._golden.interpreter import Interpreter
 from ..._golden.ort_kernels import widen
+from ..._judge.chance import left_to_chance
 from ..._judge.checks import TensorCheck
 from ..._judge.judge import Judge
 from ..._logs.log import DeviceInfo
@@ -23,7 +26,7 @@ from ..._model.layers import find_layers
 from ..._model.load import graph_of
 from ..._model.subgraph import part
 from ..._pytorch.module import TorchModule
-from ..._pytorch.trace import Operation, trace
+from ..._pytorch.trace import Operation, Trace, trace
 from ..._report.schema import FindingData
 from ..causes.search import Diagnosis, find_cause
 from .departures import Departure, departures
@@ -36,25 +39,72 @@ CAUSES = (
 )
 
 
-def export_findings(graph: Graph, module: TorchModule, sample: int, feed: Values) -> Iterator[FindingData]:
-    """Yield a finding for each place at which the float model does not compute what the module does on this sample."""
+@dataclass(frozen=True)
+class ExportCheck:
+    """The places at which an export is wrong, and the reason for each output that could not be compared."""
+
+    findings: Sequence[FindingData]
+    uncompared: Mapping[str, str]
+
+
+def check_export(graph: Graph, module: TorchModule, sample: int, feed: Values) -> ExportCheck:
+    """Find each place at which the float model does not compute what the module does on this sample."""
+    if graph.unknown:
+        return ExportCheck((), dict.fromkeys(graph.outputs, next(iter(graph.unknown.values()))))
     precision = min(narrowest_float(graph), module.precision, key=lambda found: found.bits)
     cpu, feed = Interpreter(graph if precision is FLOAT32 else widened(graph)), widen(feed)
     outputs = cpu.run(cpu.graph.nodes, feed, graph.outputs)
-    traced = trace(
-        module, [feed[name] for name in graph.inputs], {n: outputs[n] for n in graph.outputs if n in outputs}
-    )
+    traced_now = partial(trace, module, [feed[name] for name in graph.inputs], outputs)
+    traced, again = traced_now(), cache(traced_now)
     equal_db = -20 * np.log10(precision.ulp * (t.EQUAL_ULPS if precision is FLOAT32 else t.EQUAL_NARROW_ULPS))
-    matching = Matching(cpu, feed, traced.operations, equal_db)
+    matching, findings, unjudged = Matching(cpu, feed, traced.operations, equal_db), [], list[str]()
     for found in departures(matching, traced):
         sqnr_db = likeness_db(found.value, found.expected) if shape_of(found.value) == found.expected.shape else None
         if sqnr_db is not None and sqnr_db > equal_db - t.DEPARTURE_MARGIN_DB:
             continue
-        if (check := _checked(cpu.graph, found, precision)) and check.mismatch:
+        if random := _random_nodes(matching, found.tensor):
+            findings += [_of_random(random, found, sample, sqnr_db)] if again().repeats(found.operation) else []
+        elif not (check := _checked(cpu.graph, found, precision)) or check.score.status == "unchecked":
+            unjudged.append(found.tensor)
+        elif check.mismatch:
             diagnosis = find_cause(check.mismatch, thorough=True)
             diagnosis = None if diagnosis and diagnosis.shared else diagnosis  # a habit of a device, which this is not
             if not diagnosis or diagnosis.severity == "fault":
-                yield _finding(matching, found, check, diagnosis, sample, sqnr_db)
+                findings.append(_finding(matching, found, check, diagnosis, sample, sqnr_db))
+    return ExportCheck(findings, dict(_uncompared(matching, traced, outputs, unjudged)))
+
+
+def _uncompared(matching: Matching, traced: Trace, outputs: Values, unjudged: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield each of the model's `outputs` that was not shown to be the module's, with the reason."""
+    cpu, values = matching.cpu, {**outputs, **matching.values}
+    random = left_to_chance(cpu, find_layers(cpu.graph), values)
+    doubted = {*unjudged, *(name for node in cpu.after(unjudged, cpu.graph.nodes) for name in node.output)}
+    for name in outputs:
+        if name not in traced.outputs:
+            yield name, "the module returns no such tensor"
+        elif name in random:
+            yield name, "right runs may differ on it, as after random numbers"
+        elif name in doubted or not likeness_db(values[name], traced.outputs[name][1]) >= matching.equal_db:
+            yield name, "the two differ at a place that cannot be judged"
+
+
+def _random_nodes(matching: Matching, tensor: str) -> list[NodeProto]:
+    """Return the random nodes between a tensor and the matched ones before it."""
+    graph, needed, found = matching.cpu.graph, {tensor}, []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.output):
+            needed.update(name for name in graph.reads[node.name] if name not in matching.matched)
+            found += [node] if graph.is_random(node) else []
+    return found[::-1]
+
+
+def _of_random(nodes: Sequence[NodeProto], found: Departure, sample: int, sqnr_db: float | None) -> FindingData:
+    text = (
+        f"{nodes[0].op_type} {nodes[0].name!r} draws random numbers, as in training, and the module in evaluation mode "
+        f"draws none up to {_described([found.operation])}."
+    )
+    names = tuple(node.name for node in nodes)
+    return FindingData(names, "fault", "unknown", text, sample, side="model", sqnr_db=sqnr_db)
 
 
 def _checked(graph: Graph, found: Departure, precision: Precision) -> TensorCheck | None:
@@ -84,6 +134,8 @@ def _finding(
         size = "" if sqnr_db is None else f": on the same inputs, the SQNR is {sqnr_db:.1f} dB"
         text = f"{nodes[0].op_type} {nodes[0].name!r} is not what {_described(steps)} computes{size}."
         text += f" The module differs from the node in this way: {diagnosis.clause}." if diagnosis else ""
+        if nodes[0].op_type == "BatchNormalization" and any(nodes[0].output[1:]):
+            text += " It was exported in training mode, and uses the statistics of each batch."
     names, cause = tuple(node.name for node in nodes), diagnosis.cause if diagnosis else "unknown"
     return FindingData(names, severity, cause, text, sample, side="model", sqnr_db=sqnr_db, module=steps[0].module)
 
