@@ -35,6 +35,12 @@ def test_a_model_of_the_newest_opset_runs_on_onnx_runtime_where_its_operators_me
     assert_golden(model, log, feed)
 
 
+def test_an_operator_of_onnx_runtime_runs_in_a_model_of_the_newest_opset():
+    model = parsed("(float[2] x) => (float[2] y) { y = com.microsoft.QuickGelu<alpha=0.0>(x) }", NEWEST)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert_golden(model, {"y": np.float32([1, 3])}, {"x": np.float32([2, 6])})
+
+
 def test_a_function_of_the_newest_opset_has_a_golden_value():
     function = f'<domain: "own", opset_import: ["": {NEWEST}]> Twice (a) => (b) {{ b = Add(a, a) }}'
     model = parsed("(float[3] x) => (float[3] y) { y = own.Twice(x) }", NEWEST, function)

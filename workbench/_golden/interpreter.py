@@ -171,9 +171,9 @@ def _complaint(node: NodeProto, error: Exception) -> str:
     if newer := re.search(r"Opset (\d+) .* till opset (\d+)", str(error)):
         return (
             f"The model has opset {newer[1]}, and ONNX Runtime {ort.__version__} runs up to {newer[2]}, so there are "
-            "no golden values. Export it with a lower opset (make_model takes opset_imports=), or upgrade onnxruntime."
+            "no golden values. Export it with a lower opset (make_model takes opset_imports=), or upgrade onnx."
         )
     return (
-        f"ONNX Runtime's CPU provider cannot compute node {node.name!r} ({node.op_type}), so there is no "
-        f"golden value. Check the node and the inputs that reach it. It says: {error}"
+        f"The CPU cannot compute node {node.name!r} ({node.op_type}), so there is no golden value. "
+        f"Check the node and the inputs that reach it. The error is: {error}"
     )

@@ -20,7 +20,7 @@ def opset_of(model: ModelProto) -> int:
 def in_older_opsets(model: ModelProto) -> Iterator[ModelProto]:
     """Yield the model in each older opset, the newest first, for as long as its operators mean the same there."""
     own, used = opset_of(model), {node.op_type for node in called_nodes(model) if not domain_of(node.domain)}
-    for version in range(own - 1, 0, -1) if used and own <= defs.onnx_opset_version() else ():
+    for version in range(own - 1, 0, -1) if own <= defs.onnx_opset_version() else ():
         if any(_meaning(op, version) != _meaning(op, own) for op in used):
             return
         older = ModelProto()
