@@ -122,7 +122,7 @@ def _input_entries(graph: Graph, named: Mapping[DumpArray, NameMatch | None]) ->
 
 def _undeclared(graph: Graph, named: Mapping[DumpArray, NameMatch | None]) -> Values:
     """Return the named arrays of the tensors after an unknown node whose shapes only the dump can tell."""
-    shaped = (e for e in named if e.shaped and not e.channels_last)
+    shaped = (e for e in named if e.shaped and e.profile.layout != "channels last")
     found = {m.tensors[0]: np.asarray(e.values) for e in shaped if (m := named[e]) and len(m.tensors) == 1}
     return {n: x for n, x in found.items() if n in graph.after_unknown and not is_sized(graph.types.get(n))}
 
