@@ -95,6 +95,17 @@ def test_no_modules_import_each_other_in_a_cycle():
     assert set(TopologicalSorter(IMPORTS).static_order()) == TREES.keys()
 
 
+def test_only_formats_and_their_own_devices_know_of_tflite():
+    users = {module for module, names in IMPORTS.items() if any("._model.tflite." in name for name in names)}
+    assert {name.removeprefix("workbench.") for name in users if "._model.tflite." not in name} == {
+        "_model.load",
+        "_devices.missing_operators",
+        "_devices.simulators.devices",
+        "_devices.simulators.vx_delegate",
+        "_devices.simulators.vx_support",
+    }
+
+
 def test_the_report_runs_no_model():
     used = {name.split(".")[1] for module, names in IMPORTS.items() if "._report." in module for name in names}
     assert used == {"_core", "_report"}

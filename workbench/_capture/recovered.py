@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from .._core.attention_masks import measure_unmasked
 from .._core.errors import WorkbenchError
 from .._core.memory_budget import KEPT_BYTES
 from .._core.thresholds import REQUANTIZED_ERROR_RATIO
-from .._core.values import Value, Values, is_float, joined, shape_of
+from .._core.values import Value, Values, is_float, joined
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset, InputSample
 from .._logs.log import Log, Sample
@@ -55,7 +52,7 @@ class RecoveredSource(Source):
 
     def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
         floats = self._golden(feed)
-        run = _kept(self._inner.repeat(feed, floats, earlier, shipped), floats, self._cpu.graph)
+        run = _kept(self._inner.repeat(feed, floats, earlier, shipped), floats, self._cpu)
         return DeviceRun(self._recovered.translated(run.tensors), self._runs[0][1].origin, run.untapped)
 
 
@@ -69,15 +66,15 @@ def recovered_case(
         return {name: spill(value) for name, value in values.items()}
 
     keep = dict if isinstance(case.source, Log) else stored  # a log's owner holds its arrays anyway
-    runs = [(first.item, _kept(first.run, first.golden, graph))]
+    runs = [(first.item, _kept(first.run, first.golden, case.cpu))]
     try:
         for capture in rest:
-            run = _kept(capture.run, capture.golden, graph)
+            run = _kept(capture.run, capture.golden, case.cpu)
             runs.append((replace(capture.item, feed=keep(capture.item.feed)), replace(run, tensors=keep(run.tensors))))
     except (WorkbenchError, KeyboardInterrupt) as error:
         stop = error
     origin = replace(first.run.origin, encodings={**first.run.origin.encodings, **case.encodings})
-    if not keeps_its_scales([run.tensors for _, run in runs], first.golden, origin):
+    if not keeps_its_scales([run.tensors for _, run in runs], first.golden, origin, case.cpu.budget):
         runs, stop = runs[:1], WorkbenchError(CHANGING_SCALES)
     found = recover(case.cpu, [{**item.feed, **run.tensors} for item, run in runs], first.golden, origin)
     # The device's word on its precision is about its float layers, and there may be none.
@@ -105,19 +102,16 @@ def _as_onnx(graph: Graph) -> Graph:
     return replace(graph, program=replace(graph.program, format=ONNX)) if graph.program.format.has_twin else graph
 
 
-def _kept(run: DeviceRun, golden: Values, graph: Graph) -> DeviceRun:
+def _kept(run: DeviceRun, golden: Values, cpu: Interpreter) -> DeviceRun:
     """Return the run, with its untapped outputs only if they are much further from golden than the tapped ones.
 
     Without taps a tool fuses more and rounds less, so the recovered model says nothing of smaller differences.
     """
 
     def error(outputs: Values, name: str) -> float:
-        if shape_of(outputs[name]) != shape_of(golden[name]):
-            return np.inf
-        metrics = measure_unmasked(joined(outputs[name]).astype(joined(golden[name]).dtype), joined(golden[name]))
-        return np.inf if metrics.nonfinite_mismatch else metrics.error_energy**0.5
+        return cpu.error(name, joined(outputs[name]).astype(joined(golden[name]).dtype), joined(golden[name])) ** 0.5
 
-    floats = [name for name in graph.outputs if name in run.tensors and is_float(joined(run.tensors[name]).dtype)]
+    floats = [name for name in cpu.graph.outputs if name in run.tensors and is_float(joined(run.tensors[name]).dtype)]
     pairs = ((outputs, name) for outputs in run.shipped for name in floats if name in outputs)
     worse = any(error(outputs, name) > REQUANTIZED_ERROR_RATIO * error(run.tensors, name) for outputs, name in pairs)
     return DeviceRun(run.tensors, run.origin, partial(Untapped, run.shipped if worse else (), run.refusal))

@@ -7,7 +7,7 @@ from .._core.values import Values
 from .._golden.interpreter import Interpreter
 from .._logs.read import cast_to_model_types
 from .._model.layers import Layer, outputs_of
-from .._model.tflite.tags import UNKNOWN, tag
+from .._model.tags import UNKNOWN, tag
 
 
 def with_device_values(cpu: Interpreter, layers: Sequence[Layer], golden: Values, logged: Values) -> Values:

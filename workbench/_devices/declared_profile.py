@@ -23,8 +23,6 @@ def declared_profile(device: str, declared: Any) -> DeviceProfile:
         "rare_share lies from 0 to 0.5": 0 <= profile.rare_share <= 0.5,
         "rare_steps is 1 or more": profile.rare_steps >= 1,
         "each leeway is 1 or more": all(factor >= 1 for factor in profile.leeway.values()),
-        "weights have 2 to 16 bits": all(2 <= scheme.bits <= 16 for scheme in profile.weights),
-        "steps and block are not negative": all(min(s.steps, s.block) >= 0 for s in profile.weights),
     }
     for rule in (rule for rule, holds in limits.items() if not holds):
         raise WorkbenchError(f"The profile of {device!r} breaks a rule: {rule}. {way_out}")

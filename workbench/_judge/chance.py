@@ -10,7 +10,7 @@ from .._core.values import Value, Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._model import ops
 from .._model.layers import Layer
-from .._model.tflite.tags import UNKNOWN, tag
+from .._model.tags import UNKNOWN, tag
 from .replay import Replay
 
 

@@ -42,10 +42,6 @@ class NoiseFloor:
         device = FLOAT32 if self.device is TF32 and not region.has(op_traits.COMPUTE_BOUND) else self.device
         self.precision = coarsest(device, (t for n, t in self.replay.dtypes.items() if is_rounded(region, n, t)))
 
-    @property
-    def habits(self) -> DeviceProfile:
-        return self.profile
-
     def status_at(self, device: Precision, name: str, actual: Value, max_draws: int = ALL_DRAWS) -> Status:
         """Return the status that the output would have on a device of another precision."""
         return NoiseFloor(self.replay, device, self.profile, self.whole_run).score(name, actual, max_draws).status

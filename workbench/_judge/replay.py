@@ -1,6 +1,5 @@
 """What one region should give for one set of inputs, computed on the CPU."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ from onnx import NodeProto, helper
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
 from .._core.thresholds import LEAST_VALUES
-from .._core.values import Value, Values, is_float, joined, same_bits, shape_of, subsample
+from .._core.values import Value, Values, is_float, joined, same_bits, subsample
 from .._golden.interpreter import Interpreter, NodeHook
 from .._golden.precise import IMPROVED, PreciseInterpreter
 from .._model import op_traits, ops
@@ -51,9 +50,7 @@ class Replay:
 
     def error(self, name: str, value: Value) -> float:
         """Return the energy of a value's error. It is infinite for another shape, or for NaN or Inf on one side."""
-        metrics = self.cpu.measure(name, value, self.expected[name])
-        is_comparable = shape_of(value) == shape_of(self.expected[name]) and not metrics.nonfinite_mismatch
-        return metrics.error_energy if is_comparable else math.inf
+        return self.cpu.error(name, value, self.expected[name])
 
     def with_expected(self, expected: Values) -> "Replay":
         """Return a copy that expects these values for some outputs."""

@@ -5,7 +5,7 @@ how much of it reaches the next logged tensor.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class _Follower:
         distances = {limit.name: self._distances(limit.region) for limit in {x.name: x for _, x in hidden}.values()}
         for layer, limit in sorted(hidden, key=lambda pair: distances[pair[1].name][pair[0]]):
             if self._left > 0 and found.get(layer, math.inf) > t.COARSE_RESOLUTION:
-                after = list(_after(layer, limit.region))
+                after = list(self._cpu.after(layer.outputs[:1], limit.region.layers))
                 is_copied = len(after) > 1 and after[0] in found and self._only_reorders(layer, after[0])
                 own = found[after[0]] if is_copied else self._resolution(layer.outputs[0], after, limit)
                 found[layer] = min(found.get(layer, math.inf), own)
@@ -102,12 +102,9 @@ class _Follower:
             else with_noise(value, size, self._rng)
         )
         self._left -= sum(self._work[layer] for layer in after)
-        known = {source: self._golden[source] for layer in after for source in layer.inputs}
-        computed = {output for layer in after for output in layer.outputs}
-        given = {source: x for source, x in known.items() if source not in computed} | {name: noisy}
         try:
             nodes = self._cpu.graph.in_order(node for layer in after for node in layer.nodes)
-            actual = self._cpu.run(nodes, given, [limit.name]).get(limit.name, right)
+            actual = self._cpu.resume(self._golden, {name: noisy}, [limit.name], nodes).get(limit.name, right)
         except WorkbenchError as error:
             log_ignored(error, "The layers after an error cannot run, so no device could hide it")
             return 1.0
@@ -126,12 +123,3 @@ class _Follower:
             / (limit.size or math.ulp(0))
             / (1 + t.FEW_VALUES_DOUBT / spread)
         )
-
-
-def _after(first: Layer, region: Region) -> Iterator[Layer]:
-    """Yield the region's layers that depend on the first output of this one."""
-    changed = {first.outputs[0]}
-    for layer in region.layers:
-        if not changed.isdisjoint(layer.inputs):
-            changed.update(layer.outputs)
-            yield layer

@@ -11,7 +11,7 @@ from onnx import NodeProto
 from .._core.errors import WorkbenchError, choices
 from . import op_traits
 from .graph import Graph
-from .tflite.tags import CORE, LAYER, OPERATOR, tag
+from .tags import CORE, LAYER, OPERATOR, tag
 
 Selection: TypeAlias = str | Iterable[str | int] | slice | None
 

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from onnx import NodeProto
 
 from .ops import attribute
-from .tflite.tags import DYNAMIC_RANGE, tag
+from .tags import DYNAMIC_RANGE, tag
 
 Kind: TypeAlias = Literal[
     "movement",  # every output element is an input element

@@ -26,10 +26,6 @@ class Program:
     label: str = "as shipped"
     format: ModelFormat = ONNX
 
-    @property
-    def tflite(self) -> bool:
-        return self.format.has_twin
-
     def copy_skeleton(self) -> ModelProto:
         model = ModelProto()
         model.CopyFrom(self.skeleton)

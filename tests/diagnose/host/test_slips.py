@@ -7,6 +7,7 @@ from onnx import numpy_helper
 import workbench
 from tests import build, fakes
 from tests.diagnose.host.slips import SLIPS, feeding, reading, swapping_outputs, two_heads
+from workbench._devices import cpu
 
 MODEL, FEED = two_heads()
 
@@ -121,3 +122,49 @@ def test_numbered_files_in_another_order_get_a_note(order, tmp_path):
         outputs[name].tofile(tmp_path / f"output_{number}.bin")
     result = workbench.compare(MODEL, tmp_path, FEED)
     assert result.ok and ("output_0.bin is output 1, 'scores'" in str(result)) == (order[0] == "scores")
+
+
+def sides(result):
+    return {finding.side for finding in result.findings}
+
+
+def test_an_operand_that_is_left_out_is_no_division_by_255():
+    net = build.Net()
+    total = net.Add("total", net.input("a", net.normal(1, 3, 6, 6)), net.input("b", net.normal(1, 3, 6, 6)))
+    model, feed = net.done(total)
+    for store in np.asarray, fakes.storing("bfloat16"):
+        assert sides(workbench.compare(model, {"total": store(feed["a"])}, feed)) == {"device"}
+
+
+def test_audio_that_is_far_too_quiet_is_not_called_normalized():
+    net = build.Net()
+    x = net.input("wave", net.normal(1, 1, 400, scale=9000))
+    model, feed = net.done(net.Conv("bands", x, net.normal(8, 1, 40, scale=0.1), net.normal(8), strides=[20]))
+    result = workbench.compare(model, lambda m, given: fakes.plain(m, {"wave": given["wave"] / 32768}), feed)
+    assert not result.ok and "127.5" not in str(result)
+
+
+def test_an_overflow_is_not_put_down_to_the_host():
+    net = build.Net()
+    model, feed = net.done(net.conv("conv", net.input("x", abs(net.normal(1, 3, 8, 8, scale=5e4))), 3, 8))
+    with np.errstate(over="ignore"):
+        y = fakes.plain(model, feed)["conv"].astype(np.float16).astype(np.float32)
+    (finding,) = workbench.compare(model, {"conv": y}, feed, precision="float16").findings
+    assert (finding.side, finding.cause) == ("device", "overflow")
+
+
+def test_a_slip_must_fit_every_output():
+    net = build.Net()
+    first = net.conv("first", net.input("x", net.normal(1, 3, 8, 8)), 3, 8)
+    model, feed = net.done(first, net.Tanh("second", first))
+    right, spoiled = fakes.plain(model, feed), fakes.plain(model, {"x": feed["x"][:, ::-1].copy()})
+    assert sides(workbench.compare(model, spoiled, feed)) == {"host"}
+    assert sides(workbench.compare(model, right | {"first": spoiled["first"]}, feed)) == {"device"}
+
+
+def test_no_host_is_blamed_where_workbench_fed_the_runtime(monkeypatch, tmp_path):
+    model, feed = build.cnn()
+    run = cpu._CpuSession.run
+    monkeypatch.setattr(cpu._CpuSession, "run", lambda self, given: run(self, {"x": given["x"][:, ::-1].copy()}))
+    assert sides(workbench.compare(model, "cpu", feed)) == {"device"}
+    assert sides(workbench.compare(model, workbench.record(model, "cpu", feed).save(tmp_path / "log"))) == {"device"}

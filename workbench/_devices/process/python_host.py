@@ -9,12 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..._core.errors import Unavailable, WorkbenchError
 from ..._core.profile import DeviceProfile
+from ..._io.temporary import temporary_folder
 from ..base import Compile
 from . import agent, remote_shell
 from .background import InBackground
@@ -97,7 +96,7 @@ class HostedDevice(ChildDevice):
         """Return a temporary folder, if the child is this Python. Another python= may not see this file system."""
         if self.is_in_this_python:
             with suppress(OSError):  # the child's log needs a temporary file too, and its error says so
-                return SharedFolder(Path(stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))))
+                return SharedFolder(stack.enter_context(temporary_folder()))
         return None
 
     def _connect(self, child: Child, folder: SharedFolder | None) -> Connection:

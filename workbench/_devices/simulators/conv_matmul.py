@@ -123,7 +123,7 @@ def _operand(cpu: Interpreter, node: NodeProto, index: int) -> Codes | None:
     else:
         return None
     grid = cpu.quant_params.at(source, position + 1)
-    return Codes(source.input[position], grid) if grid else None
+    return Codes(source.input[position], grid) if grid and not grid.block else None
 
 
 def _bias(cpu: Interpreter, name: str, node: NodeProto, step: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -111,7 +111,7 @@ class Dpu:
 
 def _position(layer: Layer, name: str, grid: QuantParams | None) -> int:
     """Return p for a scale of 2^-p, or raise if a DPU cannot hold the scale or its zero point."""
-    if grid is None or np.unique(grid.scale).size != 1:
+    if grid is None or grid.block or np.unique(grid.scale).size != 1:
         problem = "is not one constant for the whole tensor"
     elif math.frexp(scale := float(grid.scale.flat[0]))[0] != 0.5:
         problem = f"is {scale:.6g}, not a power of two"

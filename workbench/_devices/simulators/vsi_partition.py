@@ -60,7 +60,9 @@ class Partition:
             return self._plain(values, name)
         codes = self._plain(values, neighbour.output[0] if neighbour.input[0] == name else neighbour.input[0])
         grid = self._cpu.quant_params.at(neighbour, 1)
-        return replace(codes, scale=grid.scale, zero_point=grid.zero) if grid else replace(codes, constant_scale=False)
+        if grid is None or grid.block:
+            return replace(codes, constant_scale=False)
+        return replace(codes, scale=grid.scale, zero_point=grid.zero)
 
     def _plain(self, values: Values, name: str) -> Operand:
         value = joined(values[name] if name in values else self._cpu.constant(name))

@@ -9,7 +9,7 @@ from onnx import NodeProto
 from ..._core.layouts import MAX_PERMUTED_AXES, Shape, transpositions
 from ..._core.values import is_float
 from ..._model import op_traits
-from ..._model.tflite.tags import WEIGHT_ORDER, tag
+from ..._model.tags import WEIGHT_ORDER, tag
 from .fault_injector import Candidate, FaultInjector
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -15,7 +15,7 @@ from ..._core.values import Value, is_float, joined
 from ..._judge.checks import Mismatch
 from ..._model import op_traits, ops
 from ..._model.quant_params import integer_range
-from ..._model.tflite.tags import CORE, LAYER, OPERATOR, tag
+from ..._model.tags import CORE, LAYER, OPERATOR, tag
 from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
 
 # With fewer wrong values than this, many faults come near a quantized output by chance. A fault must then leave less
@@ -74,7 +74,7 @@ class FaultInjector:
     def location_text(self, node: NodeProto) -> str:
         """Return the words that name a node in a message, or "" if the region has only one."""
         several = len(self.nodes()) > 1 and (node in self.nodes() or len(self.mismatch.replay.region.layers) > 1)
-        if self.cpu.graph.program.tflite:
+        if self.cpu.graph.program.format.has_twin:
             return f" in {tag(node, LAYER)!r}" if len(self.mismatch.replay.region.layers) > 1 else ""
         return f" in {node.op_type} {node.name!r}" if several else ""
 
@@ -111,16 +111,15 @@ class FaultInjector:
             log_ignored(error, "A changed node cannot run, so that cause is skipped")
             return {}
 
-    def match(self, candidate: np.ndarray | None) -> Literal["exact", "near"] | None:
+    def match(self, candidate: np.ndarray | None, by_design: bool = False) -> Literal["exact", "near"] | None:
         """Tell how well a candidate gives the device's output.
 
-        It is "exact" within the floor, and "near" if it comes as close as it would on a noisy device.
+        It is "exact" within the floor, and "near" if it comes as close as it would on a noisy device. The small error of
+        a way of computing `by_design` need only be explained where the output is wrong: large values may have more noise.
         """
-        if (
-            candidate is None
-            or (residue := self.distance(candidate)) >= self._allowed
-            or self._makes_new_masks(candidate)
-        ):
+        if candidate is None or (residue := self.distance(candidate)) == math.inf:
+            return None
+        if not (residue < self._allowed or (by_design and self._mends(candidate))) or self._makes_new_masks(candidate):
             return None
         if residue > t.PROOF_RESIDUE * self._variation:
             return None
@@ -193,7 +192,7 @@ class FaultInjector:
 
     def _is_the_models_own(self, node: NodeProto) -> bool:
         """Tell whether the node is more than a helper that the twin of a TFLite operator needs, such as a Transpose."""
-        if not self.cpu.graph.program.tflite or tag(node, CORE) or tag(node, OPERATOR):
+        if not self.cpu.graph.program.format.has_twin or tag(node, CORE) or tag(node, OPERATOR):
             return True
         ends = {name for layer in self.mismatch.replay.region.layers for name in (*layer.inputs, *layer.outputs)}
         is_between = node.input[0] in self.variables and ends.isdisjoint([node.input[0], *node.output])
@@ -215,6 +214,16 @@ class FaultInjector:
         namesake = node.domain not in RUNTIME_DOMAINS and defs.has(node.op_type)
         tensors = (self.values[name] for name in (*node.input, *node.output) if name)
         return not namesake and all(map(_is_real, tensors))
+
+    def _mends(self, candidate: np.ndarray) -> bool:
+        """Tell whether the candidate takes most of the error out of the wrong elements, which are not few."""
+        if self.in_steps or self._is_below_resolution or np.count_nonzero(self.wrong) < t.LEAST_VALUES // 2:
+            return False
+        left, error = (
+            self.cpu.error(self.mismatch.name, self.actual[self.wrong], x[self.wrong])
+            for x in (candidate, self.expected)
+        )
+        return left < t.PROOF_RESIDUE * error
 
     def _makes_new_masks(self, candidate: np.ndarray) -> bool:
         """Tell whether the candidate has new masks that differ from the device's values.

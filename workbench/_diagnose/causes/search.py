@@ -166,7 +166,7 @@ def _search(mismatch: Mismatch, hypotheses: tuple[Hypothesis, ...]) -> Diagnosis
         near = None
         for hypothesis in hypotheses:
             for clause, candidate in hypothesis.candidates(injector):
-                match = injector.match(candidate)
+                match = injector.match(candidate, hypothesis.by_design)
                 if match == "exact" or (match and hypothesis.by_design and not near):
                     severity: Severity = "imprecise" if hypothesis.by_design else "fault"
                     return Diagnosis(hypothesis.cause, severity, clause, hypothesis.shared, hypothesis.hints)

@@ -47,7 +47,7 @@ class HostSlips:
         names = list(among)
         for name in self._graph.inputs:
             readers = [check for check in self._suspects(names) if name in check.region.inputs]
-            readers = [check for check in readers if not check.blank]  # many faults would give one value throughout
+            readers = [check for check in readers if not _has_simpler_cause(check)]
             lead = min(readers, key=lambda check: len(check.region.layers), default=None)
             x = self._feeds[lead.sample][name] if lead else None
             if lead is None or not isinstance(x, np.ndarray) or x.dtype.kind in "Oc" or not x.size:
@@ -98,3 +98,8 @@ class HostSlips:
         layers = tuple(dict.fromkeys(name for check in checks for name in check.region.names))
         text += IN_DOUBT if len(checks[0].region.layers) > 1 else ""
         return FindingData(layers, "fault", cause, text, checks[0].sample, checks[0].name, side="host")
+
+
+def _has_simpler_cause(check: TensorCheck) -> bool:
+    """Tell whether the output holds one value throughout, as many faults give, or has overflowed."""
+    return check.blank or check.local.nonfinite_mismatch > 0

@@ -9,8 +9,10 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.precision import FLOAT32
 from ..._core.values import Value, Values, is_float, joined, subsample
 from ..._judge.checks import Mismatch, TensorCheck
+from ..._judge.infer_precision import prove_narrow_format
 from ..._judge.noise_floor import NoiseFloor
 from ..._stats.run_stats import RunStats
 from .input_slips import REVERSED, InputSlip, channel_axis, in_turn, input_slips, rescaled, reversed_channels, slip_of
@@ -55,7 +57,9 @@ class InputProof:
         for start, reverses in starts:
             reversal = [partial(reversed_channels, axis)] if reverses else []
             gain, offset = self._fit(axis, in_turn(reversal, x), start)
-            numbers = f"factors {np.round(gain, 4).tolist()} and offsets {np.round(offset, 4).tolist()}"
+            numbers = (
+                f"factors {[float(f'{factor:.4g}') for factor in gain]} and offsets {np.round(offset, 4).tolist()}"
+            )
             words = [REVERSED] * reverses + [f"has another mean and deviation: its channels have the {numbers}"]
             change = partial(in_turn, [*reversal, partial(rescaled, axis, gain, offset)])
             if self._is_proved(slip := slip_of(self._name, ", and ".join(words), change)):
@@ -71,7 +75,7 @@ class InputProof:
         return _error(self._lead, self._lead.expected)
 
     def _is_proved(self, slip: InputSlip) -> bool:
-        """Tell whether the slip makes each wrong reader right, and leaves each right one so."""
+        """Tell whether the slip brings each reader to its floor, and no simpler cause does as well."""
         try:
             changed = slip.applied(self._feed)
             error = _error(self._lead, _replayed(self._lead, changed))
@@ -79,10 +83,27 @@ class InputProof:
                 self._nearest = error, changed[self._name], slip.reverses
             if not error < t.PROOF_RESIDUE * self._error_to_explain:
                 return False
-            return all(_is_right(found, slip.applied(feed)) for found, feed in self._evidence(self.readers(slip)))
+            if not t.LEEWAY**2 * error < self._error_without_input:
+                return False
+            evidence = self._evidence(self.readers(slip))
+            return all(_is_right(found, slip.applied(feed)) for found, feed in evidence) and self._fits_outputs(slip)
         except (WorkbenchError, ValueError) as error:  # another sample may have another shape
             log_ignored(WorkbenchError(error), "The layers cannot run on the changed input, so that slip is skipped")
             return False
+
+    @cached_property
+    def _error_without_input(self) -> float:
+        """The error that is left if the layer simply did not read the input. A slip that shrinks it proves no more."""
+        return _error(self._lead, _replayed(self._lead, {self._name: np.zeros_like(self._feed[self._name])}))
+
+    def _fits_outputs(self, slip: InputSlip) -> bool:
+        """Tell whether no output of the model is much nearer to its value on the given inputs than on the changed ones."""
+        first = self._stats.first
+        assert first
+        cpu, outputs = first.cpu, [name for name in first.cpu.graph.outputs if name in first.logged]
+        spoiled = cpu.resume(first.golden, slip.applied(self._feeds[0]), outputs)
+        errors = ([cpu.error(name, first.logged[name], x[name]) for x in (first.golden, spoiled)] for name in spoiled)
+        return not any(given < t.PROOF_RESIDUE * changed for given, changed in errors)
 
     def _evidence(self, readers: Sequence[TensorCheck]) -> Iterator[tuple[Mismatch, Values]]:
         first, precision = self._stats.first, self._stats.precision.judged_at
@@ -132,12 +153,15 @@ def _error(mismatch: Mismatch, value: Value) -> float:
 
 
 def _is_right(mismatch: Mismatch, changed: Values) -> bool:
-    """Tell whether the device's output is no fault if the layer had the changed inputs."""
+    """Tell whether the device's output is at its floor if the layer had the changed inputs."""
     floor, replay = mismatch.floor, mismatch.replay
     inputs = {name: changed.get(name, value) for name, value in replay.inputs.items()}
     outputs = replay.cpu.run(replay.region.nodes, inputs, replay.region.outputs)
-    moved = NoiseFloor(replace(replay, inputs=inputs, computed=outputs, expected=outputs), floor.device, floor.habits)
-    if moved.score(mismatch.name, mismatch.actual).status != "fault":
-        return True
+    moved = NoiseFloor(replace(replay, inputs=inputs, computed=outputs, expected=outputs), floor.device, floor.profile)
+    status = moved.score(mismatch.name, mismatch.actual).status
+    if status == "imprecise":  # as fast kernels are, with an error that is next to nothing beside the slip's
+        return _error(mismatch, outputs[mismatch.name]) < t.NOISY_PROOF_RESIDUE * _error(mismatch, mismatch.expected)
     # The slip may have kept the device's narrow format from being recognized.
-    return _error(mismatch, outputs[mismatch.name]) < t.NOISY_PROOF_RESIDUE * _error(mismatch, mismatch.expected)
+    return status != "fault" or (
+        moved.precision is FLOAT32 and bool(prove_narrow_format(moved, mismatch.name, mismatch.actual))
+    )

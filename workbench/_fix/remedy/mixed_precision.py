@@ -105,5 +105,5 @@ class Mixer:
         op, grid = "QuantizeLinear" if narrowing else "DequantizeLinear", [f"{narrow}/scale", f"{narrow}/zero_point"]
         constants[grid[0]] = twin.grid.scale.astype(self._wide_types[twin.name])
         constants[grid[1]] = np.broadcast_to(twin.grid.zero, twin.grid.scale.shape).astype(self._narrow_types[narrow])
-        axis = {} if twin.grid.per_tensor else {"axis": twin.grid.axis}
-        return helper.make_node(op, [source, *grid], [target], f"{target}/{op}", **axis)  # type: ignore[arg-type]
+        axis = {} if twin.grid.per_tensor else twin.grid.attributes
+        return helper.make_node(op, [source, *grid], [target], f"{target}/{op}", **axis)

@@ -98,7 +98,7 @@ def recipe_of(pairing: Pairing) -> Recipe | None:
     if not weights or not activations or None in (*weights, *activations):
         return None
     weight_grids, own = list(filter(None, weights)), list(filter(None, activations))
-    if any(grid.zero.dtype.name not in TYPES for grid in (*weight_grids, *own)):
+    if any(grid.block or grid.zero.dtype.name not in TYPES for grid in (*weight_grids, *own)):
         return None
     kind = max(TYPES, key=[grid.zero.dtype.name for grid in own].count)
     is_symmetric = kind.startswith("int") and not any(grid.zero.any() for grid in own)

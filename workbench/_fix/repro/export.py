@@ -16,8 +16,8 @@ from ..._devices.base import Device
 from ..._io.paths import PathLike, as_path, write_file
 from ..._logs.log import DeviceInfo
 from ..._model.program import Program
+from ..._model.tags import OPERATOR, tag
 from ..._model.taps import redirect
-from ..._model.tflite.tags import OPERATOR, tag
 from ..._report.schema import FindingData
 from .reduce import Repro
 from .script import HEADING, model_file, script, sequence_of

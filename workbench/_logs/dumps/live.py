@@ -18,5 +18,5 @@ def match_arrays(
 ) -> Matched:
     """Return the sample for arrays that have the names of the compiler's own graph."""
     names = Names(cpu.graph, layers)
-    entries = (DumpArray(n, n, np.asarray(x), verbatim=True, shaped=True, compiled=True) for n, x in arrays.items())
+    entries = (DumpArray(n, n, np.asarray(x), verbatim=True, shaped=True, profile=profile) for n, x in arrays.items())
     return match_sample(cpu, layers, {entry: names.name_match(entry) for entry in entries}, feed)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import GraphProto, NodeProto, helper
 
-from . import tags
+from .. import tags
 from .flatbuffer import Operator
 from .tensors import Tensor
 

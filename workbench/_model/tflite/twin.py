@@ -10,7 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 
 from ..._core import limits
 from ..._core.errors import WorkbenchError, listing
-from . import tags
+from .. import tags
 from .builder import Builder, Scope, Unsupported, real_type
 from .flatbuffer import Operator, Subgraph, TfliteModel, refusing_damage
 from .operators import COPYING, TAKING_COMPLEX, TRANSLATIONS

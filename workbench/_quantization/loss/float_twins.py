@@ -118,7 +118,7 @@ class Matcher:
         if added_cast or layer.op in ("QuantizeLinear", "DequantizeLinear"):
             yield sources[0]
             return
-        if layer.tflite_op and self._original.graph.program.tflite:
+        if layer.tflite_op and self._original.graph.program.format.has_twin:
             alike = (other for other in self._float_layers if other.tflite_op == layer.tflite_op)
             yield from (
                 name for it in alike if set(sources) <= set(it.inputs) for name in it.outputs[index : index + 1]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from .. import tags
+from ... import tags
 from ..builder import Builder, Operand, Translation, Unsupported
 from .windows import SAME, channels_first, channels_last, padding, positive
 

@@ -1,4 +1,4 @@
-"""What each node of a twin records about the TFLite operator that it is a part of."""
+"""What each node of a twin records about the operator, of a TFLite model for one, that it is a part of."""
 
 from onnx import NodeProto
 
