@@ -11,7 +11,7 @@ from onnx import FunctionProto, NodeProto, TypeProto, ValueInfoProto
 from . import op_traits, ops
 from .known_operators import is_known
 from .program import Program
-from .tflite.tags import UNKNOWN, tag
+from .tags import UNKNOWN, tag
 from .types import inferred_types, is_container
 
 # By node name: the step to which a device may have rounded each of that node's operands and outputs.
