@@ -60,7 +60,8 @@ def load_graph(model: Model) -> Graph:
             f"{path or 'The model'} is not a whole ONNX model: it has no outputs or no opset. Export or copy it again."
         )
     check_structure(proto)
-    _check_names(proto.graph)
+    for body in (proto.graph, *(GraphProto(node=function.node) for function in proto.functions)):
+        _check_names(body)
     skeleton = ModelProto(**_fields(proto, but="graph"), graph=GraphProto(**_fields(proto.graph, but="initializer")))
     skeleton.ClearField("training_info")
     reader, weights = Reader(path), {}
@@ -162,7 +163,8 @@ def _fields(message: Any, but: str) -> dict[str, Any]:
 
 def _check_names(graph: GraphProto) -> None:
     infos = [*graph.input, *graph.output]
-    names = [v.name for v in infos] + [text for n in graph.node for text in (n.name, n.op_type, *n.input, *n.output)]
+    names = [v.name for v in infos]
+    names += [text for n in graph.node for text in (n.name, n.domain, n.op_type, *n.input, *n.output)]
     if garbled := [name for name in names if isinstance(name, bytes)]:
         raise WorkbenchError(f"The model is invalid: the name {garbled[0]!r} is not UTF-8. Export or copy it again.")
     if odd := [v.name for v in infos if v.type.tensor_type.elem_type not in TensorProto.DataType.values()]:
