@@ -24,7 +24,7 @@ def with_signed_weights(replay: Replay) -> Values:
 
 def _rounded_again(replay: Replay) -> Iterator[tuple[str, np.ndarray]]:
     cpu, (low, high) = replay.cpu, integer_range(np.dtype(np.int8))
-    for name, axis in filter(None, (weight_of(cpu.graph, node) for node in replay.region.nodes)):
+    for name, axis, _ in filter(None, (weight_of(cpu.graph, node) for node in replay.region.nodes)):
         source = cpu.graph.producer.get(name)
         params = cpu.quant_params.at(source, 1) if source and source.op_type == "DequantizeLinear" else None
         if (

@@ -51,9 +51,9 @@ def test_the_child_starts_during_the_golden_run_and_runs_as_shipped_while_layers
             ran_as_shipped.set()
         return reply
 
-    def late_judge(*arguments):
+    def late_judge(*arguments, **options):
         assert ran_as_shipped.wait(PATIENCE)
-        return judge(*arguments)
+        return judge(*arguments, **options)
 
     monkeypatch.setattr(Child, "greet", late_greet)
     monkeypatch.setattr(Child, "request", noting_request)

@@ -124,7 +124,7 @@ def test_numbered_files_in_another_order_get_a_note(order, tmp_path):
     assert result.ok and ("output_0.bin is output 1, 'scores'" in str(result)) == (order[0] == "scores")
 
 
-def sides(result):
+def blamed(result):
     return {finding.side for finding in result.findings}
 
 
@@ -133,7 +133,7 @@ def test_an_operand_that_is_left_out_is_no_division_by_255():
     total = net.Add("total", net.input("a", net.normal(1, 3, 6, 6)), net.input("b", net.normal(1, 3, 6, 6)))
     model, feed = net.done(total)
     for store in np.asarray, fakes.storing("bfloat16"):
-        assert sides(workbench.compare(model, {"total": store(feed["a"])}, feed)) == {"device"}
+        assert blamed(workbench.compare(model, {"total": store(feed["a"])}, feed)) == {"device"}
 
 
 def test_audio_that_is_far_too_quiet_is_not_called_normalized():
@@ -158,13 +158,13 @@ def test_a_slip_must_fit_every_output():
     first = net.conv("first", net.input("x", net.normal(1, 3, 8, 8)), 3, 8)
     model, feed = net.done(first, net.Tanh("second", first))
     right, spoiled = fakes.plain(model, feed), fakes.plain(model, {"x": feed["x"][:, ::-1].copy()})
-    assert sides(workbench.compare(model, spoiled, feed)) == {"host"}
-    assert sides(workbench.compare(model, right | {"first": spoiled["first"]}, feed)) == {"device"}
+    assert blamed(workbench.compare(model, spoiled, feed)) == {"host"}
+    assert blamed(workbench.compare(model, right | {"first": spoiled["first"]}, feed)) == {"device"}
 
 
 def test_no_host_is_blamed_where_workbench_fed_the_runtime(monkeypatch, tmp_path):
     model, feed = build.cnn()
     run = cpu._CpuSession.run
     monkeypatch.setattr(cpu._CpuSession, "run", lambda self, given: run(self, {"x": given["x"][:, ::-1].copy()}))
-    assert sides(workbench.compare(model, "cpu", feed)) == {"device"}
-    assert sides(workbench.compare(model, workbench.record(model, "cpu", feed).save(tmp_path / "log"))) == {"device"}
+    assert blamed(workbench.compare(model, "cpu", feed)) == {"device"}
+    assert blamed(workbench.compare(model, workbench.record(model, "cpu", feed).save(tmp_path / "log"))) == {"device"}

@@ -114,8 +114,8 @@ class FaultInjector:
     def match(self, candidate: np.ndarray | None, by_design: bool = False) -> Literal["exact", "near"] | None:
         """Tell how well a candidate gives the device's output.
 
-        It is "exact" within the floor, and "near" if it comes as close as it would on a noisy device. The small error of
-        a way of computing `by_design` need only be explained where the output is wrong: large values may have more noise.
+        It is "exact" within the floor, and "near" if it comes as close as it would on a noisy device. A way of computing
+        `by_design` need only explain the wrong elements: the rounding of large values may be more than its own error.
         """
         if candidate is None or (residue := self.distance(candidate)) == math.inf:
             return None

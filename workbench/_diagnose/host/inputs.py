@@ -97,7 +97,7 @@ class InputProof:
         return _error(self._lead, _replayed(self._lead, {self._name: np.zeros_like(self._feed[self._name])}))
 
     def _fits_outputs(self, slip: InputSlip) -> bool:
-        """Tell whether no output of the model is much nearer to its value on the given inputs than on the changed ones."""
+        """Tell whether no output of the model fits the given inputs much better than the changed ones."""
         first = self._stats.first
         assert first
         cpu, outputs = first.cpu, [name for name in first.cpu.graph.outputs if name in first.logged]
