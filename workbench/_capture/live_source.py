@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 
-from .._core.errors import NothingOnDevice, Unavailable, WorkbenchError, ignoring_errors, listing
+from .._core.errors import BadOutputs, NothingOnDevice, Unavailable, WorkbenchError, ignoring_errors, listing
 from .._core.values import Values
 from .._devices.base import Outputs
 from .._devices.session import Session
@@ -48,7 +48,8 @@ class LiveSource(DeviceSource):
         try:
             self._program, first_run = self._settle_taps(feed, golden)
         except WorkbenchError as refusal:
-            if golden is None or self.lacks or has_hung(refusal) or isinstance(refusal, NothingOnDevice | Unavailable):
+            has_other_cause = has_hung(refusal) or isinstance(refusal, BadOutputs | NothingOnDevice | Unavailable)
+            if golden is None or self.lacks or has_other_cause:
                 raise
             self._program, first_run = self._without_unsupported(feed, golden, refusal)
         return first_run

@@ -31,6 +31,10 @@ class DeviceCrashed(DeviceLost):
     """A device's process ended. Unlike a hang, that costs no time, so the device is started again for another try."""
 
 
+class BadOutputs(WorkbenchError):
+    """What a function returned, or a log holds, is not the model's tensors."""
+
+
 class NothingOnDevice(WorkbenchError):
     """A device handed all of a model back to the CPU."""
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from onnx import helper
 
-from .errors import WorkbenchError
+from .errors import BadOutputs
 
 Value: TypeAlias = np.ndarray | list[np.ndarray]
 Values: TypeAlias = Mapping[str, Value]
@@ -58,7 +58,7 @@ def checked_value(name: str, raw: Any) -> Value:
         for item in value if isinstance(value, list) else [value]:
             helper.np_dtype_to_tensor_dtype(item.dtype)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise WorkbenchError(f"Tensor {name!r} is not an array of an ONNX type ({error}). Use NumPy arrays.") from error
+        raise BadOutputs(f"Tensor {name!r} is not an array of an ONNX type ({error}). Use NumPy arrays.") from error
     return value
 
 

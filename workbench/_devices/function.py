@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._core.errors import WorkbenchError, listing
+from .._core.errors import BadOutputs, WorkbenchError, listing
 from .._core.values import Value, Values, checked_value
 from .._logs.log import DeviceInfo
 from .._model.program import Program
@@ -41,7 +41,7 @@ class FunctionDevice(Device):
         names = [info.name for info in program.skeleton.graph.output]
         if not isinstance(outputs, Mapping) or not any(name in outputs for name in names):
             got = f"the keys [{listing(outputs, 3)}]" if isinstance(outputs, Mapping) else type(outputs).__name__
-            raise WorkbenchError(
+            raise BadOutputs(
                 f"{self.name!r} returned {got}. Return a dict of the graph's outputs by name: {listing(names, 3)}."
             )
         values = {name: checked_value(name, outputs[name]) for name in names if name in outputs}

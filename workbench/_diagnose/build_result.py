@@ -171,7 +171,9 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Seq
     if stats.unspecified_outputs:
         names = listing(stats.unspecified_outputs, 3)
         yield f"The untapped model was checked only for gross errors at {names}, on which right devices may differ."
-    if any(row.nonfinite for row in rows if row.status == "ok" and row.output in judge.cpu.graph.outputs):
+    if any(
+        row.nonfinite for row in rows if row.status in ("ok", "unchecked") and row.output in judge.cpu.graph.outputs
+    ):
         remedy = (
             "Check the inputs."
             if nonfinite_layer

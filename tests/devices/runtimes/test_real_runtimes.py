@@ -64,11 +64,14 @@ def test_the_script_shows_a_difference_without_workbench(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["ncnn", "mnn", "iree"])
-def test_an_operator_that_the_runtime_lacks_is_an_error(name):
+def test_an_operator_that_the_runtime_lacks_is_named(name):
     net = build.Net()
     x = net.BiasGelu("gelu", net.input("x", net.normal(1, 8)), net.normal(8), domain="com.microsoft")
     with pytest.raises(WorkbenchError, match=f"'{name}' failed while compiling the model as shipped"):
-        compare(net.done(net.Cast("out", x, to=1)), name)
+        compare(net.done(net.Cast("out", x, to=1)), name, max_probes=0)
+    if name != "ncnn":  # its converter takes no Cast alone either
+        (finding,) = compare(net.done("out"), name).findings
+        assert (finding.layers, finding.cause) == (("gelu",), "unsupported")
 
 
 @pytest.mark.parametrize("name", ["mnn", "iree"])
@@ -124,7 +127,9 @@ def test_only_mnn_is_allowed_the_error_of_its_winograd_convolutions(name, error,
     log = workbench.record(model, "cpu", feed)
     noisy = log["conv2"] * (1 + error * np.random.default_rng(0).standard_normal(log["conv2"].shape, np.float32))
     sample = replace(log.samples[0], tensors={"relu1": log["relu1"], "conv2": noisy})
-    result = workbench.compare(model, workbench.Log([sample], replace(log.origin, device=name)), feed)
+    result = workbench.compare(
+        model, workbench.Log([sample], replace(log.origin, profile=workbench.device(name).profile)), feed
+    )
     assert result["conv2"].status == status
 
 

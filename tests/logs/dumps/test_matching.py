@@ -304,7 +304,8 @@ def test_a_truncated_file_is_named(write, share, tmp_path):
 @pytest.mark.parametrize("build", [w.float_cnn, w.uint8_cnn])
 def test_a_dump_of_the_output_alone_covers_every_layer(build, tmp_path):
     w.vsinpu(tmp_path / "healthy", run := w.Run(build(), keep={"softmax"}))
-    assert set(run.compare(tmp_path / "healthy").layers.status) == {"ok"}
+    layers = run.compare(tmp_path / "healthy").layers
+    assert set(layers.status[layers.resolution <= 1]) == {"ok"} and not layers.note.str.contains("is logged").any()
     run.tensors["softmax"] = junk(run.tensors["softmax"])
     w.vsinpu(tmp_path / "faulty", run)
     assert "softmax" in faults(run.compare(tmp_path / "faulty"))[0]

@@ -114,7 +114,7 @@ class FaultInjector:
     def match(self, candidate: np.ndarray | None, by_design: bool = False) -> Literal["exact", "near"] | None:
         """Tell how well a candidate gives the device's output.
 
-        It is "exact" within the floor, and "near" if it comes as close as it would on a noisy device. A way of computing
+        It is "exact" within the floor, and "near" if it comes as close as it would on a noisy device. A cause that is
         `by_design` need only explain the wrong elements: the rounding of large values may be more than its own error.
         """
         if candidate is None or (residue := self.distance(candidate)) == math.inf:
