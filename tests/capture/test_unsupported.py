@@ -34,7 +34,7 @@ def test_each_operator_is_one_finding_however_many_layers_have_it():
     (model, feed), calls = chain(["Sin", "Neg", "Cos", "Tanh"] * 10), []
     result = workbench.compare(model, lacking(["Neg", "Tanh"], calls=calls), feed)
     assert [(len(found.layers), found.cause) for found in result.findings] == [(10, "unsupported")] * 2
-    assert not result.ok and sum(len(called.graph.node) > 1 for called in calls) < 10
+    assert not result.ok and sum(len(called.graph.node) > 1 for called in calls) < 16
 
 
 def test_the_remedy_keeps_it_on_the_cpu_and_the_export_has_that_layer_alone(tmp_path):

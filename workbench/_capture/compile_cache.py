@@ -40,9 +40,9 @@ class CompileCache:
         """Free the program unless it is costly to compile again, and tell whether it was freed."""
         return self._device.compiles_cheaply and self._compiled.pop(program.label, None) is not None
 
-    def keep_on_cpu(self, reasons: Mapping[str, str]) -> None:
+    def keep_on_cpu(self, reasons: Mapping[Layer, str]) -> None:
         """From now on, run these layers on the CPU, and the parts between them on the device."""
-        self._kept = reasons
+        self._kept = {layer.name: reason for layer, reason in reasons.items()}
         self._compiled.clear()
 
     def wait_until_open(self) -> None:

@@ -143,8 +143,15 @@ class LiveSource(DeviceSource):
         """Keep the layers that the device refuses on the CPU, and settle the taps of the others. Or raise `refusal`."""
         with ignoring_errors("The device's refusal cannot be put down to some layers"):
             self.unsupported = unsupported_layers(self._case, golden, self.run_part)
+            for op in dict.fromkeys(layer.shown_op for layer in self.unsupported):
+                # A converter may refuse a layer alone, such as a Cast that changes nothing, and take it among others.
+                if others := {layer: error for layer, error in self.unsupported.items() if layer.shown_op != op}:
+                    with ignoring_errors("The device refuses that operator among other layers too"):
+                        self.cache.keep_on_cpu(others)
+                        self.cache.run(self._graph.program, feed)
+                        self.unsupported = others
             if self.unsupported:
-                self.cache.keep_on_cpu({layer.name: error for layer, error in self.unsupported.items()})
+                self.cache.keep_on_cpu(self.unsupported)
                 return self._settle_taps(feed, golden)
         names = listing((f"{layer.shown_op} {layer.name}" for layer in self.unsupported), 3)
         raise with_advice(refusal, f"It refuses {names} alone too.") if names else refusal

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._core.thresholds import DRAWS, LEAST_LEAD, TIED_FLOORS
+from .._core.thresholds import LEAST_LEAD, TIED_FLOORS
 from .._core.values import Value, is_classes, is_float, shape_of
 from .._model import op_traits
 from .._model.graph import Graph
@@ -25,7 +25,7 @@ class ChangedAnswer:
     margin: float
 
 
-def changed_answer(floor: NoiseFloor, name: str, value: Value, sample: int) -> ChangedAnswer | None:
+def changed_answer(floor: NoiseFloor, name: str, value: Value, sample: int, draws: int) -> ChangedAnswer | None:
     """Return the changed answer with the clearest lead, if the output holds scores. `floor` is the whole run's."""
     right, cpu = floor.replay.expected[name], floor.replay.cpu
     if not isinstance(right, np.ndarray) or shape_of(value) != right.shape or not right.size:
@@ -44,7 +44,7 @@ def changed_answer(floor: NoiseFloor, name: str, value: Value, sample: int) -> C
         lead = scores[at, best[rows]] - scores[at, chosen[rows]]
         clear = lead > LEAST_LEAD * np.ma.masked_invalid(scores).std(1).filled(np.inf)
         if clear.any():
-            noise = floor.of_elements(name, DRAWS[1]).reshape(-1, width)[rows]
+            noise = floor.of_elements(name, draws).reshape(-1, width)[rows]
             own = np.hypot(noise[at, best[rows]], noise[at, chosen[rows]])
             clear &= lead > TIED_FLOORS * np.maximum(own, np.sqrt(2 * np.mean(noise**2, 1)))
     if not clear.any():

@@ -77,10 +77,12 @@ class EndToEndChecker:
             if second and name in second and (score := worse(second[name])):
                 yield self._found("state", name, second[name], score, worse)
 
-    def changed_answer(self, runs: Sequence[Values]) -> ChangedAnswer | None:
+    def changed_answer(self, runs: Sequence[Values], draws: int) -> ChangedAnswer | None:
         """Return a class or a token that is clearly another than the expected one, in the first run that has it."""
         values = ((name, next(run[name] for run in runs if name in run)) for name in self._above)
-        return next(filter(None, (changed_answer(self._floor, *pair, self._checker.index) for pair in values)), None)
+        return next(
+            filter(None, (changed_answer(self._floor, *pair, self._checker.index, draws) for pair in values)), None
+        )
 
     def is_only_tapped(self, region: Region, shipped: Values) -> bool:
         """Tell whether the region's error makes an output wrong with taps, while all after it are right as shipped."""

@@ -7,6 +7,7 @@ from functools import cached_property
 from .._capture.reference import Reference
 from .._capture.sources import DeviceRun
 from .._core.precision import FLOAT32, PRECISIONS, printed
+from .._core.thresholds import DRAWS
 from .._core.values import Value, Values, same_bits
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import InputSample
@@ -96,7 +97,8 @@ class Judge:
         found.sort(key=lambda mismatch: mismatch.score.order)  # each output may have a bad fusion of its own
         worst = {f"fusion at {m.name}" if m.kind == "fusion" else m.kind: m for m in found}
         is_faulty = any(one.score.status == "fault" for one in (*checks.values(), *later.values(), *found))
-        changed = None if is_faulty else whole.changed_answer([*shipped, checker.logged])
+        # After a fault the answer matters only if its cause turns out to be the device's design, so one draw will do.
+        changed = whole.changed_answer([*shipped, checker.logged], DRAWS[not is_faulty])
         return SampleVerdict(
             checker, precision, checks | later, worst, tuple(whole.skipped) if shipped else (), changed
         )

@@ -67,11 +67,11 @@ def test_the_script_shows_a_difference_without_workbench(name, tmp_path):
 def test_an_operator_that_the_runtime_lacks_is_named(name):
     net = build.Net()
     x = net.BiasGelu("gelu", net.input("x", net.normal(1, 8)), net.normal(8), domain="com.microsoft")
+    model, feed = net.done(net.Tanh("out", net.Cast("cast", x, to=1)))
     with pytest.raises(WorkbenchError, match=f"'{name}' failed while compiling the model as shipped"):
-        compare(net.done(net.Cast("out", x, to=1)), name, max_probes=0)
-    if name != "ncnn":  # its converter takes no Cast alone either
-        (finding,) = compare(net.done("out"), name).findings
-        assert (finding.layers, finding.cause) == (("gelu",), "unsupported")
+        workbench.compare(model, device(name), feed, max_probes=0)
+    (finding,) = compare((model, feed), name).findings
+    assert (finding.layers[0], finding.cause) == ("gelu", "unsupported")
 
 
 @pytest.mark.parametrize("name", ["mnn", "iree"])

@@ -216,14 +216,15 @@ class FaultInjector:
         return not namesake and all(map(_is_real, tensors))
 
     def _mends(self, candidate: np.ndarray) -> bool:
-        """Tell whether the candidate takes most of the error out of the wrong elements, which are not few."""
-        if self.in_steps or self._is_below_resolution or np.count_nonzero(self.wrong) < t.LEAST_VALUES // 2:
+        """Tell whether the candidate takes most of the wrong elements' error away, and brings the others nearer."""
+        if self.in_steps or self._is_below_resolution or not self.wrong.any():
             return False
-        left, error = (
-            self.cpu.error(self.mismatch.name, self.actual[self.wrong], x[self.wrong])
-            for x in (candidate, self.expected)
-        )
-        return left < t.PROOF_RESIDUE * error
+
+        def errors(at: np.ndarray) -> Iterator[float]:
+            return (self.cpu.error(self.mismatch.name, self.actual[at], x[at]) for x in (candidate, self.expected))
+
+        (left, error), (others_left, others) = errors(self.wrong), errors(~self.wrong)
+        return left < t.PROOF_RESIDUE * error and others_left < others
 
     def _makes_new_masks(self, candidate: np.ndarray) -> bool:
         """Tell whether the candidate has new masks that differ from the device's values.
