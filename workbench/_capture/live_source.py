@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 
-from .._core.errors import NothingOnDevice, Unavailable, WorkbenchError, ignoring_errors, listing
+from .._core.errors import BadOutputs, NothingOnDevice, Unavailable, WorkbenchError, ignoring_errors, listing
 from .._core.values import Values
 from .._devices.base import Outputs
 from .._devices.session import Session
@@ -48,7 +48,8 @@ class LiveSource(DeviceSource):
         try:
             self._program, first_run = self._settle_taps(feed, golden)
         except WorkbenchError as refusal:
-            if golden is None or self.lacks or has_hung(refusal) or isinstance(refusal, NothingOnDevice | Unavailable):
+            has_other_cause = has_hung(refusal) or isinstance(refusal, BadOutputs | NothingOnDevice | Unavailable)
+            if golden is None or self.lacks or has_other_cause:
                 raise
             self._program, first_run = self._without_unsupported(feed, golden, refusal)
         return first_run
@@ -142,8 +143,15 @@ class LiveSource(DeviceSource):
         """Keep the layers that the device refuses on the CPU, and settle the taps of the others. Or raise `refusal`."""
         with ignoring_errors("The device's refusal cannot be put down to some layers"):
             self.unsupported = unsupported_layers(self._case, golden, self.run_part)
+            for op in dict.fromkeys(layer.shown_op for layer in self.unsupported):
+                # A converter may refuse a layer alone, such as a Cast that changes nothing, and take it among others.
+                if others := {layer: error for layer, error in self.unsupported.items() if layer.shown_op != op}:
+                    with ignoring_errors("The device refuses that operator among other layers too"):
+                        self.cache.keep_on_cpu(others)
+                        self.cache.run(self._graph.program, feed)
+                        self.unsupported = others
             if self.unsupported:
-                self.cache.keep_on_cpu({layer.name: error for layer, error in self.unsupported.items()})
+                self.cache.keep_on_cpu(self.unsupported)
                 return self._settle_taps(feed, golden)
         names = listing((f"{layer.shown_op} {layer.name}" for layer in self.unsupported), 3)
         raise with_advice(refusal, f"It refuses {names} alone too.") if names else refusal
