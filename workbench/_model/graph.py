@@ -136,8 +136,13 @@ class Graph:
 
     def is_random(self, node: NodeProto) -> bool:
         """Tell whether the node, or one inside it, draws random numbers. An unknown one may."""
-        draws = (inner.op_type in op_traits.RANDOM or self._trains(inner) for inner in self.unfold(node))
-        return node.name in self.unknown or any(draws)
+        return node.name in self._random
+
+    @cached_property
+    def _random(self) -> frozenset[str]:
+        pairs = ((node.name, inner) for node in self.nodes for inner in self.unfold(node))
+        drawing = (name for name, inner in pairs if inner.op_type in op_traits.RANDOM or self._trains(inner))
+        return frozenset((*drawing, *self.unknown))
 
     @cached_property
     def _functions(self) -> dict[tuple[str, str, str], FunctionProto]:
