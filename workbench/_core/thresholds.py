@@ -17,6 +17,8 @@ SHORT_SUM = 64
 # Winograd convolutions and 16-bit accumulators score up to 6.5.
 BAND_AT_10_BITS = 2, 16
 BAND_AT_7_BITS = 2, 4
+# float8 and float4 only store results. One step off is another rounding, and over two steps a fault.
+BAND_AT_3_BITS = 1, 2
 # However few digits a text dump has, an error of this many times their rounding is a fault.
 PRINTED_FAULT = 16
 

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import NodeProto
 
 from .._core.attention_masks import mask_level
-from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, PRECISIONS, TF32, Precision
-from .._core.thresholds import DITHER, DITHER_FLIPS, FEW_ULPS, LEAST_VALUES, MASK, TIE_WIDTH
+from .._core.precision import FLOAT16, FLOAT32, PRECISIONS, TF32, Band, Precision
+from .._core.thresholds import BAND_AT_3_BITS, DITHER, DITHER_FLIPS, FEW_ULPS, LEAST_VALUES, MASK, TIE_WIDTH
 from .._core.values import Value, Values, is_float, subsample
 from .._ext import loops
 from .._golden.casts import cast
@@ -27,7 +27,7 @@ def coarsest(device: Precision, dtypes: Iterable[np.dtype]) -> Precision:
 
 def _precision_of(dtype: np.dtype) -> Precision:
     info = ml_dtypes.finfo(dtype)
-    return PRECISIONS.get(dtype.name) or Precision(dtype.name, info.nmant, float(info.tiny), BFLOAT16.band)
+    return PRECISIONS.get(dtype.name) or Precision(dtype.name, info.nmant, float(info.tiny), Band(*BAND_AT_3_BITS))
 
 
 def is_rounded(region: Region, name: str, dtype: np.dtype) -> bool:

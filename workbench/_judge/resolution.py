@@ -82,7 +82,7 @@ class _Follower:
     def _resolution(self, name: str, after: Sequence[Layer], limit: Limit) -> float:
         """Measure with a guess of the size and, if that was far off, again: layers are not linear."""
         dtype, rms = joined(self._golden[name]).dtype, rms_of(self._cpu, name, self._golden[name])
-        if dtype.kind in "OUc":
+        if dtype.kind in "OUc" or not joined(self._golden[name]).size:
             return math.inf
         if is_exact(self._cpu, name, dtype):
             return of_integers(rms) if self._reach(name, 1, after, limit) >= 1 else math.inf
@@ -111,6 +111,8 @@ class _Follower:
         metrics = self._cpu.measure(limit.name, actual, right)
         if shape_of(actual) != shape_of(right) or metrics.nonfinite_mismatch:
             return 1.0
+        if not metrics.size:
+            return 0.0
         if limit.is_counted:
             by_chance = t.FEW_VALUES_DOUBT * is_float(joined(value).dtype) / max(metrics.differing, 1)
             return metrics.differing / metrics.size / limit.size / (1 + by_chance)
