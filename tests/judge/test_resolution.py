@@ -8,6 +8,7 @@ import pytest
 import workbench
 from tests import build, fakes
 from tests.judge.verdicts import causes, faults, require, thinned
+from workbench._judge.per_layer import LayerChecker
 
 SUBJECTS = {
     "cnn": (build.cnn, "float32"),
@@ -85,7 +86,7 @@ def test_a_log_that_ends_before_the_output_is_not_green():
     model, feed = build.cnn()
     log = dict(list(workbench.record(model, "cpu", feed).items())[:-2])
     result = workbench.compare(model, log, feed)
-    assert str(result).startswith("INCONCLUSIVE") and "output 'softmax' was not checked" in str(result)
+    assert str(result).startswith("INCONCLUSIVE") and "output 'softmax' was not checked" in result.doubts[0]
 
 
 def test_a_blank_first_sample_does_not_hide_what_later_ones_rule_out():
@@ -109,13 +110,19 @@ def test_a_changed_class_is_green_only_at_a_tie(lead, word):
     assert ("gives answer 998 for 999" in str(result)) == (word != "OK")
 
 
-def test_an_error_in_a_layer_that_cannot_be_checked_shows_at_the_output():
+@pytest.mark.parametrize("factor", [1, 2])
+def test_an_error_in_a_layer_that_cannot_be_replayed_shows_at_the_output(monkeypatch, factor):
+    def refusing(checker, region, precision, floor=LayerChecker.floor):
+        if [layer.name for layer in region.layers] == ["squash"]:
+            raise workbench.WorkbenchError("The CPU refuses the device's inputs.")
+        return floor(checker, region, precision)
+
+    monkeypatch.setattr(LayerChecker, "floor", refusing)
     net = build.Net()
-    values, _ = net.TopK(["top", "order"], net.input("x", net.normal(4, 64)), [8])
-    index = net.Cast("index", net.Abs("abs", values), to=7)
-    model, feed = net.done(net.Gather("y", net.normal(5, 16), index))
-    log = dict(workbench.record(model, "cpu", feed))
-    assert not workbench.compare(model, log | {"index": log["index"] + 9}, feed).ok
+    squashed = net.Tanh("squash", net.Neg("negate", net.input("x", net.normal(4, 64))))
+    model, feed = net.done(net.MatMul("dense", squashed, net.normal(64, 8)))
+    result = workbench.compare(model, fakes.with_kernels({}, np.asarray, {"squash": lambda x: x * factor}), feed)
+    assert [finding.layers for finding in result.findings if finding.fails] == [("squash",)] * (factor != 1)
 
 
 def with_outlier(op):

@@ -56,6 +56,11 @@ class Comparison:
         return self._verdict.ok
 
     @property
+    def doubts(self) -> list[str]:
+        """The reasons why a run with no fault is `INCONCLUSIVE`. A clear pass has none."""
+        return list(self._verdict.doubts) if self.ok else []
+
+    @property
     def usable(self) -> bool:
         """False if the shipped outputs are ruined against the original's, or if `metric=` is below `at_least=`."""
         return self._verdict.usable
