@@ -17,6 +17,7 @@ from .._model.layers import Layer
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
 from .._stats.run_stats import RunStats
 from . import evidence
+from .concerns import with_concerns
 from .device_wide import of_unsupported
 from .doubts import doubts, resolution_range
 from .findings import findings, is_about_whole_run
@@ -36,6 +37,7 @@ def build_result(
     origin = stats.origin
     found = list(of_unsupported(unsupported))
     found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
+    found = with_concerns(found, origin.concerns, judge.layers)
     rows = tuple(_rows(judge, stats, found))
     samples = tuple(_samples(stats, rows, found))
     if all(row.status == "unchecked" for row in rows):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .._core.profile import MNN, QUALCOMM, DeviceProfile
 from .._core.values import Value, Values
@@ -18,6 +18,19 @@ if TYPE_CHECKING:
 VERSION = 2
 # Logs were stored without a profile at first. Those of these devices were judged with one all the same.
 PROFILE_IF_NOT_STORED = {"mnn": MNN, "qnn": QUALCOMM, "QNNExecutionProvider": QUALCOMM}
+
+
+@dataclass(frozen=True)
+class Concern:
+    """What was found wrong or left open while a log was read, and no check of a layer can show.
+
+    It becomes a finding at `layers` or, if it is only a `doubt`, keeps the banner from being green.
+    """
+
+    text: str
+    severity: Literal["doubt", "imprecise", "fault"] = "doubt"
+    layers: tuple[str, ...] = ()
+    cause: str = "unknown"
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,8 @@ class DeviceInfo:
     )
     has_host: bool = True  # a program other than Workbench fed the runtime and read it, and may have made a slip
     partial: str = ""  # why its data set was not finished
+    concerns: Sequence[Concern] = ()
+    in_parts: Sequence[str] = ()  # the tensors after which a dump names partial results of its compiler's own graph
 
 
 class Match(NamedTuple):

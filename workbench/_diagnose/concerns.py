@@ -1,0 +1,22 @@
+"""Findings that come from reading a dump, or from recovering its quantization."""
+
+from collections.abc import Sequence
+
+from .._core.status import RANK
+from .._logs.log import Concern
+from .._model.layers import Layer
+from .._report.schema import FindingData
+
+
+def with_concerns(
+    found: Sequence[FindingData], concerns: Sequence[Concern], layers: Sequence[Layer]
+) -> list[FindingData]:
+    """Add a finding for each concern, unless its layers have one that is as severe. The worst stay first."""
+    outputs = {node.name: layer.outputs[0] for layer in layers for node in layer.nodes}
+    added = []
+    for concern in concerns:
+        others = (RANK[other.severity] for other in found if not set(other.layers).isdisjoint(concern.layers))
+        if concern.severity != "doubt" and RANK[concern.severity] > max(others, default=-1):
+            tensor = outputs.get(concern.layers[-1], "")
+            added.append(FindingData(concern.layers, concern.severity, concern.cause, concern.text, tensor=tensor))
+    return sorted([*found, *added], key=lambda finding: -RANK[finding.severity])
