@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from .._core.errors import DeviceLost, WorkbenchError, listing
 from .._core.values import Value, Values
-from .._logs.log import DeviceInfo
+from .._logs.log import Concern, DeviceInfo
 from .._model.program import Program
 from .._model.tflite.edit import without_operators
 from .._model.tflite.format import TfliteFormat
@@ -33,7 +33,7 @@ class MissingOperators:
                 self.missing |= refused
                 compiled, left_out = self._compiled(program), set(self.missing)
                 return run(feed)
-            return outputs, replace(origin, notes=(*origin.notes, self._note(origin))) if self.missing else origin
+            return outputs, replace(origin, concerns=(*origin.concerns, *self._doubts(origin)))
 
         return run
 
@@ -42,11 +42,12 @@ class MissingOperators:
             program = replace(program, format=TfliteFormat(without_operators(program.format.model, self.missing)))
         return self.compile(program)
 
-    def _note(self, origin: DeviceInfo) -> str:
-        return (
+    def _doubts(self, origin: DeviceInfo) -> list[Concern]:
+        text = (
             f"{origin.device!r} cannot run the model as it is, because it lacks {listing(sorted(self.missing))}. Zeros "
-            "stood in for the outputs of that, so the layers after it saw no real data."
+            "stood in for the outputs of that, so the layers after it saw no real data. Use a runtime that has it."
         )
+        return [Concern(text)] if self.missing else []
 
 
 def _refused(program: Program, message: str) -> set[str]:

@@ -45,6 +45,10 @@ class ModelFormat:
         """Return the twin's tensors that the model's own file has too."""
         return ()
 
+    def other_signatures(self) -> Collection[str]:
+        """Return the names of the file's further entry points, which the twin does not have."""
+        return ()
+
     def operator_facts(self) -> Mapping[str, OperatorFacts]:
         """Return the facts of each of the twin's layers, by its name."""
         return {}

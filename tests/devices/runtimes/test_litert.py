@@ -150,7 +150,19 @@ def test_a_custom_operator_that_the_runtime_lacks_leaves_the_other_layers_judged
     net.op("ADD", x, y, name="after", shapes=[net.shape(x)])
     result = workbench.compare(net.bytes(), "litert")
     assert list(result.layers.status) == ["ok", "unchecked", "ok"] and not result.findings
-    assert "cannot run the model as it is, because it lacks 'MyWarp'" in str(result)
+    assert "cannot run the model as it is, because it lacks 'MyWarp'" in result.doubts[0]
+    assert str(result).startswith("INCONCLUSIVE")
+
+
+def test_a_signature_that_was_not_compared_leaves_the_pass_inconclusive():
+    net = cnn()
+    other = Net(net.model)
+    other.op("SIN", other.input(other.random(1, 4), "token"), shapes=[(1, 4)])
+    net.model.signatureDefs = [
+        tflite.schema.SignatureDefT([], [], key, at) for at, key in enumerate(["prefill", "decode"])
+    ]
+    [doubt] = workbench.compare(net.bytes(), "litert").doubts
+    assert "'decode'" in doubt and "prefill" not in doubt
 
 
 @old

@@ -33,6 +33,10 @@ class TfliteFormat(ModelFormat):
     def own_tensors(self) -> Collection[str]:
         return {tensor.name for tensor in self.model.main.tensors}
 
+    def other_signatures(self) -> Collection[str]:
+        others = (signature for signature in self.model.stored.signatureDefs or () if signature.subgraphIndex)
+        return [(signature.signatureKey or b"").decode(errors="replace") for signature in others]
+
     def operator_facts(self) -> Mapping[str, OperatorFacts]:
         return {op.outputs[0].name: _facts(op) for op in self.model.main.operators if op.outputs}
 
