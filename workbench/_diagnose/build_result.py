@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from .._core.errors import WorkbenchError, listing
 from .._core.precision import FLOAT32
@@ -134,14 +135,14 @@ def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingD
 
 def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
     total, local = check.accumulated, check.local
-    row = replace(row, output=check.name, local_ratio=check.score.ratio, nonfinite=total.actual_nan + total.actual_inf)
+    own: dict[str, Any] = {"local_ratio": check.score.ratio, "nonfinite": total.actual_nan + total.actual_inf}
     if total.size:
-        row = replace(row, max_abs=total.largest, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
+        own.update(max_abs=total.largest, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
     if local.size:
-        row = replace(row, local_max_abs=local.largest, local_sqnr_db=local.sqnr_db)
+        own.update(local_max_abs=local.largest, local_sqnr_db=local.sqnr_db)
     if local.size and check.in_steps:
-        row = replace(row, off_by_one=(local.one_above + local.one_below) / local.size)
-    return row
+        own.update(off_by_one=(local.one_above + local.one_below) / local.size)
+    return replace(row, output=check.name, **own)
 
 
 def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Sequence[SampleRow]) -> Iterator[str]:

@@ -24,6 +24,7 @@ Rms = Callable[[str], float]
 SUMS = {"Add", "Sub", "Sum", "Mean"}
 # These move their output by at most the share by which each input moves.
 PROPORTIONAL = {"Mul", "Div", "Sqrt", "Reciprocal", "Cast", "CastLike", "LeakyRelu", "PRelu", "DequantizeLinear"}
+PROPORTIONAL |= {"Erf", "Tanh"}
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,8 @@ def _derived_noise(floor: NoiseFloor, name: str, rms: Rms) -> float | None:
         return sum(map(rms, node.input))
     if node.op_type in PROPORTIONAL:
         return len(node.input) * rms(name)
+    if node.op_type in ("ReduceMean", "GlobalAveragePool"):
+        return rms(node.input[0]) / math.sqrt(replay.terms or 1)
     if node.op_type in ("Conv", "MatMul", "Gemm") and not floor.noise[name].draws:
         return max(math.sqrt(replay.terms) * rms(node.input[0]) * rms(node.input[1]), rms(name))
     return None

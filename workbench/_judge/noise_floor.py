@@ -38,7 +38,7 @@ class NoiseFloor:
     noise: dict[str, NoiseStats] = field(default_factory=lambda: defaultdict(NoiseStats))
 
     def __post_init__(self) -> None:
-        region = self.replay.region
+        region, self._bounds = self.replay.region, dict[str, Bound]()
         device = FLOAT32 if self.device is TF32 and not region.has(op_traits.COMPUTE_BOUND) else self.device
         self.precision = coarsest(device, (t for n, t in self.replay.dtypes.items() if is_rounded(region, n, t)))
 
@@ -111,7 +111,9 @@ class NoiseFloor:
         return np.asarray((error > allowed).reshape(b.shape))
 
     def bound(self, name: str) -> Bound:
-        return bound_of(self.replay, name, self.precision, self.whole_run, self.profile)
+        if name not in self._bounds:
+            self._bounds[name] = bound_of(self.replay, name, self.precision, self.whole_run, self.profile)
+        return self._bounds[name]
 
     def band(self, name: str) -> Band:
         """Return the limits on the score of an output that is not judged in steps."""
