@@ -198,8 +198,9 @@ def trials(label: str, road: Road, count: int, rng: np.random.Generator) -> Iter
     healthy = road.compare(right := road.run())
     print(f"{label}: {str(healthy).splitlines()[0]}", flush=True)
     table = healthy.layers
-    stated = dict(zip(table.output.str.removesuffix("/quantized"), table.resolution, strict=True))
-    numbers = (n for n in road.tensors if right[0][n].size > 1 and right[0][n].dtype in (np.float32, np.uint8))
+    stated = dict(zip(table.output[::-1].str.removesuffix("/quantized"), table.resolution[::-1], strict=True))
+    logged = road.names or road.tensors
+    numbers = (n for n in logged if right[0][n].size > 1 and right[0][n].dtype in (np.float32, np.uint8))
     sizes = {name: stated[road.names.get(name, name)] for name in numbers if road.names.get(name, name) in stated}
     yield {"false alarm": not healthy.ok, "median": np.median(list(sizes.values()))}
     resolved = [name for name, size in sizes.items() if size < np.inf]

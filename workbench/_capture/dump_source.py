@@ -30,4 +30,5 @@ class DumpSource(DeviceSource):
             self.lacks = {**self.lacks, Ability.REPEAT: NORMALIZES}
         kept = {*graph.inputs, *self.taps, *graph.outputs}
         tensors = {name: x for name, x in matched.sample.tensors.items() if name in kept}
+        origin = replace(origin, concerns=tuple(matched.concerns), in_parts=tuple(matched.in_parts))
         return DeviceRun(tensors, replace(origin, inputs_normalized=bool(changed)), inputs=changed)

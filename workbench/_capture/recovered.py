@@ -79,6 +79,7 @@ def recovered_case(
     found = recover(case.cpu, [{**item.feed, **run.tensors} for item, run in runs], first.golden, origin)
     # The device's word on its precision is about its float layers, and there may be none.
     origin = replace(origin, precision="float16" if found.has_float16 else "float32")
+    origin = replace(origin, concerns=(*origin.concerns, *found.concerns))
     for index, (item, run) in enumerate(case.cpu.budget.trimming(runs)):
         runs[index] = item, DeviceRun((stored if index else dict)(found.translated(run.tensors)), origin, run.untapped)
     samples = Dataset(found.graph, [item.feed for item, _ in runs], None)

@@ -193,6 +193,12 @@ RELATED_CORRELATION = 0.5
 SHORTLIST_RATIO = 2
 # A wrong file's effect is followed through this many layers such as convolutions.
 MAX_FOLLOWED_PRODUCTS = 3
+# Files that fit nothing count from this many on. Such a file can be a partial sum, or a tensor of the compiler's own.
+# They are a fault where this many products in a row have no file, which no compiler fuses. Elsewhere they are a doubt,
+# if they are this share of the matched files.
+MANY_STRAYS, LOST_PRODUCTS, STRAY_SHARE = 3, 3, 0.2
+# A file that correlates this well with a tensor is that tensor, with another scale. A partial sum has about 0.7.
+SCALED_CORRELATION = 0.95
 
 # --- Dumps of a graph that a compiler has rewritten ---
 
@@ -207,6 +213,8 @@ GRID_ULPS = 2
 MIN_GRID_EVIDENCE = 3
 # Large values of a 16-bit float format lie on a grid too. Its small values do not: those below this many steps.
 SMALL_CODE = 32
+# Values have a fixed step if at least this many of the smallest lack their last three bits: by chance, once in 8^8.
+FIXED_POINT_VALUES = 8
 # A tensor shows that the device quantizes if it has this many different values, or this few if it is small.
 MIN_GRID_LEVELS, MIN_RAW_LEVELS = 16, 4
 # Whole numbers this near to golden, as a share of it, are rounded floats and not raw integers.
@@ -214,6 +222,23 @@ RAW_TOLERANCE = 0.02
 # The RMS error, in steps, of a unit that is reproduced. On Rockchip's simulator the right scheme gives under 0.1, and
 # float weights 0.3 to 2. For float outputs, it is this share of their RMS.
 EXACT_STEPS, FLOAT16_FIT, FLOAT32_FIT = 0.25, 2.0**-9, 2.0**-20
+# A unit with at most this share of that error shows that the tool rounds nowhere else in it: 1 value in 64 is off by
+# one. It takes 15 times that rounding to move a value by two steps.
+EXACT_ERROR = 0.5
+# A kind of rounding is ruled out if this many times more units are exact without it than are not.
+RULING_MAJORITY = 2
+# A float32 tensor that shows no grid, among quantized ones, has this share of a step as its floor.
+UNROUNDED_STEP_SHARE = 0.25
+# A float tensor inside a fused unit is wrong from this many 8-bit steps of its range on, as a quantized one is. Where
+# the tool may round inside the unit, it takes this share of its RMS. 4-bit weights leave 0.1 to 0.2.
+FUSED_STEPS, GROSS_SHARE = 1.5, 0.3
+# A device that quantizes has this share of its tensors on grids.
+QUANTIZED_SHARE = 0.75
+# By bits, the steps that the values of a calibrated grid span at least. A power of two wastes up to half of the range,
+# a Relu half of a symmetric one, and a sample need not reach its ends.
+CALIBRATED_STEPS = {8: 48, 16: 2048}
+# Two scales are the same if they differ by less than this share.
+SAME_SCALE = 1e-5
 # A scheme is proved if it leaves this many times less error than float weights, in this many units.
 SCHEME_GAIN, PROVING_UNITS = 2.5, 2
 # A unit with another error still shows its scheme if the replay in that scheme has this many times the part in the log
@@ -228,6 +253,10 @@ LEAST_STEP = 1 / 255
 # Calibration clips outliers. A range is judged as the layer's error if it cuts off more than this share of a tensor,
 # and that changes the next products' inputs by this share of their RMS.
 MAX_CLIPPED_SHARE, CLIPPING_MATTERS = 0.25, 0.2
+# A range is reported if it cuts off this share of a tensor and this many values, with this effect on the next products.
+REPORTED_CLIPPED_SHARE, LEAST_CLIPPED, REPORTED_CLIPPING = 0.02, 4, 0.02
+# A unit that is off by this many steps RMS is a fault even with the floor of a scale that is in doubt.
+GROSS_STEPS = 8
 # A scale that was fitted to an inexact replay is taken to be off by this share at most.
 MAX_SCALE_DOUBT = 1 / 255
 # Tools clamp an attention mask to this before they quantize it.

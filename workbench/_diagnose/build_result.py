@@ -24,6 +24,7 @@ from .doubts import doubts, resolution_range
 from .findings import findings, is_about_whole_run
 from .layer_facts import layer_facts
 from .repeats import ONLY_TAPPED
+from .unaccounted import of_unaccounted_error
 
 NOT_LOGGED = "no tensor after it is logged"
 TOO_FAR = "the next logged tensor is too far away to measure what it shows"
@@ -39,6 +40,8 @@ def build_result(
     found = list(of_unsupported(unsupported))
     found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
     found = with_concerns(found, origin.concerns, judge.layers)
+    if not any(finding.fails for finding in found):
+        found = [*of_unaccounted_error(judge, stats), *found]
     rows = tuple(_rows(judge, stats, found))
     samples = tuple(_samples(stats, rows, found))
     if all(row.status == "unchecked" for row in rows):

@@ -11,7 +11,7 @@ from .._core.values import Values
 from .._devices.base import Device
 from .._inputs.dataset import InputSample, naming
 from .._logs.log import DeviceInfo
-from .._quantization.recovery.detect import is_quantized_by_device
+from .._quantization.recovery.proof import is_quantized_by_device
 from .._report.schema import CheckRow
 from .sample_runner import SampleRunner
 
@@ -68,6 +68,7 @@ def _capture(runner: SampleRunner, item: InputSample) -> Capture:
 
 
 def _is_quantized(runner: SampleRunner, first: Capture, tensors: Values, origin: DeviceInfo) -> bool:
+    origin = replace(origin, encodings={**origin.encodings, **runner.case.encodings})
     return is_quantized_by_device(runner.judge.cpu, runner.judge.regions, tensors, first.golden, origin)
 
 

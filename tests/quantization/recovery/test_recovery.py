@@ -60,7 +60,9 @@ def compare(name, device, **options):
 @pytest.mark.parametrize("name", BUILDERS)
 def test_a_healthy_log_passes_and_its_scheme_is_named(name, scheme, raw):
     result = compare(name, log(name, scheme, raw=raw))
-    assert result.ok and (result.layers.status == "ok").mean() >= 0.9
+    unseen = {"mask", "tanh"} if name == "encoder" else set()  # a mask has no finer scale, and the tool keeps no tanh
+    assert result.ok and set(result.layers.name[result.layers.status == "unchecked"]) <= unseen
+    assert {layer for finding in result.findings for layer in finding.layers} <= {"masked"}
     assert FOUND[scheme] in str(result)
 
 

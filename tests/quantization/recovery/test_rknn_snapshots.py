@@ -12,7 +12,8 @@ from tests import rknn, zoo
 from tests.build import Net
 from tests.fakes import garbled
 from tests.judge.verdicts import causes, faults
-from tests.quantization.recovery.tools import changed
+from tests.quantization.recovery.tools import changed, escapes
+from workbench._logs.log import Log, Sample
 
 pytestmark = rknn.toolkit
 
@@ -82,7 +83,13 @@ def compare(name, path, **options):
 @pytest.mark.parametrize(("name", "setting"), HEALTHY)
 def test_a_healthy_snapshot_passes_and_says_what_the_tool_did(snapshot, name, setting):
     result = compare(name, snapshot(name, setting))
-    assert not result.findings and (result.layers.status == "ok").mean() >= 0.9
+    # Scores that are quantized together with their mask leave no trace in the next tensor.
+    unseen = result.layers.name[result.layers.status != "ok"].str.split("/").str[-1]
+    is_masked = (name, setting) == ("masked", "int8")
+    assert not result.findings and set(unseen) == (
+        {"mask", "Transpose", "scores", "Div", "masked"} if is_masked else set()
+    )
+    assert str(result).startswith("INCONCLUSIVE" if setting == "mmse" else "OK")
     assert FOUND[setting] in str(result) and "(simulator)" in str(result)
     assert (result.quantized_model is None) == (setting == "float16")
 
@@ -129,6 +136,27 @@ def test_one_wrong_file_is_a_fault_of_its_layer(snapshot, damage, setting, tmp_p
     copy = shutil.copytree(snapshot("mobile", setting), tmp_path / "copy")
     np.save(file := copy / "simulator/npy/a_add.npy", damage(np.load(file)))
     assert ("a_add",) in [layers[-1:] for layers in faults(compare("mobile", copy))]
+
+
+@pytest.mark.parametrize("name", ["mobile", "yolo"])
+def test_no_halved_file_passes_even_inside_a_fused_unit(snapshot, name, tmp_path):
+    copy = shutil.copytree(snapshot(name, "int8"), tmp_path / "copy")
+    matches = workbench.read_log(copy, built(name)[0], built(name)[1][0]).matches
+    for file in matches.file[(matches.tensor != "") & (matches.tensor != "x")]:
+        np.save(copy / file, (right := np.load(copy / file)) / 2)
+        assert not str(compare(name, copy)).startswith("OK"), file
+        np.save(copy / file, right)
+
+
+@pytest.mark.parametrize("name", ["mobile", "yolo", "vit"])
+def test_an_error_of_twice_the_resolution_fails(snapshot, name):
+    log = workbench.read_log(snapshot(name, "int8"), built(name)[0], built(name)[1][0])
+    assert not escapes(lambda tensors: compare(name, Log([Sample(log.inputs, tensors)], log.origin)), dict(log))
+
+
+def test_a_convolution_that_the_tool_computes_in_steps_is_known_by_its_extra_file(snapshot):
+    log = workbench.read_log(snapshot("vit", "int8"), built("vit")[0], built("vit")[1][0])
+    assert "x" in log.origin.in_parts and "They are 'patches'." in str(compare("vit", log))
 
 
 def test_the_hybrid_configuration_gives_the_scales(snapshot):

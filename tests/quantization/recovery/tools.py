@@ -22,7 +22,14 @@ SCHEMES = {
 }
 
 
-def quantize(model, feeds, scheme="by-channel"):
+def quantize(model, feeds, scheme="by-channel", weight_types=None):
+    """`weight_types` gives some layers' weights a type of their own."""
+    own = {
+        n.input[1]: [{"quant_type": weight_types[n.name]}] for n in model.graph.node if n.name in (weight_types or ())
+    }
+    settings = dict(SCHEMES[scheme])
+    settings["extra_options"] = {**settings.get("extra_options", {}), "TensorQuantOverrides": own}
+
     class Reader(q.CalibrationDataReader):
         left = iter(feeds)
 
@@ -33,7 +40,7 @@ def quantize(model, feeds, scheme="by-channel"):
     try:
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(model, source := Path(folder, "float.onnx"))
-            q.quantize_static(source, target := Path(folder, "quantized.onnx"), Reader(), **SCHEMES[scheme])
+            q.quantize_static(source, target := Path(folder, "quantized.onnx"), Reader(), **settings)
             return onnx.load(target)
     finally:
         logging.disable(logging.NOTSET)
@@ -54,9 +61,13 @@ def log_of(quantized, feed, raw=False):
 
 
 def changed(model, layer, change):
-    """A copy of the model in which one layer has a `lost bias`, `wrong pads` or a `wrong slope`."""
+    """A copy of the model in which one layer has a `lost bias`, `wrong pads`, a `wrong slope` or a `gain` of 3%."""
     model = onnx.ModelProto.FromString(model.SerializeToString())
     node = next(node for node in model.graph.node if node.name == layer)
+    if change == "gain":
+        for tensor in (tensor for tensor in model.graph.initializer if tensor.name in node.input):
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * np.float32(1.03), tensor.name))
+        return model
     if change == "lost bias":
         bias = [tensor for name in node.input for tensor in model.graph.initializer if tensor.name == name][-1]
         bias.CopyFrom(numpy_helper.from_array(np.zeros_like(numpy_helper.to_array(bias)), bias.name))
@@ -64,6 +75,22 @@ def changed(model, layer, change):
     name, value = {"wrong pads": ("pads", [2, 2, 0, 0]), "wrong slope": ("alpha", 0.3)}[change]
     next(found for found in node.attribute if found.name == name).CopyFrom(helper.make_attribute(name, value))
     return model
+
+
+def escapes(compare, log):
+    """The tensors in which noise of twice the stated resolution passes: in all values, in a channel, or in a row."""
+    rng, passed, table = np.random.default_rng(0), [], (healthy := compare(log)).layers
+    constants = {t.name.replace("/quantized", ""): t for t in healthy.quantized_model.graph.initializer}
+    stated = dict(zip(table.output[::-1].str.removesuffix("/quantized"), table.resolution[::-1], strict=True))
+    for at, name in enumerate(name for name in log if name != "x" and stated.get(name, np.inf) < np.inf):
+        x, noise = log[name], np.zeros(log[name].shape)
+        part = (np.s_[...], np.s_[:, 0], np.s_[..., 0, :])[at % 3]
+        noise[part] = rng.standard_normal(noise[part].shape)
+        zero = 0 if x.dtype.kind == "f" else int(numpy_helper.to_array(constants[f"{name}/zero_point"]))
+        wrong = x + noise * 2 * stated[name] * np.linalg.norm(x.astype(float) - zero) / np.linalg.norm(noise)
+        wrong = wrong if x.dtype.kind == "f" else np.rint(wrong).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        passed += [name] * compare({**log, name: wrong.astype(x.dtype)}).ok
+    return passed
 
 
 def quantizing_device(feeds, *change):

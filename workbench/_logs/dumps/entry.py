@@ -27,6 +27,7 @@ class DumpArray:
     slack: int = 0  # how many bytes at the end of `raw` may be blank lines
     digits: int = 0  # the significant digits of printed values
     decimals: int = 0  # their places after the point, if these are fixed
+    is_unended: bool | None = None  # printed values end with no white space, so the last may be cut
     port: tuple[str, int] | None = None  # "input" or "output" of the graph, and which
     order: int | None = None  # when the device computed it
     may_count_down: bool = False  # `order` may run from the last layer to the first

@@ -23,7 +23,7 @@ from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.types import dimensions
 from ..encodings import Encoding
-from ..log import DeviceInfo, Log, Match
+from ..log import Concern, DeviceInfo, Log, Match
 from . import rknn
 from .direction import match_either_way
 from .entry import DumpArray
@@ -32,6 +32,7 @@ from .match.by_name import MAPPED, NAME, SUFFIXED, NameMatch, Names
 from .match.match import Matched, match_sample
 from .scan import SKIPPED, scan
 from .text_precision import rounding
+from .wrong_dump_checks import refuse_cut_number
 
 FileMapping: TypeAlias = Mapping[str, str | None]
 
@@ -65,7 +66,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     def match_run(feed: Values | None, run: Sequence[DumpArray]) -> Matched:
         return match_sample(cpu, layers, {entry: _name_match(entry, names, mapping) for entry in run}, feed)
 
-    samples, notes, normalized = [], [], False
+    samples, notes, normalized, concerns, in_parts = [], [], False, list[Concern](), list[str]()
     for run, feed in zip(runs, repeat(None) if given is None else given, strict=False):
         try:
             matched = match_either_way(partial(match_run, feed), run, graph.producer)
@@ -75,10 +76,13 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         matches |= matched.matches
         notes += matched.notes
         normalized |= matched.inputs_normalized
+        concerns += matched.concerns
+        in_parts += matched.in_parts
     for entry in (entry for run in runs[len(samples) :] for entry in run):
         matches[entry] = Match(entry.label, note="inputs= has no sample for it")
     table = [m._replace(file=archive + m.file) for m in sorted(matches.values(), key=lambda match: not match.tensor)]
     used = [entry for entry, match in matches.items() if match.tensor]
+    refuse_cut_number(used)
     printed = rounding(used)
     if any(entry.run == rknn.GOLDEN for entry in used):
         notes.append(rknn.GOLDEN_NOTE)
@@ -96,6 +100,8 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         notes=tuple(notes),
         encodings=encodings,
         is_dump=True,
+        concerns=tuple(sorted(concerns, key=lambda concern: concern.severity != "fault")[:1]),
+        in_parts=tuple(dict.fromkeys(in_parts)),
         profile=_profile([entry for entry, match in matches.items() if match.tensor in graph.producer]),
     )
     return Log(samples, origin, table)

@@ -24,7 +24,7 @@ SEPARATORS = b"\n "
 
 def numbers(path: Path, entry: DumpArray) -> DumpArray:
     """Return the entry with the file's numbers as its values."""
-    return with_numbers(entry, utf8(read_bytes(path), path), path)
+    return _of_file(entry, utf8(read_bytes(path), path), path)
 
 
 def numbers_or_bytes(path: Path, entry: DumpArray) -> DumpArray:
@@ -40,7 +40,11 @@ def numbers_or_bytes(path: Path, entry: DumpArray) -> DumpArray:
             if not codes.rstrip(SEPARATORS).isdigit():
                 return entry
             break
-    return with_numbers(entry, body, path)
+    return _of_file(entry, body, path)
+
+
+def _of_file(entry: DumpArray, body: bytes, path: Path) -> DumpArray:
+    return replace(with_numbers(entry, body, path), is_unended=bool(body[-1:].strip()))
 
 
 def with_numbers(entry: DumpArray, data: bytes, source: Path | str) -> DumpArray:

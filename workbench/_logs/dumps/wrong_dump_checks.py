@@ -50,6 +50,16 @@ def refuse_cut_files(
         _refuse_cut(entry, (spec for name, spec in model.specs.items() if name not in sure), expected)
 
 
+def refuse_cut_number(entries: Collection[DumpArray]) -> None:
+    """Raise if one text file ends in the middle of a line, where all the others end their last one."""
+    unended = [entry for entry in entries if entry.is_unended]
+    if len(unended) == 1 < sum(entry.is_unended is False for entry in entries):
+        raise WorkbenchError(
+            f"{unended[0].label} is truncated: unlike the other files, it stops in its last number. Copy it again or, "
+            "if that number is whole, add a newline."
+        )
+
+
 def _is_stray(empty: DumpArray, model: ExpectedTensors, resolver: NameResolver, pairs: Mapping[str, Pair]) -> bool:
     """Tell whether an empty file is an unrelated text file, such as stderr.txt.
 

@@ -12,7 +12,7 @@ from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
 from ..._core.grids import ANY_16_BITS, find_grid, fit_scale, fits_format, is_whole
 from ..._core.memory_budget import MemoryBudget
-from ..._core.values import Values, is_float, subsample
+from ..._core.values import Values, is_blank, is_float, subsample
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import QuantParams, integer_range
 
@@ -33,9 +33,10 @@ class Activation:
     A `raw` tensor's scale and zero point, and a `dequantized` one's zero point, are only guesses until it is `settled`.
     Then a raw tensor's values may still be off by the share `doubt`, if its scale was fitted to an inexact replay.
     An `unrounded` tensor is quantized on the device, and the log has its values from before that.
+    A `fused` one lies inside a unit and is not quantized. It has the grid of its own range, to count its errors in.
     """
 
-    form: Literal["float32", "float16", "dequantized", "raw", "unrounded"]
+    form: Literal["float32", "float16", "dequantized", "raw", "unrounded", "fused"]
     scale: float = 1.0
     zero: int = 0
     dtype: np.dtype = np.dtype(np.uint8)  # noqa: RUF009
@@ -47,8 +48,12 @@ class Activation:
         return self.form in ("dequantized", "raw", "unrounded")
 
     @property
+    def is_in_steps(self) -> bool:
+        return self.is_quantized or self.form == "fused"
+
+    @property
     def bits(self) -> int:
-        return 8 * self.dtype.itemsize if self.is_quantized else 16 if self.form == "float16" else 32
+        return 8 * self.dtype.itemsize if self.is_in_steps else 16 if self.form == "float16" else 32
 
     @property
     def params(self) -> QuantParams:
@@ -65,16 +70,33 @@ class Activation:
         return logged.astype(self.dtype) if self.form == "raw" else self.params.quantize(self.real(logged))
 
 
-def shows_quantization(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, float]) -> bool:
-    """Tell whether the log certainly holds a quantized tensor, where the model computes other values."""
+def shown_grid(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, float]) -> Activation | None:
+    """Return the form and the scale of a logged tensor that is certainly rounded, where the model's is not."""
     some = subsample(logged)
     if np.unique(some).size < min(t.MIN_GRID_LEVELS, max(some.size // 2, t.MIN_RAW_LEVELS)):
-        return False
+        return None
     if is_raw(logged, golden):
-        return True
-    grid = find_grid(some, printed)
-    exact = subsample(golden)
-    return grid is not None and grid.certain and not fits_format(exact, np.float16) and find_grid(exact) is None
+        return Activation("raw")
+    grid, exact = find_grid(some, printed), subsample(golden)
+    if grid and grid.certain and not fits_format(exact, np.float16) and find_grid(exact) is None:
+        return Activation("dequantized", grid.scale, dtype=np.dtype(f"uint{grid.bits}"))
+    return None
+
+
+def saturated(logged: np.ndarray, golden: np.ndarray) -> Activation | None:
+    """Return a grid for a tensor that holds one value, if all its right values lie beyond that or round to it."""
+    if not is_blank(logged) or is_blank(golden):
+        return None
+    if (value := float(logged.flat[0])) == 0:
+        is_small = abs(golden).max() < t.LEAST_STEP
+        return Activation("dequantized", 2 * t.LEAST_STEP, 128, settled=True) if is_small else None
+    is_beyond = (golden >= value if value > 0 else golden <= value).all()
+    return Activation("dequantized", abs(value) / 255, 0 if value > 0 else 255, settled=True) if is_beyond else None
+
+
+def may_be_rounded(found: Activation, logged: np.ndarray) -> bool:
+    """Tell whether a float tensor may lie on a grid that cannot be seen: in float16, or with too few values."""
+    return found.form == "float16" or np.unique(subsample(logged)).size < t.MIN_GRID_LEVELS
 
 
 def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
@@ -150,17 +172,19 @@ def fitted(found: Activation, logged: np.ndarray, expected: np.ndarray) -> Activ
     data &= np.isfinite(y)
     inner = data & (q > q.min(initial=np.inf)) & (q < q.max(initial=-np.inf))  # the ends of the range may be clipped
     kept = inner if np.unique(q[inner]).size >= t.MIN_RAW_LEVELS else data
-    return _line(found, q[kept], y[kept])
+    zeros = q[y == 0]  # as after a Relu
+    is_zero_shown = zeros.size >= t.LEAST_VALUES and 2 * np.count_nonzero(zeros == np.median(zeros)) > zeros.size
+    return _line(found, q[kept], y[kept], int(np.median(zeros)) if is_zero_shown else None)
 
 
-def _line(found: Activation, q: np.ndarray, y: np.ndarray) -> Activation:
+def _line(found: Activation, q: np.ndarray, y: np.ndarray, known_zero: int | None = None) -> Activation:
     """Return the tensor with the scale and the zero point that take the integers `q` nearest to `y`."""
     low, high = integer_range(found.dtype)
     if not y.size or not (q.std() and y.std()):  # one value: the zero point if that is 0, and else the top of the range
         zero = int(q[0]) if q.size and not y.any() else low if y.sum() >= 0 else high
         return replace(found, scale=float(abs(y).max(initial=0) / abs(q - zero).max(initial=1)) or 1, zero=zero)
     scale, offset = fit_scale(q, y)
-    zero = int(np.clip(np.rint(-offset / scale), low, high))
+    zero = int(np.clip(np.rint(-offset / scale), low, high)) if known_zero is None else known_zero
     if np.corrcoef(q, y)[0, 1] > t.RELATED_COSINE:  # with a whole zero point, the line through it is the better fit
         scale = abs((q - zero) @ y) / ((q - zero) @ (q - zero))
     return replace(found, scale=float(scale), zero=zero)

@@ -1,45 +1,101 @@
-"""Tells a range that calibration chose from one that a fault has cut, as an added Relu does."""
+"""Reports the ranges that cut off values which later layers need. A fault, such as an added Relu6, looks the same."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import ignoring_errors
-from ..._core.values import Values, is_float, joined, shape_of
+from ..._core.values import Value, Values, is_classes, is_float, joined, shape_of
 from ..._golden.interpreter import Interpreter
+from ..._logs.log import Concern
 from ..._model import op_traits
-from .activations import Activation
+from .fit import Fit
 from .units import Unit
 
+ADVICE = "Either calibration chose too narrow a range, or the compiler added a limit."
 
-def wrongly_clipped(
-    cpu: Interpreter, unit: Unit, activations: Mapping[str, Activation], golden: Values
-) -> Iterator[str]:
-    """Yield the unit's outputs whose range cuts off many values that later layers need.
+
+class Cut(NamedTuple):
+    """A tensor whose range, from `low` to `high`, cuts off this `share` of its values on one sample.
+
+    That changes the inputs of the next products by the share `effect` of their RMS.
+    """
+
+    unit: Unit
+    name: str
+    low: float
+    high: float
+    share: float
+    effect: float
+
+    @property
+    def is_wrong(self) -> bool:
+        """Whether no calibration would choose this range. The unit is then judged without it."""
+        return self.share > t.MAX_CLIPPED_SHARE and self.effect > t.CLIPPING_MATTERS
+
+    @property
+    def concern(self) -> Concern:
+        text = (
+            f"The range of {self.name!r}, from {self.low:.4g} to {self.high:.4g}, cuts off {self.share:.0%} of its "
+            f"values, and later layers feel that. {ADVICE}"
+        )
+        return Concern(text, "imprecise", self.unit.region.names, "saturation")
+
+
+def cuts(fit: Fit, golden: Values) -> Iterator[Cut]:
+    """Yield the ranges that cut off several percent of a tensor, on the sample that reaches their ends most often.
 
     Tools do cut off what the next layers discard anyway: before a Relu, a HardSwish, a MaxPool or a Softmax.
     """
-    for name in (name for name in unit.best.outputs if activations[name].is_quantized):
-        found, expected = activations[name], np.asarray(unit.best.expected[name])
-        low, high = found.params.real_range
-        beyond = (expected < low - found.scale) | (expected > high + found.scale)
-        if np.mean(beyond & (expected > t.MASK)) > t.MAX_CLIPPED_SHARE and name in golden:
+    for unit in fit.units:
+        for name in (name for name in unit.best.outputs if fit.activations[name].is_quantized and name in golden):
+            found = fit.activations[name]
+            low, high = map(float, found.params.real_range)
+            expected = fit.fitter.replayed(unit, name, fit.fitter.most_saturated(name))
+            noise = found.scale * max(1, t.FAR_BEYOND * unit.best.error * t.EXACT_STEPS)
+            beyond = (expected < low - noise) & (expected > t.MASK) | (expected > high + noise)
+            if np.count_nonzero(beyond) < max(t.REPORTED_CLIPPED_SHARE * beyond.size, t.LEAST_CLIPPED):
+                continue
             with ignoring_errors("The layers after a clipped tensor cannot be replayed, so its range is accepted"):
-                if _matters(cpu, name, np.asarray(golden[name]).clip(low, high), golden):
-                    yield name
+                effect = _effect(fit.cpu, name, expected, expected.clip(low, high), golden)
+                if effect > t.REPORTED_CLIPPING:
+                    yield Cut(unit, name, low, high, float(beyond.mean()), effect)
 
 
-def _matters(cpu: Interpreter, name: str, clipped: np.ndarray, golden: Values) -> bool:
-    """Tell whether clipping the tensor changes what reaches the next products, or the model's outputs."""
+def changed_classes(fit: Fit, golden: Values) -> Iterator[Concern]:
+    """Yield a doubt if the first sample has another class than in float, and the ranges alone bring that about."""
+    cpu, outputs = fit.cpu, [name for name in fit.cpu.graph.outputs if name in fit.activations]
+    ranges = {name: found.params.real_range for name, found in fit.activations.items() if found.is_quantized}
+
+    def clipping(node: NodeProto, arguments: Values) -> dict[str, Value]:
+        results = cpu.run_node(node, arguments)
+        return {name: np.clip(y, *ranges[name]) if name in ranges else y for name, y in results.items()}
+
+    for name in (name for name in outputs if is_classes(np.asarray(golden[name]))):
+        right, logged = (np.reshape(x, (len(x), -1)) for x in (golden[name], fit.fitter.logged(name)))
+        if (changed := _is_behind(right, logged)).any():
+            clipped = cpu.run(cpu.graph.nodes, {n: golden[n] for n in cpu.graph.inputs}, [name], clipping)[name]
+            if (changed & _is_behind(right, np.reshape(clipped, right.shape))).any():
+                yield Concern(f"Values that the tensors' ranges cut off change the class in {name!r}. {ADVICE}")
+
+
+def _is_behind(right: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Tell for each row whether the class that leads in `scores` is clearly not the first in `right`."""
+    return np.asarray(right.max(1) - right[np.arange(len(right)), scores.argmax(1)] > t.LEAST_LEAD * right.std(1))
+
+
+def _effect(cpu: Interpreter, name: str, whole: np.ndarray, clipped: np.ndarray, golden: Values) -> float:
+    """Return the share by which clipping the tensor changes what reaches the next products, or the model's outputs."""
     graph = cpu.graph
     products = [node for node in graph.nodes if node.op_type in op_traits.COMPUTE_BOUND]
     others = [node for node in graph.nodes if node.op_type not in op_traits.COMPUTE_BOUND]
     ends = {*graph.outputs, *(read for node in products for read in graph.reads[node.name])} & golden.keys()
-    after = cpu.resume(golden, {name: clipped}, ends, others)
-    pairs = ((joined(value), joined(golden[end])) for end, value in after.items())
-    return any(
-        shape_of(a) != shape_of(b) or (is_float(b.dtype) and measure_unmasked(a, b).error_share > t.CLIPPING_MATTERS)
-        for a, b in pairs
-    )
+    ours, theirs = (cpu.resume(golden, {name: value}, ends, others) for value in (clipped, whole))
+    pairs = [(joined(ours[end]), joined(theirs[end])) for end in ours]
+    if any(shape_of(a) != shape_of(b) for a, b in pairs):
+        return np.inf
+    return max((measure_unmasked(a, b).error_share for a, b in pairs if is_float(b.dtype)), default=0.0)

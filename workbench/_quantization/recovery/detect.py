@@ -1,4 +1,4 @@
-"""Tells from a float model's log whether the device quantized that model."""
+"""Looks at the tensors of a float model's log that a device may have quantized."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,54 +7,12 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._core.memory_budget import MemoryBudget
 from ..._core.values import Value, Values, is_float, subsample
-from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
 from ..._logs.log import DeviceInfo
-from ..._model import op_traits
-from ..._model.graph import is_quantized
-from ..._model.regions import Regions
-from .activations import classify, fitted, in_all_samples, is_raw, shows_quantization
-from .weight_vote import WeightVote
+from .activations import classify, fitted, in_all_samples
 
 # This many tensors, spread over the model, are looked at to tell whether the device quantizes.
 GRID_VOTERS = 32
-
-
-def is_quantized_by_device(
-    cpu: Interpreter, regions: Regions, logged: Values, golden: Values, origin: DeviceInfo
-) -> bool:
-    """Tell whether a float model's log shows that the device quantized it.
-
-    One rounded tensor among others is not enough: that is a finding about its layer.
-    """
-    graph = cpu.graph
-    computed = [name for name in comparable([logged], golden) if name in graph.producer]
-    if not computed or is_quantized(graph):
-        return False
-
-    def shows(name: str) -> bool:
-        return shows_quantization(*pair(logged, golden, name), printing_error(origin))
-
-    def comparable_inputs(name: str) -> list[str]:
-        return [source for source in graph.producer[name].input if source in computed]
-
-    voters = computed[:: len(computed) // GRID_VOTERS + 1]
-    shown = list(filter(shows, voters))
-    if not origin.is_dump and all(name in graph.outputs and _is_raw_float(logged, golden, name) for name in shown):
-        shown = []  # a program that gets codes in its float outputs has not dequantized them
-    moved = [name for name in shown if graph.producer[name].op_type in op_traits.EXACT]
-    copies = [name for name in moved if any(map(shows, comparable_inputs(name)))]  # these say nothing new
-    if len(shown) == len(voters) or len(shown) - len(copies) > 1:
-        return True
-    if shown:
-        return False
-    known, floats = {name: golden[name] for name in graph.inputs} | dict(logged), set(computed)
-    units = [region for region in regions.between(known) if floats.issuperset(region.outputs)]
-    return WeightVote(cpu, units, known, golden, origin.profile.weights).shows_quantization()
-
-
-def _is_raw_float(logged: Values, golden: Values, name: str) -> bool:
-    return is_float_tensor(logged[name]) and is_raw(*pair(logged, golden, name))
 
 
 def comparable(samples: Iterable[Values], golden: Values) -> list[str]:

@@ -1,18 +1,29 @@
 """Tries what else a tool may have done in a unit that no scheme reproduces. A guess counts if the log confirms it."""
 
+import math
+from collections.abc import Sequence
+from statistics import median_low
+
 import numpy as np
 from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
+from ..._core.profile import WeightScheme
 from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter, NodeHook
+from ..._logs.dumps.match.similarity import correlation
 from .activations import Activation, own_range_grids
 from .units import MIN_SCHEME_VALUES, Attempt, Unit, UnitFitter
 from .weights import weight_of
 
 # A unit's bias is fitted to its log in this many rounds, if each channel has this many values.
 BIAS_FIT_ROUNDS, MIN_VALUES_PER_BIAS = 3, 4
+# One scheme of each size of step, from fine to coarse.
+TYPICAL = [
+    WeightScheme(16, by_channel=False),
+    *(WeightScheme(bits, "asymmetric", by_channel) for bits in (8, 4) for by_channel in (True, False)),
+]
 
 
 def guess_input_grids(fitter: UnitFitter, units: list[Unit]) -> None:
@@ -47,10 +58,26 @@ def guess_masked_grids(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> dict
     return {}
 
 
+def nearest_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> WeightScheme:
+    """Return the scheme whose rounding moves the units' outputs about as far as they are from their float replay."""
+    voters = [unit for unit in units if unit.weights and unit.errors.get(None, 0) > 1]
+    voters = voters[:: len(voters) // t.PRECISION_VOTERS + 1]
+    plain = [fitter.attempt(unit.region, unit.weights, None) for unit in voters]
+    errors = [attempt.error * _share_beside_gain(fitter, attempt) for attempt in plain]
+
+    def misfit(scheme: WeightScheme) -> float:
+        attempts = (fitter.attempt(unit.region, unit.weights, scheme) for unit in voters)
+        ratios = [error / fitter.distance(*pair) for error, *pair in zip(errors, plain, attempts, strict=True)]
+        return abs(math.log(median_low(ratios)))
+
+    schemes = [scheme for scheme in TYPICAL if scheme.bits > 4 or len(voters) >= t.MIN_UNITS_FOR_4_BITS]
+    return min([*fitter.declared, *schemes], key=misfit) if voters else (*fitter.declared, TYPICAL[1])[0]
+
+
 def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
     """Tell whether the unit's scheme reproduces it with another bias, which rounding does not explain.
 
-    Its scheme is then known, so it needs no wider floor. A tool that corrects biases brings them nearer to float.
+    It then rounds nowhere else, and needs no wider floor. A tool that corrects biases brings them nearer to float.
     """
     products = [node for node in unit.region.nodes if weight_of(cpu.graph, node)]
     if len(products) != 1 or len(unit.best.outputs) != 1 or unit.best.scheme is None:
@@ -91,6 +118,13 @@ def shows_its_scheme(fitter: UnitFitter, unit: Unit) -> bool:
         return False
     in_float, in_scheme = np.linalg.lstsq(rows[:2].T, rows[2])[0]
     return bool(abs(in_float) * t.SCHEME_SHOWN < abs(in_scheme))
+
+
+def _share_beside_gain(fitter: UnitFitter, attempt: Attempt) -> float:
+    """Return the share of the attempt's error that no common factor explains. Rounding gives no such factor."""
+    name, found = next(iter(attempt.outputs.items()))
+    expected = subsample(np.asarray(attempt.expected[name]))
+    return math.sqrt(1 - min(correlation(subsample(found.real(fitter.logged(name))) - expected, expected), 0.99) ** 2)
 
 
 def _attempt(fitter: UnitFitter, unit: Unit, hook: NodeHook) -> Attempt:

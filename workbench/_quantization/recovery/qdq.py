@@ -54,6 +54,9 @@ def with_quantizers(
         }
         for node, steps in rounding.items()
     }
+    # The log holds an output once. Its dequantizer is not checked more finely than its integers are.
+    for name in activations.keys() & set(graph.outputs):
+        renamed[f"{name}/DequantizeLinear"] = {name: np.asarray(activations[name].scale, np.float32)}
     return replace(graph_of(program, graph.name), rounding=renamed)
 
 

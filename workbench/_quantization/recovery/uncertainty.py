@@ -1,84 +1,69 @@
-"""Sizes the rounding that may have happened inside a unit which no scheme reproduces."""
+"""Sizes the rounding that a tool may do inside a unit. The judge adds it to the unit's noise floor."""
 
-import math
 from collections.abc import Sequence
-from statistics import median_low
 
 import numpy as np
 from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
-from ..._core.profile import WeightScheme
 from ..._core.values import Value, Values, subsample
-from ..._golden.interpreter import Interpreter
-from ..._model import op_traits
 from ..._model.graph import Rounding
-from .units import Unit, UnitFitter
-
-# One scheme of each size of step, from fine to coarse.
-TYPICAL = [
-    WeightScheme(16, by_channel=False),
-    *(WeightScheme(bits, "asymmetric", by_channel) for bits in (8, 4) for by_channel in (True, False)),
-]
+from .activations import may_be_rounded
+from .fit import Fit
+from .roundings import Place
+from .units import Unit
+from .weights import weight_of
 
 
-def nearest_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> WeightScheme:
-    """Return the scheme whose rounding moves the units' outputs about as far as they are from their float replay."""
-    voters = [unit for unit in units if unit.weights and unit.errors.get(None, 0) > 1]
-    voters = voters[:: len(voters) // t.PRECISION_VOTERS + 1]
-    plain = [fitter.attempt(unit.region, unit.weights, None) for unit in voters]
+def rounding_inside(fit: Fit, unit: Unit, places: Sequence[Place]) -> Rounding:
+    """Return, by node, the step to which the tool may have rounded the tensor at each of the places."""
+    found, cpu = _at_ties(fit, unit), fit.cpu
 
-    def misfit(scheme: WeightScheme) -> float:
-        attempts = (fitter.attempt(unit.region, unit.weights, scheme) for unit in voters)
-        ratios = [own.error / fitter.distance(own, other) for own, other in zip(plain, attempts, strict=True)]
-        return abs(math.log(median_low(ratios)))
-
-    schemes = [scheme for scheme in TYPICAL if scheme.bits > 4 or len(voters) >= t.MIN_UNITS_FOR_4_BITS]
-    return min([*fitter.declared, *schemes], key=misfit) if voters else (*fitter.declared, TYPICAL[1])[0]
-
-
-def rounding_inside(
-    cpu: Interpreter, fitter: UnitFitter, unit: Unit, bits: int, constant_bits: int, is_scheme_known: bool
-) -> Rounding:
-    """Return, by node, the step to which the device may have rounded each operand that the log does not show.
-
-    Those are the unit's weights and other constants, and all its tensors but the quantized ones that are logged. If
-    the scheme is known, only the weights at a tie of its rounding are in doubt.
-    """
-    found: dict[str, dict[str, np.ndarray]] = {}
-    weights, activations = unit.best.weights, fitter.activations
-    computes = any(node.op_type not in op_traits.MOVEMENT for node in unit.region.nodes)
-
-    def note_operands(node: NodeProto, arguments: Values) -> dict[str, Value]:
-        outputs = cpu.run_node(node, arguments)
-        if node.op_type in op_traits.MOVEMENT and (computes or node is not unit.region.nodes[-1]):
-            return outputs
-        steps = found.setdefault(node.name, {})
-        parameters = node.input[op_traits.FIRST_PARAMETER.get(node.op_type, len(node.input)) :]
-        bias = node.input[2:] if node.op_type in op_traits.CONTRACTIONS else ()
-        for name, value in {**arguments, **outputs}.items():
-            is_known = name in arguments and name in activations and activations[name].is_quantized
-            is_inner = name in arguments and name not in unit.region.inputs and name not in cpu.graph.constants
-            if name in weights:
-                steps[name] = weights[name].params.spread(np.shape(value))[0]
-                if is_scheme_known:  # rounding to this step gives an RMS error of one of the weight's own steps
-                    steps[name] = steps[name] * np.float32(12**0.5) * weights[name].ties(np.asarray(value))
-            elif is_known and activations[name].doubt:
-                steps[name] = _range(np.asarray(value)) * np.float32(activations[name].doubt)
-            elif _is_data(value) and not (is_known or is_inner or name in (*parameters, *bias)):
-                span = _range(np.asarray(value))
-                if name in activations and np.unique(subsample(fitter.logged(name))).size < t.MIN_GRID_LEVELS:
-                    span = np.maximum(span, 1)  # too few values to show their grid: it may be that of a probability
-                steps[name] = span / np.float32(2 ** (constant_bits if name in cpu.graph.constants else bits) - 1)
+    def note_steps(node: NodeProto, arguments: Values) -> dict[str, Value]:
+        values = {**arguments, **(outputs := cpu.run_node(node, arguments))}
+        for place in (place for place in places if place.node == node.name):
+            if isinstance(x := values.get(place.tensor), np.ndarray) and x.dtype == np.float32:
+                found.setdefault(node.name, {})[place.tensor] = _step(fit, unit, place, x)
         return outputs
 
-    cpu.run(unit.region.nodes, fitter.inputs(unit.region), (), note_operands)
-    return {node: steps for node, steps in found.items() if steps}
+    if places:
+        cpu.run(unit.region.nodes, fit.fitter.inputs(unit.region), (), note_steps)
+    return found
 
 
-def _is_data(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 1
+def _step(fit: Fit, unit: Unit, place: Place, x: np.ndarray) -> np.ndarray:
+    name, what, span, bits = place.tensor, place.kind.what, _range(x), fit.bits or 16
+    if what == "weights" and name in unit.best.weights:
+        return unit.best.weights[name].params.spread(x.shape)[0]
+    if what == "scale":
+        ends = (fit.activations[n] for n in (*unit.region.inputs, name) if n in fit.activations)
+        return span * np.float32(max(found.doubt for found in ends))
+    if what in ("weights", "constant"):
+        bits = max(min(bits, fit.scheme.bits), 8)
+        span = 2 * abs(x).max(where=np.isfinite(x) & (x > mask_level(x)), initial=0)  # as in a symmetric scheme
+    elif what != "inner" and name in fit.activations:
+        found, logged = fit.activations[name], fit.fitter.logged(name)
+        if np.unique(subsample(logged)).size < t.MIN_GRID_LEVELS:  # its grid may be that of a probability
+            span = np.maximum(span, 1)
+        elif what == "output" and not (found.is_quantized or may_be_rounded(found, logged)):
+            span = span * np.float32(t.UNROUNDED_STEP_SHARE)
+    return span / np.float32(2**bits - 1)
+
+
+def _at_ties(fit: Fit, unit: Unit) -> dict[str, dict[str, np.ndarray]]:
+    """Return steps for the weights that tools round in different ways, if one of those can show in the output.
+
+    It may not show on the first sample, so the log is not asked.
+    """
+    found, bits = {}, max((output.bits for output in unit.best.outputs.values()), default=0)
+    for node in unit.region.nodes:
+        weight = weight_of(fit.cpu.graph, node)
+        if weight and (rounded := unit.best.weights.get(weight.name)) and rounded.bits < bits:
+            ties = rounded.ties(values := np.asarray(fit.cpu.constant(weight.name)))
+            if ties.any():  # rounding to this step gives an RMS error of one of the weight's own steps
+                found[node.name] = {weight.name: rounded.params.spread(values.shape)[0] * np.float32(12**0.5) * ties}
+    return found
 
 
 def _range(x: np.ndarray) -> np.ndarray:

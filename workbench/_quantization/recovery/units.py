@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -26,7 +26,8 @@ MIN_SCHEME_VALUES = 64
 CHEAP_WEIGHTS, MAX_FAILED_SCHEME_SEARCHES = 100_000, 8
 # The errors of schemes with the same bits and any blocks are within this factor, even if the weights have outliers.
 BLOCK_SPREAD = 4
-# A raw tensor's scale is fitted to this many later units if its own is off by this share of its spread and these steps.
+# A raw tensor's scale is in doubt if its unit is off by these steps. If that is this share of its spread, it is fitted
+# to this many later units.
 READING_UNITS, FAR_OFF_SHARE, FAR_OFF_STEPS = 4, 0.1, 2
 # The fit to later units starts with changes of this share of the scale, and ends with this one.
 FIRST_REACH, LAST_REACH = 0.25, 1e-3
@@ -49,14 +50,18 @@ class Attempt:
     within_a_step: bool
 
 
-@dataclass
+@dataclass(eq=False)
 class Unit:
-    """A region and its best attempt. `errors` has those of all the schemes that were tried, and `None` for float."""
+    """A region and its best attempt. `errors` has those of all the schemes that were tried, and `None` for float.
+
+    `refitted` are its raw outputs that are so far off that their scales came from later units.
+    """
 
     region: Region
     weights: list[Weight]
     best: Attempt
     errors: dict[WeightScheme | None, float] = field(default_factory=dict)
+    refitted: list[str] = field(default_factory=list)
 
     def add(self, attempt: Attempt) -> None:
         """Note the attempt's error, and keep it if it is the best so far."""
@@ -65,7 +70,7 @@ class Unit:
 
     @property
     def has_float_outputs(self) -> bool:
-        return not any(found.is_quantized for found in self.best.outputs.values())
+        return not any(found.is_in_steps for found in self.best.outputs.values())
 
     @property
     def is_explained(self) -> bool:
@@ -75,6 +80,11 @@ class Unit:
     @property
     def is_reproduced(self) -> bool:
         return self.best.within_a_step
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is reproduced so well that the tool can have rounded nothing else in it."""
+        return self.is_reproduced and (self.has_float_outputs or self.best.error <= t.EXACT_ERROR)
 
     @property
     def proves_scheme(self) -> bool:
@@ -114,8 +124,6 @@ class UnitFitter:
                 units.append(unit := self.fit(region))
                 self.activations.update(unit.best.outputs)
                 self._settle(unit, regions[index + 1 :])
-                if unit.is_reproduced and unit.best.error > 1 and not self._holds_on_later_samples(unit):
-                    unit.best = replace(unit.best, within_a_step=False)
             except WorkbenchError as error:
                 log_ignored(error, "A unit cannot be replayed on the log's tensors, so it keeps float weights")
         return units
@@ -131,7 +139,7 @@ class UnitFitter:
                 break
         else:
             self._search(unit)
-        if unit.proves_scheme and unit.best.scheme and _size(unit.best.expected) >= MIN_SCHEME_VALUES:
+        if unit.proves_scheme and unit.best.scheme and size_of(unit.best.expected) >= MIN_SCHEME_VALUES:
             self.proved[unit.best.scheme] += 1
         return unit
 
@@ -183,6 +191,22 @@ class UnitFitter:
     def in_all_samples(self, name: str) -> Iterator[np.ndarray]:
         return in_all_samples(self._samples, name, self._cpu.budget)
 
+    def replayed(self, unit: Unit, name: str, sample: int) -> np.ndarray:
+        """Return an output of the unit's best attempt, on any sample."""
+        outputs = self._replay(unit.region, unit.best.weights, sample) if sample else unit.best.expected
+        return np.asarray(outputs[name])
+
+    def most_saturated(self, name: str) -> int:
+        """Return the sample in which a quantized tensor is at an end of its range most often. Zero is no such end."""
+        found = self.activations[name]
+        ends = [end for end in integer_range(found.dtype) if end != found.zero]
+        counts = (np.isin(found.integers(x), ends).mean() for x in self.in_all_samples(name))
+        return int(np.argmax(list(counts))) if len(self._samples) > 1 else 0
+
+    def from_file(self, weights: Sequence[Weight]) -> WeightScheme | None:
+        """Return the scheme of the tool's file, if that has the scales of all these weights."""
+        return ANY_FROM_FILE if all(weight.name in self._encodings for weight in weights) else None
+
     def weights(self, region: Region) -> list[Weight]:
         """Return the region's weights that a scheme can be applied to."""
         found = dict.fromkeys(filter(None, (weight_of(self._cpu.graph, node) for node in region.nodes)))
@@ -193,7 +217,7 @@ class UnitFitter:
 
     def _known(self, weights: Sequence[Weight]) -> list[WeightScheme | None]:
         """Return the schemes of the tool's file, of the other units and of the profile, and then None for float."""
-        stated = [ANY_FROM_FILE] if all(weight.name in self._encodings for weight in weights) else []
+        stated = filter(None, [self.from_file(weights)])
         return [*dict.fromkeys([*stated, *self.proved_rules, *self.declared] if weights else []), None]
 
     def _search(self, unit: Unit) -> None:
@@ -203,7 +227,9 @@ class UnitFitter:
             return
         size = sum(np.size(self._cpu.constant(weight.name)) for weight in unit.weights)
         is_cheap = self.proved.total() < t.PROVING_UNITS or size <= CHEAP_WEIGHTS
-        for scheme in (scheme for scheme in SCHEMES if is_cheap and scheme not in unit.errors):
+        # Tools often give a scale to each channel of a convolution, and only one to a dense layer.
+        variants = [replace(known, by_channel=not known.by_channel) for known in self.proved_rules if not known.block]
+        for scheme in (scheme for scheme in (SCHEMES if is_cheap else variants) if scheme not in unit.errors):
             unit.add(self.attempt(unit.region, unit.weights, scheme))
         # Weights with few input channels may have proved a scheme by channel, or a wrong size of block.
         if is_cheap or unit.has_float_outputs:
@@ -223,29 +249,20 @@ class UnitFitter:
                 if unit.is_explained or not 1 / BLOCK_SPREAD < ratio < BLOCK_SPREAD:
                     break
 
-    def _holds_on_later_samples(self, unit: Unit) -> bool:
-        """Tell whether a fit that is not exact stays within one step on the other samples too."""
-        for at, sample in islice(enumerate(self._samples), 1, None):
-            expected = self._replay(unit.region, unit.best.weights, at)
-            for name in unit.best.outputs:
-                logged, y = np.asarray(sample[name]), np.asarray(expected[name])
-                if logged.shape == y.shape and not _error(self.activations[name], logged, y)[1]:
-                    return False
-        return True
-
     def _settle(self, unit: Unit, later: Sequence[Region]) -> None:
         """Make the scales and zero points of the unit's outputs final, with the other samples and later units."""
         for name, found in unit.best.outputs.items():
             if found.form == "dequantized" and not found.settled:
-                others = (self._replay(unit.region, unit.best.weights, at) for at in range(1, len(self._samples)))
-                expected = (np.asarray(values[name]) for values in chain([unit.best.expected], others))
+                expected = (self.replayed(unit, name, at) for at in range(len(self._samples)))
                 self.activations[name] = with_saturated_end(found, self.in_all_samples(name), expected)
             elif found.form == "raw" and not found.settled:
                 share = unit.best.error * t.EXACT_STEPS / (float(self.logged(name).std()) or 1)
-                if share > FAR_OFF_SHARE and unit.best.error * t.EXACT_STEPS > FAR_OFF_STEPS:
+                is_off = unit.best.error * t.EXACT_STEPS > FAR_OFF_STEPS
+                if is_off and share > FAR_OFF_SHARE:
                     self._fit_to_readers(name, later)
+                    unit.refitted.append(name)
                 inherited = (self.activations[n].doubt for n in unit.region.inputs if n in self.activations)
-                doubt = min(max([0 if unit.is_reproduced else share, *inherited]), t.MAX_SCALE_DOUBT)
+                doubt = min(max([share * is_off, *inherited]), t.MAX_SCALE_DOUBT)
                 self.activations[name] = replace(self.activations[name], doubt=doubt)
             self.activations[name] = replace(self.activations[name], settled=True)
 
@@ -281,7 +298,7 @@ class UnitFitter:
 
 def _error(found: Activation, logged: np.ndarray, expected: np.ndarray) -> tuple[float, bool]:
     """Return the RMS error in units of what rounding leaves, and whether the judge's usual rules would pass it."""
-    if not found.is_quantized:
+    if not found.is_in_steps:
         tolerance = t.FLOAT16_FIT if found.form == "float16" else t.FLOAT32_FIT
         error = measure_unmasked(found.real(logged), expected.astype(np.float32)).error_share / tolerance
         return error, error <= 1
@@ -294,5 +311,5 @@ def _error(found: Activation, logged: np.ndarray, expected: np.ndarray) -> tuple
     return rms / t.EXACT_STEPS, metrics.max_abs <= 1 and metrics.differing <= t.BIASED_SHARE * metrics.size
 
 
-def _size(values: Values) -> int:
+def size_of(values: Values) -> int:
     return sum(np.size(value) for value in values.values())

@@ -13,15 +13,15 @@ from ..._model import ops
 from ..._model.graph import Graph
 from ..._model.quant_params import QuantParams
 
-# Bits, form and steps. 64 and 127 steps are ONNX Runtime's reduce_range.
+# Bits, form and steps. 64 and 127 steps are ONNX Runtime's reduce_range. 128 and 8 are AIMET's.
 STEPS: list[tuple[int, Form, tuple[float, ...]]] = [
     (8, "asymmetric", (255, 127)),
-    (8, "symmetric", (127, 127.5, 64)),
+    (8, "symmetric", (127, 127.5, 128, 64)),
     (8, "power of two", (127,)),
     (16, "symmetric", (32767,)),
     (16, "power of two", (32767,)),
     (4, "asymmetric", (15,)),
-    (4, "symmetric", (7, 7.5)),
+    (4, "symmetric", (7, 7.5, 8)),
 ]
 SCHEMES = [WeightScheme(bits, form, by, n) for bits, form, counts in STEPS for n in counts for by in (True, False)]
 # ONNX Runtime's quantizer for MatMul has the first two forms, and these blocks.
@@ -76,6 +76,8 @@ def in_scheme(values: np.ndarray, weight: Weight, scheme: WeightScheme) -> Round
     else:
         span = high - low if scheme.form == "asymmetric" else np.maximum(high, -low)
     scale = span / np.float32(scheme.steps)
+    if scheme.form == "symmetric" and scheme.steps == 2 ** (scheme.bits - 1):  # only negative integers are so many
+        scale = np.maximum(scale, high / np.float32(scheme.steps - 1))
     scale = np.where(abs(scale) >= np.finfo(np.float32).tiny, scale, np.float32(1))
     if scheme.form == "power of two":
         scale = np.exp2(np.ceil(np.log2(scale)))

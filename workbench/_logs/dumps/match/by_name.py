@@ -59,8 +59,9 @@ class Names:
         stems = [entry.name, *(entry.name[slash.end() :] for slash in folders)]
         if name_matches := self._alike(stems):
             return _joined(sorted(name_matches, key=lambda name_match: name_match is not exact))
-        for end in reversed([gap.start() for gap in re.finditer(r"[\W_]+", stems[-1][:MAX_NAME_CHARACTERS])]):
-            if name_matches := self._alike([stems[-1][:end]]):
+        for end in reversed([gap.start() for gap in re.finditer(r"[\W_]+", entry.name[:MAX_NAME_CHARACTERS])]):
+            cut = len(entry.name) - end
+            if cut < len(stems[-1]) and (name_matches := self._alike([stem[:-cut] for stem in stems])):
                 return NameMatch(_joined(name_matches).tensors, SUFFIXED)
         return None
 

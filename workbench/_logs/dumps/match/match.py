@@ -6,18 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...._core.errors import WorkbenchError, log_ignored
+from ...._core.grids import is_whole
 from ...._core.layouts import AS_IN_MODEL
 from ...._core.thresholds import CLOSE_DISTANCE, VERY_CLOSE_DISTANCE
-from ...._core.values import Value, Values
+from ...._core.values import Value, Values, is_float
 from ...._golden.interpreter import Interpreter
 from ...._inputs.feeds import feeds
 from ...._inputs.random_inputs import seeded_feed
-from ...._model.graph import Graph
+from ...._model import op_traits
+from ...._model.graph import Graph, is_quantized
 from ...._model.layers import Layer
 from ...._model.types import is_sized
-from ...log import Match, Sample
+from ...log import Concern, Match, Sample
 from .. import wrong_dump_checks
 from ..entry import DumpArray
+from ..left_out import LeftOut
 from ..rewritten.match import Rewritten, match_rewritten, normalized_inputs
 from ..text_precision import restored
 from .by_content import match_by_content
@@ -27,8 +30,8 @@ from .choose_layout import choose_layouts
 from .expected import ExpectedTensors
 from .name_conflicts import NameResolver
 from .similarity import distance
-from .state import MatchState
-from .tensor_spec import PLAIN, Decoding, TensorSpec
+from .state import CONTENT, MatchState
+from .tensor_spec import PLAIN, RAW, Decoding, TensorSpec
 
 OTHER_WEIGHTS = "No layer with weights is anywhere near right. The dump may be of another model with the same names."
 NO_SCALES = (
@@ -49,6 +52,8 @@ class Matched:
     notes: list[str]
     misfits: int = 0  # the tensors that are far from their replay
     inputs_normalized: bool = False  # the sample has the dump's own inputs, which are the given ones normalized
+    concerns: Sequence[Concern] = ()
+    in_parts: Sequence[str] = ()  # as in `DeviceInfo`
 
 
 def match_sample(
@@ -57,19 +62,37 @@ def match_sample(
     """Match one run's entries to the model's tensors.
 
     Without `given` inputs, those in the dump are used. If it has none, seeded random ones at least give the shapes.
-    The entries are taken for the model's own tensors, unless a graph that a compiler has rewritten explains more.
     """
     compiled = any(entry.profile.dumps for entry in named)
     normalized = normalized_inputs(named, given) if compiled and given is not None else {}
     given = None if given is None else {**given, **normalized}
     feed = _own_inputs(cpu, named) if given is None else given
     model = ExpectedTensors(cpu, layers, feed, _undeclared(cpu.graph, named))
+    matched = _as_own_or_rewritten(model, named, given, compiled)
+    matched = replace(matched, notes=[*matched.notes, NORMALIZED], inputs_normalized=True) if normalized else matched
+    return _with_left_out(model, named, matched) if matched.sample.inputs.keys() >= cpu.graph.inputs.keys() else matched
+
+
+def _with_left_out(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], matched: Matched) -> Matched:
+    """Add what the unmatched entries show: the quantized inputs, the layers that run in parts, and lost tensors."""
+    tensors, matches = dict(matched.sample.tensors), dict(matched.matches)
+    left = LeftOut(model, {entry: named[entry] for entry in named if not matches[entry].tensor}, matched.sample.tensors)
+    for name, fit in () if is_quantized(model.graph) else left.quantized_inputs():
+        tensors[name], entry = fit.read(), fit.array.entries[0]
+        matches[entry] = Match(entry.label, name, CONTENT, fit.layout.name, RAW if fit.array.is_integer else "")
+    sample = Sample(matched.sample.inputs, tensors)
+    return replace(matched, sample=sample, matches=matches, concerns=list(left.concerns()), in_parts=left.in_parts())
+
+
+def _as_own_or_rewritten(
+    model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], given: Values | None, compiled: bool
+) -> Matched:
+    """Take the entries for the model's own tensors, unless a graph that a compiler has rewritten explains more."""
     raw = wrong_dump_checks.lacks_scales(model, named)
     if compiled or raw:
         rewritten = match_rewritten(model, named)
         if 2 * len(rewritten.fitting) > len(rewritten.tensors) and (compiled or given is not None):
-            matched = _as_matched(model, named, rewritten, given)
-            return replace(matched, notes=[NORMALIZED], inputs_normalized=True) if normalized else matched
+            return _as_matched(model, named, rewritten, given)
     hinted = not (compiled or raw) and 2 * sum(match is not None for match in named.values()) > len(named)
     try:
         matched = _match(model, named, given)
@@ -144,7 +167,9 @@ def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], 
     wrong_dump_checks.refuse_other_model(model, resolver, entries, decoded)
     refuse_ambiguous(state, resolver.optional)
     foreign = known and wrong_dump_checks.has_other_weights(model, decoded)
-    tensors: dict[str, Value] = {name: restored(entries[name], value) for name, value in decoded.values.items()}
+    for name in [name for name in entries if _lacks_its_scale(model, name, decoded.values[name])]:
+        resolver.left_out[entries.pop(name)] = "it is dequantized, and its tensor has no single constant scale"
+    tensors: dict[str, Value] = {name: restored(entry, decoded.values[name]) for name, entry in entries.items()}
     inputs = {name: tensors.pop(name) for name in graph.inputs if name in tensors}
     matches = {entry: Match(entry.label, note=_why_left_out(resolver, entry)) for entry in named}
     for name, entry in entries.items():
@@ -154,6 +179,13 @@ def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], 
     misfits = sum(gap > CLOSE_DISTANCE for gap in decoded.distances.values())
     sample = Sample(inputs if given is None else given, tensors)
     return Matched(sample, matches, [OTHER_WEIGHTS] if foreign else [], misfits)
+
+
+def _lacks_its_scale(model: ExpectedTensors, name: str, value: np.ndarray) -> bool:
+    """Tell whether fractions were read for a quantizer's integers, and cannot be turned back into those."""
+    spec, node = model.specs[name], model.graph.producer.get(name)
+    is_coded = node is not None and op_traits.quantizes(node) and spec.dtype.kind in "iu"
+    return is_coded and not spec.grid and is_float(value.dtype) and not is_whole(value)
 
 
 def _own_inputs(cpu: Interpreter, named: Mapping[DumpArray, NameMatch | None]) -> Values:

@@ -1,0 +1,124 @@
+"""Fits a quantization to a float model's log: a form for each tensor, and a scheme for each unit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._core.grids import fits_format
+from ..._core.profile import WeightScheme
+from ..._core.values import Values, subsample
+from ..._golden.interpreter import Interpreter
+from ..._logs.log import DeviceInfo
+from ..._model import op_traits
+from ..._model.graph import Graph
+from ..._model.layers import find_layers
+from ..._model.regions import Regions
+from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated
+from .detect import comparable, is_float_tensor, pair, printing_error
+from .guesses import guess_input_grids, nearest_scheme
+from .prepare import NEWER_OPSET, OPSET, with_folded_norms, with_opset
+from .stated import use_encodings
+from .units import Unit, UnitFitter
+
+FITTED = (
+    "The log's integers have no scales, so those were fitted. A layer whose whole output is off by a factor then "
+    "passes, or shows only in a later layer. Pass encodings=, or the quantized model, to rule that out."
+)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The units of a log, each with its best attempt. `cpu` runs the float model in the form that a tool quantizes.
+
+    `scheme` is the weights' usual one. It is only the nearest unless the `fitter` has proved one.
+    """
+
+    cpu: Interpreter
+    fitter: UnitFitter
+    units: Sequence[Unit]
+    scheme: WeightScheme
+    notes: Sequence[str]
+
+    @property
+    def activations(self) -> Mapping[str, Activation]:
+        return self.fitter.activations
+
+    @property
+    def bits(self) -> int:
+        """The bits of the narrowest quantized tensors, or 0 if only weights are quantized."""
+        return min((found.bits for found in self.activations.values() if found.is_quantized), default=0)
+
+
+def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> Fit:
+    """Each sample holds the inputs and the logged tensors. `golden` is that of the first.
+
+    The samples may lie on disk, in `cpu.budget`. They are read one at a time.
+    """
+    activations = {
+        name: classify(in_all_samples(samples, name, cpu.budget), np.asarray(golden[name]), printing_error(origin))
+        for name in comparable(samples, golden)
+    }
+    for name in activations.keys() & cpu.graph.inputs.keys():
+        activations[name] = _as_input(activations[name], *pair(samples[0], golden, name))
+    encodings, notes = use_encodings(cpu.graph, origin.encodings, activations, samples[0], golden)
+    if any(found.form == "raw" and not found.settled for found in activations.values()):
+        notes.append(FITTED)
+    if any(found.is_quantized for found in activations.values()):
+        for name in (name for name, found in activations.items() if not found.is_quantized):
+            activations[name] = saturated(*pair(samples[0], golden, name)) or activations[name]
+    elif not any(_is_float16(found, np.asarray(golden[name])) for name, found in activations.items()):
+        activations = dict.fromkeys(activations, Activation("float32"))
+    for name in _fused(cpu.graph, activations):
+        grids = own_range_grids([np.asarray(samples[0][name])])
+        activations[name] = replace(grids[0], form="fused") if grids else activations[name]
+    wide = any(found.is_quantized and found.bits > 8 for found in activations.values())
+    graph = with_opset(with_folded_norms(cpu, activations), NEWER_OPSET if wide else OPSET)
+    cpu = cpu if graph is cpu.graph else Interpreter(graph, budget=cpu.budget)
+    exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
+    fitter = UnitFitter(cpu, samples, activations, encodings, origin.profile.weights)
+    units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
+    guess_input_grids(fitter, units)
+    return Fit(cpu, fitter, units, _give_all_a_scheme(fitter, units), notes)
+
+
+def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:
+    if found.form == "raw":
+        return replace(fitted(found, logged, given), settled=True)
+    return found if found.is_quantized and logged is not given else Activation("float32")
+
+
+def _is_float16(found: Activation, golden: np.ndarray) -> bool:
+    """Tell whether the tensor shows that format. A mask of zeros and ones fits it on any device."""
+    return found.form == "float16" and not fits_format(subsample(golden), np.float16)
+
+
+def _fused(graph: Graph, activations: Mapping[str, Activation]) -> list[str]:
+    """Return the float32 tensors inside a fused unit, as between a convolution and its activation."""
+
+    def is_fused(name: str, reach: int) -> bool:
+        """Tell whether each path from the tensor goes through a few elementwise layers to a quantizer."""
+        readers = graph.consumers[name]
+        if name in graph.outputs or not reach or any(node.op_type not in op_traits.NO_ACCUMULATION for node in readers):
+            return False
+        after = (node.output[0] for node in readers)
+        return all((n in activations and activations[n].is_quantized) or is_fused(n, reach - 1) for n in after)
+
+    inner = (name for name, found in activations.items() if found.form == "float32" and name not in graph.inputs)
+    return [name for name in inner if is_fused(name, t.FUSED_LAYERS)]
+
+
+def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> WeightScheme:
+    """Give the stated or else the usual scheme to the units that did not prove their own. Return the usual one."""
+    proved = [scheme for scheme, _ in fitter.proved.most_common()]
+    usual = next(iter(fitter.proved_rules), None) or nearest_scheme(fitter, units)
+    for unit in (unit for unit in units if unit.weights):
+        best, plain = unit.best, unit.errors.get(None, np.inf)
+        scheme = fitter.from_file(unit.weights) or usual
+        if best.scheme == scheme or unit.proves_scheme or (best.scheme in proved and best.error <= 1):
+            continue
+        attempt = fitter.attempt(unit.region, unit.weights, scheme)
+        is_in_float = plain <= 1 and (attempt.error > 1 or not proved)
+        unit.best = fitter.attempt(unit.region, unit.weights, None) if is_in_float else attempt
+    return proved[0] if proved else usual
