@@ -16,7 +16,7 @@ from tests import build, fakes
 from tests.diagnose.fusing import Fusing, deep
 from tests.judge.verdicts import causes, faults
 from tests.pipeline.sets import samples
-from tests.quantization.recovery.tools import log_of, quantize, quantizing_device
+from tests.quantization.recovery.tools import changed, log_of, quantize, quantizing_device
 from workbench._cli.main import main
 from workbench._core.errors import DeviceCrashed, DeviceLost
 from workbench._devices.function import FunctionDevice
@@ -110,11 +110,13 @@ def test_a_vendors_quantization_is_recovered_against_a_reference(tmp_path):
 
 
 def test_a_device_that_quantizes_is_run_again_to_tell_a_race():
-    right, wrong, runs = quantizing_device(FEEDS), quantizing_device(FEEDS, "conv2", "wrong pads"), count()
+    compiled, runs = {}, count()
 
     def device(model, feed):
-        is_tapped = len(model.graph.output) > 1
-        return (wrong if is_tapped and next(runs) % 3 == 1 else right)(model, feed)
+        if (outputs := len(model.graph.output)) not in compiled:
+            compiled[outputs] = quantize(model, FEEDS)
+        is_wrong = outputs > 1 and next(runs) % 3 == 1
+        return fakes.plain(changed(compiled[outputs], "conv2", "wrong pads") if is_wrong else compiled[outputs], feed)
 
     (finding,) = workbench.compare(MODEL, device, FEEDS).findings
     assert (finding.layers[0], finding.cause) == ("conv2", "flaky")

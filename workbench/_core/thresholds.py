@@ -255,8 +255,6 @@ LEAST_STEP = 1 / 255
 MAX_CLIPPED_SHARE, CLIPPING_MATTERS = 0.25, 0.2
 # A range is reported if it cuts off this share of a tensor and this many values, with this effect on the next products.
 REPORTED_CLIPPED_SHARE, LEAST_CLIPPED, REPORTED_CLIPPING = 0.02, 4, 0.02
-# A unit that is off by this many steps RMS is a fault even with the floor of a scale that is in doubt.
-GROSS_STEPS = 8
 # A scale that was fitted to an inexact replay is taken to be off by this share at most.
 MAX_SCALE_DOUBT = 1 / 255
 # Tools clamp an attention mask to this before they quantize it.

@@ -40,7 +40,7 @@ def build_result(
     found = list(of_unsupported(unsupported))
     found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
     found = with_concerns(found, origin.concerns, judge.layers)
-    if not any(finding.fails for finding in found):
+    if not any(finding.fails or finding.cause == "precision" for finding in found):
         found = [*of_unaccounted_error(judge, stats), *found]
     rows = tuple(_rows(judge, stats, found))
     samples = tuple(_samples(stats, rows, found))

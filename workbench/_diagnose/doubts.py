@@ -34,8 +34,7 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
             f"On sample {changed.sample}, output {changed.name!r} gives answer {changed.actual} for "
             f"{changed.expected}, whose lead of {changed.margin:.3g} is more than rounding explains. {where}."
         )
-    written = {name for layer in judge.layers for name in layer.outputs}
-    if missing := [name for name in judge.cpu.graph.outputs if name in written and name not in stats.checks]:
+    if missing := _unchecked_outputs(judge, stats):
         yield f"The model's output {listing(missing, 3)} was not checked. Log it too."
     numbers = _of_numbers(judge, stats, rows)
     coarse = [r for r in numbers or rows if r.status == "unchecked" or (numbers and r.resolution > COARSE_RESOLUTION)]
@@ -48,6 +47,15 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
             else "Pass other inputs, or run the model in a wider format. The column `note` of result.layers says more."
         )
         yield f"An error of {COARSE_RESOLUTION:.0%} could pass in {len(coarse)} of the {len(rows)} layers. {advice}"
+
+
+def _unchecked_outputs(judge: Judge, stats: RunStats) -> list[str]:
+    """An output counts as checked if its integers are. An NPU gives only those, and the host dequantizes them."""
+    graph, written = judge.cpu.graph, {name for layer in judge.layers for name in layer.outputs}
+    last = {name: graph.producer[name] for name in graph.outputs if name in written and name not in stats.checks}
+    return [
+        name for name, node in last.items() if node.op_type != "DequantizeLinear" or node.input[0] not in stats.checks
+    ]
 
 
 def _of_numbers(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> list[LayerRow]:

@@ -85,10 +85,10 @@ def test_copies_are_no_doubt(tmp_path):
 
 def test_the_first_layer_is_replayed_on_the_quantized_input_of_the_dump(tmp_path):
     model, feed = built()
-    quantized = quantize(model, [{"x": feed["x"].clip(-2.6, 2.6)}])
+    quantized = quantize(model, [{"x": feed["x"].clip(-2.8, 2.8)}])
     own = workbench.record(quantized, "cpu", feed)["x_QuantizeLinear_Output"].astype(np.float32)
     zero = own[np.unravel_index(abs(feed["x"]).argmin(), own.shape)]
-    result = compare(tmp_path, {"input_si8": (own - zero) * np.float32(5.2 / 255), **log_of(quantized, feed)})
+    result = compare(tmp_path, {"input_si8": (own - zero) * np.float32(5.6 / 255), **log_of(quantized, feed)})
     assert not result.findings and "weaker" not in str(result)
 
 

@@ -59,5 +59,5 @@ def test_a_range_that_changes_the_class_is_not_green():
     log = log_of(quantize(model, [feed]), feed)
     assert str(workbench.compare(model, log, feed)).startswith("OK")
     scores = log["scores"]
-    log["scores"] = scores.clip(None, scores[0, : scores.argmax()].max())  # an earlier class now ties with the first
+    log["scores"] = scores.clip(None, np.sort(scores[0])[-6])  # an earlier class now ties with the first
     assert "change the class in 'scores'" in str(workbench.compare(model, log, feed))

@@ -13,7 +13,7 @@ from ..._core.values import Value, Values, is_classes, is_float, joined, shape_o
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import Concern
 from ..._model import op_traits
-from .fit import Fit
+from .fit import QuantizationFit
 from .units import Unit
 
 ADVICE = "Either calibration chose too narrow a range, or the compiler added a limit."
@@ -46,7 +46,7 @@ class Cut(NamedTuple):
         return Concern(text, "imprecise", self.unit.region.names, "saturation")
 
 
-def cuts(fit: Fit, golden: Values) -> Iterator[Cut]:
+def cuts(fit: QuantizationFit, golden: Values) -> Iterator[Cut]:
     """Yield the ranges that cut off several percent of a tensor, on the sample that reaches their ends most often.
 
     Tools do cut off what the next layers discard anyway: before a Relu, a HardSwish, a MaxPool or a Softmax.
@@ -66,7 +66,7 @@ def cuts(fit: Fit, golden: Values) -> Iterator[Cut]:
                     yield Cut(unit, name, low, high, float(beyond.mean()), effect)
 
 
-def changed_classes(fit: Fit, golden: Values) -> Iterator[Concern]:
+def changed_classes(fit: QuantizationFit, golden: Values) -> Iterator[Concern]:
     """Yield a doubt if the first sample has another class than in float, and the ranges alone bring that about."""
     cpu, outputs = fit.cpu, [name for name in fit.cpu.graph.outputs if name in fit.activations]
     ranges = {name: found.params.real_range for name, found in fit.activations.items() if found.is_quantized}

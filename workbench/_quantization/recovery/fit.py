@@ -24,12 +24,12 @@ from .units import Unit, UnitFitter
 
 FITTED = (
     "The log's integers have no scales, so those were fitted. A layer whose whole output is off by a factor then "
-    "passes, or shows only in a later layer. Pass encodings=, or the quantized model, to rule that out."
+    "passes, or shows only in a later layer. Pass the quantized model, or encodings=, to rule that out."
 )
 
 
 @dataclass(frozen=True)
-class Fit:
+class QuantizationFit:
     """The units of a log, each with its best attempt. `cpu` runs the float model in the form that a tool quantizes.
 
     `scheme` is the weights' usual one. It is only the nearest unless the `fitter` has proved one.
@@ -51,7 +51,7 @@ class Fit:
         return min((found.bits for found in self.activations.values() if found.is_quantized), default=0)
 
 
-def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> Fit:
+def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> QuantizationFit:
     """Each sample holds the inputs and the logged tensors. `golden` is that of the first.
 
     The samples may lie on disk, in `cpu.budget`. They are read one at a time.
@@ -80,7 +80,7 @@ def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     fitter = UnitFitter(cpu, samples, activations, encodings, origin.profile.weights)
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
     guess_input_grids(fitter, units)
-    return Fit(cpu, fitter, units, _give_all_a_scheme(fitter, units), notes)
+    return QuantizationFit(cpu, fitter, units, _give_all_a_scheme(fitter, units), notes)
 
 
 def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:

@@ -14,7 +14,7 @@ from ..._model.graph import is_quantized
 from ..._model.regions import Regions
 from .activations import Activation, is_raw, shown_grid
 from .detect import GRID_VOTERS, comparable, is_float_tensor, pair, printing_error
-from .fit import Fit, fit_log
+from .fit import QuantizationFit, fit_log
 from .weight_vote import WeightVote
 
 UNPROVED = (
@@ -64,7 +64,7 @@ def is_quantized_by_device(
     return bool(fit.fitter.proved) or (is_calibrated and not _are_faults(fit, grids))
 
 
-def doubts(fit: Fit, origin: DeviceInfo, knows_the_weights: bool) -> Iterator[Concern]:
+def doubts(fit: QuantizationFit, origin: DeviceInfo, knows_the_weights: bool) -> Iterator[Concern]:
     """Yield a doubt unless the log proves that the device quantized the model, and how it rounded the weights."""
     has_inner = any(name not in fit.cpu.graph.outputs for unit in fit.units for name in unit.region.outputs)
     is_reproduced = has_inner and 2 * sum(unit.is_reproduced for unit in fit.units) > len(fit.units)
@@ -103,7 +103,7 @@ def _differ(grids: Mapping[str, Activation]) -> bool:
     return not others or any(other.form == "raw" or not _is_near(other.scale, first.scale) for other in others)
 
 
-def _are_faults(fit: Fit, grids: Mapping[str, Activation]) -> bool:
+def _are_faults(fit: QuantizationFit, grids: Mapping[str, Activation]) -> bool:
     """Tell whether the rest of the log is that of a float device: it keeps float weights, or most layers in float."""
     if not any(found.is_quantized and found.form != "unrounded" for found in fit.activations.values()):
         return True
@@ -112,7 +112,7 @@ def _are_faults(fit: Fit, grids: Mapping[str, Activation]) -> bool:
     return _are_most([unit.is_reproduced for unit in fit.units if unit.has_float_outputs])
 
 
-def _has_grids_throughout(fit: Fit) -> bool:
+def _has_grids_throughout(fit: QuantizationFit) -> bool:
     """Tell whether most tensors are quantized, of those that are large enough to show it and not inside a unit."""
     names = (name for unit in fit.units for name in unit.best.outputs)
     forms = [fit.activations[name] for name in names if fit.fitter.logged(name).size >= t.MIN_GRID_LEVELS]

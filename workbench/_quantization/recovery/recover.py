@@ -9,7 +9,8 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import listing
-from ..._core.values import Value, Values
+from ..._core.metrics import Metrics
+from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import Concern, DeviceInfo
 from ..._model import op_traits
@@ -17,7 +18,7 @@ from ..._model.graph import Graph
 from .activations import Activation
 from .clipping import changed_classes, cuts
 from .detect import is_float_tensor
-from .fit import Fit, fit_log
+from .fit import QuantizationFit, fit_log
 from .guesses import guess_masked_grids
 from .prepare import NEWER_OPSET, with_opset
 from .proof import doubts
@@ -70,11 +71,14 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     places = {unit: roundings.open_places(unit) for unit in fit.units}
     found = list(cuts(fit, golden))
     concerns = [*doubts(fit, origin, roundings.knows_the_weights), *changed_classes(fit, golden)]
-    concerns += [*(cut.concern for cut in found), *_wrong_fused(fit, places), *_fewer_bits(fit)]
+    concerns += [*(cut.concern for cut in found), *_fewer_bits(fit)]
     clipped = {cut.name for cut in found if cut.is_wrong}
-    # A fused tensor is judged on its own only if it is off, and its product's operands are known.
-    known = (unit for unit in fit.units if {WEIGHTS, GIVEN}.isdisjoint(place.kind for place in places[unit]))
-    off = {name for unit in known if not unit.is_reproduced for name in unit.best.outputs}
+    fused = {name: error for unit in fit.units for name, error in _fused_errors(fit, unit)}
+    off = {name for name, error in fused.items() if error.max_abs > t.FUSED_STEPS * fit.activations[name].scale}
+    concerns += _wrong_fused(fit, places, {name: fused[name] for name in off})
+    # A tool may also clip the weights and the inputs that it rounds in an unknown way. No floor allows for that.
+    unknown = {GIVEN} if roundings.knows_the_weights else {GIVEN, WEIGHTS}
+    off -= {name for unit in fit.units for place in places[unit] if place.kind in unknown for name in unit.best.outputs}
     for unit in fit.units:
         places[unit] += _loose_outputs(fit, unit, clipped, off)
 
@@ -103,7 +107,7 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     return Recovered(with_quantizers(cpu, quantized, weights, rounding), activations, integers, notes, concerns)
 
 
-def _loose_outputs(fit: Fit, unit: Unit, clipped: Container[str], off: Container[str]) -> Iterator[Place]:
+def _loose_outputs(fit: QuantizationFit, unit: Unit, clipped: Container[str], off: Container[str]) -> Iterator[Place]:
     """Yield the outputs that are judged without a known grid, and so need a floor in its place.
 
     Those with a wrong range, or with a scale from later units, fail in any case. The floor lets a cause be proved.
@@ -111,32 +115,44 @@ def _loose_outputs(fit: Fit, unit: Unit, clipped: Container[str], off: Container
     for name, own in unit.best.outputs.items():
         node = fit.cpu.graph.producer[name]
         is_computed = any(other.op_type not in op_traits.EXACT for other in unit.region.nodes)
-        if name in clipped or (own.form == "fused" and is_computed and name in off):
+        if name in clipped or (is_computed and (name in off or _has_many_ties(own, unit.best.expected[name]))):
             yield Place(node.name, name, Kind("output"))
-        elif name in unit.refitted and unit.best.error * t.EXACT_STEPS > t.GROSS_STEPS:
+        elif name in unit.refitted:
             yield Place(node.name, name, SCALE)
 
 
-def _wrong_fused(fit: Fit, places: Mapping[Unit, Sequence[Place]]) -> Iterator[Concern]:
+def _has_many_ties(found: Activation, expected: Value) -> bool:
+    """Tell whether so many values lie halfway between two steps that the scale's last digit would show as a bias."""
+    with np.errstate(all="ignore"):
+        ties = abs(subsample(np.asarray(expected)) / np.float64(found.scale) % 1 - 0.5) < t.TIE_WIDTH
+    return found.is_quantized and bool(ties.mean() > t.BIASED_SHARE)
+
+
+def _fused_errors(fit: QuantizationFit, unit: Unit) -> Iterator[tuple[str, Metrics]]:
+    """Yield the error of each output that lies inside a fused unit. Only one that is off is judged on its own."""
+    for name, found in () if unit.is_reproduced else unit.best.outputs.items():
+        if found.form == "fused":
+            yield name, measure_unmasked(fit.fitter.logged(name), np.asarray(unit.best.expected[name]))
+
+
+def _wrong_fused(
+    fit: QuantizationFit, places: Mapping[Unit, Sequence[Place]], off: Mapping[str, Metrics]
+) -> Iterator[Concern]:
     """Yield a fault for each wrong tensor inside a fused unit. The QDQ model often has no layer that gives it.
 
     Where the tool may round inside the unit, only a gross error counts.
     """
-    for unit in (unit for unit in fit.units if not unit.is_reproduced):
-        for name, found in unit.best.outputs.items():
-            if found.form != "fused":
-                continue
-            error = measure_unmasked(fit.fitter.logged(name), np.asarray(unit.best.expected[name]))
-            is_off = error.error_share > t.GROSS_SHARE if places[unit] else error.max_abs > t.FUSED_STEPS * found.scale
-            if is_off:
+    for unit in fit.units:
+        for name in (name for name in unit.best.outputs if name in off):
+            if not places[unit] or off[name].error_share > t.GROSS_SHARE:
                 text = (
                     f"{name!r} lies inside a fused unit, and differs from the CPU's on the same inputs by up to "
-                    f"{error.max_abs:.3g}, and by {error.error_share:.1%} of its RMS."
+                    f"{off[name].max_abs:.3g}, and by {off[name].error_share:.1%} of its RMS."
                 )
                 yield Concern(text, "fault", unit.region.names)
 
 
-def _fewer_bits(fit: Fit) -> Iterator[Concern]:
+def _fewer_bits(fit: QuantizationFit) -> Iterator[Concern]:
     """Yield one finding for the units that are reproduced only with narrower weights than the others have."""
     bits = {unit: unit.best.scheme.bits for unit in fit.units if unit.best.scheme and unit.proves_scheme}
     if narrow := [unit for unit in bits if bits[unit] < min(fit.scheme.bits, 8)]:
@@ -144,7 +160,7 @@ def _fewer_bits(fit: Fit) -> Iterator[Concern]:
         yield Concern(text, "imprecise", tuple(unit.region.names[0] for unit in narrow), "precision")
 
 
-def _describe(fit: Fit, inexact: Sequence[Unit]) -> Iterator[str]:
+def _describe(fit: QuantizationFit, inexact: Sequence[Unit]) -> Iterator[str]:
     computed = (fit.activations[name] for unit in fit.units for name in unit.best.outputs)
     types = Counter(f"int{own.bits}" if own.is_quantized else own.form for own in computed if own.form != "fused")
     (main, _), *others = sorted(types.items(), key=lambda item: (item[0].startswith("float"), -item[1])) or [

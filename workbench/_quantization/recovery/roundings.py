@@ -16,7 +16,7 @@ from ..._core import thresholds as t
 from ..._core.values import Values
 from ..._model import op_traits
 from .activations import may_be_rounded
-from .fit import Fit
+from .fit import QuantizationFit
 from .guesses import has_another_bias, shows_its_scheme
 from .units import MIN_SCHEME_VALUES, Unit, size_of
 
@@ -46,7 +46,7 @@ class Place(NamedTuple):
 class Roundings:
     """The votes of all units on each kind. `in_parts` is as in `DeviceInfo`."""
 
-    def __init__(self, fit: Fit, golden: Values, in_parts: Sequence[str]) -> None:
+    def __init__(self, fit: QuantizationFit, golden: Values, in_parts: Sequence[str]) -> None:
         self._fit, self._golden, self._in_parts, self._has_grids = fit, golden, set(in_parts), bool(fit.bits)
         self._places = {unit: list(self._places_of(unit)) for unit in fit.units}
         self._readers = defaultdict[str, list[Unit]](list)

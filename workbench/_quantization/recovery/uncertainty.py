@@ -10,13 +10,13 @@ from ..._core.attention_masks import mask_level
 from ..._core.values import Value, Values, subsample
 from ..._model.graph import Rounding
 from .activations import may_be_rounded
-from .fit import Fit
+from .fit import QuantizationFit
 from .roundings import Place
 from .units import Unit
 from .weights import weight_of
 
 
-def rounding_inside(fit: Fit, unit: Unit, places: Sequence[Place]) -> Rounding:
+def rounding_inside(fit: QuantizationFit, unit: Unit, places: Sequence[Place]) -> Rounding:
     """Return, by node, the step to which the tool may have rounded the tensor at each of the places."""
     found, cpu = _at_ties(fit, unit), fit.cpu
 
@@ -32,7 +32,7 @@ def rounding_inside(fit: Fit, unit: Unit, places: Sequence[Place]) -> Rounding:
     return found
 
 
-def _step(fit: Fit, unit: Unit, place: Place, x: np.ndarray) -> np.ndarray:
+def _step(fit: QuantizationFit, unit: Unit, place: Place, x: np.ndarray) -> np.ndarray:
     name, what, span, bits = place.tensor, place.kind.what, _range(x), fit.bits or 16
     if what == "weights" and name in unit.best.weights:
         return unit.best.weights[name].params.spread(x.shape)[0]
@@ -51,7 +51,7 @@ def _step(fit: Fit, unit: Unit, place: Place, x: np.ndarray) -> np.ndarray:
     return span / np.float32(2**bits - 1)
 
 
-def _at_ties(fit: Fit, unit: Unit) -> dict[str, dict[str, np.ndarray]]:
+def _at_ties(fit: QuantizationFit, unit: Unit) -> dict[str, dict[str, np.ndarray]]:
     """Return steps for the weights that tools round in different ways, if one of those can show in the output.
 
     It may not show on the first sample, so the log is not asked.

@@ -15,6 +15,7 @@ from ...._core.layouts import CHANNEL_BLOCKS, Layout, Shape
 from ..entry import DumpArray
 from ..match.by_name import SUFFIXED, NameMatch
 from ..match.similarity import Rows, distance, probes
+from ..text_precision import rounding
 from .layouts import is_stated, layouts
 
 # Padding makes an array at most this many times as large: one channel in the largest block.
@@ -44,7 +45,7 @@ class Array:
 
     @cached_property
     def is_quantized(self) -> bool:
-        return self.is_integer or find_grid(self.flat) is not None
+        return self.is_integer or find_grid(self.flat, rounding(self.entries)) is not None
 
 
 class Fit(NamedTuple):
