@@ -89,6 +89,12 @@ def test_a_log_that_ends_before_the_output_is_not_green():
     assert str(result).startswith("INCONCLUSIVE") and "output 'softmax' was not checked" in result.doubts[0]
 
 
+def test_the_integers_of_an_output_stand_for_it():
+    model, feed = build.quantized(build.cnn())
+    log = {name: x for name, x in workbench.record(model, "cpu", feed).items() if x.dtype == np.uint8}
+    assert model.graph.output[0].name not in log and str(workbench.compare(model, log, feed)).startswith("OK")
+
+
 def test_a_blank_first_sample_does_not_hide_what_later_ones_rule_out():
     net = build.Net()
     x = net.input("x", net.normal(8, 16))

@@ -53,9 +53,8 @@ def _unchecked_outputs(judge: Judge, stats: RunStats) -> list[str]:
     """An output counts as checked if its integers are. An NPU gives only those, and the host dequantizes them."""
     graph, written = judge.cpu.graph, {name for layer in judge.layers for name in layer.outputs}
     last = {name: graph.producer[name] for name in graph.outputs if name in written and name not in stats.checks}
-    return [
-        name for name, node in last.items() if node.op_type != "DequantizeLinear" or node.input[0] not in stats.checks
-    ]
+    codes = {name: node.input[0] for name, node in last.items() if node.op_type == "DequantizeLinear"}
+    return [name for name in last if codes.get(name) not in stats.checks]
 
 
 def _of_numbers(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> list[LayerRow]:
