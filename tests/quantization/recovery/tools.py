@@ -72,7 +72,8 @@ def changed(model, layer, change):
         bias = [tensor for name in node.input for tensor in model.graph.initializer if tensor.name == name][-1]
         bias.CopyFrom(numpy_helper.from_array(np.zeros_like(numpy_helper.to_array(bias)), bias.name))
         return model
-    name, value = {"wrong pads": ("pads", [2, 2, 0, 0]), "wrong slope": ("alpha", 0.3)}[change]
+    slopes = {"wrong slope": ("alpha", 0.3), "rounded slope": ("alpha", 0.125)}
+    name, value = {"wrong pads": ("pads", [2, 2, 0, 0]), **slopes}[change]
     next(found for found in node.attribute if found.name == name).CopyFrom(helper.make_attribute(name, value))
     return model
 
