@@ -89,7 +89,7 @@ def recovered_case(
         source=Log([Sample(item.feed, run.tensors) for item, run in runs], origin),
         samples=samples,
         calibration=samples if case.calibration and case.calibration is case.samples else case.calibration,
-        original=_as_onnx(case.original or graph),
+        original=_as_onnx(case.original or found.equalized or graph),
         quantized=None if found.graph.program.is_big else found.graph.program.complete(),
         encodings={},
         selection=None,

@@ -76,6 +76,13 @@ BIASED_SHARE, BIASED_SIGMAS = 0.2, 4
 # vectors of these widths, if that has this many values.
 FILLED_SHARE, VECTOR_WIDTHS, FILLED_COUNT = 0.5, (4, 8, 16, 32, 64), 4
 
+# --- Approximated functions ---
+
+# A function that stands in for another is off by at most this much. HardSigmoid has 0.07, and HardSwish for Swish 0.14.
+APPROXIMATION_ERROR = 0.15
+# Within one cell of a table with 256 entries, a function changes by at most this share of its range.
+TABLE_CELL_SHARE = 1 / 64
+
 # --- Regions with quantizers inside ---
 
 # Each quantizer is dithered by this share of a step, or by enough to flip a few values.
@@ -232,6 +239,10 @@ UNROUNDED_STEP_SHARE = 0.25
 # A float tensor inside a fused unit is wrong from this many 8-bit steps of its range on, as a quantized one is. Where
 # the tool may round inside the unit, it takes this share of its RMS. 4-bit weights leave 0.1 to 0.2.
 FUSED_STEPS, GROSS_SHARE = 1.5, 0.3
+# A tensor is equalized if a gain for each channel leaves this many times less error.
+EQUALIZATION_GAIN = 1.2
+# A unit with a wide floor is wrong if it has a factor that is this far from 1. Healthy 8-bit units reach 0.005.
+LEAST_FACTOR = 0.015
 # A device that quantizes has this share of its tensors on grids.
 QUANTIZED_SHARE = 0.75
 # By bits, the steps that the values of a calibrated grid span at least. A power of two wastes up to half of the range,

@@ -15,8 +15,11 @@ def with_concerns(
     outputs = {node.name: layer.outputs[0] for layer in layers for node in layer.nodes}
     added = []
     for concern in concerns:
-        others = (RANK[other.severity] for other in found if not set(other.layers).isdisjoint(concern.layers))
-        if concern.severity != "doubt" and RANK[concern.severity] > max(others, default=-1):
-            tensor = outputs.get(concern.layers[-1], "")
-            added.append(FindingData(concern.layers, concern.severity, concern.cause, concern.text, tensor=tensor))
+        if concern.severity == "doubt":
+            continue
+        covered = {name for other in found if RANK[other.severity] >= RANK[concern.severity] for name in other.layers}
+        left = tuple(name for name in concern.layers if name not in covered)
+        if left == concern.layers or (left and concern.severity == "imprecise"):
+            tensor = outputs.get(left[-1], "")
+            added.append(FindingData(left, concern.severity, concern.cause, concern.text, tensor=tensor))
     return sorted([*found, *added], key=lambda finding: -RANK[finding.severity])

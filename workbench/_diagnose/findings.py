@@ -16,6 +16,7 @@ from .._report.schema import MATCHES_CPU, UNWRITTEN_OUTPUT, FindingData, Side
 from .._stats.run_stats import RunStats
 from . import evidence
 from .across_runs import cause_across_runs
+from .approximations import of_approximations
 from .causes.search import Diagnosis, find_cause
 from .cost import with_costs
 from .device_wide import of_narrow_doubles, of_narrow_operands, of_shared_cause, of_untouched_buffers
@@ -43,7 +44,10 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
     host, failed_searches = HostSlips(judge, stats, feeds, golden), Counter[str]()
     found = list(host.known())
     found += [_of_output_mismatch(o, stats) for o in stats.output_mismatches.values() if o.kind != "drift"]
-    failed = (check for check in stats.checks.values() if check.failed and check.name not in host.explained)
+    checks = [check for check in stats.checks.values() if check.name not in host.explained]
+    if approximated := None if judge.strict or stats.reference else of_approximations(checks):
+        found.append(approximated[0])
+    failed = (check for check in checks if check.failed and not (approximated and check in approximated[1]))
     for check in sorted(failed, key=lambda check: check.score.order, reverse=True):
         status = check.score.status
         found.append(_of_check(judge, stats, check, feeds, failed_searches[status] < MAX_FAILED_SEARCHES[status]))

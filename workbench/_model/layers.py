@@ -11,7 +11,7 @@ from onnx import NodeProto
 from .._core.errors import WorkbenchError, choices
 from . import op_traits
 from .graph import Graph
-from .tags import CORE, LAYER, OPERATOR, tag
+from .tags import ADDED, CORE, LAYER, OPERATOR, tag
 
 Selection: TypeAlias = str | Iterable[str | int] | slice | None
 
@@ -125,6 +125,7 @@ def _layer(graph: Graph, main: NodeProto) -> Layer:
         for name in graph.reads[main.name]
         if name not in graph.constants
     )
+    quantized = quantized or any(tag(node, ADDED) for node in _quantizers(graph, main.output[0]))
     core = _with_epilogue(graph, main) if quantized else [main]
     sinks, outputs = [], []
     for index, name in enumerate(core[-1].output):

@@ -8,6 +8,7 @@ from onnx import NodeProto
 from . import op_traits
 from .graph import Graph
 from .layers import Layer
+from .tags import ADDED, tag
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Region:
     def names(self) -> tuple[str, ...]:
         """The names of the nodes other than quantizers, with the main operator first."""
         core = [node for layer in self.layers for node in layer.named_nodes]
+        core = [node for node in core if not tag(node, ADDED)] or core
         main = next((node for node in core if node.op_type in op_traits.COMPUTE_BOUND), core[0])
         return (main.name, *(node.name for node in core if node is not main))
 

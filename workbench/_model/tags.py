@@ -1,4 +1,4 @@
-"""What each node of a twin records about the operator, of a TFLite model for one, that it is a part of."""
+"""What a node that Workbench made records about its place in the user's model, such as its TFLite operator."""
 
 from onnx import NodeProto
 
@@ -8,6 +8,7 @@ CORE = "tflite.core"  # the node computes. The others only convert between layou
 UNKNOWN = "tflite.unknown"  # the twin cannot compute the operator, for this reason
 DYNAMIC_RANGE = "tflite.dynamic_range"  # the runtime may round the node's float input to 8 bits
 WEIGHT_ORDER = "tflite.weight_order"  # the axes of the node's weights, in the order of the file
+ADDED = "recovery.added"  # a quantizer that the device added to a float model
 
 
 def tag(node: NodeProto, key: str) -> str:

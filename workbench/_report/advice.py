@@ -1,6 +1,6 @@
 """What to do about a finding."""
 
-from .schema import MATCHES_CPU, OTHER_INPUT, QUANTIZED_INPUTS, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
+from .schema import APPROXIMATED, MATCHES_CPU, OTHER_INPUT, QUANTIZED_INPUTS, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
 
 BY_CAUSE = {
     "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
@@ -40,6 +40,7 @@ CHECK_HANDOVER = (
     "Look at the layer before it, and at any quantizers between the two: a device may skip or redo those. "
     "Try that layer on the CPU too."
 )
+EXACT_FUNCTION = "If the loss matters, keep these layers in float, or train the model with the device's function."
 KEEP_INPUTS_FLOAT = (
     "The runtime does this for speed. If the loss matters, turn it off: DYNAMIC_QUANTIZATION_GROUP_SIZE=0 in OpenVINO, "
     "or accuracy_level=0 on ONNX Runtime's MatMulNBits."
@@ -60,6 +61,8 @@ def advice(finding: FindingData) -> str:
         return SMALL
     if QUANTIZED_INPUTS in finding.hints:
         return KEEP_INPUTS_FLOAT
+    if APPROXIMATED in finding.hints:
+        return EXACT_FUNCTION
     if RAN_ON_CPU in finding.hints and finding.cause in ("unknown", "precision"):
         return CHECK_HANDOVER
     if finding.cause == "unknown" and UNWRITTEN_OUTPUT in finding.hints:

@@ -19,6 +19,7 @@ Side: TypeAlias = Literal["device", "host", "model"]
 UNWRITTEN_OUTPUT = "unwritten-output"  # one value throughout, as in a buffer that was never written
 OTHER_INPUT = "other-input"  # the dump may have been made from another input
 QUANTIZED_INPUTS = "quantized-inputs"  # the device rounds the float inputs of products to 8 bits
+APPROXIMATED = "approximated"  # the device computes a function with a table, or with a cheaper one
 MATCHES_CPU = "matches-cpu"  # the device differs from its reference, which is the one that departs from the CPU
 RAN_ON_CPU = "ran-on-cpu"  # the device left these layers to the CPU
 

@@ -1,6 +1,6 @@
 """Reports the ranges that cut off values which later layers need. A fault, such as an added Relu6, looks the same."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import measure_unmasked
-from ..._core.errors import ignoring_errors
+from ..._core.errors import ignoring_errors, listing
 from ..._core.values import Value, Values, is_classes, is_float, joined, shape_of
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import Concern
@@ -37,22 +37,14 @@ class Cut(NamedTuple):
         """Whether no calibration would choose this range. The unit is then judged without it."""
         return self.share > t.MAX_CLIPPED_SHARE and self.effect > t.CLIPPING_MATTERS
 
-    @property
-    def concern(self) -> Concern:
-        text = (
-            f"The range of {self.name!r}, from {self.low:.4g} to {self.high:.4g}, cuts off {self.share:.0%} of its "
-            f"values, and later layers feel that. {ADVICE}"
-        )
-        return Concern(text, "imprecise", self.unit.region.names, "saturation")
 
-
-def cuts(fit: QuantizationFit, golden: Values) -> Iterator[Cut]:
+def cuts(fit: QuantizationFit) -> Iterator[Cut]:
     """Yield the ranges that cut off several percent of a tensor, on the sample that reaches their ends most often.
 
     Tools do cut off what the next layers discard anyway: before a Relu, a HardSwish, a MaxPool or a Softmax.
     """
     for unit in fit.units:
-        for name in (name for name in unit.best.outputs if fit.activations[name].is_quantized and name in golden):
+        for name in (name for name in unit.best.outputs if fit.activations[name].is_quantized and name in fit.golden):
             found = fit.activations[name]
             low, high = map(float, found.params.real_range)
             expected = fit.fitter.replayed(unit, name, fit.fitter.most_saturated(name))
@@ -61,14 +53,27 @@ def cuts(fit: QuantizationFit, golden: Values) -> Iterator[Cut]:
             if np.count_nonzero(beyond) < max(t.REPORTED_CLIPPED_SHARE * beyond.size, t.LEAST_CLIPPED):
                 continue
             with ignoring_errors("The layers after a clipped tensor cannot be replayed, so its range is accepted"):
-                effect = _effect(fit.cpu, name, expected, expected.clip(low, high), golden)
+                effect = _effect(fit.cpu, name, expected, expected.clip(low, high), fit.golden)
                 if effect > t.REPORTED_CLIPPING:
                     yield Cut(unit, name, low, high, float(beyond.mean()), effect)
 
 
-def changed_classes(fit: QuantizationFit, golden: Values) -> Iterator[Concern]:
+def of_cuts(found: Sequence[Cut]) -> Iterator[Concern]:
+    """Yield one finding for all these ranges, which describes the one with the largest effect."""
+    if found := sorted(found, key=lambda cut: -cut.effect):
+        worst, others = found[0], listing((cut.name for cut in found[1:]), 3)
+        text = (
+            f"The range of {worst.name!r}, from {worst.low:.4g} to {worst.high:.4g}, cuts off {worst.share:.0%} of its "
+            f"values, and later layers feel that. {f'So it is with {others}. ' if found[1:] else ''}{ADVICE}"
+        )
+        names = dict.fromkeys(name for cut in found for name in cut.unit.region.names)
+        yield Concern(text, "imprecise", tuple(names), "saturation")
+
+
+def changed_classes(fit: QuantizationFit) -> Iterator[Concern]:
     """Yield a doubt if the first sample has another class than in float, and the ranges alone bring that about."""
-    cpu, outputs = fit.cpu, [name for name in fit.cpu.graph.outputs if name in fit.activations]
+    cpu, golden = fit.cpu, fit.golden
+    outputs = [name for name in fit.cpu.graph.outputs if name in fit.activations]
     ranges = {name: found.params.real_range for name, found in fit.activations.items() if found.is_quantized}
 
     def clipping(node: NodeProto, arguments: Values) -> dict[str, Value]:

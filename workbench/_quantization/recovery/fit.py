@@ -17,6 +17,7 @@ from ..._model.layers import find_layers
 from ..._model.regions import Regions
 from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated
 from .detect import comparable, is_float_tensor, pair, printing_error
+from .equalization import Equalized, find_equalized, gained, with_doubts, with_gains
 from .guesses import guess_input_grids, nearest_scheme
 from .prepare import NEWER_OPSET, OPSET, with_folded_norms, with_opset
 from .stated import use_encodings
@@ -32,10 +33,13 @@ FITTED = (
 class QuantizationFit:
     """The units of a log, each with its best attempt. `cpu` runs the float model in the form that a tool quantizes.
 
-    `scheme` is the weights' usual one. It is only the nearest unless the `fitter` has proved one.
+    `golden` has that model's tensors on the first sample. `scheme` is the weights' usual one.
+    It is only the nearest unless the `fitter` has proved one.
     """
 
     cpu: Interpreter
+    golden: Values
+    equalized: Sequence[Equalized]
     fitter: UnitFitter
     units: Sequence[Unit]
     scheme: WeightScheme
@@ -76,11 +80,14 @@ def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     wide = any(found.is_quantized and found.bits > 8 for found in activations.values())
     graph = with_opset(with_folded_norms(cpu, activations), NEWER_OPSET if wide else OPSET)
     cpu = cpu if graph is cpu.graph else Interpreter(graph, budget=cpu.budget)
+    if equalized := find_equalized(cpu, samples, golden, activations):
+        cpu, golden = Interpreter(graph := with_gains(graph, equalized), budget=cpu.budget), gained(golden, equalized)
+        activations |= with_doubts(activations, equalized)
     exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
     fitter = UnitFitter(cpu, samples, activations, encodings, origin.profile.weights)
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
     guess_input_grids(fitter, units)
-    return QuantizationFit(cpu, fitter, units, _give_all_a_scheme(fitter, units), notes)
+    return QuantizationFit(cpu, golden, equalized, fitter, units, _give_all_a_scheme(fitter, units), notes)
 
 
 def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:

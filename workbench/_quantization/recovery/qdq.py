@@ -11,6 +11,7 @@ from ..._model.graph import Graph, Rounding
 from ..._model.load import graph_of
 from ..._model.quant_params import QuantParams
 from ..._model.subgraph import assembled
+from ..._model.tags import ADDED
 from ..._model.taps import redirect
 from ..schemes import BIAS_STEPS
 from .activations import Activation
@@ -34,6 +35,8 @@ def with_quantizers(
         writer.constant(name, weight.integers, weight.params)
     for name in graph.inputs.keys() & activations.keys():
         writer.pair(name, integer_name(graph, name), read.get(name, name), activations[name].params)
+        if name not in graph.position:  # a finding about the quantized input then has the user's name for it
+            writer.nodes[-2].name = name
     for original, node in zip(graph.nodes, body.node, strict=True):
         own = weights.get(found.name) if (found := weight_of(graph, original)) else None
         if own and not own.params.block and node.input[0] in activations:
@@ -88,3 +91,4 @@ class _Writer:
         self.constants |= {names[0]: np.asarray(params.scale, np.float32), names[1]: np.asarray(params.zero)}
         name = f"{owner.removesuffix('/quantized')}/{op}"
         self.nodes.append(helper.make_node(op, [source, *names], [target], name, **params.attributes))
+        self.nodes[-1].metadata_props.add(key=ADDED, value="true")

@@ -16,8 +16,9 @@ from ..._logs.log import Concern, DeviceInfo
 from ..._model import op_traits
 from ..._model.graph import Graph
 from .activations import Activation
-from .clipping import changed_classes, cuts
+from .clipping import changed_classes, cuts, of_cuts
 from .detect import is_float_tensor
+from .factors import wrong_factors
 from .fit import QuantizationFit, fit_log
 from .guesses import guess_masked_grids
 from .prepare import NEWER_OPSET, with_opset
@@ -34,9 +35,13 @@ MASKED = (
 
 @dataclass(frozen=True)
 class Recovered:
-    """The QDQ model, and how the log holds each tensor that is judged. `integers` names the quantized ones there."""
+    """The QDQ model, and how the log holds each tensor that is judged. `integers` names the quantized ones there.
+
+    `equalized` is the float model with the tool's gains, if it has any.
+    """
 
     graph: Graph
+    equalized: Graph | None
     activations: Mapping[str, Activation]
     integers: Mapping[str, str]
     notes: Sequence[str]
@@ -67,11 +72,13 @@ class Recovered:
 def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> Recovered:
     """Find the quantization. The arguments are those of `fit_log`."""
     fit = fit_log(cpu, samples, golden, origin)
-    cpu, graph, roundings = fit.cpu, fit.cpu.graph, Roundings(fit, golden, origin.in_parts)
+    cpu, graph, roundings = fit.cpu, fit.cpu.graph, Roundings(fit, origin.in_parts)
     places = {unit: roundings.open_places(unit) for unit in fit.units}
-    found = list(cuts(fit, golden))
-    concerns = [*doubts(fit, origin, roundings.knows_the_weights), *changed_classes(fit, golden)]
-    concerns += [*(cut.concern for cut in found), *_fewer_bits(fit)]
+    found = list(cuts(fit))
+    concerns = [*doubts(fit, origin, roundings.knows_the_weights), *changed_classes(fit)]
+    concerns += [*of_cuts(found), *_fewer_bits(fit)]
+    weak = [unit for unit in fit.units if places[unit] and not unit.is_reproduced]
+    concerns += [concern for unit in weak if unit.weights for concern in wrong_factors(fit, unit)]
     clipped = {cut.name for cut in found if cut.is_wrong}
     fused = {name: error for unit in fit.units for name, error in _fused_errors(fit, unit)}
     off = {name for name, error in fused.items() if error.max_abs > t.FUSED_STEPS * fit.activations[name].scale}
@@ -104,7 +111,8 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     if any(weight.bits > 8 or weight.params.block for weight in weights.values()):
         cpu = Interpreter(with_opset(graph, NEWER_OPSET), budget=cpu.budget)
     integers = {name: integer_name(graph, name) for name in quantized}
-    return Recovered(with_quantizers(cpu, quantized, weights, rounding), activations, integers, notes, concerns)
+    qdq = with_quantizers(cpu, quantized, weights, rounding)
+    return Recovered(qdq, graph if fit.equalized else None, activations, integers, notes, concerns)
 
 
 def _loose_outputs(fit: QuantizationFit, unit: Unit, clipped: Container[str], off: Container[str]) -> Iterator[Place]:
@@ -170,6 +178,9 @@ def _describe(fit: QuantizationFit, inexact: Sequence[Unit]) -> Iterator[str]:
     scheme = f", {fit.scheme}" if fit.fitter.proved else f", weights of about {fit.scheme.bits} bits"
     weights = scheme if any(unit.best.weights for unit in fit.units) else ""
     yield f"The device quantized the model itself: {main}{weights}{mixed}. It is judged as result.quantized_model."
+    if fit.equalized:
+        writers = listing((node.name for own in fit.equalized for node in own.group.writers), 3)
+        yield f"The tool equalized channels: it scaled those of {writers}, and the next layers undo that."
     if inexact:
         names = listing((unit.region.names[0] for unit in inexact), 3)
         yield (

@@ -13,7 +13,6 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core import thresholds as t
-from ..._core.values import Values
 from ..._model import op_traits
 from .activations import may_be_rounded
 from .fit import QuantizationFit
@@ -46,8 +45,10 @@ class Place(NamedTuple):
 class Roundings:
     """The votes of all units on each kind. `in_parts` is as in `DeviceInfo`."""
 
-    def __init__(self, fit: QuantizationFit, golden: Values, in_parts: Sequence[str]) -> None:
-        self._fit, self._golden, self._in_parts, self._has_grids = fit, golden, set(in_parts), bool(fit.bits)
+    def __init__(self, fit: QuantizationFit, in_parts: Sequence[str]) -> None:
+        self._fit, self._in_parts, self._has_grids = fit, set(in_parts), bool(fit.bits)
+        ends = (node for own in fit.equalized for node in (*own.group.writers, *own.group.readers))
+        self._equalized = {node.name for node in ends}
         self._places = {unit: list(self._places_of(unit)) for unit in fit.units}
         self._readers = defaultdict[str, list[Unit]](list)
         for unit in fit.units:
@@ -74,7 +75,7 @@ class Roundings:
         return [] if is_off and has_another_bias(self._fit.cpu, self._fit.fitter, unit) else places
 
     def _is_open(self, unit: Unit, kind: Kind) -> bool:
-        if kind in ALWAYS_OPEN or self._is_in_parts(unit):
+        if kind in ALWAYS_OPEN or self._is_in_parts(unit) or (kind == WEIGHTS and self._is_equalized(unit)):
             return True
         affected = {unit, *(reader for name in unit.region.outputs for reader in self._readers[name])}
         pro = self._all_for[kind] - sum(kind in self._for[other] for other in affected)
@@ -99,7 +100,15 @@ class Roundings:
     def _abstains(self, unit: Unit) -> bool:
         """Tell whether the unit's error is no sign of more rounding. In a few values, one that is off may be chance."""
         is_few = size_of(unit.best.expected) < MIN_SCHEME_VALUES
-        return self._is_in_parts(unit) or (is_few and unit.is_reproduced and unit.best.error <= 1)
+        return (
+            self._is_in_parts(unit)
+            or self._is_equalized(unit)
+            or (is_few and unit.is_reproduced and unit.best.error <= 1)
+        )
+
+    def _is_equalized(self, unit: Unit) -> bool:
+        """Tell whether the unit's weights hold fitted gains, which are too coarse to give their integers."""
+        return not self._equalized.isdisjoint(unit.region.names)
 
     def _is_in_parts(self, unit: Unit) -> bool:
         """Tell whether the compiler computes the unit in steps of its own, as a sum of tiles."""
@@ -148,7 +157,9 @@ class Roundings:
     def _is_data(self, name: str) -> bool:
         """Tell whether the tool may quantize the tensor. One that quantizes only weights does not."""
         cpu = self._fit.cpu
-        value = cpu.constant(name) if name in cpu.graph.constants else self._golden.get(name, np.zeros(2, np.float32))
+        value = (
+            cpu.constant(name) if name in cpu.graph.constants else self._fit.golden.get(name, np.zeros(2, np.float32))
+        )
         is_real = isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 1
         return self._has_grids and bool(name) and is_real
 

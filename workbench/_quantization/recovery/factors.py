@@ -1,0 +1,45 @@
+"""Finds a unit that is off by a factor. Rounding gives no such error, so it counts however wide the unit's floor is."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._core import thresholds as t
+from ..._logs.log import Concern
+from .fit import QuantizationFit
+from .units import MIN_SCHEME_VALUES, Unit
+
+
+def wrong_factors(fit: QuantizationFit, unit: Unit) -> Iterator[Concern]:
+    """Yield a fault if the output has a factor or, as with another slope of a LeakyRelu, its negative values have."""
+    for name, found in unit.best.outputs.items():
+        logged, expected = found.real(fit.fitter.logged(name)).ravel(), np.ravel(np.asarray(unit.best.expected[name]))
+        inner = (logged > logged.min()) & (logged < logged.max()) & (expected > t.MASK) & (expected < np.inf)
+        if factor := _factor(logged[inner], expected[inner]):
+            yield _of_factor(fit, unit, name, factor)
+        elif unit.region.has(("LeakyRelu", "PRelu")) and (
+            factor := _factor(logged[inner & (expected < 0)], expected[inner & (expected < 0)])
+        ):
+            text = f"The negative values of {name!r} are {factor:.3g} times the CPU's, as with another slope."
+            yield Concern(text, "fault", unit.region.names, "attribute")
+
+
+def _factor(logged: np.ndarray, expected: np.ndarray) -> float:
+    """Return the factor that explains most of the error, or 0 if there is none."""
+    if logged.size < MIN_SCHEME_VALUES or not expected.any():
+        return 0.0
+    factor, error = float(logged @ expected / (expected @ expected)), logged - expected
+    left = logged - np.float32(factor) * expected
+    return factor if abs(factor - 1) > t.LEAST_FACTOR and 2 * (left @ left) < error @ error else 0.0
+
+
+def _of_factor(fit: QuantizationFit, unit: Unit, name: str, factor: float) -> Concern:
+    """Equalization passes a factor on to the layers that read a tensor, so all that come before may have it."""
+    names = list(unit.region.names)
+    for own in reversed(fit.equalized):
+        if any(node.name in names for node in own.group.readers):
+            names += [node.name for node in own.group.writers if node.name not in names]
+    text = f"{name!r} is {factor:.3g} times the CPU's value on the same inputs."
+    if len(names) > len(unit.region.names):
+        text += " These layers were equalized, so any of them may have brought that factor."
+    return Concern(text, "fault", tuple(names), "scale")
