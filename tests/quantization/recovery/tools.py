@@ -61,18 +61,24 @@ def log_of(quantized, feed, raw=False):
 
 
 def changed(model, layer, change):
-    """A copy of the model in which one layer has a `lost bias`, `wrong pads`, a `wrong slope` or a `gain` of 3%."""
+    """A copy of the model in which one layer is wrong.
+
+    It has a `lost bias`, `wrong pads`, a `wrong slope` of 0.3, a `shifted slope` of 0.125, a `gain` of 3%, or `gains`
+    by channel.
+    """
     model = onnx.ModelProto.FromString(model.SerializeToString())
     node = next(node for node in model.graph.node if node.name == layer)
-    if change == "gain":
+    if change in ("gain", "gains"):
         for tensor in (tensor for tensor in model.graph.initializer if tensor.name in node.input):
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * np.float32(1.03), tensor.name))
+            gains = np.float32(1.03) if change == "gain" else np.linspace(0.5, 2, tensor.dims[0], dtype=np.float32)
+            tensor.CopyFrom(numpy_helper.from_array((numpy_helper.to_array(tensor).T * gains).T, tensor.name))
         return model
     if change == "lost bias":
         bias = [tensor for name in node.input for tensor in model.graph.initializer if tensor.name == name][-1]
         bias.CopyFrom(numpy_helper.from_array(np.zeros_like(numpy_helper.to_array(bias)), bias.name))
         return model
-    name, value = {"wrong pads": ("pads", [2, 2, 0, 0]), "wrong slope": ("alpha", 0.3)}[change]
+    values = {"wrong pads": ("pads", [2, 2, 0, 0]), "wrong slope": ("alpha", 0.3), "shifted slope": ("alpha", 0.125)}
+    name, value = values[change]
     next(found for found in node.attribute if found.name == name).CopyFrom(helper.make_attribute(name, value))
     return model
 

@@ -216,7 +216,7 @@ class FaultInjector:
         return not namesake and all(map(_is_real, tensors))
 
     def _mends(self, candidate: np.ndarray) -> bool:
-        """Tell whether the candidate takes most of the wrong elements' error away, and brings the others nearer."""
+        """Tell whether the candidate takes most of the wrong elements' error away, and adds none to the others."""
         if self.in_steps or self._is_below_resolution or not self.wrong.any():
             return False
 
@@ -224,7 +224,7 @@ class FaultInjector:
             return (self.cpu.error(self.mismatch.name, self.actual[at], x[at]) for x in (candidate, self.expected))
 
         (left, error), (others_left, others) = errors(self.wrong), errors(~self.wrong)
-        return left < t.PROOF_RESIDUE * error and others_left < others
+        return left < t.PROOF_RESIDUE * error and others_left <= others
 
     def _makes_new_masks(self, candidate: np.ndarray) -> bool:
         """Tell whether the candidate has new masks that differ from the device's values.

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 
 import ml_dtypes
 import numpy as np
 from onnx import NodeProto
 
 from ..._core.attention_masks import mask_level
-from ..._core.thresholds import BOUND_FIT_SHARE
+from ..._core.thresholds import BOUND_FIT_SHARE, REPORTED_CLIPPED_SHARE
 from ..._core.values import is_float
 from ..._model import op_traits
 from ..._model.quant_params import QuantParams, integer_range
@@ -94,6 +95,23 @@ def int8_inputs(injector: FaultInjector) -> Iterator[Candidate]:
         for block in dict.fromkeys((*BLOCKS, *x.shape[-1:])) if is_float(x.dtype) and x.size else ():
             words = "the device rounds the inputs of these products to int8, with a scale for each block of values"
             yield words, injector.with_node(node, {0: _through_int8(x, block)})
+
+
+def input_range(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a quantizing device reads a float tensor with a range that cuts off a few values."""
+    words = "the device quantizes the inputs of these layers, with ranges that cut off a few of the largest values"
+    inputs = injector.mismatch.replay.inputs
+    for node in injector.nodes():
+        rounds = node.name in injector.cpu.graph.rounding and node.op_type not in op_traits.MOVEMENT
+        for name, sign in product(inputs.keys() & set(node.input) if rounds else (), (1, -1)):
+            x, clipped = sign * injector.values[name], partial(_with_end, injector, name, sign)
+            least = np.quantile(x, 1 - REPORTED_CLIPPED_SHARE)
+            for end in injector.fit(clipped, 0.98 * x.max(), x.max() / 100) if is_float(x.dtype) and least > 0 else ():
+                yield words, clipped(end) if end >= least else None
+
+
+def _with_end(injector: FaultInjector, name: str, sign: int, end: float) -> np.ndarray | None:
+    return injector.with_tensor(name, sign * np.minimum(sign * injector.values[name], end))
 
 
 def inner_overflow(injector: FaultInjector) -> Iterator[Candidate]:

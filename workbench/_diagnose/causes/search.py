@@ -66,6 +66,7 @@ FLATTENING = (Hypothesis("saturation", number_formats.format_limit), Hypothesis(
 HYPOTHESES = (
     TIES,
     INT8_INPUTS,
+    Hypothesis("saturation", number_formats.input_range, by_design=True, shared=True),
     Hypothesis("rounding", number_formats.rounding),
     Hypothesis("precision", number_formats.narrow_integers),
     Hypothesis("overflow", number_formats.wrapping),

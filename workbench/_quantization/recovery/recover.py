@@ -86,6 +86,7 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     # A tool may also clip the weights and the inputs that it rounds in an unknown way. No floor allows for that.
     unknown = {GIVEN} if roundings.knows_the_weights else {GIVEN, WEIGHTS}
     off -= {name for unit in fit.units for place in places[unit] if place.kind in unknown for name in unit.best.outputs}
+    off |= {name for unit in fit.units if _is_plainly_off(unit) for name in unit.region.inputs if name in fused}
     for unit in fit.units:
         places[unit] += _loose_outputs(fit, unit, clipped, off)
 
@@ -127,6 +128,12 @@ def _loose_outputs(fit: QuantizationFit, unit: Unit, clipped: Container[str], of
             yield Place(node.name, name, Kind("output"))
         elif name in unit.refitted:
             yield Place(node.name, name, SCALE)
+
+
+def _is_plainly_off(unit: Unit) -> bool:
+    """Tell whether a unit that has no weights and no function to approximate is off by a step, as a rule."""
+    is_plain = not unit.weights and not unit.region.has(op_traits.ABSOLUTE_ERROR)
+    return is_plain and not unit.is_reproduced and unit.best.error * t.EXACT_STEPS > 0.5
 
 
 def _has_many_ties(found: Activation, expected: Value) -> bool:
