@@ -10,7 +10,7 @@ FAULTS = {
     "cnn": {
         "bias": ("/side/Conv", "lost bias"),
         "pads": ("/side/Conv", "wrong pads"),
-        "slope": ("/side/LeakyRelu", "rounded slope"),
+        "slope": ("/side/LeakyRelu", "shifted slope"),
         "gain": ("/side/Conv", "gain"),
         "chainbias": ("/chain.1/Conv", "lost bias"),
         "chainpads": ("/chain.1/Conv", "wrong pads"),

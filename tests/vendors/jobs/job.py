@@ -13,7 +13,7 @@ import numpy as np
 
 
 def run_each(work):
-    """Call `work(feed, calibration, **settings)` in each folder. A job that fails leaves error.log, and others go on."""
+    """Call `work(feed, calibration, **settings)` in each folder. A job that fails leaves an error.log."""
     for folder in sys.argv[1:]:
         os.chdir(folder)
         calibration = [dict(np.load(path)) for path in sorted(Path("calibration").glob("*.npz"))]
