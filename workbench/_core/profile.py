@@ -67,3 +67,8 @@ VERISILICON = DeviceProfile("VeriSilicon NPU", layout="channels first", lacks=("
 VITIS_DPU = DeviceProfile("Vitis AI DPU", layout="channels last", lacks=("per-channel", "int16"))
 TENSORRT = DeviceProfile("TensorRT", lacks=("int16",))
 ROCKCHIP = DeviceProfile("Rockchip NPU", dumps=True)
+AIMET = DeviceProfile("AIMET", quantizes=True)
+ESP_PPQ = DeviceProfile("ESP-PPQ", layout="channels last", quantizes=True)
+NNCASE = DeviceProfile("nncase", quantizes=True)
+QUARK = DeviceProfile("Quark", quantizes=True)
+TPU_MLIR = DeviceProfile("TPU-MLIR", dumps=True)

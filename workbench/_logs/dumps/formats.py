@@ -10,11 +10,11 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._core.errors import WorkbenchError, log_ignored
-from ..._core.profile import QUALCOMM, TENSORRT, VERISILICON, VITIS_DPU
+from ..._core.profile import NNCASE, QUALCOMM, TENSORRT, VERISILICON, VITIS_DPU
 from ..._core.values import checked_value
 from ..._io import array_files
 from ..._io.text_files import utf8
-from . import text, trtexec
+from . import esp, nncase, text, trtexec
 from .entry import DumpArray
 
 # It gets the file, an entry with the label, the sample and the file's stem as a name, and the match of its pattern.
@@ -72,8 +72,19 @@ def vitis(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpAr
 
 
 def qnn(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
-    """Read a QNN `.raw` file."""
-    yield _raw(path, replace(entry, name=re.sub("(?i)_native$", "", entry.name), profile=QUALCOMM))
+    """Read a `.raw` file. It is QNN's, unless its folder shows another tool."""
+    own = replace(entry, name=re.sub("(?i)_native$", "", entry.name), profile=QUALCOMM)
+    yield _raw(path, entry if entry.profile.name else own)
+
+
+def esp_info(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read the test values in an `.info` file of ESP-PPQ. Another file of that name gives an empty entry."""
+    yield from esp.read_info(path, entry) if esp.is_info(path) else [entry]
+
+
+def nncase_csv(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
+    """Read a CSV file of nncase, which its folder or its header shows. Any other gives an empty entry."""
+    yield nncase.read_table(path, entry) if entry.profile == NNCASE or nncase.is_table(path) else entry
 
 
 def plain_bytes(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
@@ -166,5 +177,7 @@ FORMATS: dict[str, Reader] = {
     r"/(?P<side>input|output)_(?P<index>\d+)\.pb": onnx_test_data,
     r"\.(tensorproto|pb)": tensorproto,
     r"\.json": nvidia_json,
+    r"\.info": esp_info,
+    r"\.csv": nncase_csv,
 }
-SUFFIXES = (".npy", ".npz", ".safetensors", ".pb", ".tensorproto", ".txt", ".bin", ".raw", ".json")
+SUFFIXES = (".npy", ".npz", ".safetensors", ".pb", ".tensorproto", ".txt", ".bin", ".raw", ".json", ".info", ".csv")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -28,10 +28,12 @@ from . import rknn
 from .direction import match_either_way
 from .entry import DumpArray
 from .formats import SUFFIXES
+from .forms import forms_that_are_read
 from .match.by_name import MAPPED, NAME, SUFFIXED, NameMatch, Names
 from .match.match import Matched, match_sample
 from .scan import SKIPPED, scan
 from .text_precision import rounding
+from .tool_folders import BESIDE
 from .wrong_dump_checks import refuse_cut_number
 
 FileMapping: TypeAlias = Mapping[str, str | None]
@@ -49,9 +51,11 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     mapping = {key.removeprefix(archive): target for key, target in _checked(mapping).items()}
     layers, cpu = find_layers(graph), Interpreter(graph)
     names = Names(graph, layers)
-    entries = scan(path, lambda label: (key := _key(mapping, label)) is not None and mapping[key] is None)
+    mapped = partial(_is_mapped, mapping)
+    entries = scan(path, lambda label: mapped(label) and mapping[str(_key(mapping, label))] is None, mapped)
     if idle := [key for key in mapping if not any(_key({key: None}, entry.label) for entry in entries)]:
         raise WorkbenchError(f"{path} has no file {idle[0]!r}. {choices(idle[0], (e.label for e in entries))}")
+    entries = forms_that_are_read(entries, names, mapped)
     given = None if inputs is None else list(inputs)
     matches = {entry: Match(entry.label, note=note) for entry, note in _set_aside(entries, names, mapping, path)}
     runs = _runs([entry for entry in entries if entry not in matches], graph, given)
@@ -89,11 +93,11 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     encodings, disputed = _merged_encodings(entries)
     if disputed:
         notes.append(f"The dump's parameter files disagree on {listing(disputed, 3)}, so neither is used there.")
-    notes = [*_summary(matches, any(printed)), *dict.fromkeys(notes), *_output_order(table, graph)]
+    notes = [*_summary(matches, names, any(printed)), *dict.fromkeys(notes), *_output_order(table, graph)]
     assumed = not any(match.tensor in graph.inputs for match in table)
     origin = DeviceInfo(
         path.name or str(path),
-        simulator=any(entry.run == rknn.SIMULATOR for entry in used),
+        simulator=any(entry.simulated for entry in used),
         printed=printed,
         inputs_assumed=assumed,
         inputs_normalized=normalized,
@@ -125,6 +129,10 @@ def _key(mapping: FileMapping, label: str) -> str | None:
     forms = (label, Path(label).name, Path(label).stem, label.partition(":")[2], label.partition(":")[0])
     exact = (form for form in forms if form and form in mapping)
     return next(exact, None) or next((key for key in mapping if fnmatchcase(label, key)), None)
+
+
+def _is_mapped(mapping: FileMapping, label: str) -> bool:
+    return _key(mapping, label) is not None
 
 
 def _name_match(entry: DumpArray, names: Names, mapping: FileMapping) -> NameMatch | None:
@@ -207,15 +215,27 @@ def _output_order(table: Sequence[Match], graph: Graph) -> Iterator[str]:
         yield f"The files are not in the order of the model's outputs: {held}. Reading by number swaps them."
 
 
-def _summary(matches: Mapping[DumpArray, Match], printed: bool) -> Iterator[str]:
+def _adds_nothing(entry: DumpArray, names: Names, matched: Set[str]) -> bool:
+    """Tell whether an unmatched entry is named as a weight, an input, or a tensor that another entry holds."""
+    if entry.unread or not (name_match := names.name_match(entry)):
+        return False
+    is_sure = name_match.by != SUFFIXED or entry.simulated  # a compiler names its own tensors after the model's
+    return all(is_sure and (name in matched or names.is_input(name)) for name in name_match.tensors)
+
+
+def _summary(matches: Mapping[DumpArray, Match], names: Names, printed: bool) -> Iterator[str]:
     found = [match for match in matches.values() if match.tensor]
     ways = ", ".join(f"{count} by {by}" for by, count in Counter(match.by for match in found).most_common())
     forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", AS_IN_MODEL))
     read = "".join(f"; {count} {form}" for form, count in forms.items())
-    tensors = "tensor" if len(found) == 1 else "tensors"
-    yield f"Matched {len(found)} {tensors} of the dump: {ways}{read}. read_log(...).matches shows each."
+    noun = "tensor" if len(found) == 1 else "tensors"
+    yield f"Matched {len(found)} {noun} of the dump: {ways}{read}. read_log(...).matches shows each."
     needless = {REFERENCE, PARAMETERS, *(entry.unread for entry in matches)} - {SKIPPED, ""}
-    if left := [match.file for match in matches.values() if not match.tensor and match.note not in needless]:
+    unmatched = {entry: match for entry, match in matches.items() if not match.tensor and match.note not in needless}
+    tensors = {match.tensor for match in found}
+    if left := [match.file for entry, match in unmatched.items() if not _adds_nothing(entry, names, tensors)]:
         yield f"Left out of the dump: {listing(left, 3)}."
+    if beside := [entry.label for entry in matches if entry.unread == BESIDE and entry.label.endswith(".npz")]:
+        yield f"Only the tool's dump was read, and not the other arrays in its folder: {listing(beside, 2)}."
     if printed:
         yield "The dump's values are printed with few digits, so the noise floor is wider."

@@ -45,7 +45,8 @@ def snapshot_entries(entries: Mapping[Path, DumpArray]) -> Iterator[tuple[Path, 
             yield path, replace(entry, unread="its .npy file is read instead")
         else:
             name = true_names(Path(found["snapshot"], NAME_MAP)).get(found["stem"])
-            yield path, replace(entry, name=name or found["stem"], verbatim=bool(name), run=foremost, profile=ROCKCHIP)
+            entry = replace(entry, run=foremost, simulated=foremost == SIMULATOR, profile=ROCKCHIP)
+            yield path, replace(entry, name=name or found["stem"], verbatim=bool(name))
 
 
 def _tensor_files(paths: Iterable[Path]) -> dict[Path, re.Match[str]]:

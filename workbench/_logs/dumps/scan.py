@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 from ..._core import limits
 from ..._io.archives import in_archive, is_archive, unpacked
@@ -14,6 +15,9 @@ from ..encodings import holds_encodings, read_encodings
 from .entry import DumpArray
 from .formats import FORMATS, Reader
 from .rknn import snapshot_entries
+from .tool_folders import tool_entries
+
+LabelTest: TypeAlias = Callable[[str], bool]
 
 SAMPLE_FOLDER = re.compile(r"(?:^|.*/)(?:Result|test_data_set)_(\d+)/", re.IGNORECASE)
 SKIPPED = "mapping= leaves it out"
@@ -24,18 +28,22 @@ def is_dump(path: Path) -> bool:
     return os.path.isdir(path) or (not is_stored(path) and _format_of(path) is not None)
 
 
-def scan(root: Path, skipped: Callable[[str], bool] = lambda label: False) -> list[DumpArray]:
-    """Return the entries of a folder, an archive or one file. A skipped or unknown file gets an empty entry."""
+def scan(root: Path, skipped: LabelTest = lambda _: False, mapped: LabelTest = lambda _: False) -> list[DumpArray]:
+    """Return the entries of a folder, an archive or one file. A skipped or unknown file gets an empty entry.
+
+    A file that the user has `mapped` is read, even if it is no part of its tool's dump.
+    """
     if is_archive(root):
         with unpacked(root) as folder:
-            entries = _scan(folder, skipped)
+            entries = _scan(folder, skipped, mapped)
         return [replace(e, problem=e.problem and in_archive(e.problem, folder, root)) for e in entries]
-    return _scan(root, skipped)
+    return _scan(root, skipped, mapped)
 
 
-def _scan(root: Path, skipped: Callable[[str], bool]) -> list[DumpArray]:
+def _scan(root: Path, skipped: LabelTest, mapped: LabelTest) -> list[DumpArray]:
     blanks = {path: _blank(path, root, skipped) for path in _files(root)}
     blanks |= dict(snapshot_entries(blanks))
+    blanks |= {path: e for path, e in tool_entries(blanks) if not (e.unread and mapped(e.label))}
     entries: list[DumpArray] = []
     for path, entry in blanks.items():
         entries += _read(path, entry)
@@ -52,7 +60,7 @@ def _read(path: Path, entry: DumpArray) -> Iterable[DumpArray]:
     return reader(path, entry, found)
 
 
-def _blank(path: Path, root: Path, skipped: Callable[[str], bool]) -> DumpArray:
+def _blank(path: Path, root: Path, skipped: LabelTest) -> DumpArray:
     """Return an entry with what the file's path says, and no values."""
     label = path.name if path == root else path.relative_to(root).as_posix()
     folder = SAMPLE_FOLDER.match(label)

@@ -42,6 +42,9 @@ class Names:
     def __iter__(self) -> Iterator[str]:
         return (name for name, name_match in self._exact.items() if name_match.tensors)
 
+    def is_input(self, name: str) -> bool:
+        return name in self._graph.inputs
+
     def exact(self, name: str) -> NameMatch | None:
         """Return the tensors that have exactly this name, or None."""
         return self._exact.get(name)

@@ -1,0 +1,36 @@
+"""Chooses one form of each tensor, where the dump of a QDQ model is compared with the float model.
+
+ONNX Runtime's quantizer, and tools such as Quark that build on it, name a tensor's forms after the float tensor.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from .entry import DumpArray
+from .match.by_name import SUFFIXED, Names
+
+DEQUANTIZED, RAW, UNROUNDED = "_DequantizeLinear_Output", "_QuantizeLinear_Output", "_QuantizeLinear_Input"
+
+
+def forms_that_are_read(entries: Sequence[DumpArray], names: Names, mapped: Callable[[str], bool]) -> list[DumpArray]:
+    """Give each tensor's name to the form that later layers read, and mark its other forms as unread."""
+    tensors = defaultdict[tuple[int, str], dict[str, DumpArray]](dict)
+    for entry in (entry for entry in entries if entry.size and not entry.unread and not mapped(entry.label)):
+        form = next((form for form in (DEQUANTIZED, RAW, UNROUNDED) if entry.name.endswith(form)), "")
+        if not (form and _is_known(entry, names)):
+            tensors[entry.sample, entry.name.removesuffix(form)].setdefault(form, entry)
+    changed: dict[DumpArray, DumpArray] = {}
+    for (_, name), forms in tensors.items():
+        # A graph's output keeps its name for the dequantized form. Any other tensor keeps it for the unrounded one.
+        read = forms.get(DEQUANTIZED) or (forms.get("") if UNROUNDED in forms else None)
+        if read:
+            changed |= {entry: replace(entry, unread=f"later layers read {read.label}") for entry in forms.values()}
+            changed[read] = replace(read, name=name)
+    return [changed.get(entry, entry) for entry in entries]
+
+
+def _is_known(entry: DumpArray, names: Names) -> bool:
+    """Tell whether the model has a tensor of this name, as the QDQ model itself does."""
+    name_match = names.name_match(entry)
+    return name_match is not None and name_match.by != SUFFIXED
