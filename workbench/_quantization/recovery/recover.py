@@ -7,9 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core import thresholds as t
-from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import listing
-from ..._core.metrics import Metrics
 from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import Concern, DeviceInfo
@@ -20,6 +18,7 @@ from .clipping import changed_classes, cuts, of_cuts
 from .detect import is_float_tensor
 from .factors import wrong_factors
 from .fit import QuantizationFit, fit_log
+from .fused import fused_errors, wrong_fused
 from .guesses import guess_masked_grids
 from .prepare import NEWER_OPSET, with_opset
 from .proof import doubts
@@ -80,13 +79,11 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     weak = [unit for unit in fit.units if places[unit] and not unit.is_reproduced]
     concerns += [concern for unit in weak if unit.weights for concern in wrong_factors(fit, unit)]
     clipped = {cut.name for cut in found if cut.is_wrong}
-    fused = {name: error for unit in fit.units for name, error in _fused_errors(fit, unit)}
-    off = {name for name, error in fused.items() if error.max_abs > t.FUSED_STEPS * fit.activations[name].scale}
-    concerns += _wrong_fused(fit, places, {name: fused[name] for name in off})
+    concerns += wrong_fused(fit, places, fused := fused_errors(fit))
     # A tool may also clip the weights and the inputs that it rounds in an unknown way. No floor allows for that.
     unknown = {GIVEN} if roundings.knows_the_weights else {GIVEN, WEIGHTS}
-    off -= {name for unit in fit.units for place in places[unit] if place.kind in unknown for name in unit.best.outputs}
-    off |= {name for unit in fit.units if _is_plainly_off(unit) for name in unit.region.inputs if name in fused}
+    known = (unit for unit in fit.units if unknown.isdisjoint(place.kind for place in places[unit]))
+    off = {name for unit in known for name in unit.best.outputs if name in fused}
     for unit in fit.units:
         places[unit] += _loose_outputs(fit, unit, clipped, off)
 
@@ -130,41 +127,11 @@ def _loose_outputs(fit: QuantizationFit, unit: Unit, clipped: Container[str], of
             yield Place(node.name, name, SCALE)
 
 
-def _is_plainly_off(unit: Unit) -> bool:
-    """Tell whether a unit that has no weights and no function to approximate is off by a step, as a rule."""
-    is_plain = not unit.weights and not unit.region.has(op_traits.ABSOLUTE_ERROR)
-    return is_plain and not unit.is_reproduced and unit.best.error * t.EXACT_STEPS > 0.5
-
-
 def _has_many_ties(found: Activation, expected: Value) -> bool:
     """Tell whether so many values lie halfway between two steps that the scale's last digit would show as a bias."""
     with np.errstate(all="ignore"):
         ties = abs(subsample(np.asarray(expected)) / np.float64(found.scale) % 1 - 0.5) < t.TIE_WIDTH
     return found.is_quantized and bool(ties.mean() > t.BIASED_SHARE)
-
-
-def _fused_errors(fit: QuantizationFit, unit: Unit) -> Iterator[tuple[str, Metrics]]:
-    """Yield the error of each output that lies inside a fused unit. Only one that is off is judged on its own."""
-    for name, found in () if unit.is_reproduced else unit.best.outputs.items():
-        if found.form == "fused":
-            yield name, measure_unmasked(fit.fitter.logged(name), np.asarray(unit.best.expected[name]))
-
-
-def _wrong_fused(
-    fit: QuantizationFit, places: Mapping[Unit, Sequence[Place]], off: Mapping[str, Metrics]
-) -> Iterator[Concern]:
-    """Yield a fault for each wrong tensor inside a fused unit. The QDQ model often has no layer that gives it.
-
-    Where the tool may round inside the unit, only a gross error counts.
-    """
-    for unit in fit.units:
-        for name in (name for name in unit.best.outputs if name in off):
-            if not places[unit] or off[name].error_share > t.GROSS_SHARE:
-                text = (
-                    f"{name!r} lies inside a fused unit, and differs from the CPU's on the same inputs by up to "
-                    f"{off[name].max_abs:.3g}, and by {off[name].error_share:.1%} of its RMS."
-                )
-                yield Concern(text, "fault", unit.region.names)
 
 
 def _fewer_bits(fit: QuantizationFit) -> Iterator[Concern]:
