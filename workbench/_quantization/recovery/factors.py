@@ -9,24 +9,26 @@ from ..._logs.log import Concern
 from .fit import QuantizationFit
 from .units import MIN_SCHEME_VALUES, Unit
 
+SLOPED = ("LeakyRelu", "PRelu")
+
 
 def wrong_factors(fit: QuantizationFit, unit: Unit) -> Iterator[Concern]:
     """Yield a fault if the output has a factor or, as with another slope of a LeakyRelu, its negative values have."""
-    for name, found in unit.best.outputs.items():
+    for name, found in unit.best.outputs.items() if unit.weights or unit.region.has(SLOPED) else ():
         logged, expected = found.real(fit.fitter.logged(name)), np.asarray(unit.best.expected[name])
         inner = (logged > logged.min()) & (logged < logged.max()) & (expected > t.MASK) & (expected < np.inf)
         axis, negative = 1 if unit.region.has(("Conv", "ConvTranspose")) else -1, inner & (expected < 0)
         centred = (_centred(x, inner, axis) for x in (logged, expected))
-        if factor := _factor(logged[inner], expected[inner]) or (logged.ndim > 1 and _factor(*centred)):
+        if unit.weights and (factor := _factor(logged[inner], expected[inner]) or _factor(*centred)):
             yield _of_factor(fit, unit, name, factor)
-        elif unit.region.has(("LeakyRelu", "PRelu")) and (factor := _factor(logged[negative], expected[negative])):
+        elif unit.region.has(SLOPED) and (factor := _factor(logged[negative], expected[negative])):
             text = f"The negative values of {name!r} are {factor:.3g} times the CPU's, as with another slope."
             yield Concern(text, "fault", unit.region.names, "attribute")
 
 
 def _centred(x: np.ndarray, where: np.ndarray, axis: int) -> np.ndarray:
     """Return the marked values less their channel's mean, since a factor on the weights leaves the bias as it is."""
-    others = tuple(other for other in range(x.ndim) if other != axis % x.ndim)
+    others = tuple(other for other in range(x.ndim) if other != axis % max(x.ndim, 1))
     means = x.sum(others, keepdims=True, where=where) / np.maximum(where.sum(others, keepdims=True), 1)
     return np.asarray(x - means, np.float32)[where]
 
