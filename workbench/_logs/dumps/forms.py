@@ -27,6 +27,11 @@ def forms_that_are_read(entries: Sequence[DumpArray], names: Names, mapped: Call
         if read:
             changed |= {entry: replace(entry, unread=f"later layers read {read.label}") for entry in forms.values()}
             changed[read] = replace(read, name=name)
+    # The quantizer names its own steps after the tensor that they lead to, as in `pool_Mul`.
+    rounded = {name for entry in changed.values() if (match := names.name_match(entry)) for name in match.tensors}
+    for entry in (entry for forms in tensors.values() for entry in forms.values() if rounded and entry not in changed):
+        if (match := names.name_match(entry)) and match.by == SUFFIXED and rounded.intersection(match.tensors):
+            changed[entry] = replace(entry, unread="it is a step of the quantized model's own")
     return [changed.get(entry, entry) for entry in entries]
 
 

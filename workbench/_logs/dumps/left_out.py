@@ -28,10 +28,10 @@ class LeftOut:
     def __init__(self, model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], tensors: Values) -> None:
         self._model, self._tensors = model, tensors
         self._named = {entry: match for entry, match in named.items() if match is None or match.tensors}
-        self._arrays = Arrays(self._named)
-        known = [*(model.golden[name] for name in model.graph.inputs), *tensors.values()] if self._named else []
-        values = (x for x in known if isinstance(x, np.ndarray) and x.size and x.dtype.kind in "fiu")
-        fits = (fit for x in values for fit in self._arrays.fits(x) if fit.distance <= t.VERY_CLOSE_DISTANCE)
+        self._arrays = Arrays(self._named, model.position)
+        known = [*((name, model.golden[name]) for name in model.graph.inputs), *tensors.items()] if self._named else []
+        values = ((name, x) for name, x in known if isinstance(x, np.ndarray) and x.size and x.dtype.kind in "fiu")
+        fits = (fit for pair in values for fit in self._arrays.fits(*pair) if fit.distance <= t.VERY_CLOSE_DISTANCE)
         copies = {entry for fit in fits for entry in fit.array.entries}
         self.strays = [entry for entry in self._named if entry not in copies and entry.size]
 
@@ -41,7 +41,7 @@ class LeftOut:
         for name in (name for name in graph.inputs if name not in self._tensors and self._named):
             given = self._model.golden[name]
             if isinstance(given, np.ndarray) and given.dtype == np.float32 and given.size:
-                close = (fit for fit in self._arrays.fits(given) if fit.distance <= t.VERY_CLOSE_DISTANCE)
+                close = (fit for fit in self._arrays.fits(name, given) if fit.distance <= t.VERY_CLOSE_DISTANCE)
                 fits = [fit for fit in close if fit.array.is_quantized and not same_bits(fit.read(), given)]
                 if fit := min(fits, key=lambda fit: (fit.array.is_integer, fit.distance), default=None):
                     yield name, fit
@@ -77,7 +77,7 @@ class LeftOut:
         alike: dict[DumpArray, str] = {}
         for name in (name for name in missing if model.specs[name].dtype == np.float32 and model.specs[name].numeric):
             right, at = np.asarray(model.golden[name]), probes(model.specs[name].size)
-            for fit in (fit for fit in self._arrays.fits(right) if fit.array.flat.size == right.size):
+            for fit in (fit for fit in self._arrays.fits(name, right) if fit.array.flat.size == right.size):
                 if fit.distance <= t.CLOSE_DISTANCE:
                     strays.discard(fit.array.entries[0])
                 elif correlation(fit.read().flat[at], right.flat[at]) > t.SCALED_CORRELATION:

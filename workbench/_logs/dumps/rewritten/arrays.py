@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 
 from ...._core.grids import ANY_16_BITS, find_grid, fit_scale, is_whole
 from ...._core.layouts import CHANNEL_BLOCKS, Layout, Shape
+from ...._core.thresholds import HINT_REACH
 from ..entry import DumpArray
 from ..match.by_name import SUFFIXED, NameMatch
 from ..match.similarity import Rows, distance, probes
@@ -20,6 +22,9 @@ from .layouts import is_stated, layouts
 
 # Padding makes an array at most this many times as large: one channel in the largest block.
 MAX_PADDING = max(CHANNEL_BLOCKS)
+# A tensor is compared with the arrays of at least this many layers on either side, so that the time is linear. Only
+# layers that have an array of a fitting size count.
+NEAR_LAYERS = HINT_REACH
 
 RAW_TYPES = ("<f4", "<f2", "i1", "u1", "<i2", "<u2")
 
@@ -66,39 +71,52 @@ class Fit(NamedTuple):
 
 
 class Arrays:
-    """All readings of one sample's entries."""
+    """All readings of one sample's entries. `position` has the place of each tensor's layer in the model."""
 
-    def __init__(self, named: Mapping[DumpArray, NameMatch | None]) -> None:
+    def __init__(self, named: Mapping[DumpArray, NameMatch | None], position: Mapping[str, int]) -> None:
         self.all = [array for entry, match in named.items() for array in _readings(entry, match)]
         self.all += _joined_tiles(self.all)
-        self._probed: dict[Shape, _Probed] = {}
+        self._position = position
+        self._places = {array: self._place(array) for array in self.all}
+        self._sized: dict[int, tuple[list[Array], list[int]]] = {}
+        self._probed: dict[tuple[Shape, int], _Probed] = {}
 
-    def fits(self, expected: np.ndarray) -> list[Fit]:
+    def fits(self, name: str, expected: np.ndarray) -> list[Fit]:
         """Return each array and layout that can hold the tensor, with its distance from `expected`."""
-        probed = self._probe(expected.shape)
+        probed = self._probe(name, expected.shape)
         shape, gaps = expected.shape, probed.distances(expected).tolist()
         return [Fit(*pair, shape, gap) for pair, gap in zip(probed.pairs, gaps, strict=True)]
 
-    def least_distance(self, expected: np.ndarray, counts: Callable[[Array], bool]) -> float:
+    def least_distance(self, name: str, expected: np.ndarray, counts: Callable[[Array], bool]) -> float:
         """Return the distance of the nearest array that counts, or 1 if there is none."""
-        probed = self._probe(expected.shape)
+        probed = self._probe(name, expected.shape)
         gaps = probed.distances(expected)
         return next((float(gaps[at]) for at in np.argsort(gaps) if counts(probed.pairs[at][0])), 1.0)
 
-    def _probe(self, shape: Shape) -> "_Probed":
-        if shape not in self._probed:
-            self._probed[shape] = _Probed(self.all, shape)
-        return self._probed[shape]
+    def _place(self, array: Array) -> int | None:
+        """Return the position of the one layer that the array is named after, or None."""
+        places = {self._position.get(hint) for hint in array.hints}
+        return places.pop() if len(places) == 1 else None
+
+    def _probe(self, name: str, shape: Shape) -> "_Probed":
+        """Return the arrays of a fitting size, without those that are named after a layer far from the tensor's."""
+        if (size := math.prod(shape)) not in self._sized:
+            sized = [array for array in self.all if size <= array.flat.size <= MAX_PADDING * size]
+            self._sized[size] = sized, sorted({at for array in sized if (at := self._places[array]) is not None})
+        sized, places = self._sized[size]
+        group = bisect_left(places, self._position.get(name, 0)) // NEAR_LAYERS
+        if (shape, group) not in self._probed:
+            near = {None, *places[max(group - 1, 0) * NEAR_LAYERS : (group + 2) * NEAR_LAYERS]}
+            self._probed[shape, group] = _Probed([array for array in sized if self._places[array] in near], shape)
+        return self._probed[shape, group]
 
 
 class _Probed:
-    """The arrays and layouts that can hold a tensor of one shape, and some of its values as each pair has them."""
+    """The layouts in which some arrays can hold a tensor of one shape, and a few of its values in each pair."""
 
     def __init__(self, arrays: Sequence[Array], shape: Shape) -> None:
-        size = math.prod(shape)
-        self._at = probes(size)
-        near = (array for array in arrays if size <= array.flat.size <= MAX_PADDING * size)
-        self.pairs = [(array, layout) for array in near for layout in layouts(shape, array.flat.size, array.shape)]
+        self._at = probes(math.prod(shape))
+        self.pairs = [(array, layout) for array in arrays for layout in layouts(shape, array.flat.size, array.shape)]
         coordinates = np.unravel_index(self._at, shape) if shape else ()
         indices = {layout: layout.index(coordinates, shape) for layout in {layout for _, layout in self.pairs}}
         with np.errstate(all="ignore"):

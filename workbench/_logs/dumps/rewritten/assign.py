@@ -17,7 +17,7 @@ from ...._core.layouts import AS_IN_MODEL, PADDED, TRANSPOSED
 from ...._core.values import Value, is_float
 from ...._model import op_traits
 from ..entry import DumpArray
-from ..match.by_name import MAPPED, POSITION
+from ..match.by_name import MAPPED, POSITION, SUFFIXED
 from ..match.expected import ExpectedTensors
 from ..match.similarity import distance
 from ..match.tensor_spec import TensorSpec
@@ -44,6 +44,7 @@ class TensorAssigner:
 
     def __init__(self, model: ExpectedTensors, arrays: Arrays, inputs: dict[str, Fit]) -> None:
         self._model, self._arrays = model, arrays
+        self._ports = {*model.graph.inputs, *model.graph.outputs}
         self.fits: dict[str, Fit] = {}
         self._holder: dict[DumpArray, str] = {}
         # The dump's values where a tensor has an array, and else the replay on those.
@@ -99,7 +100,7 @@ class TensorAssigner:
 
     def _fits(self, name: str, value: np.ndarray) -> list[Fit]:
         """Return the arrays that can hold this value of the tensor."""
-        return self._arrays.fits(self._real(name, value))
+        return self._arrays.fits(name, self._real(name, value))
 
     def _real(self, name: str, value: np.ndarray) -> np.ndarray:
         grid = self._model.specs[name].grid
@@ -142,8 +143,8 @@ class TensorAssigner:
 
     def _may_hold(self, name: str, fit: Fit) -> bool:
         """Tell whether the array may be this tensor. `mapping=` always wins, as does an input's or output's name."""
-        array, graph = fit.array, self._model.graph
-        if array.by in (MAPPED, POSITION) or any(map(array.is_named, (*graph.inputs, *graph.outputs))):
+        array = fit.array
+        if array.by in (MAPPED, POSITION) or (array.by != SUFFIXED and not self._ports.isdisjoint(array.hints)):
             return name in array.hints
         return fit.layout.name != PADDED or name in array.hints or fit.distance <= t.VERY_CLOSE_DISTANCE
 
@@ -203,6 +204,7 @@ class TensorAssigner:
     def _gap(self, name: str, value: np.ndarray, but: Fit) -> float:
         """Return the distance from a value to the nearest array that has no tensor yet."""
         return self._arrays.least_distance(
+            name,
             self._real(name, value),
             lambda array: array.entries[0] not in self._holder and array.entries != but.array.entries,
         )
@@ -236,7 +238,9 @@ class TensorAssigner:
         self.fits[name], self._values[name] = fit, self._decoded(name, fit)
         self._holder |= dict.fromkeys(fit.array.entries, name)
         for other in self._fits(name, np.asarray(self._values[name])):
-            self._least[other.array] = min(other.distance, self._least.get(other.array, np.inf))
+            # A Concat's array starts with its first input, and is no padded copy of that.
+            if other.layout.name != PADDED or name in other.array.hints or not other.array.hints:
+                self._least[other.array] = min(other.distance, self._least.get(other.array, np.inf))
 
 
 def _plainest(fits: Sequence[Fit]) -> Fit | None:

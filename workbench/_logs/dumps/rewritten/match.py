@@ -38,7 +38,7 @@ class Rewritten:
 
 def match_rewritten(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None]) -> Rewritten:
     """Match the entries by content, with their names as hints. An input's quantized form is one of the tensors."""
-    arrays = Arrays(named)
+    arrays = Arrays(named, model.position)
     assignment = TensorAssigner(model, arrays, _quantized_inputs(model, arrays))
     fits = assignment.run()
     matches = {entry: Match(entry.label, note=NOT_IN_MODEL) for entry in named}
@@ -81,7 +81,7 @@ def normalized_inputs(named: Mapping[DumpArray, NameMatch | None], given: Values
 def _quantized_inputs(model: ExpectedTensors, arrays: Arrays) -> dict[str, Fit]:
     found = {}
     for name in (name for name in model.graph.inputs if name in model.specs and is_float(model.specs[name].dtype)):
-        fits = arrays.fits(np.asarray(model.golden[name])) if model.specs[name].numeric else []
+        fits = arrays.fits(name, np.asarray(model.golden[name])) if model.specs[name].numeric else []
         fits = [fit for fit in fits if name in fit.array.hints and fit.distance <= t.VERY_CLOSE_DISTANCE]
         if quantized := [fit for fit in fits if fit.array.is_quantized]:
             found[name] = min(quantized, key=lambda fit: (fit.array.is_named(name), fit.distance))
