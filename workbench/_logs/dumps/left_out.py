@@ -13,7 +13,7 @@ from ..log import Concern
 from .entry import DumpArray
 from .match.by_name import SUFFIXED, NameMatch
 from .match.expected import ExpectedTensors
-from .match.similarity import correlation, distance, probes
+from .match.similarity import distance
 from .rewritten.arrays import Arrays, Fit
 
 ADVICE = "See read_log(...).matches, and name such a file with mapping=, or map it to None."
@@ -31,7 +31,7 @@ class LeftOut:
         self._arrays = Arrays(self._named)
         known = [*(model.golden[name] for name in model.graph.inputs), *tensors.values()] if self._named else []
         values = (x for x in known if isinstance(x, np.ndarray) and x.size and x.dtype.kind in "fiu")
-        fits = (fit for x in values for fit in self._arrays.fits(x) if fit.distance <= t.VERY_CLOSE_DISTANCE)
+        fits = (fit for x in values for fit in self._arrays.fits(x, t.VERY_CLOSE_DISTANCE))
         copies = {entry for fit in fits for entry in fit.array.entries}
         self.strays = [entry for entry in self._named if entry not in copies and entry.size]
 
@@ -76,12 +76,11 @@ class LeftOut:
         missing = (name for name in model.position if name in model.specs and name not in self._tensors)
         alike: dict[DumpArray, str] = {}
         for name in (name for name in missing if model.specs[name].dtype == np.float32 and model.specs[name].numeric):
-            right, at = np.asarray(model.golden[name]), probes(model.specs[name].size)
-            for fit in (fit for fit in self._arrays.fits(right) if fit.array.flat.size == right.size):
-                if fit.distance <= t.CLOSE_DISTANCE:
-                    strays.discard(fit.array.entries[0])
-                elif correlation(fit.read().flat[at], right.flat[at]) > t.SCALED_CORRELATION:
-                    alike.setdefault(fit.array.entries[0], name)
+            right = np.asarray(model.golden[name])
+            close = (fit.array for fit in self._arrays.fits(right, t.CLOSE_DISTANCE))
+            strays -= {array.entries[0] for array in close if array.flat.size == right.size}
+            for array in self._arrays.multiples(right, t.SCALED_CORRELATION):
+                alike.setdefault(array.entries[0], name)
         for entry in (entry for entry in alike if entry in strays):
             yield Concern(f"{entry.label} holds {alike[entry]!r} with another scale, and was not judged. {ADVICE}")
 

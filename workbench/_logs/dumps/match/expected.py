@@ -17,6 +17,8 @@ from .tensor_spec import TensorSpec
 
 # A wrong file's effect is followed through about this many tensors.
 MAX_FOLLOWED_TENSORS = 32
+# The same replays are asked for at one tensor after the other, so this many are kept.
+KEPT_REPLAYS = 2 * MAX_FOLLOWED_TENSORS
 
 COPYING = op_traits.RESHAPES | {"DequantizeLinear"}
 
@@ -27,6 +29,7 @@ class ExpectedTensors:
     def __init__(self, cpu: Interpreter, layers: Sequence[Layer], feed: Values, given: Values) -> None:
         """`given` are the dump's values of the tensors that the CPU cannot compute, as far as they are known yet."""
         self.graph, self.layers, self._cpu = cpu.graph, layers, cpu
+        self._replays: dict[tuple, tuple[Values, Values]] = {}  # by the ids of their inputs, which they keep alive
         self.position = {name: index for index, layer in enumerate(layers) for name in layer.outputs}
         nodes = self.graph.in_order(node for layer in layers for node in layer.nodes)
         self.golden: dict[str, Value] = {**feed, **cpu.run(nodes, feed, self.position, past_unknown_nodes(cpu, given))}
@@ -47,11 +50,18 @@ class ExpectedTensors:
         """Replay the layer on `values`. Golden is used where those equal golden, or are so wrong that it cannot run."""
         golden = {name: self.golden[name] for name in layer.outputs}
         given = {name: values[name] for name in layer.inputs if self._is_data(name, values[name])}
-        if any(value is not self.golden[name] for name, value in given.items()):
+        if all(value is self.golden[name] for name, value in given.items()):
+            return golden
+        key = (layer, *map(id, given.values()))
+        if key not in self._replays:
+            own = golden
             with ignoring_errors("A layer cannot run on the dump's tensors, so its golden values are used"):
                 own = self._cpu.run(layer.nodes, {name: self.golden[name] for name in layer.inputs} | given, golden)
-                return own if all(shape_of(own[name]) == shape_of(golden[name]) for name in golden) else golden
-        return golden
+            if len(self._replays) >= KEPT_REPLAYS:
+                del self._replays[next(iter(self._replays))]
+            fits = all(shape_of(own[name]) == shape_of(golden[name]) for name in golden)
+            self._replays[key] = given, own if fits else golden
+        return dict(self._replays[key][1])
 
     def after(self, name: str, value: Value, values: Values, products: int) -> Iterator[tuple[TensorSpec, np.ndarray]]:
         """Yield the later tensors, replayed from this value through at most `products` layers such as convolutions."""

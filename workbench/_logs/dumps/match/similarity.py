@@ -60,13 +60,18 @@ class Rows:
         spread = both + b.size * ((self._means - centre) ** 2 + (mean - centre) ** 2)
         return np.sqrt(apart / (spread + TINY)).round(DISTANCE_DECIMALS)
 
+    def correlations(self, other: np.ndarray) -> np.ndarray:
+        """Return each row's absolute correlation with `other`, or 0 if chance could give as much."""
+        b = _without_extremes(other)
+        products = (self._centred[:, None] @ (centred := b - b.mean()))[:, 0]
+        found = abs(products) / (np.sqrt(self._energies) * np.sqrt(_energy(centred)) + TINY)
+        chance = min(CHANCE_SIGMAS / b.size**0.5, MAX_CHANCE_CORRELATION)
+        return np.where((found > chance) & (b.size >= MIN_SIMILAR_VALUES), found, 0.0)
+
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Return the absolute correlation, or 0 if chance could give as much."""
-    a, b = (x - x.mean() for x in map(_without_extremes, (first, second)))
-    found = float(abs(a @ b) / (np.sqrt(_energy(a)) * np.sqrt(_energy(b)) + TINY))
-    chance = min(CHANCE_SIGMAS / a.size**0.5, MAX_CHANCE_CORRELATION)
-    return found if found > chance and a.size >= MIN_SIMILAR_VALUES else 0.0
+    return float(Rows(first[None]).correlations(second)[0])
 
 
 def _centre(x: np.ndarray) -> float:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -71,13 +71,29 @@ class Arrays:
     def __init__(self, named: Mapping[DumpArray, NameMatch | None]) -> None:
         self.all = [array for entry, match in named.items() for array in _readings(entry, match)]
         self.all += _joined_tiles(self.all)
+        self._hinted = defaultdict[str, list[Array]](list)
+        for array in self.all:
+            for hint in array.hints:
+                self._hinted[hint].append(array)
         self._probed: dict[Shape, _Probed] = {}
 
-    def fits(self, expected: np.ndarray) -> list[Fit]:
-        """Return each array and layout that can hold the tensor, with its distance from `expected`."""
+    def fits(self, expected: np.ndarray, within: float = np.inf, hints: Iterable[str] = ()) -> list[Fit]:
+        """Return each array and layout that can hold the tensor, with its distance from `expected`.
+
+        An array is left out unless some layout brings it `within` that distance, or it has one of the `hints`.
+        """
         probed = self._probe(expected.shape)
-        shape, gaps = expected.shape, probed.distances(expected).tolist()
-        return [Fit(*pair, shape, gap) for pair, gap in zip(probed.pairs, gaps, strict=True)]
+        gaps = probed.distances(expected)
+        arrays = {probed.pairs[at][0] for at in np.flatnonzero(~(gaps > within))}
+        arrays.update(array for hint in hints for array in self._hinted.get(hint, ()))
+        rows = sorted(at for array in arrays for at in probed.rows_of.get(array, ()))
+        return [Fit(*probed.pairs[at], expected.shape, float(gaps[at])) for at in rows]
+
+    def multiples(self, expected: np.ndarray, least: float) -> list[Array]:
+        """Return the arrays of the tensor's size that have at least this correlation with it in some layout."""
+        probed = self._probe(expected.shape)
+        arrays = (probed.pairs[at][0] for at in np.flatnonzero(probed.correlations(expected) > least))
+        return [array for array in arrays if array.flat.size == expected.size]
 
     def least_distance(self, expected: np.ndarray, counts: Callable[[Array], bool]) -> float:
         """Return the distance of the nearest array that counts, or 1 if there is none."""
@@ -99,12 +115,18 @@ class _Probed:
         self._at = probes(size)
         near = (array for array in arrays if size <= array.flat.size <= MAX_PADDING * size)
         self.pairs = [(array, layout) for array in near for layout in layouts(shape, array.flat.size, array.shape)]
+        self.rows_of = defaultdict[Array, list[int]](list)
+        for at, (array, _) in enumerate(self.pairs):
+            self.rows_of[array].append(at)
         coordinates = np.unravel_index(self._at, shape) if shape else ()
         indices = {layout: layout.index(coordinates, shape) for layout in {layout for _, layout in self.pairs}}
         with np.errstate(all="ignore"):
             rows = np.array([array.flat[indices[layout]] for array, layout in self.pairs], np.float64)
         self._are_integers = np.array([array.is_integer for array, _ in self.pairs], bool)
         self._rows, self._integers = Rows(rows) if self.pairs else None, rows[self._are_integers]
+
+    def correlations(self, expected: np.ndarray) -> np.ndarray:
+        return self._rows.correlations(expected.flat[self._at]) if self._rows else np.empty(0)
 
     def distances(self, expected: np.ndarray) -> np.ndarray:
         some = expected.flat[self._at]

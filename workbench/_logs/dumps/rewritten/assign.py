@@ -5,7 +5,7 @@ from a tensor's replay is a fault if the later arrays were computed from it, and
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import takewhile
 from typing import TypeAlias
@@ -50,6 +50,7 @@ class TensorAssigner:
         self._values: dict[str, Value] = dict(model.golden)
         # For each array, how near it has come to any tensor so far. A tensor's copy is not taken for the next one.
         self._least: dict[Array, float] = {}
+        self._layouts: dict[Array, str] = {}  # in which it is a tensor's copy
         # For each tensor, itself and the tensors that it is computed from since the last product.
         self._sources: dict[str, set[str]] = {}
         for name, fit in inputs.items():
@@ -75,7 +76,7 @@ class TensorAssigner:
     def _choose(self, name: str) -> Fit | None:
         """Return the array that holds the tensor, if any does."""
         expected = np.asarray(self._values[name])
-        fits = [fit for fit in self._fits(name, expected) if self._may_hold(name, fit)]
+        fits = [fit for fit in self._fits(name, expected, self._sources[name]) if self._may_hold(name, fit)]
         named = _plainest([fit for fit in fits if fit.array.is_named(name)])
         if named and (named.array.by in (MAPPED, POSITION) or name in self._model.graph.outputs):
             return self._as_named(named, fits)
@@ -89,7 +90,7 @@ class TensorAssigner:
         is_relaid = named and best and best.array is named.array and best is not named
         if best and best.distance <= t.VERY_CLOSE_DISTANCE and not is_relaid:
             return best
-        chosen = self._settle_doubt(name, best, named, self._hinted(name, fits) if best is None else [], later)
+        chosen = self._settle_doubt(name, best, named, self._hinted(name, fits, later) if best is None else [], later)
         if chosen is None or chosen.distance <= t.VERY_CLOSE_DISTANCE:
             return chosen
         plain = _plainest([fit for fit in fits if fit.array is chosen.array])  # wrong values do not show their layout
@@ -97,9 +98,9 @@ class TensorAssigner:
             return chosen
         return plain if self._support(name, plain) * DECIDING_RATIO > self._support(name, chosen) else chosen
 
-    def _fits(self, name: str, value: np.ndarray) -> list[Fit]:
-        """Return the arrays that can hold this value of the tensor."""
-        return self._arrays.fits(self._real(name, value))
+    def _fits(self, name: str, value: np.ndarray, hints: Iterable[str] = ()) -> list[Fit]:
+        """Return the arrays that can hold this value of the tensor, if they are anywhere near or have such a name."""
+        return self._arrays.fits(self._real(name, value), t.CLOSE_DISTANCE / NAMED_WEIGHT, hints)
 
     def _real(self, name: str, value: np.ndarray) -> np.ndarray:
         grid = self._model.specs[name].grid
@@ -176,11 +177,19 @@ class TensorAssigner:
     def _are_near(self, first: str, second: str) -> bool:
         return abs(self._model.position.get(first, 0) - self._model.position.get(second, 0)) <= t.HINT_REACH
 
-    def _hinted(self, name: str, fits: Sequence[Fit]) -> list[Fit]:
-        """Return the arrays that may be this tensor gone wrong: their name is that of a tensor just before it."""
-        sources = self._sources[name]
+    def _hinted(self, name: str, fits: Sequence[Fit], later: Callable[[], Following]) -> list[Fit]:
+        """Return the arrays that may be this tensor gone wrong: their name is that of a tensor just before it.
+
+        One that holds a later tensor is not. One that repeats an earlier tensor is tried only in that layout.
+        """
+        sources, is_output = self._sources[name], name in self._model.graph.outputs
         own = [fit for fit in fits if not sources.isdisjoint(fit.array.hints) and fit.layout.name != PADDED]
         own = [fit for fit in own if self._is_movable(fit, name)]
+        if own and not is_output:
+            taken = {fit.array for _, fit in later() if fit.distance <= t.VERY_CLOSE_DISTANCE}
+            taken |= {fit.array for fit in own if fit.distance <= ROUNDING_DISTANCE / DECIDING_RATIO}
+            own = [fit for fit in own if fit.array not in taken]
+            own = [fit for fit in own if self._layouts.get(fit.array, fit.layout.name) == fit.layout.name]
         return sorted(own, key=lambda fit: (name not in fit.array.hints, fit.distance))[:HINTED_GUESSES]
 
     def _is_movable(self, fit: Fit, name: str) -> bool:
@@ -237,6 +246,8 @@ class TensorAssigner:
         self._holder |= dict.fromkeys(fit.array.entries, name)
         for other in self._fits(name, np.asarray(self._values[name])):
             self._least[other.array] = min(other.distance, self._least.get(other.array, np.inf))
+            if other.distance <= t.VERY_CLOSE_DISTANCE:
+                self._layouts[other.array] = other.layout.name
 
 
 def _plainest(fits: Sequence[Fit]) -> Fit | None:
