@@ -93,7 +93,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     encodings, disputed = _merged_encodings(entries)
     if disputed:
         notes.append(f"The dump's parameter files disagree on {listing(disputed, 3)}, so neither is used there.")
-    notes = [*_summary(matches, names, any(printed)), *dict.fromkeys(notes), *_output_order(table, graph)]
+    notes = [*_summary(matches, names, set(in_parts), any(printed)), *dict.fromkeys(notes), *_output_order(table, graph)]
     assumed = not any(match.tensor in graph.inputs for match in table)
     origin = DeviceInfo(
         path.name or str(path),
@@ -215,15 +215,15 @@ def _output_order(table: Sequence[Match], graph: Graph) -> Iterator[str]:
         yield f"The files are not in the order of the model's outputs: {held}. Reading by number swaps them."
 
 
-def _adds_nothing(entry: DumpArray, names: Names, matched: Set[str]) -> bool:
+def _adds_nothing(entry: DumpArray, names: Names, matched: Set[str], in_parts: Set[str]) -> bool:
     """Tell whether an unmatched entry is named as a weight, an input, or a tensor that another entry holds."""
     if entry.unread or not (name_match := names.name_match(entry)):
         return False
-    is_sure = name_match.by != SUFFIXED or entry.simulated  # a compiler names its own tensors after the model's
-    return all(is_sure and (name in matched or names.is_input(name)) for name in name_match.tensors)
+    is_copy = name_match.by != SUFFIXED or (entry.profile.dumps and in_parts.isdisjoint(name_match.tensors))
+    return all(is_copy and (name in matched or names.is_input(name)) for name in name_match.tensors)
 
 
-def _summary(matches: Mapping[DumpArray, Match], names: Names, printed: bool) -> Iterator[str]:
+def _summary(matches: Mapping[DumpArray, Match], names: Names, in_parts: Set[str], printed: bool) -> Iterator[str]:
     found = [match for match in matches.values() if match.tensor]
     ways = ", ".join(f"{count} by {by}" for by, count in Counter(match.by for match in found).most_common())
     forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", AS_IN_MODEL))
@@ -233,7 +233,7 @@ def _summary(matches: Mapping[DumpArray, Match], names: Names, printed: bool) ->
     needless = {REFERENCE, PARAMETERS, *(entry.unread for entry in matches)} - {SKIPPED, ""}
     unmatched = {entry: match for entry, match in matches.items() if not match.tensor and match.note not in needless}
     tensors = {match.tensor for match in found}
-    if left := [match.file for entry, match in unmatched.items() if not _adds_nothing(entry, names, tensors)]:
+    if left := [match.file for entry, match in unmatched.items() if not _adds_nothing(entry, names, tensors, in_parts)]:
         yield f"Left out of the dump: {listing(left, 3)}."
     if beside := [entry.label for entry in matches if entry.unread == BESIDE and entry.label.endswith(".npz")]:
         yield f"Only the tool's dump was read, and not the other arrays in its folder: {listing(beside, 2)}."
