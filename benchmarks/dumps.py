@@ -7,6 +7,7 @@ python -m benchmarks.dumps growth        how the time grows with the number of f
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -46,11 +47,11 @@ def main(names: list[str]) -> None:
             print(f"| {name} | {device} | {len(run.tensors)} | {values:.1f} | {len(log)} | {accused} | {seconds:.1f} |")
 
 
-def timed(built: tuple, run: writers.Run) -> tuple[str, float]:
-    """Return the verdict on a run's nameless dump, and the least CPU time of three comparisons."""
+def timed(built: tuple, run: writers.Run, write: Callable[[Path, writers.Run], object]) -> tuple[str, float]:
+    """Return the verdict on a run's dump, and the least CPU time of three comparisons."""
     model, feed = built
     with tempfile.TemporaryDirectory() as folder:
-        writers.vsinpu(Path(folder), run)
+        write(Path(folder), run)
         times = []
         for _ in range(3):
             start = time.process_time()
@@ -64,11 +65,17 @@ def timed(built: tuple, run: writers.Run) -> tuple[str, float]:
 
 def growth() -> None:
     print("| dump | files | accused | CPU seconds | times the first |\n|---|--:|---|--:|--:|")
-    for dump, counts in ("healthy", (100, 1000)), ("one wrong layer", (100, 1000)), ("other weights", (40, 400)):
+    for dump, write, counts in (
+        ("healthy", writers.vsinpu, (100, 1000)),
+        ("one wrong layer", writers.vsinpu, (100, 1000)),
+        ("one wrong layer, with names", writers.npy, (100, 1000)),
+        ("other weights", writers.vsinpu, (40, 400)),
+    ):
         first = 0.0
         for count in counts:
-            damages = {f"t{count // 2}": noise} if dump == "one wrong layer" else None
-            verdict, seconds = timed(chain(count), writers.Run(chain(count, int(dump == "other weights")), damages))
+            damages = {f"t{count // 2}": noise} if dump.startswith("one wrong layer") else None
+            run = writers.Run(chain(count, int(dump == "other weights")), damages)
+            verdict, seconds = timed(chain(count), run, write)
             first = first or seconds
             print(f"| {dump} | {count} | {verdict} | {seconds:.2f} | {seconds / first:.1f} |", flush=True)
 

@@ -101,7 +101,6 @@ TOOLS = {
             "f16": ("work", {"quantize": "F16"}),
             "bf16": ("work", {"quantize": "BF16"}),
             "asymmetric": ("work", {"quantize": "INT8", "flags": "--asymmetric"}),
-            "equalized": ("work", {"quantize": "INT8", "calibration_flags": "--we"}),
             "corrected": ("work", {"quantize": "INT8", "calibration_flags": "--bc"}),
         },
     ),

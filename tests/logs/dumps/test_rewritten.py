@@ -10,6 +10,8 @@ from tests.build import Net, cnn
 from tests.fakes import garbled
 from tests.judge.verdicts import faults
 from tests.logs.dumps import writers as w
+from tests.logs.dumps.test_matching import chain
+from workbench._logs.dumps.match.similarity import Rows
 
 
 def blocked(x, block):
@@ -110,3 +112,25 @@ def test_a_wrong_file_with_a_tensors_name_is_judged_though_a_right_copy_is_there
     right = run().tensors["conv2"]
     tensors = run().tensors | {"conv2": garbled(right), "conv2_sw": right}
     assert faults(run().compare(snapshot(tmp_path, tensors)))[0] == ("conv2",)
+
+
+def test_a_concat_is_not_taken_for_a_padded_copy_of_its_first_input(tmp_path):
+    net = Net()
+    x = net.input("x", net.normal(1, 4, 8, 8))
+    joined = w.Run(net.done(net.Tanh("end", net.Concat("both", net.Tanh("first", x), net.Sin("second", x), axis=1))))
+    arrays = {f"{name}_Op": value for name, value in joined.tensors.items()}
+    arrays["both_Op"][:, 4:] *= 1.02
+    np.savez(tmp_path / "m_tpu_outputs.npz", **arrays)
+    np.testing.assert_equal(workbench.read_log(tmp_path, joined.model, joined.feed)["both"], arrays["both_Op"])
+
+
+def test_the_comparisons_of_arrays_grow_in_line_with_a_named_dump(tmp_path, monkeypatch):
+    rows, distances, counts = [], Rows.distances, []
+    monkeypatch.setattr(Rows, "distances", lambda *both: rows.append(len(found := distances(*both))) or found)
+    for length in 100, 300:
+        faulty = w.Run(chain(length), {"t6": np.negative})
+        np.savez(tmp_path / "layers.npz", **faulty.tensors)
+        assert [finding.layers for finding in faulty.compare(tmp_path).findings] == [("t6",)]
+        counts.append(sum(rows))
+        rows.clear()
+    assert 0 < counts[1] < 4 * counts[0]

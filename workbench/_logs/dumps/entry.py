@@ -37,6 +37,7 @@ class DumpArray:
     run_rank: int | None = None  # of several runs in one dump, only that with the lowest figure is read
     profile: DeviceProfile = DeviceProfile()  # noqa: RUF009  # what is known of the tool that writes the format
     run: str = ""  # which run of an RKNN snapshot it is from
+    keeps_names: bool = False  # its tool never gives a tensor's name to another one
     simulated: bool = False  # the tool computed it on the host, and no chip did
     unread: str = ""  # why the file is not read, though nothing is lost by that
     encodings: Mapping[str, Encoding] | None = None  # what a parameter file holds in place of values

@@ -59,8 +59,9 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     given = None if inputs is None else list(inputs)
     matches = {entry: Match(entry.label, note=note) for entry, note in _set_aside(entries, names, mapping, path)}
     runs = _runs([entry for entry in entries if entry not in matches], graph, given)
-    if not runs and (utf16 := [entry.problem for entry in entries if isinstance(entry.problem, Utf16Text)]):
-        raise utf16[0]
+    telling = (entry.problem for entry in entries if entry.simulated or isinstance(entry.problem, Utf16Text))
+    if not runs and (problem := next(filter(None, telling), None)):
+        raise problem
     if not runs:
         raise WorkbenchError(
             f"{path} holds no tensor in a known format: it has {listing((e.label for e in entries), 3) or 'no file'}. "
@@ -93,7 +94,11 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     encodings, disputed = _merged_encodings(entries)
     if disputed:
         notes.append(f"The dump's parameter files disagree on {listing(disputed, 3)}, so neither is used there.")
-    notes = [*_summary(matches, names, set(in_parts), any(printed)), *dict.fromkeys(notes), *_output_order(table, graph)]
+    notes = [
+        *_summary(matches, names, set(in_parts), any(printed)),
+        *dict.fromkeys(notes),
+        *_output_order(table, graph),
+    ]
     assumed = not any(match.tensor in graph.inputs for match in table)
     origin = DeviceInfo(
         path.name or str(path),

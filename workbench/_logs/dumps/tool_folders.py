@@ -30,6 +30,7 @@ class ToolFolder:
     tensors: str
     others: str = ""
     is_own: Callable[[Path], bool] = lambda path: True
+    keeps_names: bool = False  # as in `DumpArray`
 
 
 TOOL_FOLDERS = (
@@ -39,6 +40,7 @@ TOOL_FOLDERS = (
         r"(?(input)(/(?P<index>\d+))?|/(?P<name>[^/]+))\.raw",
         r"/layer_output_name_order\.json",
         lambda path: path.parent.name.startswith("layer_outputs_"),
+        keeps_names=True,
     ),
     ToolFolder(ESP_PPQ, r"(?P<run>(?P<home>.*)\.info)", r"\.(json|espdl)", esp.is_info),
     ToolFolder(
@@ -47,7 +49,10 @@ TOOL_FOLDERS = (
         r"/(\d+_\w+/.*|QuantScheme\.json|quant_error\.csv)",
     ),
     ToolFolder(
-        QUARK, r"(?P<run>(?P<home>.*/))(?P<name>[^/]+)_float\.(bin|txt)", is_own=lambda path: DEQUANTIZED in path.name
+        QUARK,
+        r"(?P<run>(?P<home>.*/))(?P<name>[^/]+)_float\.(bin|txt)",
+        is_own=lambda path: DEQUANTIZED in path.name,
+        keeps_names=True,
     ),
     ToolFolder(TPU_MLIR, r"(?P<run>(?P<home>.*/)[^/]*_tpu_outputs\.npz)", r".*"),
 )
@@ -82,7 +87,7 @@ def _named(entry: DumpArray, found: re.Match[str], tool: ToolFolder) -> DumpArra
     groups = found.groupdict()
     entry = replace(entry, profile=tool.profile, simulated=True, sample=int(groups.get("sample", entry.sample)))
     port = ("input", int(groups["index"] or 0)) if groups.get("input") else None
-    return replace(entry, name=groups.get("name") or entry.name, port=port)
+    return replace(entry, name=groups.get("name") or entry.name, port=port, keeps_names=tool.keeps_names)
 
 
 def _label(run: str, whole: str, entry: DumpArray) -> str:

@@ -93,7 +93,8 @@ def _as_own_or_rewritten(
         rewritten = match_rewritten(model, named)
         if 2 * len(rewritten.fitting) > len(rewritten.tensors) and (compiled or given is not None):
             return _as_matched(model, named, rewritten, given)
-    hinted = not (compiled or raw) and 2 * sum(match is not None for match in named.values()) > len(named)
+    movable = (match is not None and not entry.keeps_names for entry, match in named.items())
+    hinted = not (compiled or raw) and 2 * sum(movable) > len(named)
     try:
         matched = _match(model, named, given)
     except WorkbenchError as error:

@@ -1,0 +1,42 @@
+"""Remakes the tools' dumps in tests/data/vendors/ with the real tools: python -m tests.vendors.make_data TOOL ..."""
+
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tests.quantization.recovery.tools import changed
+from tests.vendors.models import FAULTS, cnn
+from tests.vendors.tools import TOOLS
+
+DATA = Path(__file__).parent.parent / "data" / "vendors"
+MODES = {"aimet": "w8a8", "esp": "int8", "nncase": "csv", "quark": "a8w8", "tpu": "int8"}
+# The compiled models and the listings of the compilers' passes are large, and no test needs them.
+BULKY = (".bmodel", ".dat", ".dot", ".il", ".mlir", ".profile", ".prototxt", ".py", ".script", "bmodel.json")
+
+
+def kept(member):
+    member.mtime, member.uname, member.gname = 0, "", ""
+    return None if member.name.endswith((*BULKY, "/m", "ref_files.json", "compiler_profile_0.txt")) else member
+
+
+def make(name):
+    """Write NAME.tar.xz, with the folders `healthy` and `bias` as the tool wrote them."""
+    tool, (model, feeds) = TOOLS[name], cnn(size=16, width=8)
+    onnx.save(model, DATA / "model.onnx")
+    np.savez(DATA / "inputs.npz", **feeds[0])
+    models = {"healthy": model, "bias": changed(model, *FAULTS["cnn"]["bias"])}
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(DATA / f"{name}.tar.xz", "w:xz") as archive:
+        dumps = {case: tool.write_job(Path(folder, case), models[case], feeds, MODES[name]) for case in models}
+        printed = tool.run_jobs([dump.parent for dump in dumps.values()])
+        assert not list(Path(folder).glob("*/error.log")), printed
+        for case, dump in dumps.items():
+            archive.add(dump, case, filter=kept)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        make(name)
