@@ -15,11 +15,13 @@ from .._core import thresholds as t
 from .._core.values import Value, is_float, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._model import op_traits
+from .._model.quant_params import integer_range
 from .._report.schema import APPROXIMATED, FindingData
 from .causes.search import find_cause
 
 # A closer look at the worst layer may give these causes, which an approximation has too.
 COMPATIBLE_CAUSES = ("activation", "precision")
+APPROXIMATED_OPS = op_traits.ABSOLUTE_ERROR | op_traits.ACTIVATIONS - op_traits.EXACT
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,9 @@ class Curve:
     @cached_property
     def is_near_function(self) -> bool:
         is_function = not np.diff(self.error)[np.diff(self.x) == 0].any()
-        return is_function and bool(abs(self.error).max() <= max(t.APPROXIMATION_ERROR, self.slack))
+        is_curved = self.check.region.has(op_traits.ABSOLUTE_ERROR)  # straight lines need no cheaper function
+        limit = max(t.APPROXIMATION_ERROR, self.slack) if is_curved else np.ptp(self.x) / 256
+        return is_function and bool(abs(self.error).max() <= limit)
 
     def follows(self, other: "Curve") -> bool:
         """Tell whether the errors are those of the other layer, wherever that has inputs."""
@@ -54,7 +58,7 @@ def of_approximations(checks: Iterable[TensorCheck]) -> tuple[FindingData, list[
     for check in checks:
         ops = tuple(node.op_type for node in check.region.nodes if node.op_type not in op_traits.QUANTIZERS)
         is_function = len(check.region.inputs) == 1 and op_traits.NO_ACCUMULATION.issuperset(ops)
-        if is_function and check.region.has(op_traits.ABSOLUTE_ERROR):
+        if is_function and check.region.has(APPROXIMATED_OPS):
             kinds[ops].append(check)
     found = {" and ".join(dict.fromkeys(ops)): curves for ops, alike in kinds.items() if (curves := _shared(alike))}
     if not any(curves[0].repeated >= t.LEAST_VALUES for curves in found.values()):
@@ -84,6 +88,12 @@ def _curve(check: TensorCheck) -> Curve | None:
         return None
     params = mismatch.replay.cpu.quant_params.read(name) if check.in_steps else None
     step, order = float(np.max(params.scale)) if params else 0.0, np.argsort(x)
+    if params:  # where the right output is saturated, the error is not that of the function
+        order = order[
+            ~np.isin(joined(mismatch.expected).ravel()[order], integer_range(joined(mismatch.expected).dtype))
+        ]
+    if not order.size:
+        return None
     return Curve(check, x[order], (actual - expected)[order], step + t.TABLE_CELL_SHARE * float(np.ptp(expected)))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._logs.log import Concern
 from .fit import QuantizationFit
-from .units import MIN_SCHEME_VALUES, Unit
+from .units import Unit
 
 SLOPED = ("LeakyRelu", "PRelu")
 
@@ -18,24 +18,34 @@ def wrong_factors(fit: QuantizationFit, unit: Unit) -> Iterator[Concern]:
         logged, expected = found.real(fit.fitter.logged(name)), np.asarray(unit.best.expected[name])
         inner = (logged > logged.min()) & (logged < logged.max()) & (expected > t.MASK) & (expected < np.inf)
         axis, negative = 1 if unit.region.has(("Conv", "ConvTranspose")) else -1, inner & (expected < 0)
-        centred = (_centred(x, inner, axis) for x in (logged, expected))
-        if unit.weights and (factor := _factor(logged[inner], expected[inner]) or _factor(*centred)):
+        factor = _factor(logged[inner], expected[inner])
+        if logged.ndim > 1 and fit.scheme.bits >= 8:  # fewer bits round the small weights of all channels to zero
+            factor = factor or _factor_of_channels(*(np.moveaxis(x, axis, 0) for x in (logged, expected, inner)))
+        if unit.weights and factor:
             yield _of_factor(fit, unit, name, factor)
         elif unit.region.has(SLOPED) and (factor := _factor(logged[negative], expected[negative])):
             text = f"The negative values of {name!r} are {factor:.3g} times the CPU's, as with another slope."
             yield Concern(text, "fault", unit.region.names, "attribute")
 
 
-def _centred(x: np.ndarray, where: np.ndarray, axis: int) -> np.ndarray:
-    """Return the marked values less their channel's mean, since a factor on the weights leaves the bias as it is."""
-    others = tuple(other for other in range(x.ndim) if other != axis % max(x.ndim, 1))
-    means = x.sum(others, keepdims=True, where=where) / np.maximum(where.sum(others, keepdims=True), 1)
-    return np.asarray(x - means, np.float32)[where]
+def _factor_of_channels(logged: np.ndarray, expected: np.ndarray, where: np.ndarray) -> float:
+    """Return the factor that all channels agree on, or 0. Each has its own rounded weights, and may keep its bias."""
+    where = where.reshape(len(where), -1)
+    counts = np.maximum(where.sum(1, keepdims=True), 1)
+    ours, theirs = (np.where(where, x.reshape(where.shape), 0) for x in (logged, expected))
+    theirs = np.where(where, theirs - theirs.sum(1, keepdims=True) / counts, 0)
+    energies = np.einsum("ij,ij->i", theirs, theirs)
+    if np.count_nonzero(used := (counts[:, 0] >= t.LEAST_VALUES) & (energies > 0)) < t.MIN_RAW_LEVELS:
+        return 0.0
+    factors = np.einsum("ij,ij->i", ours, theirs)[used] / energies[used]
+    factor = float(np.average(factors, weights=energies[used]))
+    error = float(np.linalg.norm((factors - factor) * energies[used]) / energies[used].sum())
+    return factor if abs(factor - 1) > max(t.LEAST_FACTOR, t.CORRELATION_SIGMAS * error) else 0.0
 
 
 def _factor(logged: np.ndarray, expected: np.ndarray) -> float:
     """Return the factor that explains most of the error, or 0 if there is none."""
-    if logged.size < MIN_SCHEME_VALUES or not expected.any():
+    if logged.size < t.LEAST_VALUES or not expected.any():
         return 0.0
     factor, error = float(logged @ expected / (expected @ expected)), logged - expected
     left = logged - np.float32(factor) * expected

@@ -15,7 +15,7 @@ from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.regions import Regions
-from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated
+from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated, with_saturated_end
 from .detect import comparable, is_float_tensor, pair, printing_error
 from .equalization import Equalized, find_equalized, gained, with_doubts, with_gains
 from .guesses import guess_input_grids, nearest_scheme
@@ -93,7 +93,9 @@ def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
 def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:
     if found.form == "raw":
         return replace(fitted(found, logged, given), settled=True)
-    return found if found.is_quantized and logged is not given else Activation("float32")
+    if not found.is_quantized or logged is given:
+        return Activation("float32")
+    return found if found.settled else replace(with_saturated_end(found, [logged], [given]), settled=True)
 
 
 def _is_float16(found: Activation, golden: np.ndarray) -> bool:
@@ -102,7 +104,7 @@ def _is_float16(found: Activation, golden: np.ndarray) -> bool:
 
 
 def _fused(graph: Graph, activations: Mapping[str, Activation]) -> list[str]:
-    """Return the float32 tensors inside a fused unit, as between a convolution and its activation."""
+    """Return the unrounded tensors inside a fused unit, as between a convolution and its activation."""
 
     def is_fused(name: str, reach: int) -> bool:
         """Tell whether each path from the tensor goes through a few elementwise layers to a quantizer."""
@@ -112,7 +114,17 @@ def _fused(graph: Graph, activations: Mapping[str, Activation]) -> list[str]:
         after = (node.output[0] for node in readers)
         return all((n in activations and activations[n].is_quantized) or is_fused(n, reach - 1) for n in after)
 
-    inner = (name for name, found in activations.items() if found.form == "float32" and name not in graph.inputs)
+    def is_unrounded(name: str, found: Activation) -> bool:
+        """With scales that are powers of two, the exact sums of 8-bit products lie on a grid of 16 bits."""
+        is_sum = (
+            found.bits == 16 and found.form == "dequantized" and graph.producer[name].op_type in op_traits.CONTRACTIONS
+        )
+        return found.form == "float32" or (is_sum and all(has_8_bits(node.output[0]) for node in graph.consumers[name]))
+
+    def has_8_bits(name: str) -> bool:
+        return name in activations and activations[name].bits == 8
+
+    inner = (name for name, found in activations.items() if name not in graph.inputs and is_unrounded(name, found))
     return [name for name in inner if is_fused(name, t.FUSED_LAYERS)]
 
 

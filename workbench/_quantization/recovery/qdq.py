@@ -39,7 +39,8 @@ def with_quantizers(
             writer.nodes[-2].name = name
     for original, node in zip(graph.nodes, body.node, strict=True):
         own = weights.get(found.name) if (found := weight_of(graph, original)) else None
-        if own and not own.params.block and node.input[0] in activations:
+        is_exact = rounding.get(node.name, {}).keys().isdisjoint(node.input[2:])
+        if own and is_exact and not own.params.block and node.input[0] in activations:
             writer.bias(cpu, node, activations[node.input[0]].scale * own.params.scale)
     redirect(body, read)
     for node in body.node:

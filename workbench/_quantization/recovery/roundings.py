@@ -26,7 +26,7 @@ class Kind(NamedTuple):
     `scale` is a raw input whose scale is in doubt, and `given` an input of the model. No other unit tells about those.
     """
 
-    what: Literal["weights", "constant", "inner", "input", "given", "scale", "output"]
+    what: Literal["weights", "bias", "constant", "inner", "input", "given", "scale", "output"]
     of: str = ""
 
 
@@ -125,6 +125,8 @@ class Roundings:
                 is_data = self._is_data(name) and name not in (*parameters, *bias)
                 if kind := WEIGHTS if name in weights else self._read(unit, node, name) if is_data else None:
                     yield Place(node.name, name, kind)
+                elif name in bias and name in self._fit.cpu.graph.constants and self._is_data(name):
+                    yield Place(node.name, name, Kind("bias"))
             for name in filter(self._is_data, node.output):
                 if kind := self._written(unit, node, name):
                     yield Place(node.name, name, kind)

@@ -36,6 +36,8 @@ def _step(fit: QuantizationFit, unit: Unit, place: Place, x: np.ndarray) -> np.n
     name, what, span, bits = place.tensor, place.kind.what, _range(x), fit.bits or 16
     if what == "weights" and name in unit.best.weights:
         return unit.best.weights[name].params.spread(x.shape)[0]
+    if what == "bias":  # 8 bits, of which a scale that is a power of two may waste one
+        return np.asarray(abs(x).max() / np.float32(64))
     if what == "scale":
         ends = (fit.activations[n] for n in (*unit.region.inputs, name) if n in fit.activations)
         return span * np.float32(max(found.doubt for found in ends))

@@ -229,7 +229,12 @@ class UnitFitter:
         is_cheap = self.proved.total() < t.PROVING_UNITS or size <= CHEAP_WEIGHTS
         # Tools often give a scale to each channel of a convolution, and only one to a dense layer.
         variants = [replace(known, by_channel=not known.by_channel) for known in self.proved_rules if not known.block]
-        for scheme in (scheme for scheme in (SCHEMES if is_cheap else variants) if scheme not in unit.errors):
+        # A tool that tunes powers of two may halve a scale, and cut off the largest weights.
+        powers = (known for known in (*self.proved_rules, *self.declared) if known.form == "power of two")
+        variants += [replace(known, steps=known.steps * factor) for known in powers for factor in (0.5, 2, 4)]
+        for scheme in (
+            scheme for scheme in dict.fromkeys((*(SCHEMES if is_cheap else ()), *variants)) if scheme not in unit.errors
+        ):
             unit.add(self.attempt(unit.region, unit.weights, scheme))
         # Weights with few input channels may have proved a scheme by channel, or a wrong size of block.
         if is_cheap or unit.has_float_outputs:

@@ -17,7 +17,7 @@ from ..._model.quant_params import QuantParams
 STEPS: list[tuple[int, Form, tuple[float, ...]]] = [
     (8, "asymmetric", (255, 127)),
     (8, "symmetric", (127, 127.5, 128, 64)),
-    (8, "power of two", (127,)),
+    (8, "power of two", (127, 127.5)),
     (16, "symmetric", (32767,)),
     (16, "power of two", (32767,)),
     (4, "asymmetric", (15,)),
