@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal, TypeAlias, get_args
 
 from .errors import WorkbenchError, choices
+from .thresholds import STEPS_AT_16_BITS
 
 Form: TypeAlias = Literal["symmetric", "asymmetric", "power of two", "signed scale", "from the tool's file"]
 FROM_FILE: Final = "from the tool's file"  # no rule gives these scales, so a profile has no use for this form
@@ -53,6 +54,7 @@ class DeviceProfile:
     # These errors are only `imprecise` on this device, and a fault on others.
     rare_share: float = 0.0  # this share of a quantized tensor's values may be more than one step off
     rare_steps: int = 1  # by up to this many steps
+    steps_at_16_bits: int = STEPS_AT_16_BITS  # any value of a 16-bit tensor may be this many steps off
     reads_other_codes: bool = False  # a layer may read codes that are one step from the logged ones
     leeway: Mapping[str, float] = field(default_factory=dict)  # by operator, a factor on float32's limit for a fault
 
@@ -69,6 +71,7 @@ TENSORRT = DeviceProfile("TensorRT", lacks=("int16",))
 ROCKCHIP = DeviceProfile("Rockchip NPU", dumps=True)
 AIMET = DeviceProfile("AIMET", quantizes=True)
 ESP_PPQ = DeviceProfile("ESP-PPQ", layout="channels last", quantizes=True)
-NNCASE = DeviceProfile("nncase", quantizes=True)
+# nncase's estimates have 8-bit steps and no limits, so they may need 16 bits.
+NNCASE = DeviceProfile("nncase", quantizes=True, steps_at_16_bits=1)
 QUARK = DeviceProfile("Quark", quantizes=True)
 TPU_MLIR = DeviceProfile("TPU-MLIR", dumps=True)

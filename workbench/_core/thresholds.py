@@ -232,6 +232,8 @@ EXACT_STEPS, FLOAT16_FIT, FLOAT32_FIT = 0.25, 2.0**-9, 2.0**-20
 # A unit with at most this share of that error shows that the tool rounds nowhere else in it: 1 value in 64 is off by
 # one. It takes 15 times that rounding to move a value by two steps.
 EXACT_ERROR = 0.5
+# Rounding alone leaves this energy in each value, in squared steps: a twelfth, and a tenth more by chance.
+ROUNDED_ENERGY = 1.1 / 12
 # A kind of rounding is ruled out if this many times more units are exact without it than are not.
 RULING_MAJORITY = 2
 # A float32 tensor that shows no grid, among quantized ones, has this share of a step as its floor.

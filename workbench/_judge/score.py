@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -163,7 +163,7 @@ def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: flo
 
 def fault_steps(noise: NoiseStats, expected: np.ndarray, profile: DeviceProfile) -> float:
     """Return the number of steps beyond which one wrong code is a fault."""
-    unit = t.STEPS_AT_16_BITS if expected.itemsize == 2 else 1
+    unit = profile.steps_at_16_bits if expected.itemsize == 2 else 1
     return max(_noise_in_steps(noise) + 0.5, unit * profile.rare_steps)
 
 
@@ -173,7 +173,7 @@ def _noise_in_steps(noise: NoiseStats) -> float:
 
 def _is_rare(size: np.ndarray, noise: NoiseStats, expected: np.ndarray, profile: DeviceProfile) -> bool:
     """Tell whether the errors that only the profile allows are few, and fill no channel, row or vector lane."""
-    if size.max() <= (usual := fault_steps(noise, expected, DeviceProfile())):
+    if size.max() <= (usual := fault_steps(noise, expected, replace(profile, rare_steps=1))):
         return True
     off = size > usual
     lanes = (off[: off.size // width * width].reshape(-1, width) for width in t.VECTOR_WIDTHS)

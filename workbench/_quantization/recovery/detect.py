@@ -9,6 +9,8 @@ from ..._core.memory_budget import MemoryBudget
 from ..._core.values import Value, Values, is_float, subsample
 from ..._logs.dumps.match.similarity import distance
 from ..._logs.log import DeviceInfo
+from ..._model import op_traits
+from ..._model.graph import Graph
 from .activations import classify, fitted, in_all_samples
 
 # This many tensors, spread over the model, are looked at to tell whether the device quantizes.
@@ -38,6 +40,19 @@ def printing_error(origin: DeviceInfo) -> tuple[float, float]:
 
 def is_float_tensor(value: Value) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype)
+
+
+def reads_codes(graph: Graph, logged: Values, golden: Values) -> bool:
+    """Tell whether most activations have 256 values at most, as they do if they read 8 bits and write floats."""
+
+    def has_few_values(name: str) -> bool:
+        ours, theirs = (np.unique(subsample(x)).size for x in pair(logged, golden, name))
+        return t.MIN_GRID_LEVELS <= ours <= 2**8 < theirs / 2
+
+    nodes = (node for node in graph.nodes if node.op_type in op_traits.ACTIVATIONS - op_traits.EXACT)
+    names = comparable([logged], {name: golden[name] for node in nodes for name in node.output if name in golden})
+    voters = [name for name in names[:: len(names) // GRID_VOTERS + 1] if is_float_tensor(logged[name])]
+    return 2 * sum(map(has_few_values, voters)) > max(len(voters), t.PROVING_UNITS)
 
 
 def keeps_its_scales(

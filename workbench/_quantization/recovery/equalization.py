@@ -108,10 +108,12 @@ class _GainFitter:
         return list(self._found.values()) if is_shown else []
 
     def _fit(self, region: Region, group: ChannelGroup) -> None:
+        """Note the group's gains, unless they explain nothing, or are one factor for all channels."""
         gains = _gains(self._pairs(region, self._samples))
         logged, expected = next(self._pairs(region, self._samples[:1]))
         misfit, plain = (_share(logged, x) for x in (_times(expected, gains), expected))
-        if misfit * t.EQUALIZATION_GAIN < plain or plain > t.VERY_CLOSE_DISTANCE:
+        is_better = misfit * t.EQUALIZATION_GAIN < plain or misfit > t.VERY_CLOSE_DISTANCE  # or the unit is faulty
+        if is_better and gains.std() > t.LEAST_FACTOR * gains.mean():
             self._found[group] = Equalized(group, gains, misfit)
 
     def _misfit(self, region: Region, without: ChannelGroup | None) -> float:

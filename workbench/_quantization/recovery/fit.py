@@ -16,7 +16,7 @@ from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.regions import Regions
 from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated, with_saturated_end
-from .detect import comparable, is_float_tensor, pair, printing_error
+from .detect import comparable, is_float_tensor, pair, printing_error, reads_codes
 from .equalization import Equalized, find_equalized, gained, with_doubts, with_gains
 from .guesses import guess_input_grids, nearest_scheme
 from .prepare import NEWER_OPSET, OPSET, with_folded_norms, with_opset
@@ -34,7 +34,8 @@ class QuantizationFit:
     """The units of a log, each with its best attempt. `cpu` runs the float model in the form that a tool quantizes.
 
     `golden` has that model's tensors on the first sample. `scheme` is the weights' usual one.
-    It is only the nearest unless the `fitter` has proved one.
+    It is only the nearest unless the `fitter` has proved one. With `reads_codes`, layers quantize their inputs,
+    and the log has no quantized tensor.
     """
 
     cpu: Interpreter
@@ -44,6 +45,7 @@ class QuantizationFit:
     units: Sequence[Unit]
     scheme: WeightScheme
     notes: Sequence[str]
+    reads_codes: bool
 
     @property
     def activations(self) -> Mapping[str, Activation]:
@@ -52,7 +54,8 @@ class QuantizationFit:
     @property
     def bits(self) -> int:
         """The bits of the narrowest quantized tensors, or 0 if only weights are quantized."""
-        return min((found.bits for found in self.activations.values() if found.is_quantized), default=0)
+        bits = min((found.bits for found in self.activations.values() if found.is_quantized), default=0)
+        return bits or 8 * self.reads_codes
 
 
 def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> QuantizationFit:
@@ -83,11 +86,12 @@ def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     if equalized := find_equalized(cpu, samples, golden, activations):
         cpu, golden = Interpreter(graph := with_gains(graph, equalized), budget=cpu.budget), gained(golden, equalized)
         activations |= with_doubts(activations, equalized)
+    hidden = not any(found.is_quantized for found in activations.values()) and reads_codes(graph, samples[0], golden)
     exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
     fitter = UnitFitter(cpu, samples, activations, encodings, origin.profile.weights)
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
     guess_input_grids(fitter, units)
-    return QuantizationFit(cpu, golden, equalized, fitter, units, _give_all_a_scheme(fitter, units), notes)
+    return QuantizationFit(cpu, golden, equalized, fitter, units, _give_all_a_scheme(fitter, units), notes, hidden)
 
 
 def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:

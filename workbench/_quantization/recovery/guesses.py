@@ -101,6 +101,20 @@ def has_another_bias(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> bool:
     return attempt.error <= 1 or attempt.error * t.SCHEME_GAIN < fitter.distance(unit.best, plain)
 
 
+def fits_but_for_bias(fitter: UnitFitter, unit: Unit) -> bool:
+    """Tell whether only an offset of each channel and the output's rounding part a convolution from its replay."""
+    for name, found in unit.best.outputs.items():
+        logged, expected = found.real(fitter.logged(name)), np.asarray(unit.best.expected[name])
+        if not (found.is_in_steps and unit.region.has(("Conv",))) or logged[:, :1].size < t.LEAST_VALUES:
+            return False
+        inner, others = (logged > logged.min()) & (logged < logged.max()), (0, *range(2, logged.ndim))
+        error = np.where(inner, logged - expected, 0) / found.scale
+        error -= error.sum(others, keepdims=True) / np.maximum(inner.sum(others, keepdims=True), 1)
+        if np.square(error, where=inner, out=np.zeros_like(error)).sum() > t.ROUNDED_ENERGY * inner.sum():
+            return False
+    return True
+
+
 def shows_its_scheme(fitter: UnitFitter, unit: Unit) -> bool:
     """Tell whether the unit's float outputs hold the rounding errors of its scheme, perhaps beside another error.
 

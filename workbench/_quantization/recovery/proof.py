@@ -13,7 +13,7 @@ from ..._model import op_traits
 from ..._model.graph import is_quantized
 from ..._model.regions import Regions
 from .activations import Activation, is_raw, shown_grid
-from .detect import GRID_VOTERS, comparable, is_float_tensor, pair, printing_error
+from .detect import GRID_VOTERS, comparable, is_float_tensor, pair, printing_error, reads_codes
 from .fit import QuantizationFit, fit_log
 from .weight_vote import WeightVote
 
@@ -51,6 +51,10 @@ def is_quantized_by_device(
     if not origin.is_dump and all(name in graph.outputs and _is_raw_float(logged, golden, name) for name in grids):
         grids = {}  # a program that gets codes in its float outputs has not dequantized them
     known = {name: golden[name] for name in graph.inputs} | dict(logged)
+    if reads_codes(graph, logged, golden):
+        products = (unit for unit in fit_log(cpu, [known], golden, origin).units if unit.weights)
+        if _are_most([unit.errors.get(None, np.inf) > t.SCHEME_GAIN for unit in products]):
+            return True
     if not grids:
         units = [region for region in regions.between(known) if set(computed).issuperset(region.outputs)]
         return WeightVote(cpu, units, known, golden, origin.profile.weights).shows_quantization()
@@ -68,7 +72,9 @@ def doubts(fit: QuantizationFit, origin: DeviceInfo, knows_the_weights: bool) ->
     """Yield a doubt unless the log proves that the device quantized the model, and how it rounded the weights."""
     has_inner = any(name not in fit.cpu.graph.outputs for unit in fit.units for name in unit.region.outputs)
     is_reproduced = has_inner and 2 * sum(unit.is_reproduced for unit in fit.units) > len(fit.units)
-    is_shown = (not fit.bits or _has_grids_throughout(fit)) and (fit.fitter.proved or is_reproduced)
+    is_shown = (not fit.bits or _has_grids_throughout(fit) or _has_grids_at_products(fit)) and (
+        fit.fitter.proved or is_reproduced
+    )
     if not (is_shown or (_is_stated(origin) and (has_inner or fit.fitter.proved))):
         yield Concern(UNPROVED)
     elif not knows_the_weights and fit.scheme.bits <= 8 and any(u.weights and u.best.error > 1 for u in fit.units):
@@ -118,6 +124,12 @@ def _has_grids_throughout(fit: QuantizationFit) -> bool:
     forms = [fit.activations[name] for name in names if fit.fitter.logged(name).size >= t.MIN_GRID_LEVELS]
     forms = [found for found in forms if found.form != "fused"]
     return sum(found.is_quantized for found in forms) >= t.QUANTIZED_SHARE * len(forms)
+
+
+def _has_grids_at_products(fit: QuantizationFit) -> bool:
+    """Tell whether the inputs of most products are quantized. Some tools keep all other tensors in float."""
+    inputs = [fit.activations.get(name) for unit in fit.units if unit.weights for name in unit.region.inputs]
+    return sum(bool(found and found.is_quantized) for found in inputs) >= t.QUANTIZED_SHARE * len(inputs) > 0
 
 
 def _are_most(flags: Collection[bool]) -> bool:

@@ -76,8 +76,7 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     found = list(cuts(fit))
     concerns = [*doubts(fit, origin, roundings.knows_the_weights), *changed_classes(fit)]
     concerns += [*of_cuts(found), *_fewer_bits(fit)]
-    weak = [unit for unit in fit.units if places[unit] and not unit.is_reproduced]
-    concerns += [concern for unit in weak for concern in wrong_factors(fit, unit)]
+    concerns += [concern for unit in fit.units if not unit.is_reproduced for concern in wrong_factors(fit, unit)]
     clipped = {cut.name for cut in found if cut.is_wrong}
     concerns += wrong_fused(fit, places, fused := fused_errors(fit))
     # A tool may also clip the weights and the inputs that it rounds in an unknown way. No floor allows for that.

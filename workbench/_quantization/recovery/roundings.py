@@ -16,7 +16,7 @@ from ..._core import thresholds as t
 from ..._model import op_traits
 from .activations import may_be_rounded
 from .fit import QuantizationFit
-from .guesses import has_another_bias, shows_its_scheme
+from .guesses import fits_but_for_bias, has_another_bias, shows_its_scheme
 from .units import MIN_SCHEME_VALUES, Unit, size_of
 
 
@@ -95,7 +95,8 @@ class Roundings:
         if kind != WEIGHTS or unit.is_exact:
             return unit.is_exact
         fitter = self._fit.fitter
-        return (unit.best.error <= 1 and unit.best.scheme in fitter.proved) or shows_its_scheme(fitter, unit)
+        is_near = unit.best.scheme in fitter.proved and (unit.best.error <= 1 or fits_but_for_bias(fitter, unit))
+        return is_near or shows_its_scheme(fitter, unit)
 
     def _abstains(self, unit: Unit) -> bool:
         """Tell whether the unit's error is no sign of more rounding. In a few values, one that is off may be chance."""
