@@ -15,8 +15,8 @@ from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.regions import Regions
-from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated
-from .detect import comparable, is_float_tensor, pair, printing_error
+from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated, with_saturated_end
+from .detect import comparable, is_float_tensor, pair, printing_error, reads_codes
 from .equalization import Equalized, find_equalized, gained, with_doubts, with_gains
 from .guesses import guess_input_grids, nearest_scheme
 from .prepare import NEWER_OPSET, OPSET, with_folded_norms, with_opset
@@ -34,7 +34,8 @@ class QuantizationFit:
     """The units of a log, each with its best attempt. `cpu` runs the float model in the form that a tool quantizes.
 
     `golden` has that model's tensors on the first sample. `scheme` is the weights' usual one.
-    It is only the nearest unless the `fitter` has proved one.
+    It is only the nearest unless the `fitter` has proved one. With `reads_codes`, layers quantize their inputs,
+    and the log has no quantized tensor.
     """
 
     cpu: Interpreter
@@ -44,6 +45,7 @@ class QuantizationFit:
     units: Sequence[Unit]
     scheme: WeightScheme
     notes: Sequence[str]
+    reads_codes: bool
 
     @property
     def activations(self) -> Mapping[str, Activation]:
@@ -52,7 +54,8 @@ class QuantizationFit:
     @property
     def bits(self) -> int:
         """The bits of the narrowest quantized tensors, or 0 if only weights are quantized."""
-        return min((found.bits for found in self.activations.values() if found.is_quantized), default=0)
+        bits = min((found.bits for found in self.activations.values() if found.is_quantized), default=0)
+        return bits or 8 * self.reads_codes
 
 
 def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin: DeviceInfo) -> QuantizationFit:
@@ -83,17 +86,20 @@ def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     if equalized := find_equalized(cpu, samples, golden, activations):
         cpu, golden = Interpreter(graph := with_gains(graph, equalized), budget=cpu.budget), gained(golden, equalized)
         activations |= with_doubts(activations, equalized)
+    hidden = not any(found.is_quantized for found in activations.values()) and reads_codes(graph, samples[0], golden)
     exact = {name for name, value in samples[0].items() if not is_float_tensor(value) and name not in activations}
     fitter = UnitFitter(cpu, samples, activations, encodings, origin.profile.weights)
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
     guess_input_grids(fitter, units)
-    return QuantizationFit(cpu, golden, equalized, fitter, units, _give_all_a_scheme(fitter, units), notes)
+    return QuantizationFit(cpu, golden, equalized, fitter, units, _give_all_a_scheme(fitter, units), notes, hidden)
 
 
 def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:
     if found.form == "raw":
         return replace(fitted(found, logged, given), settled=True)
-    return found if found.is_quantized and logged is not given else Activation("float32")
+    if not found.is_quantized or logged is given:
+        return Activation("float32")
+    return found if found.settled else replace(with_saturated_end(found, [logged], [given]), settled=True)
 
 
 def _is_float16(found: Activation, golden: np.ndarray) -> bool:
@@ -102,7 +108,7 @@ def _is_float16(found: Activation, golden: np.ndarray) -> bool:
 
 
 def _fused(graph: Graph, activations: Mapping[str, Activation]) -> list[str]:
-    """Return the float32 tensors inside a fused unit, as between a convolution and its activation."""
+    """Return the unrounded tensors inside a fused unit, as between a convolution and its activation."""
 
     def is_fused(name: str, reach: int) -> bool:
         """Tell whether each path from the tensor goes through a few elementwise layers to a quantizer."""
@@ -112,7 +118,17 @@ def _fused(graph: Graph, activations: Mapping[str, Activation]) -> list[str]:
         after = (node.output[0] for node in readers)
         return all((n in activations and activations[n].is_quantized) or is_fused(n, reach - 1) for n in after)
 
-    inner = (name for name, found in activations.items() if found.form == "float32" and name not in graph.inputs)
+    def is_unrounded(name: str, found: Activation) -> bool:
+        """With scales that are powers of two, the exact sums of 8-bit products lie on a grid of 16 bits."""
+        is_sum = (
+            found.bits == 16 and found.form == "dequantized" and graph.producer[name].op_type in op_traits.CONTRACTIONS
+        )
+        return found.form == "float32" or (is_sum and all(has_8_bits(node.output[0]) for node in graph.consumers[name]))
+
+    def has_8_bits(name: str) -> bool:
+        return name in activations and activations[name].bits == 8
+
+    inner = (name for name, found in activations.items() if name not in graph.inputs and is_unrounded(name, found))
     return [name for name in inner if is_fused(name, t.FUSED_LAYERS)]
 
 

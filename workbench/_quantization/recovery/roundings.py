@@ -16,7 +16,7 @@ from ..._core import thresholds as t
 from ..._model import op_traits
 from .activations import may_be_rounded
 from .fit import QuantizationFit
-from .guesses import has_another_bias, shows_its_scheme
+from .guesses import fits_but_for_bias, has_another_bias, shows_its_scheme
 from .units import MIN_SCHEME_VALUES, Unit, size_of
 
 
@@ -26,7 +26,7 @@ class Kind(NamedTuple):
     `scale` is a raw input whose scale is in doubt, and `given` an input of the model. No other unit tells about those.
     """
 
-    what: Literal["weights", "constant", "inner", "input", "given", "scale", "output"]
+    what: Literal["weights", "bias", "constant", "inner", "input", "given", "scale", "output"]
     of: str = ""
 
 
@@ -95,7 +95,8 @@ class Roundings:
         if kind != WEIGHTS or unit.is_exact:
             return unit.is_exact
         fitter = self._fit.fitter
-        return (unit.best.error <= 1 and unit.best.scheme in fitter.proved) or shows_its_scheme(fitter, unit)
+        is_near = unit.best.scheme in fitter.proved and (unit.best.error <= 1 or fits_but_for_bias(fitter, unit))
+        return is_near or shows_its_scheme(fitter, unit)
 
     def _abstains(self, unit: Unit) -> bool:
         """Tell whether the unit's error is no sign of more rounding. In a few values, one that is off may be chance."""
@@ -125,6 +126,8 @@ class Roundings:
                 is_data = self._is_data(name) and name not in (*parameters, *bias)
                 if kind := WEIGHTS if name in weights else self._read(unit, node, name) if is_data else None:
                     yield Place(node.name, name, kind)
+                elif name in bias and name in self._fit.cpu.graph.constants and self._is_data(name):
+                    yield Place(node.name, name, Kind("bias"))
             for name in filter(self._is_data, node.output):
                 if kind := self._written(unit, node, name):
                     yield Place(node.name, name, kind)
