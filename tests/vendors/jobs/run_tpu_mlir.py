@@ -31,7 +31,8 @@ def work(feed, calibration, quantize, processor="bm1684x", flags="", calibration
         flags += " --calibration_table cali"
     call(
         f"model_deploy --mlir m.mlir --quantize {quantize} --processor {processor} {flags} --test_input m_in_f32.npz "
-        f"--test_reference top_outputs.npz --tolerance 0.1,0.1 --excepts {excepts} --compare_all --debug --model m.bmodel"
+        f"--test_reference top_outputs.npz --tolerance 0.1,0.1 --excepts {excepts} --compare_all "
+        "--debug --model m.bmodel"
     )
 
 
