@@ -28,22 +28,26 @@ def run(feed):
 class OpenVino:
     """OpenVINO on one `target`, with its properties in `options`.
 
-    `precision` is a request: the run is judged at what OpenVINO reports back.
+    `precision` is a request: the run is judged at what OpenVINO reports back. It is float32 by default, except on an
+    NPU, which has no float32 and keeps its own default.
     """
 
     serialized, maps_files, big_models = True, True, "inputs"  # OpenVINO takes external data only from files
     advice = "Install openvino and the target's driver, or pass python= with an interpreter that has them."
 
-    def __init__(self, target: str = "CPU", precision: str = "float32", options: Mapping[str, Any] = {}) -> None:
+    def __init__(self, target: str = "CPU", precision: str | None = None, options: Mapping[str, Any] = {}) -> None:
         if not isinstance(options, Mapping):
             raise ValueError(f"options= is a dict of OpenVINO's properties, not {options!r}.")
-        if str(precision) not in (known := [*HINTS, "default"]):
-            raise ValueError(f"OpenVINO has no precision {precision!r}. Choose from {', '.join(map(repr, known))}.")
+        self.static_shapes = has_npu = "NPU" in str(target).replace("-NPU", "")  # "AUTO:-NPU" rules it out
+        name, known = ("OpenVINO's NPU", ["float16", "default"]) if has_npu else ("OpenVINO", [*HINTS, "default"])
+        if precision is None:
+            precision = "default" if has_npu else "float32"
+        if str(precision) not in known:
+            raise ValueError(f"{name} has no precision {precision!r}. Choose from {', '.join(map(repr, known))}.")
         self.target, self.config = str(target), {HINT: HINTS[precision]} if precision in HINTS else {}
         self.config.update(
             {key: {True: "YES", False: "NO"}[x] if isinstance(x, bool) else str(x) for key, x in options.items()}
         )
-        self.static_shapes = "NPU" in self.target
 
     def open(self) -> None:
         sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # importing it sends telemetry

@@ -87,6 +87,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     if any(entry.run == rknn.GOLDEN for entry in used):
         notes.append(rknn.GOLDEN_NOTE)
     encodings, disputed = _merged_encodings(entries)
+    notes += [f"A file of scales was not used. {e.problem}" for e in entries if e.problem and e.encodings is not None]
     if disputed:
         notes.append(f"The dump's parameter files disagree on {listing(disputed, 3)}, so neither is used there.")
     notes = [*_summary(matches, any(printed)), *dict.fromkeys(notes), *_output_order(table, graph)]

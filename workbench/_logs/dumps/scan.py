@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._core import limits
+from ..._core.errors import WorkbenchError
 from ..._io.archives import in_archive, is_archive, unpacked
 from ..._io.container import is_stored
 from ..._io.folders import by_number, files_in
@@ -45,7 +46,10 @@ def _scan(root: Path, skipped: Callable[[str], bool]) -> list[DumpArray]:
 
 def _read(path: Path, entry: DumpArray) -> Iterable[DumpArray]:
     if not entry.unread and holds_encodings(path):
-        return [replace(entry, encodings=read_encodings(path))]
+        try:
+            return [replace(entry, encodings=read_encodings(path))]
+        except WorkbenchError as error:  # the dump can be judged without it
+            return [replace(entry, encodings={}, problem=error)]
     if entry.unread or not (known := _format_of(path)):
         return [entry]
     reader, found = known

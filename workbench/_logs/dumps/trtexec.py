@@ -1,4 +1,4 @@
-"""Reads what `trtexec --exportOutput` writes: JSON, except that C++ spells NaN and infinity its own way."""
+"""Reads what `trtexec --exportOutput` writes: JSON, except for its NaN, its infinity and its notes on shapes."""
 
 import json
 import math
@@ -14,6 +14,8 @@ from . import text
 from .entry import DumpArray
 
 VALUES = re.compile(rb'"values"\s*:\s*\[([^\[\]]*+)\]')
+# The values of an output whose shape depends on the data start with this. Its "dimensions" may then have a -1.
+FINAL_SHAPE = re.compile(rb"\s*Final shape is (\S*) reported by the output allocator\.")
 MSVC_NAN = re.compile(rb"nan\((ind|snan)\)")
 
 
@@ -32,6 +34,8 @@ def read_export(data: bytes, path: Path, entry: DumpArray) -> Iterator[DumpArray
         outputs = [(str(item["name"]), _shape(item["dimensions"])) for item in items]
         lists = list(zip(outputs, parts[1::2], strict=True))
     for (name, dims), values in lists:
+        if final := FINAL_SHAPE.match(values):
+            dims, values = _shape(final[1].decode("latin-1")), values[final.end() :]
         output = replace(entry, label=f"{entry.label}:{name}", name=name, verbatim=True, dims=dims)
         output = text.with_numbers(output, MSVC_NAN.sub(b"nan", values).replace(b",", b" "), f"{name!r} in {path}")
         if output.size != math.prod(dims):
