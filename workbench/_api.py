@@ -20,7 +20,6 @@ from ._inputs.images import Preprocess
 from ._inputs.steps import Advance
 from ._io.paths import PathLike
 from ._logs.dumps.read import FileMapping
-from ._logs.encodings import read_encodings
 from ._logs.log import Log
 from ._logs.open import open_log
 from ._model.layers import Selection, find_layers, outputs_of, select
@@ -28,6 +27,7 @@ from ._model.load import Model, load_graph
 from ._pipeline.compare import run_comparison
 from ._pipeline.provenance import model_hash
 from ._pipeline.record import record_log
+from ._pipeline.stated_scales import with_stated_scales
 from ._pipeline.workers import check_executor
 from ._result.comparison import Comparison, is_known_usable
 
@@ -79,7 +79,8 @@ def compare(
             By default, half of the machine's memory.
         max_probes: the most compiles to spend on finding the region of a fault that taps hide.
         mapping: for a dump, file name → tensor or layer name, or None to leave the file out.
-        encodings: the file in which a vendor's tool wrote the scales that it chose for a float `model`.
+        encodings: the file in which a vendor's tool wrote the scales that it chose for a float `model`. With no
+            log, the model is quantized with them, and the device runs that.
         golden: the float model that a quantized `model` came from, to measure quantization loss; the
             `torch.nn.Module` that `model` was exported from, to check the export; or a tuple of both.
         calibration: the samples with which a simulator quantizes a float model, if not `inputs`.
@@ -97,14 +98,12 @@ def compare(
     check_executor(executor)
     if steps is not None and executor is not None:
         raise WorkbenchError("Each of steps= needs the one before it, so workers cannot help. Leave executor= out.")
-    stated = {} if encodings is None else read_encodings(encodings)
     case = make_case(
-        model, device, inputs, options, calibration, preprocess, golden, reference, mapping, steps, advance
+        model, device, inputs, options, calibration, preprocess, golden, reference, mapping, steps, advance, encodings
     )
     case = replace(case, selection=layers, precision=precision, strict=strict, metric=metric, bound=bound)
-    case = replace(
-        case, encodings=stated, accepted=known_faults(accept, case.graph), max_probes=max_probes, memory=memory
-    )
+    case = with_stated_scales(replace(case, max_probes=max_probes, memory=memory))
+    case = replace(case, accepted=known_faults(accept, case.graph))
     with ThreadPoolExecutor(1) as background:
         return run_comparison(case, executor, background.submit(model_hash, model).result)
 

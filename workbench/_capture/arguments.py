@@ -16,8 +16,9 @@ from .._inputs.dataset import UNUSED_PREPROCESS, Dataset
 from .._inputs.images import Preprocess
 from .._inputs.seeded import SeededSample
 from .._inputs.steps import Advance, Steps, check_steps
-from .._io.paths import as_path
+from .._io.paths import PathLike, as_path
 from .._logs.dumps.read import FileMapping
+from .._logs.encodings import ScaleFile, read_scales
 from .._logs.log import Log
 from .._logs.open import open_log
 from .._model.graph import Graph, is_quantized
@@ -34,6 +35,7 @@ NEEDLESS_CALIBRATION = (
     "out here."
 )
 NEEDS_ONNX = "This device's tool gets ONNX models. For a .tflite file, run its tool yourself and pass the dump."
+NO_SCALES = "encodings= was not used: the file has no scale for any tensor."
 UNUSED_ADVANCE = "advance= was not used: the log holds the inputs of each step."
 
 
@@ -49,9 +51,13 @@ def make_case(
     mapping: FileMapping | None = None,
     steps: int | None = None,
     advance: Advance | None = None,
+    encodings: PathLike | None = None,
 ) -> Case:
-    """Load the model and the logs. A simulator quantizes a float model here. No device is opened."""
+    """Load the model, the logs and the scales. With no scales, a simulator quantizes here. No device is opened."""
     check_steps(steps, advance)
+    scales = ScaleFile({}) if encodings is None else read_scales(encodings)
+    if encodings is not None and not scales.encodings:
+        scales = ScaleFile({}, (NO_SCALES,))
     graph = load_graph(model)
     samples = None if inputs is None else Dataset(graph, inputs, preprocess)
     source, notes = _device_or_log(graph, device, options, samples, mapping), []
@@ -69,7 +75,9 @@ def make_case(
 
         samples = Steps(graph, inputs, preprocess, int(steps), advance, on_cpu)
     notes += [UNUSED_PREPROCESS] * (preprocess is not None and inputs is None and calibration is None)
-    case = Case(graph, source, samples, has_steps=bool(steps), notes=tuple(notes))
+    case = Case(
+        graph, source, samples, encodings=scales.encodings, has_steps=bool(steps), notes=(*notes, *scales.notes)
+    )
     if reference is not None:
         case = replace(case, reference=_device_or_log(graph, reference, {}, samples))
     for part in golden if isinstance(golden, tuple | list) else [] if golden is None else [golden]:
@@ -78,7 +86,8 @@ def make_case(
         calibration = samples if calibration is inputs else Dataset(graph, calibration, preprocess)
     if isinstance(source, Device):
         case = replace(case, samples=samples or calibration or SeededSample(graph))
-    return _quantized_by_simulator(replace(case, calibration=calibration))
+    case = replace(case, calibration=calibration)
+    return case if case.can_take_scales else _quantized_by_simulator(case)
 
 
 def calibration_samples(case: Case) -> Dataset:

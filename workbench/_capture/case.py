@@ -17,7 +17,7 @@ from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset
 from .._logs.encodings import Encoding
 from .._logs.log import Log
-from .._model.graph import Graph
+from .._model.graph import Graph, is_quantized
 from .._model.layers import Layer, Selection, find_layers
 from .._pytorch.module import TorchModule
 
@@ -39,7 +39,7 @@ class Case:
     module: TorchModule | None = None  # what the float model was exported from
     calibration: Dataset | None = None
     quantized: ModelProto | None = None  # `graph`, if it was quantized or recovered here
-    encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a recovered model has taken them in
+    encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a quantized model has taken them in
     has_steps: bool = False
     selection: Selection = None
     precision: str | None = None
@@ -73,6 +73,11 @@ class Case:
         if isinstance(self.source, Log):
             return len(self.source.samples)
         return self.samples.total if self.samples else None
+
+    @property
+    def can_take_scales(self) -> bool:
+        """Whether there is a file of scales, and a float ONNX model to quantize with it."""
+        return bool(self.encodings) and not is_quantized(self.graph) and not self.graph.program.format.has_twin
 
     @property
     def has_seeded_inputs(self) -> bool:

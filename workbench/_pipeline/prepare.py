@@ -43,13 +43,13 @@ def prepare(opened: OpenCase) -> Prepared:
     runner = SampleRunner(opened)
     case, plain = opened.case, _started(runner, opened.case if runner.can_probe else None)
     first, run = plain.first, plain.first.run
-    if case.quantized is not None or not _is_quantized(runner, first, run.tensors, run.origin):
+    if case.quantized is not None or not is_quantized_in(runner, first, run.tensors, run.origin):
         return plain
     if case.strict:
         return replace(plain, checks=(CheckRow(RECOVERY, False, STRICT),))
     if reference := runner.judge.reference:
         own = reference.run(first.item, first.golden, run.tensors)
-        if _is_quantized(runner, first, own.logged, own.origin):
+        if is_quantized_in(runner, first, own.logged, own.origin):
             return replace(plain, checks=(CheckRow(RECOVERY, False, BOTH_QUANTIZED),))
     rest = (_capture(runner, item) for item in plain.rest)
     case, source = recovered_case(case, opened.source, first, rest, runner.judge.golden)
@@ -67,7 +67,8 @@ def _capture(runner: SampleRunner, item: InputSample) -> Capture:
         return runner.capture(item)
 
 
-def _is_quantized(runner: SampleRunner, first: Capture, tensors: Values, origin: DeviceInfo) -> bool:
+def is_quantized_in(runner: SampleRunner, first: Capture, tensors: Values, origin: DeviceInfo) -> bool:
+    """Tell whether these tensors of the first sample show that a device quantized the float model."""
     origin = replace(origin, encodings={**origin.encodings, **runner.case.encodings})
     return is_quantized_by_device(runner.judge.cpu, runner.judge.regions, tensors, first.golden, origin)
 

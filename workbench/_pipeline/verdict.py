@@ -9,7 +9,7 @@ from .provenance import described, versions
 from .steps import with_steps
 from .stopped import why_partial
 
-UNUSED_ENCODINGS = "encodings= was not used: it is for a float model whose log shows that the device quantized it."
+UNUSED_ENCODINGS = "encodings= was not used: it is for a float ONNX model, with no log or with a quantized one."
 
 
 def final_verdict(found: Investigation, model_hash: str) -> ResultData:

@@ -102,7 +102,7 @@ def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, Tensor
         if node.op_type in MASK_CARRIERS and not wide.isdisjoint(node.input):
             wide.update(name for name in node.output if name in seen)
     wide |= {name for name, found in seen.items() if not math.isfinite(found.high - found.low)}
-    wide.update(_variances(graph))
+    wide.update(variances(graph))
     nodes = [
         node
         for node in graph.nodes
@@ -116,7 +116,7 @@ def _quantizable(graph: Graph, kinds: Collection[str], seen: Mapping[str, Tensor
     return nodes
 
 
-def _variances(graph: Graph) -> Iterator[str]:
+def variances(graph: Graph) -> Iterator[str]:
     """Yield the inner tensors of normalizations that match `VARIANCE`. Their squares are too wide for 8 bits."""
     for root in (node for node in graph.nodes if node.op_type == "Sqrt"):
         node = root

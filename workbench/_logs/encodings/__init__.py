@@ -1,6 +1,6 @@
 """Vendors' files of scales."""
 
 from .encoding import Encoding
-from .read import holds_encodings, read_encodings, read_scales
+from .read import ScaleFile, holds_encodings, read_encodings, read_scales
 
-__all__ = ["Encoding", "holds_encodings", "read_encodings", "read_scales"]
+__all__ = ["Encoding", "ScaleFile", "holds_encodings", "read_encodings", "read_scales"]
