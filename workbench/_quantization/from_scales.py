@@ -1,6 +1,6 @@
 """Quantizes a float model with the scales of a tool's file, where there is no log."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -29,40 +29,33 @@ from .schemes import variances
 USUAL_WEIGHTS = WeightScheme(8)
 # These keep the values of their first input, and so its scale. Files often do not list their outputs.
 KEEPING_SCALE = op_traits.RESHAPES | {"Transpose", "Slice", "Split", "DepthToSpace", "SpaceToDepth", "MaxPool"}
+QUANTIZED = (
+    "The model was quantized with the scales of encodings=, for {} tensors. It is judged as result.quantized_model. "
+    "The vendor's compiler may round in other places."
+)
 
 
 def quantized_with(graph: Graph, encodings: Mapping[str, Encoding]) -> tuple[Graph, list[str]]:
     """Return the QDQ model that the file describes, and notes on what was assumed or not used."""
-    stated = in_model_names(graph, encodings)
+    stated, cpu = in_model_names(graph, encodings), Interpreter(graph)
     _check(graph, stated, len(encodings))
-    cpu = Interpreter(graph)
-    skipped = [name for name in stated.tensors if not _is_float32(graph, name)] + list(_left_in_float(cpu, stated))
-    tensors = {name: stated.tensors[name] for name in stated.tensors.keys() - set(skipped)}
-    tensors = {
-        name: tensors[name] for name in graph.consumers if name in tensors and not _is_fused(graph, name, tensors)
-    }
+    skipped = list(_left_in_float(cpu, stated))
+    listed = {name: own for name, own in stated.tensors.items() if name not in skipped}
+    tensors = {name: own for name, own in listed.items() if not _is_fused(graph, name, listed)}
     folded = with_folded_norms(cpu, {*tensors, *_before_kept_norms(cpu, stated)})
     is_new = any(own.bits > 8 or own.block for own in (*tensors.values(), *stated.operands.values()))
     cpu = Interpreter(with_opset(folded, NEWER_OPSET if is_new else OPSET))
     activations = _spread(cpu.graph, {name: _activation(name, own) for name, own in tensors.items()})
     operands, misfits = rounded_operands(cpu, graph, stated)
     constants = {name: _typed(rounded, own) for name, (own, rounded) in operands.items()}
-    weights = {node.name: found for node in cpu.graph.nodes if (found := weight_of(cpu.graph, node))}
-    notes = [
-        f"The model was quantized with the scales of encodings=, for {len(tensors) + len(constants)} tensors. It is "
-        "judged as result.quantized_model. The vendor's compiler may round in other places."
-    ]
-    if weights and not any(weight.name in constants for weight in weights.values()):
-        for node in (node for node in cpu.graph.nodes if node.name in weights and _is_rounded(node, activations)):
-            values = np.asarray(cpu.constant(weights[node.name].name))
-            if values.dtype == np.float32 and values.ndim > 1:
-                constants[weights[node.name].name] = _signed(in_scheme(values, weights[node.name], USUAL_WEIGHTS))
-        notes.append(f"The file has no scales for weights, so the model got {USUAL_WEIGHTS}.")
-    if floats := [name for name, weight in weights.items() if weight.name not in constants]:
-        notes.append(f"The weights of {listing(floats, 3)} stay in float: the file does not quantize them.")
-    notes += unused_note(stated.unknown, UNKNOWN) + unused_note(misfits, "they do not suit those constants")
+    assumed, floats = _other_weights(cpu, constants, activations)
+    notes = [QUANTIZED.format(len(listed) + len(constants))]
+    notes += [f"The file has no scales for {listing(assumed, 3)}, which became {USUAL_WEIGHTS}."] * bool(assumed)
+    notes += [f"The file leaves the weights {listing(floats, 3)} in float."] * bool(floats)
+    notes += unused_note(stated.unknown, f"{UNKNOWN}. The real loss may be larger")
+    notes += unused_note(misfits, "they do not suit those constants")
     notes += unused_note(skipped, "tools keep indices, attention masks and variances out of 8 bits")
-    cpu, constants = _with_rounded_biases(cpu, constants)
+    cpu, constants = _with_rounded_biases(cpu, constants | assumed)
     return replace(with_quantizers(cpu, activations, constants, {}), rounding={}), notes
 
 
@@ -84,11 +77,12 @@ def _is_float32(graph: Graph, name: str) -> bool:
 
 
 def _left_in_float(cpu: Interpreter, stated: StatedScales) -> Iterator[str]:
-    """Yield the tensors of a calibration table whose ranges are too wide for 8 bits."""
+    """Yield the tensors that are no floats, and those of a calibration table that are too wide for 8 bits."""
     inner = set(variances(cpu.graph))
     for name, own in stated.tensors.items():
         is_huge = own.scale[0] * (own.high - own.low) >= -MASK
-        if own.from_table and (name in inner or (is_huge and can_hold_mask(cpu.graph, cpu.constant, name))):
+        is_wide = own.from_table and (name in inner or (is_huge and can_hold_mask(cpu.graph, cpu.constant, name)))
+        if is_wide or not _is_float32(cpu.graph, name):
             yield name
 
 
@@ -136,16 +130,35 @@ def _activation(name: str, own: Encoding) -> Activation:
 
 
 def _spread(graph: Graph, activations: dict[str, Activation]) -> dict[str, Activation]:
-    """Give a tensor's scale to the tensors that hold the same values and have no scale of their own."""
-    for node in graph.nodes:
-        if node.op_type in KEEPING_SCALE and node.input[0] in activations:
-            for name in filter(None, node.output if node.op_type == "Split" else node.output[:1]):
-                activations.setdefault(name, activations[node.input[0]])
+    """Give a tensor's scale to the tensors before and after it that hold the same values, and have none."""
+    moves = [node for node in graph.nodes if node.op_type in KEEPING_SCALE]
+    for node in (node for node in moves if node.input[0] in activations):
+        for name in filter(None, node.output if node.op_type == "Split" else node.output[:1]):
+            activations.setdefault(name, activations[node.input[0]])
+    for node in reversed(moves):
+        is_alone = len(graph.consumers[node.input[0]]) == len(node.output) == 1 and node.input[0] not in graph.outputs
+        if is_alone and node.output[0] in activations:
+            activations.setdefault(node.input[0], activations[node.output[0]])
     return activations
 
 
-def _is_rounded(node: NodeProto, activations: Mapping[str, Activation]) -> bool:
-    return any(name in activations for name in (*node.input, *node.output))
+def _other_weights(
+    cpu: Interpreter, stated: Container[str], activations: Container[str]
+) -> tuple[dict[str, Rounded], list[str]]:
+    """Quantize the unlisted weights of products between quantized tensors, and list those that stay in float."""
+    graph, rounded, floats = cpu.graph, {}, []
+    before = set[str]()  # the tensors from which elementwise layers lead to a quantized one
+    for node in reversed(graph.nodes):
+        is_rounded = any(name in activations or name in before for name in node.output)
+        if is_rounded and (node.op_type in op_traits.NO_ACCUMULATION or node.op_type in op_traits.ACTIVATIONS):
+            before.update(node.input)
+        if (weight := weight_of(graph, node)) and weight.name not in stated:
+            values = np.asarray(cpu.constant(weight.name))
+            if is_rounded and any(name in activations for name in node.input) and values.ndim > 1:
+                rounded[weight.name] = _signed(in_scheme(values, weight, USUAL_WEIGHTS))
+            else:
+                floats.append(weight.name)
+    return dict(reversed(rounded.items())), floats[::-1]
 
 
 def _typed(rounded: Rounded, own: Encoding) -> Rounded:

@@ -18,6 +18,7 @@ ACUITY = re.compile(r"@(?:attach_(?P<output>.+)/out(?P<at>\d+)|(?P<layer>.+))_\d
 OPERANDS = {"weight": 1, "bias": 2}
 # What RKNN and QNN add to the name of a tensor that they only convert, reshape or transpose.
 COPY = re.compile(r"(?:[_-](?:int8|int16|mm|rs|tp|nchw|nhwc|ncf|nfc)|#\d+)$")
+SWAPPED = "_sw"
 OPERATOR = re.compile(r"_[A-Z][A-Za-z0-9]*$")  # Sophgo's table adds this
 LONGEST_NAME = 1024
 UNKNOWN = "the model has no tensor of that name"
@@ -87,7 +88,19 @@ class _Index:
         additions = 1
         while not (name := self._named(key)) and COPY.search(key):
             key, additions = COPY.sub("", key), additions + 1
+        if not name and key.endswith(SWAPPED) and key.count(SWAPPED) == 1:
+            additions, name = self.find(key.removesuffix(SWAPPED), encoding)
+            return additions + 1, self._swapped(name)
         return additions, name
+
+    def _swapped(self, name: str) -> str:
+        """Return the tensor that RKNN computes in place of this one, once it has moved a reshape past its reader."""
+        source, readers = self._graph.producer.get(name), self._graph.consumers.get(name, [])
+        if not source or source.op_type not in op_traits.MOVEMENT | op_traits.CONTRACTIONS or len(readers) != 1:
+            return ""
+        if readers[0].op_type in op_traits.ACTIVATIONS | op_traits.POINTWISE:
+            return readers[0].output[0]
+        return name if source.op_type in op_traits.MOVEMENT else ""
 
     def _named(self, label: str) -> str:
         if label in self._graph.consumers:

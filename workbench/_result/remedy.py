@@ -7,9 +7,13 @@ from onnx import ModelProto
 
 from .._core.errors import WorkbenchError, choices, listing
 from .._devices.base import Device
+from .._devices.rknn_graph import names_in_file
+from .._devices.rknn_usual_names import usual_names
+from .._io.paths import PathLike
+from .._model.graph import Graph
 from .._report.text import count, printable
 
-TOOLS = ("onnxruntime", "tensorrt", "rknn")
+TOOLS = ("onnxruntime", "tensorrt", "tensorrt-10", "rknn")
 Result = TypeVar("Result")  # always `Comparison`, whose module imports this one
 
 
@@ -37,20 +41,44 @@ class Remedy(Generic[Result]):
     tensors: tuple[str, ...] = ()
     on_cpu: tuple[str, ...] = ()
     is_float16: bool = False
+    _graph: Graph | None = field(default=None, repr=False, compare=False)  # the model that `nodes` are in
 
-    def settings(self, tool: str) -> Any:
-        """Return the layers in the form that a tool takes: "onnxruntime", "tensorrt" or "rknn"."""
+    def settings(self, tool: str, rewritten: PathLike | None = None) -> Any:
+        """Return the layers in the form that a tool takes: "onnxruntime", "tensorrt", "tensorrt-10" or "rknn".
+
+        Args:
+            tool: the vendor's tool. "tensorrt" is for `model`, and the others are for the float model.
+            rewritten: for "rknn", the `.model` file of `hybrid_quantization_step1`, which has the toolkit's names.
+        """
+        if tool not in TOOLS:
+            raise WorkbenchError(f"There are no settings for {tool!r}. {choices(tool, TOOLS)}")
+        if tool == "rknn":
+            return self._for_rknn(rewritten)
+        if rewritten is not None:
+            raise WorkbenchError(f"Only 'rknn' needs a rewritten graph. Leave it out for {tool!r}.")
         if tool == "onnxruntime":
             return {"node_block_list" if self.is_float16 else "nodes_to_exclude": list(self.nodes)}
+        if tool == "tensorrt" and self.on_cpu:
+            raise WorkbenchError(
+                f"This remedy keeps {listing(self.on_cpu, 3)} on the CPU, and TensorRT has no setting for that. Run "
+                "remedy.model with remedy.device or, before TensorRT 11, try float32 with settings('tensorrt-10')."
+            )
         if tool == "tensorrt":
-            types = ",".join(f"{name}:fp32" for name in self.nodes)
-            flags = ["--precisionConstraints=obey", f"--layerPrecisions={types}", f"--layerOutputTypes={types}"]
-            return flags if self.nodes else []
-        if tool == "rknn" and (self.on_cpu or self.is_float16):  # its NPU has no float32
-            return {"op_target": dict.fromkeys(self.tensors, "cpu")}
-        if tool == "rknn":
-            return {"custom_quantize_layers": dict.fromkeys(self.tensors, "float16")}
-        raise WorkbenchError(f"There are no settings for {tool!r}. {choices(tool, TOOLS)}")
+            return ["--stronglyTyped"]
+        types = ",".join(f"{name}:fp32" for name in self.nodes)
+        flags = ["--precisionConstraints=obey", f"--layerPrecisions={types}", f"--layerOutputTypes={types}"]
+        return flags if self.nodes else []
+
+    def _for_rknn(self, rewritten: PathLike | None) -> dict[str, dict[str, str]]:
+        assert self._graph
+        graph, is_hybrid = self._graph, not self.on_cpu and not self.is_float16  # its NPU has no float32
+        if rewritten is None:
+            names = usual_names(graph, self.nodes, is_hybrid)
+        else:
+            names = names_in_file(graph, self.nodes, rewritten, is_hybrid)
+        if is_hybrid:
+            return {"custom_quantize_layers": dict.fromkeys(names, "float16")}
+        return {"op_target": dict.fromkeys(names, "cpu")}
 
     def __repr__(self) -> str:
         in_float = [name for name in self.layers if name not in self.on_cpu]

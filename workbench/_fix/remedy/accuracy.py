@@ -166,4 +166,5 @@ def _remedy(planner: Planner, plan: Plan, result: Comparison, device: Device, ca
         arithmetic_share=arithmetic_share(cpu, planner.pairing.floats, nodes),
         tensors=tuple(name for name in graph.producer if name in inner - fused),
         is_float16=computes_in_halves(case.graph),
+        _graph=graph,
     )

@@ -75,6 +75,7 @@ def for_faults(case: Case, profile: DeviceProfile, feed: Values, first: Comparis
         layer_share=len(layers) / len(judge.layers),
         arithmetic_share=arithmetic_share(judge.cpu, feed, nodes),
         tensors=tuple(name for layer in layers for name in layer.core[-1].output if name),
+        _graph=(case.quantized and case.original) or case.graph,
     )
 
 

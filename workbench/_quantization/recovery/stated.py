@@ -7,12 +7,14 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.errors import ignoring_errors
+from ..._core.grids import is_whole
 from ..._core.values import Values, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
 from ..._logs.encodings import Encoding
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
+from ..._model.quant_params import integer_range
 from ..._model.regions import Region, Regions
 from ..scale_names import UNKNOWN, StatedScales, in_model_names, unused_note
 from .activations import Activation, fitted, with_encoding
@@ -89,7 +91,8 @@ def _stated(found: Activation, own: Encoding, logged: np.ndarray) -> Activation 
     is_coarser = found.form == "dequantized" and found.scale > COARSER_FACTOR * own.scale[0]
     if is_coarser and np.unique(subsample(logged)).size >= t.MIN_GRID_LEVELS:
         return None
-    return with_encoding(found, own, logged)
+    stated = with_encoding(found, own, logged)
+    return None if stated and stated.form == "raw" and not is_whole(logged, integer_range(stated.dtype)) else stated
 
 
 def _some(
