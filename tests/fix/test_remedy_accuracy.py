@@ -32,8 +32,8 @@ def test_a_norm_that_overflows_goes_to_float32_as_a_whole(with_original):
     assert remedy.layers == ("square", "mean", "eps", "root", "norm")
     assert sqnr_db(output(remedy.model, x, in_own_types), output(model, x)) > 40
     assert remedy.settings("onnxruntime") == {"node_block_list": list(remedy.layers)}
-    assert "--layerPrecisions=square:fp32,mean:fp32,eps:fp32,root:fp32,norm:fp32" in remedy.settings("tensorrt")
-    assert remedy.settings("rknn") == {"op_target": dict.fromkeys(remedy.layers, "cpu")}
+    assert "--layerPrecisions=square:fp32,mean:fp32,eps:fp32,root:fp32,norm:fp32" in remedy.settings("tensorrt-10")
+    assert remedy.settings("tensorrt") == ["--stronglyTyped"]
 
 
 def test_wrong_calibration_data_is_replaced():
@@ -72,7 +72,7 @@ def test_the_cost_is_the_share_of_the_layers_and_of_the_arithmetic():
     steps = {"spread": 8 * 27, "between": 8, "gather": 8 * 8, "last": 6 * 72}
     assert remedy.nodes == ["spread", "between", "gather"] and remedy.layer_share == 3 / 4
     assert remedy.arithmetic_share == pytest.approx(1 - steps["last"] / sum(steps.values()))
-    assert remedy.settings("rknn") == {"custom_quantize_layers": {"between": "float16", "gather": "float16"}}
+    assert remedy.settings("rknn") == {"custom_quantize_layers": dict.fromkeys(remedy.nodes, "float16")}
 
 
 def test_a_remedy_aims_at_the_users_metric():

@@ -5,13 +5,16 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 import workbench
+from tests import build
 from tests.logs.dumps import writers as w
 from tests.logs.dumps.test_damage import mutants, refusals
 from tests.model.models import accused, chain
+from tests.quantization.scale_files import write_ort_tables
 from workbench._cli.main import main
-from workbench._logs.encodings import Encoding, read_encodings
+from workbench._logs.encodings import Encoding, holds_encodings, read_encodings, read_scales
 
 TESTS = Path(__file__).parents[1]
 RKNN = (TESTS / "cases/dumps/rknn/model.quantization.cfg").read_text()
@@ -89,6 +92,14 @@ FILES = {
         "TRT-8601-EntropyCalibration2\n(Unnamed Layer* 4) [Shuffle]: 0\nmask: 7f800000\nconv:0: 3e800000\n",
         {"conv:0": Encoding((0.25,), (0,), -128, 127)},
     ),
+    "calibration.cache": (
+        "a b 63.5\n12 3.175e1\ndead 0.0\n",
+        {"a b": Encoding((0.5,), (0,), -128, 127), "12": Encoding((0.25,), (0,), -128, 127)},
+    ),
+    "cali_table": (
+        "# sample number: 8\n###\n# op_name    threshold    min    max\nx 63.5 -70.1 3.0\nr_Relu 127.5 -0.0 130\n",
+        {"x": Encoding((0.5,), (0,), -128, 127), "r_Relu": Encoding((0.5,), (0,), 0, 255)},
+    ),
     "model.quantization.cfg": (
         RKNN,
         {
@@ -134,12 +145,56 @@ def test_several_files_are_merged_where_they_agree(run, tmp_path):
     assert origin.encodings.keys() == {"a", "wide"} and "disagree on 'w'" in origin.notes[-1]
 
 
-def test_a_damaged_file_beside_a_dump_is_an_error_unless_it_is_left_out(run, tmp_path):
+UNREADABLE = {
+    "m.encodings": (json.dumps(AIMET_1)[:-9], "is truncated"),
+    "m_torch.encodings": (json.dumps({"activation_encodings": {"fc": {"output": {"0": {}}}}}), "has no _torch"),
+    "calibration.cache": ("", "no quantization parameters"),
+    "x.quantize": (ACUITY.replace("u8", "q8"), "no known type"),  # it has the name of a tensor
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_an_unreadable_file_is_a_note_beside_a_dump_and_an_error_as_an_argument(name, run, tmp_path):
     w.npy(tmp_path, run)
-    (tmp_path / "m.encodings").write_text(json.dumps(AIMET_1)[:-9])
-    with pytest.raises(workbench.WorkbenchError, match=r"m\.encodings is truncated"):
-        run.compare(tmp_path)
-    assert run.compare(tmp_path, mapping={"m.encodings": None}).ok
+    text, words = UNREADABLE[name]
+    (tmp_path / name).write_text(text)
+    result = run.compare(tmp_path)
+    assert result.ok and "A file of scales was not used" in str(result) and words in str(result)
+    assert "file of scales" not in str(run.compare(tmp_path, mapping={name: None}))
+    with pytest.raises(workbench.WorkbenchError, match=words):
+        run.compare(tmp_path, encodings=tmp_path / name)
+
+
+def test_entries_with_no_scale_are_named(tmp_path):
+    (path := tmp_path / "cache").write_text(FILES["calibration.txt"][0])
+    assert read_scales(path).notes == ("cache has no usable scale for '(Unnamed Layer* 4) [Shuffle]', 'mask'.",)
+
+
+def test_aimets_yaml_holds_the_same_as_its_json(tmp_path):
+    assert read(yaml.safe_dump(AIMET_0), tmp_path) == FILES["v0.encodings"][1]
+
+
+@pytest.mark.parametrize("name", ["calibration.cache", "calibration.flatbuffers", "calibration.json"])
+@pytest.mark.parametrize("method", ["MinMax", "Entropy", "Percentile"])
+def test_each_table_that_onnx_runtime_writes_gives_its_limits(name, method, tmp_path):
+    model, feed = build.cnn()
+    limits = write_ort_tables(model, [feed], tmp_path, method)
+    found = read_encodings(path := tmp_path / name)
+    assert {name: own.scale[0] * 127 for name, own in found.items()} == pytest.approx(limits)
+    assert holds_encodings(path) and {(own.zero, own.low, own.high) for own in found.values()} == {((0,), -128, 127)}
+
+
+def test_a_mutated_flatbuffer_is_read_or_refused(tmp_path):
+    write_ort_tables(build.cnn()[0], [build.cnn()[1]], tmp_path)
+    path = tmp_path / "calibration.flatbuffers"
+    assert refusals(path, mutants(path.read_bytes(), 100), lambda: read_encodings(path))
+
+
+def test_the_cache_of_quantize_static_and_old_ranges_are_read(tmp_path):
+    ends = {end: {"data": [value], "CLS": "numpy.array"} for end, value in (("lowest", -25.5), ("highest", 102))}
+    cache = {"CLS": "TensorsData", "data": {"a": ends}, "smooth_quant": False}
+    assert read(json.dumps(cache), tmp_path) == {"a": Encoding((0.5,), (-77,), -128, 127)}
+    assert read('{"graph": [-63.5, 2]}', tmp_path) == {"graph": Encoding((0.5,), (0,), -128, 127)}
 
 
 def test_outputs_that_are_named_like_qnns_file_are_still_outputs(run, tmp_path):
@@ -174,6 +229,9 @@ BAD = {
     "not a positive number": ACUITY.replace("5e-1", "nan"),
     "no known type": ACUITY.replace("u8", "q8"),
     "eight hexadecimal digits": "TRT-8601-EntropyCalibration2\na: 3e80",
+    "a name and a number": "a 1.5\nb\n",
+    "three numbers": "a 1.5 -1 2\nb 1.5 -1\n",
+    "'#int4_th' is not read": "a 1.5 -1 2\n#int4_th\na 0.5 -1 2\n",
     "in blocks": json.dumps({"param_encodings": [AIMET_1["param_encodings"][0] | {"block_size": 32}]}),
     "negative block": json.dumps({"encodings": [AIMET_2["encodings"][1] | {"block_size": -1}]}),
 }

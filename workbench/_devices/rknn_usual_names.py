@@ -66,7 +66,7 @@ def _own_name(graph: Graph, node: NodeProto) -> str:
         return ""
     reader = _only_reader(graph, node)
     is_affine = node.op_type in FOLDED and len(variables) == 1
-    is_affine &= not is_folded(graph, node) or bool(node.op_type == "Mul" and reader and reader.op_type == "Conv")
+    is_affine &= not is_folded(graph, node) or (node.op_type == "Mul" and node.output[0] not in graph.outputs)
     if is_affine or any(_is_shortcut(graph, other) for other in (node, reader) if other):  # it may fold these too
         return ""
     is_gate = reader and reader.op_type == "Mul" and node.op_type in GATES and node.input[0] in reader.input

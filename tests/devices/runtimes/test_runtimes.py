@@ -40,6 +40,7 @@ def test_a_provider_in_a_child_takes_any_form(form):
         ("cuda", {"options": "fast"}, "is a dict"),
         ("cuda", {"library": 3}, "path of a plugin"),
         ("openvino", {"precision": "int8"}, "no precision 'int8'"),
+        ("openvino", {"target": "NPU", "precision": "float32"}, "NPU has no precision 'float32'"),
         (print, {"timeout": 1}, "Unknown option 'timeout'"),
         ("vsinpu", {}, "not available.*has only.*--use_vsinpu.*python=.*vsi-sim"),
         ("AbsentExecutionProvider", {"library": "absent.so"}, "absent.so"),
@@ -81,6 +82,15 @@ def test_an_older_runtime_says_what_it_lacks(name, message):
 def test_openvino_takes_any_form(form):
     result = workbench.compare(FORMS[form], "openvino")
     assert result.ok and set(result.layers.placement) == {"device"}, result
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "hint"),
+    [("NPU", None, None), ("HETERO:NPU.3720,CPU", None, None), ("NPU", "float16", "f16"), ("AUTO:-NPU", None, "f32")],
+)
+def test_openvinos_npu_is_not_asked_for_float32(target, precision, hint):
+    device = workbench.device("openvino", target=target, **({"precision": precision} if precision else {}))
+    assert device.built_in.config.get("INFERENCE_PRECISION_HINT") == hint
 
 
 @openvino

@@ -184,7 +184,8 @@ def test_a_file_of_other_scales_is_not_used(tmp_path):
 
 def test_a_file_of_scales_for_a_float_run_is_not_used(tmp_path):
     file = write_encodings(tmp_path / "a.encodings", compiled("cnn"))
-    assert "encodings= was not used" in str(compare("cnn", "cpu", encodings=file))
+    model, feeds = built("cnn")
+    assert "encodings= was not used" in str(compare("cnn", workbench.record(model, "cpu", feeds[0]), encodings=file))
 
 
 def test_the_command_line_takes_the_scales_and_writes_the_recovered_model(tmp_path, monkeypatch, capsys):

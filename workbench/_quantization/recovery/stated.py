@@ -1,7 +1,6 @@
 """Takes scales and zero points from the tool's own file, once the logged values agree with them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -26,7 +25,9 @@ OTHER_FILE = "The tool's file of scales does not fit the logged values, so it wa
 # A raw tensor disagrees with its stated scale if a fitted one moves its values by this many steps, and lowers their
 # squared error by this many times what chance does.
 SHIFT_STEPS, CHANCE_FACTOR = 0.5, 16
-# The stated weights are wrong for a unit if they make its error this many times that of float weights.
+# If more than one tensor and more than this share of them disagree, the file is taken to be of another run.
+FAULTY_SHARE = 0.2
+# One replay is worse than another if its error is this many times as large.
 WORSE_FACTOR = 1.02
 # A stated step is too fine for a tensor whose own grid has steps of this many times that.
 COARSER_FACTOR = 1.5
@@ -49,10 +50,10 @@ def use_encodings(
     operands, misfits = rounded_operands(cpu, graph, stated)
     products = {weight.name for node in cpu.graph.nodes if (weight := weight_of(cpu.graph, node))}
     weights = {name: operands[name] for name in operands.keys() & products}
-    replays = _Replays(cpu, activations | fitting, logged, {name: own.real for name, (_, own) in weights.items()})
-    replays.run(fitting, golden)
-    near = [distance(own.real(ours), theirs) for own, (ours, theirs) in _some(fitting, logged, golden)]
-    if 2 * sum(far <= t.CLOSE_DISTANCE for far in near) < len(found) or replays.show_other_scales:
+    replays = _Replays(cpu, activations | fitting, logged, golden)
+    replays.run(fitting, {name: rounded.real for name, (_, rounded) in weights.items()})
+    near = sum(_is_near(own, *pair(logged, golden, name)) for name, own in fitting.items())
+    if 2 * near < len(found) or replays.show_other_scales:
         return {}, [OTHER_FILE]
     wrong = [*misfits, *(name for name in found if name not in fitting)]
     if replays.show_other_weights:
@@ -95,57 +96,63 @@ def _stated(found: Activation, own: Encoding, logged: np.ndarray) -> Activation 
     return None if stated and stated.form == "raw" and not is_whole(logged, integer_range(stated.dtype)) else stated
 
 
-def _some(
-    activations: Mapping[str, Activation], logged: Values, golden: Values
-) -> list[tuple[Activation, list[np.ndarray]]]:
-    return [(own, [subsample(x) for x in pair(logged, golden, name)]) for name, own in activations.items()]
+def _is_near(own: Activation, logged: np.ndarray, golden: np.ndarray) -> bool:
+    return bool(distance(own.real(subsample(logged)), subsample(golden)) <= t.CLOSE_DISTANCE)
 
 
-@dataclass
 class _Replays:
     """Replays each unit with the file's scales, to tell a file of another run from a faulty layer.
 
-    A faulty layer spoils only its own unit. A wrong scale also spoils the units that read its tensor.
+    Both make a raw tensor disagree with its replay. After a faulty layer, the next units still read the tensor with the
+    stated scale. If they do better with a fitted one, the device had other scales.
     """
 
-    cpu: Interpreter
-    activations: dict[str, Activation]
-    logged: Values
-    weights: Mapping[str, np.ndarray]
-    off: set[str] = field(default_factory=set)
-    show_other_scales: bool = False
-    worse: list[bool] = field(default_factory=list)
+    def __init__(self, cpu: Interpreter, known: dict[str, Activation], logged: Values, golden: Values) -> None:
+        self._cpu, self._known, self._logged, self._golden = cpu, known, logged, golden
+        self._refitted: dict[str, Activation] = {}
+        self._worse: list[bool] = []
+        self.show_other_scales = False
 
     @property
     def show_other_weights(self) -> bool:
-        return 2 * sum(self.worse) > len(self.worse)
+        return 2 * sum(self._worse) > len(self._worse)
 
-    def run(self, stated: Mapping[str, Activation], golden: Values) -> None:
-        graph = self.cpu.graph
-        if not self.weights and all(own.form != "raw" for own in stated.values()):
+    def run(self, stated: Mapping[str, Activation], weights: Mapping[str, np.ndarray]) -> None:
+        graph = self._cpu.graph
+        if not weights and all(own.form != "raw" for own in stated.values()):
             return
         for name in stated.keys() & graph.inputs.keys():  # no layer can have spoiled an input
-            self.show_other_scales |= _disagrees(stated[name], *pair(self.logged, golden, name))
-        for region in Regions(graph, find_layers(graph)).between(self.activations):
+            self.show_other_scales |= _disagrees(stated[name], *pair(self._logged, self._golden, name))
+        for region in Regions(graph, find_layers(graph)).between(self._known):
+            own = {name: weights[name] for node in region.nodes for name in node.input if name in weights}
             with ignoring_errors("A unit cannot be replayed, so it says nothing of the file of scales"):
-                self._replay(region, golden)
+                self._check(region, [{}, own] if own else [{}])
+        self.show_other_scales |= len(self._refitted) > max(FAULTY_SHARE * len(stated), 1)
 
-    def _replay(self, region: Region, golden: Values) -> None:
-        known = self.activations
-        given = {n: known[n].real(np.asarray(self.logged[n])) if n in known else golden[n] for n in region.inputs}
-        own = {name: self.weights[name] for node in region.nodes for name in node.input if name in self.weights}
-        runs = [self.cpu.run(region.nodes, given | weights, region.outputs) for weights in ([{}, own] if own else [{}])]
+    def _check(self, region: Region, weights: Sequence[Values]) -> None:
+        """Replay the unit with each form of its weights, of which the first is float."""
+        runs = [self._replay(region, own, self._known) for own in weights]
         for name in region.outputs:
-            found, logged = known[name], np.asarray(self.logged[name])
-            options = [np.asarray(run[name]) for run in runs]
-            fits = [fitted(found, logged, y) if found.form == "raw" else found for y in options]
-            errors = [_error(fit, logged, y) for fit, y in zip(fits, options, strict=True)]
-            self.worse += [error > WORSE_FACTOR * errors[0] for error in errors[1:]]
+            found, logged = self._known[name], np.asarray(self._logged[name])
+            fits = [fitted(found, logged, run[name]) if found.form == "raw" else found for run in runs]
+            errors = [_error(fit, logged, run[name]) for fit, run in zip(fits, runs, strict=True)]
+            self._worse += [error > WORSE_FACTOR * errors[0] for error in errors[1:]]
+            best = int(np.argmin(errors))
             if not found.settled:
-                known[name] = fits[np.argmin(errors)]
-            elif _disagrees(found, logged, options[np.argmin(errors)]):
-                self.show_other_scales |= not self.off.isdisjoint(region.inputs)
-                self.off.add(name)
+                found = self._known[name] = fits[best]
+            elif _disagrees(found, logged, runs[best][name]):
+                self._refitted[name] = fits[best]
+            if any(source in self._refitted for source in region.inputs):
+                other = self._replay(region, weights[best], self._known | self._refitted)[name]
+                stated_error = _error(found, logged, runs[best][name])
+                self.show_other_scales |= stated_error > WORSE_FACTOR * _error(found, logged, other)
+
+    def _replay(self, region: Region, weights: Values, forms: Mapping[str, Activation]) -> dict[str, np.ndarray]:
+        given = {
+            n: forms[n].real(np.asarray(self._logged[n])) if n in forms else self._golden[n] for n in region.inputs
+        }
+        outputs = self._cpu.run(region.nodes, {**given, **weights}, region.outputs)
+        return {name: np.asarray(value) for name, value in outputs.items()}
 
 
 def _disagrees(stated: Activation, logged: np.ndarray, expected: np.ndarray) -> bool:
