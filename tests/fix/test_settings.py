@@ -31,7 +31,8 @@ def outliers(kind, shape, has_bias=False):
     model.ir_version = 8
     for node in model.graph.node:
         node.name = f"/{node.name}/{node.op_type}"
-    feed["x"] *= np.sign((np.moveaxis(feed["x"], 1, -1) if kind == "Conv" else feed["x"]) @ weights[0, :, 0]).flat[0]
+    outlier = (np.moveaxis(feed["x"], 1, -1) if kind == "Conv" else feed["x"]) @ weights[0, :, 0]
+    feed["x"] *= np.sign(outlier).flat[0]  # so that the Relu keeps it, even in a single row
     return model, feed
 
 
@@ -64,7 +65,7 @@ MODELS = {
 def folders(tmp_path_factory):
     """Each model, after the first step of hybrid quantization."""
     root, (norm, x) = tmp_path_factory.mktemp("rknn"), rms_norm()
-    norm.ir_version, norm.opset_import[0].version = 8, 19
+    norm.ir_version = 8
     models = MODELS | {"norm": (norm, {"x": x})}
     made = {name: rknn.write_job(root / name.replace(" ", "_"), m, [feed], {}) for name, (m, feed) in models.items()}
     run_toolkit((folder, "", None) for folder in made.values())

@@ -56,7 +56,7 @@ def test_the_model_computes_what_the_quantizers_own_does(scheme, tmp_path):
     result = workbench.compare(model, fakes.plain, feeds, encodings=written(tmp_path, entries_of(theirs)))
     onnx.checker.check_model(result.quantized_model, full_check=True)
     ours, right = (fakes.plain(m, feeds[0]) for m in (result.quantized_model, theirs))
-    assert result.ok and all(sqnr_db(ours[name], right[name] + 1e-9) > 60 for name in right)
+    assert result.ok and all(np.array_equal(ours[name], right[name]) for name in right)
 
 
 def test_a_narrow_range_is_named_and_mended(tmp_path):
@@ -84,7 +84,7 @@ def test_a_tables_tensor_before_a_relu_or_with_a_mask_is_not_rounded(tmp_path):
     def rounded(built):
         write_ort_tables(built[0], [built[1]], tmp_path)
         result = workbench.compare(built[0], "cpu", built[1], encodings=tmp_path / "calibration.flatbuffers")
-        assert result.usable
+        assert result.ok and result.usable
         nodes = result.quantized_model.graph.node
         return {n.input[0].removesuffix("/unrounded") for n in nodes if n.op_type == "QuantizeLinear"}, str(result)
 
@@ -135,7 +135,7 @@ def test_the_command_fails_on_ruinous_scales(entries, tmp_path, monkeypatch):
     onnx.save(MODEL, "model.onnx")
     np.savez("inputs.npz", **FEED)
     flags = ["--inputs", "inputs.npz", "--encodings", "model.encodings", "--usable", "--quantized", "qdq.onnx"]
-    for factor, code in (1, 0), (0.01, 1):
-        written(tmp_path, times(entries, "relu1", factor))
+    for factor, code in (1, 0), (1000, 1):
+        written(tmp_path, times(entries, "softmax", factor))
         assert main(["compare", "model.onnx", "cpu", *flags]) == code
     assert any(node.op_type == "QuantizeLinear" for node in onnx.load("qdq.onnx").graph.node)

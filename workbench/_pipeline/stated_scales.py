@@ -17,7 +17,7 @@ def with_stated_scales(case: Case) -> Case:
     """Return the case of the QDQ model that its file of scales describes, or else the case as it is."""
     if not case.can_take_scales or isinstance(case.source, Log) or _quantizes_itself(case):
         return case
-    graph, notes = quantized_with(case.graph, case.encodings)
+    graph, notes = quantized_with(case.graph, case.encodings, isinstance(case.source, CpuDevice))
     return replace(
         case,
         graph=graph,

@@ -35,7 +35,7 @@ QUANTIZED = (
 )
 
 
-def quantized_with(graph: Graph, encodings: Mapping[str, Encoding]) -> tuple[Graph, list[str]]:
+def quantized_with(graph: Graph, encodings: Mapping[str, Encoding], for_cpu: bool) -> tuple[Graph, list[str]]:
     """Return the QDQ model that the file describes, and notes on what was assumed or not used."""
     stated, cpu = in_model_names(graph, encodings), Interpreter(graph)
     _check(graph, stated, len(encodings))
@@ -45,7 +45,10 @@ def quantized_with(graph: Graph, encodings: Mapping[str, Encoding]) -> tuple[Gra
     folded = with_folded_norms(cpu, {*tensors, *_before_kept_norms(cpu, stated)})
     is_new = any(own.bits > 8 or own.block for own in (*tensors.values(), *stated.operands.values()))
     cpu = Interpreter(with_opset(folded, NEWER_OPSET if is_new else OPSET))
-    activations = _spread(cpu.graph, {name: _activation(name, own) for name, own in tensors.items()})
+    opset = max(found.version for found in cpu.graph.program.skeleton.opset_import if found.domain in ("", "ai.onnx"))
+    # From this opset on, ONNX Runtime's optimizer breaks a MatMul and its bias between signed tensors.
+    is_unsigned = for_cpu and opset >= NEWER_OPSET
+    activations = _spread(cpu.graph, {name: _activation(name, own, is_unsigned) for name, own in tensors.items()})
     operands, misfits = rounded_operands(cpu, graph, stated)
     constants = {name: _typed(rounded, own) for name, (own, rounded) in operands.items()}
     assumed, floats = _other_weights(cpu, constants, activations)
@@ -119,14 +122,14 @@ def _before_kept_norms(cpu: Interpreter, stated: StatedScales) -> Iterator[str]:
         yield from (conv.output[0] for conv in convs)
 
 
-def _activation(name: str, own: Encoding) -> Activation:
+def _activation(name: str, own: Encoding, is_unsigned: bool) -> Activation:
     if own.bits not in (8, 16) or len(own.scale) > 1:
         raise WorkbenchError(
             f"encodings= gives {name!r} {own.bits} bits and {len(own.scale)} scale(s). With no log, a computed tensor "
             "needs 8 or 16 bits and one scale. Export a QDQ model from the tool, and pass the float one as golden=."
         )
-    dtype = np.dtype(f"{'int' if own.low < 0 else 'uint'}{own.bits}")
-    return Activation("dequantized", own.scale[0], own.zero[0], dtype, settled=True)
+    kind, zero = ("uint", own.zero[0] - own.low) if is_unsigned or not own.low else ("int", own.zero[0])
+    return Activation("dequantized", own.scale[0], zero, np.dtype(f"{kind}{own.bits}"), settled=True)
 
 
 def _spread(graph: Graph, activations: dict[str, Activation]) -> dict[str, Activation]:

@@ -49,7 +49,7 @@ def use_encodings(
     cpu = Interpreter(with_folded_norms(Interpreter(graph), activations))
     operands, misfits = rounded_operands(cpu, graph, stated)
     products = {weight.name for node in cpu.graph.nodes if (weight := weight_of(cpu.graph, node))}
-    weights = {name: operands[name] for name in operands.keys() & products}
+    weights = {name: own for name, own in operands.items() if name in products}
     replays = _Replays(cpu, activations | fitting, logged, golden)
     replays.run(fitting, {name: rounded.real for name, (_, rounded) in weights.items()})
     near = sum(_is_near(own, *pair(logged, golden, name)) for name, own in fitting.items())
