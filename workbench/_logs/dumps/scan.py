@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..._core import limits
+from ..._core.errors import WorkbenchError
 from ..._io.archives import in_archive, is_archive, unpacked
 from ..._io.container import is_stored
 from ..._io.folders import by_number, files_in
@@ -53,7 +54,10 @@ def _scan(root: Path, skipped: LabelTest, mapped: LabelTest) -> list[DumpArray]:
 
 def _read(path: Path, entry: DumpArray) -> Iterable[DumpArray]:
     if not entry.unread and holds_encodings(path):
-        return [replace(entry, encodings=read_encodings(path))]
+        try:
+            return [replace(entry, encodings=read_encodings(path))]
+        except WorkbenchError as error:  # the dump can be judged without it
+            return [replace(entry, encodings={}, problem=error)]
     if entry.unread or not (known := _format_of(path)):
         return [entry]
     reader, found = known
