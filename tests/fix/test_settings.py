@@ -90,7 +90,7 @@ def test_rockchips_toolkit_takes_the_layers_for_its_cpu(folders):
     model, x = rms_norm()
     remedy = workbench.compare(halved(model), in_own_types, x, golden=model).remedy()
     jobs = [(folders["norm"], "cpu", remedy.settings("rknn", folders["norm"] / "model.quantization.cfg"))]
-    for name, layer in ("tokens", "/p1/MatMul"), ("conv", "/p3/Conv"):
+    for name, layer in ("tokens", "p1"), ("conv", "p3"):
         remedy = workbench.compare(MODELS[name][0], fakes.faulty({layer: fakes.garbled}), MODELS[name][1]).remedy()
         assert remedy.settings("rknn") == remedy.settings("rknn", folders[name] / "model.model")
         jobs.append((folders[name], "cpu", remedy.settings("rknn")))

@@ -1,5 +1,6 @@
 """A float model and a file of scales, with no log."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +92,7 @@ def test_a_tables_tensor_before_a_relu_or_with_a_mask_is_not_rounded(tmp_path):
     names, text = rounded(build.cnn())
     assert {"x", "relu1", "conv2"} <= names and "conv1" not in names and "weights by channel" in text
     names, text = rounded(build.encoder())
-    assert "scaled" in names and "masked" not in names and "'mask', 'masked' were not used" in text
+    assert "scaled" in names and "masked" not in names and re.search("for .*'masked'.* were not used", text)
 
 
 def test_a_bias_of_8_bits_is_rounded(entries, tmp_path):

@@ -15,6 +15,8 @@ FAULTS = {
         "chainbias": ("/chain.1/Conv", "lost bias"),
         "chainpads": ("/chain.1/Conv", "wrong pads"),
         "chaingain": ("/chain.1/Conv", "gain"),
+        "chainweights": ("/chain.1/Conv", "gain in the weights"),
+        "stemweights": ("/stem/Conv", "gain in the weights"),
     },
     "detector": {
         "bias": ("/block.m/Conv", "lost bias"),

@@ -1,11 +1,12 @@
 """Finds the set of values that a tensor lies on: whole numbers, a quantizer's grid, or a narrow float format."""
 
+import math
 from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-from .thresholds import FIXED_POINT_VALUES, GRID_ULPS, MIN_GRID_EVIDENCE, SMALL_CODE
+from .thresholds import FIXED_POINT_VALUES, GRID_ULPS, MIN_GRID_EVIDENCE, SAME_SCALE, SMALL_CODE
 from .values import SAMPLED, is_float, subsample
 
 FLOAT32_ERROR, FLOAT16_ERROR = 2.0**-24, 2.0**-11  # of one rounding, relative to the value
@@ -122,3 +123,7 @@ def fit_scale(codes: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarr
         deviation = codes.std(-1, np.float64)
         scale = np.where(deviation > 0, real.std(dtype=np.float64) / deviation, 0)
         return scale, real.mean(dtype=np.float64) - scale * codes.mean(-1, np.float64)
+
+
+def is_power_of_two(scale: float) -> bool:
+    return math.isclose(scale, 2.0 ** round(math.log2(scale)), rel_tol=SAME_SCALE)

@@ -13,13 +13,13 @@ def with_concerns(
 ) -> list[FindingData]:
     """Add a finding for each concern, unless its layers have one that is as severe. The worst stay first."""
     outputs = {node.name: layer.outputs[0] for layer in layers for node in layer.nodes}
-    added = []
+    kept = list(found)
     for concern in concerns:
         if concern.severity == "doubt":
             continue
-        covered = {name for other in found if RANK[other.severity] >= RANK[concern.severity] for name in other.layers}
+        covered = {name for other in kept if RANK[other.severity] >= RANK[concern.severity] for name in other.layers}
         left = tuple(name for name in concern.layers if name not in covered)
         if left == concern.layers or (left and concern.severity == "imprecise"):
             tensor = outputs.get(left[-1], "")
-            added.append(FindingData(left, concern.severity, concern.cause, concern.text, tensor=tensor))
-    return sorted([*found, *added], key=lambda finding: -RANK[finding.severity])
+            kept.append(FindingData(left, concern.severity, concern.cause, concern.text, tensor=tensor))
+    return sorted(kept, key=lambda finding: -RANK[finding.severity])

@@ -46,11 +46,11 @@ def test_equalized_channels_are_no_fault(scheme):
     assert result.quantization.sqnr_db.min() > 20
 
 
-@pytest.mark.parametrize("change", ["lost bias", "wrong pads", "gain"])
+@pytest.mark.parametrize("change", ["lost bias", "wrong pads", "gain", "gain in the weights"])
 @pytest.mark.parametrize("layer", ["conv0", "conv1", "conv2", "conv4"])
 def test_a_fault_among_equalized_layers_is_the_only_finding(layer, change):
     (layers,) = faults(compare(log_of(compiled(layer, change), built()[1][0])))
-    assert layer in layers and len(layers) <= (3 if change == "gain" else 2)
+    assert layer in layers and len(layers) <= 2
 
 
 @pytest.mark.parametrize("layer", ["leaky0", "leaky4"])

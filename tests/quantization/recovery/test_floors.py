@@ -9,12 +9,13 @@ from onnxruntime import quantization as q
 from tests.judge.verdicts import causes, faults
 from tests.quantization.recovery.test_recovery import both_forms, built, compare, log
 from tests.quantization.recovery.tools import changed, escapes, log_of, quantize
+from workbench._core import thresholds
 
 
-def with_gains(name):
+def with_gains(name, change="slight gain"):
     model, feeds = built(name)
     products = [node.name for node in model.graph.node if node.op_type in ("Conv", "Gemm")]
-    return log_of(quantize(reduce(partial(changed, change="gain"), products, model), feeds), feeds[0])
+    return log_of(quantize(reduce(partial(changed, change=change), products, model), feeds), feeds[0])
 
 
 @both_forms
@@ -39,9 +40,15 @@ def test_the_floor_of_an_input_that_is_not_logged_shows_in_the_resolution():
     assert sizes["stem"] > 2 * sizes["a_expand"]
 
 
-def test_a_gain_in_every_product_is_not_taken_for_coarser_weights_and_adds_up():
-    result = compare("mobile", with_gains("mobile"))
+def test_a_gain_in_every_product_is_not_taken_for_coarser_weights_and_adds_up(monkeypatch):
+    monkeypatch.setattr(thresholds, "LEAST_FACTOR", 1)  # or each would be found by itself
+    result = compare("mobile", with_gains("mobile", "gain"))
     assert not result.ok and "weights of about 8 bits" in str(result) and "Small errors add up" in str(result)
+
+
+def test_a_clear_gain_in_every_product_is_pinned_though_no_scheme_is_found():
+    found = causes(compare("cnn", with_gains("cnn", "gain")))
+    assert [layers[0] for layers, _, cause in found if cause == "scale"] == ["conv1", "conv2", "conv3", "conv4"]
 
 
 def test_a_pass_is_not_green_if_no_scheme_is_found():

@@ -86,9 +86,7 @@ def test_a_healthy_snapshot_passes_and_says_what_the_tool_did(snapshot, name, se
     # Scores that are quantized together with their mask leave no trace in the next tensor.
     unseen = result.layers.name[result.layers.status != "ok"].str.split("/").str[-1]
     is_masked = (name, setting) == ("masked", "int8")
-    assert not result.findings and set(unseen) == (
-        {"mask", "Transpose", "scores", "Div", "masked"} if is_masked else set()
-    )
+    assert not result.findings and set(unseen) == ({"mask", "Transpose", "scores", "Div"} if is_masked else set())
     assert str(result).startswith("INCONCLUSIVE" if setting == "mmse" else "OK")
     assert FOUND[setting] in str(result) and "(simulator)" in str(result)
     assert (result.quantized_model is None) == (setting == "float16")

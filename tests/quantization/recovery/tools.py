@@ -63,14 +63,15 @@ def log_of(quantized, feed, raw=False):
 def changed(model, layer, change):
     """A copy of the model in which one layer is wrong.
 
-    It has a `lost bias`, `wrong pads`, a `wrong slope` of 0.3, a `shifted slope` of 0.125, a `gain` of 3%, or `gains`
-    by channel.
+    It has a `lost bias`, `wrong pads`, a `wrong slope` of 0.3, a `shifted slope` of 0.125, a `gain` of 3%, a
+    `slight gain` of 1.3%, a `gain in the weights` alone, or `gains` by channel.
     """
     model = onnx.ModelProto.FromString(model.SerializeToString())
     node = next(node for node in model.graph.node if node.name == layer)
-    if change in ("gain", "gains"):
-        for tensor in (tensor for tensor in model.graph.initializer if tensor.name in node.input):
-            gains = np.float32(1.03) if change == "gain" else np.linspace(0.5, 2, tensor.dims[0], dtype=np.float32)
+    if "gain" in change:
+        operands = node.input[:2] if change == "gain in the weights" else node.input
+        for tensor in (tensor for tensor in model.graph.initializer if tensor.name in operands):
+            gains = np.float32({"gains": np.linspace(0.5, 2, tensor.dims[0]), "slight gain": 1.013}.get(change, 1.03))
             tensor.CopyFrom(numpy_helper.from_array((numpy_helper.to_array(tensor).T * gains).T, tensor.name))
         return model
     if change == "lost bias":

@@ -106,7 +106,11 @@ def input_range(injector: FaultInjector) -> Iterator[Candidate]:
         for name, sign in product(inputs.keys() & set(node.input) if rounds else (), (1, -1)):
             x, clipped = sign * injector.values[name], partial(_with_end, injector, name, sign)
             least = np.quantile(x, 1 - REPORTED_CLIPPED_SHARE)
-            for end in injector.fit(clipped, 0.98 * x.max(), x.max() / 100) if is_float(x.dtype) and least > 0 else ():
+            for end in (
+                injector.fit(clipped, (1 - REPORTED_CLIPPED_SHARE) * x.max(), x.max() / 100)
+                if is_float(x.dtype) and least > 0
+                else ()
+            ):
                 yield words, clipped(end) if end >= least else None
 
 

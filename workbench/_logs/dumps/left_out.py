@@ -71,11 +71,12 @@ class LeftOut:
         yield from self._scaled()
 
     def _scaled(self) -> Iterator[Concern]:
-        """Yield a doubt for a stray that is a missing tensor times a factor. A compiler may move one, or lose it."""
+        """Yield a doubt for a stray that is a tensor times a factor. A compiler may move one, or lose it."""
         model, strays = self._model, set(self.strays)
-        missing = (name for name in model.position if name in model.specs and name not in self._tensors)
+        hinted = {name for entry in strays if (match := self._named[entry]) for name in match.tensors}
+        names = (n for n in model.position if n in model.specs and (n in hinted or n not in self._tensors))
         alike: dict[DumpArray, str] = {}
-        for name in (name for name in missing if model.specs[name].dtype == np.float32 and model.specs[name].numeric):
+        for name in (name for name in names if model.specs[name].dtype == np.float32 and model.specs[name].numeric):
             right = np.asarray(model.golden[name])
             close = (fit.array for fit in self._arrays.fits(name, right, t.CLOSE_DISTANCE))
             strays -= {array.entries[0] for array in close if array.flat.size == right.size}

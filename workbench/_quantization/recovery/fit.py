@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._core import thresholds as t
-from ..._core.grids import fits_format
+from ..._core.grids import fits_format, is_power_of_two
 from ..._core.profile import WeightScheme
 from ..._core.values import Values, subsample
 from ..._golden.interpreter import Interpreter
@@ -120,9 +120,8 @@ def _fused(graph: Graph, activations: Mapping[str, Activation]) -> list[str]:
 
     def is_unrounded(name: str, found: Activation) -> bool:
         """With scales that are powers of two, the exact sums of 8-bit products lie on a grid of 16 bits."""
-        is_sum = (
-            found.bits == 16 and found.form == "dequantized" and graph.producer[name].op_type in op_traits.CONTRACTIONS
-        )
+        is_binary = found.form == "dequantized" and found.bits == 16 and is_power_of_two(found.scale)
+        is_sum = is_binary and graph.producer[name].op_type in op_traits.CONTRACTIONS
         return found.form == "float32" or (is_sum and all(has_8_bits(node.output[0]) for node in graph.consumers[name]))
 
     def has_8_bits(name: str) -> bool:

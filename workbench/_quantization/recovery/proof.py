@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from ..._core import thresholds as t
+from ..._core.grids import is_power_of_two
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import Concern, DeviceInfo
@@ -97,8 +98,9 @@ def _are_calibrated(grids: Mapping[str, Activation], logged: Values) -> bool:
         x = np.asarray(logged[name])
         steps = (max(float(x.max()), 0) - min(float(x.min()), 0)) / grid.scale
         is_decimal = _is_near(grid.scale, float(f"{grid.scale:.2g}"))
-        is_binary = _is_near(grid.scale, 2.0 ** round(math.log2(grid.scale)))
-        return grid.form == "raw" or (steps >= t.CALIBRATED_STEPS[grid.bits] and (is_binary or not is_decimal))
+        return grid.form == "raw" or (
+            steps >= t.CALIBRATED_STEPS[grid.bits] and (is_power_of_two(grid.scale) or not is_decimal)
+        )
 
     return 2 * sum(is_calibrated(*item) for item in grids.items()) >= len(grids)
 
