@@ -100,7 +100,8 @@ class _GainFitter:
             for group in [group for group in self._found if group in read and group is not own]:
                 undone, kept = (self._misfit(region, without) for without in (None, group))
                 is_shown |= undone * t.SCHEME_GAIN < kept
-                if kept * t.EQUALIZATION_GAIN < undone:
+                is_right = kept <= t.VERY_CLOSE_DISTANCE  # a reader that is off in both ways says less
+                if kept * (t.EQUALIZATION_GAIN if is_right else t.SCHEME_GAIN) < undone:
                     del self._found[group]
             if own and own not in seen:
                 seen.add(own)
