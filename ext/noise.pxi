@@ -66,14 +66,18 @@ def channel_sums(const real[:, :, ::1] x, double[::1] energy, double[::1] peak):
     cdef double largest[LANES]
     cdef double v
     cdef const real* row
+    cdef double* sums = &energy[0]  # a loop over plain pointers is vectorized
+    cdef double* peaks = &peak[0]
     with nogil:
         for outer in range(x.shape[0]):
             if inner == 1:
                 row = &x[outer, 0, 0]
                 for c in range(x.shape[1]):
                     v = row[c]
-                    energy[c] += v * v
-                    peak[c] = v if v > peak[c] else peak[c]
+                    sums[c] += v * v
+                for c in range(x.shape[1]):
+                    v = row[c]
+                    peaks[c] = v if v > peaks[c] else peaks[c]
                 continue
             for c in range(x.shape[1]):
                 row = &x[outer, c, 0]

@@ -50,7 +50,9 @@ class QuantParams:
     def dequantize(self, codes: np.ndarray) -> np.ndarray:
         """Return the real values that the quantized values stand for, as float32."""
         scale, zero = self.spread(codes.shape)
-        return np.asarray((codes.astype(np.float32) - zero) * scale)
+        real = np.asarray(np.subtract(codes, zero, dtype=np.float32, casting="unsafe"))
+        real *= scale
+        return real
 
     def steps(self, real: np.ndarray) -> np.ndarray:
         """Return the quantized values before they are rounded and clamped."""

@@ -11,6 +11,9 @@ from .entry import DumpArray
 from .match.by_name import SUFFIXED, Names
 
 DEQUANTIZED, RAW, UNROUNDED = "_DequantizeLinear_Output", "_QuantizeLinear_Output", "_QuantizeLinear_Input"
+# Quark turns a MatMul and its bias into a Reshape and a Gemm, and names their outputs after that of the MatMul.
+GEMM_INPUT, GEMM_OUTPUT = "_pre_reshape_out", "_gemm_out"
+OWN_STEP = "it is a step of the quantized model's own"
 
 
 def forms_that_are_read(entries: Sequence[DumpArray], names: Names, mapped: Callable[[str], bool]) -> list[DumpArray]:
@@ -26,13 +29,23 @@ def forms_that_are_read(entries: Sequence[DumpArray], names: Names, mapped: Call
         read = forms.get(DEQUANTIZED) or (forms.get("") if UNROUNDED in forms else None)
         if read:
             changed |= {entry: replace(entry, unread=f"later layers read {read.label}") for entry in forms.values()}
-            changed[read] = replace(read, name=name)
+            changed[read] = _as_tensor(read, name, names)
     # The quantizer names its own steps after the tensor that they lead to, as in `pool_Mul`.
     rounded = {name for entry in changed.values() if (match := names.name_match(entry)) for name in match.tensors}
     for entry in (entry for forms in tensors.values() for entry in forms.values() if rounded and entry not in changed):
         if (match := names.name_match(entry)) and match.by == SUFFIXED and rounded.intersection(match.tensors):
-            changed[entry] = replace(entry, unread="it is a step of the quantized model's own")
+            changed[entry] = replace(entry, unread=OWN_STEP)
     return [changed.get(entry, entry) for entry in entries]
+
+
+def _as_tensor(entry: DumpArray, name: str, names: Names) -> DumpArray:
+    """Return the entry with the name of the tensor that it holds."""
+    entry = replace(entry, name=name)
+    if not (match := names.name_match(entry)) or match.by != SUFFIXED or len(match.tensors) != 1:
+        return entry
+    if name.endswith(GEMM_OUTPUT):
+        return replace(entry, name=names.after_bias(match.tensors[0]))
+    return replace(entry, unread=OWN_STEP) if name.endswith(GEMM_INPUT) else entry
 
 
 def _is_known(entry: DumpArray, names: Names) -> bool:

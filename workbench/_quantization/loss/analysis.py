@@ -69,6 +69,7 @@ class LossAnalysis:
         self._quantized, self._layers, self.original = quantized, layers, Interpreter(original)
         self.twins = match_inputs(quantized, self.original)
         self.pairs: list[tuple[Region, str, Region]] = []
+        self._last_floats: dict[str, Value] = {}
         self._axes: dict[str, int | None] = {}
 
     def measure(self, values: Values, floats: Values) -> dict[str, LayerLoss]:
@@ -94,10 +95,13 @@ class LossAnalysis:
         """Run the float model on the quantized model's inputs, and return the variable tensors that it can compute."""
         graph, feed = self.original.graph, self.float_feed(values)
         variables = [name for name in graph.producer if name not in graph.constants and name not in graph.after_unknown]
-        return {
-            **feed,
-            **self.original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables),
-        }
+        if self._last_floats and all(self._last_floats[name] is value for name, value in feed.items()):
+            return self._last_floats
+        self._last_floats = {}  # so that two samples are never in memory together
+        self._last_floats = feed | self.original.run(
+            graph.in_order(map(graph.producer.__getitem__, variables)), feed, variables
+        )
+        return self._last_floats
 
     def as_float(self, names: Iterable[str], values: Values, floats: Values) -> dict[str, Value]:
         """Return these tensors of the quantized model's `values`, under the names and in the types of their twins."""

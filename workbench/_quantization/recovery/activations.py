@@ -12,12 +12,14 @@ from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
 from ..._core.grids import ANY_16_BITS, find_grid, fit_scale, fits_format, is_whole
 from ..._core.memory_budget import MemoryBudget
-from ..._core.values import Values, is_blank, is_float, subsample
+from ..._core.values import Values, is_float, subsample
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import QuantParams, integer_range
 
 # A dequantized value is this share of a step from the grid of the tool's file at most.
 GRID_TOLERANCE = 0.2
+# Rounding moves a value by half a step. A tool that rounds inside the layer too adds a little.
+ROUNDED_STEPS = 0.75
 # A raw tensor's scale is fitted to this many of its values.
 FITTED_VALUES = 1 << 15
 # Repeated values are dropped after each group of this many samples.
@@ -83,15 +85,27 @@ def shown_grid(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, flo
     return None
 
 
-def saturated(logged: np.ndarray, golden: np.ndarray) -> Activation | None:
-    """Return a grid for a tensor that holds one value, if all its right values lie beyond that or round to it."""
-    if not is_blank(logged) or is_blank(golden):
+def explaining_grid(logged: np.ndarray, expected: np.ndarray) -> Activation | None:
+    """Return the finest 8-bit grid that rounds and cuts `expected` to a tensor whose few values show no grid alone."""
+    levels = np.unique(subsample(logged)).astype(np.float64)
+    if levels.size > 2**8 or not np.isfinite(levels).all() or np.allclose(logged, expected, t.FLOAT32_FIT, 0):
         return None
-    if (value := float(logged.flat[0])) == 0:
-        is_small = abs(golden).max() < t.LEAST_STEP
-        return Activation("dequantized", 2 * t.LEAST_STEP, 128, settled=True) if is_small else None
-    is_beyond = (golden >= value if value > 0 else golden <= value).all()
-    return Activation("dequantized", abs(value) / 255, 0 if value > 0 else 255, settled=True) if is_beyond else None
+    low, high = _range([logged])
+    if low == high:
+        return (
+            Activation("dequantized", 2 * t.LEAST_STEP, 128, settled=True)
+            if abs(expected).max() < t.LEAST_STEP
+            else None
+        )
+    scales = (high - low) / np.arange(255, 0 if levels.size > 1 else 254, -1)  # any one value fits a coarse grid
+    codes = levels / scales[:, None]
+    for scale in map(float, scales[(abs(codes - np.rint(codes)) <= t.FLOAT32_FIT * 2**8).all(1)]):
+        found = Activation("dequantized", scale, min(round(-low / scale), 255))
+        found = with_saturated_end(found, [logged], [expected])
+        steps = abs(expected.clip(*found.params.real_range) - logged) / scale
+        if steps.max() <= ROUNDED_STEPS and np.mean(steps > 1 / 2) <= t.BIASED_SHARE:
+            return found
+    return None
 
 
 def may_be_rounded(found: Activation, logged: np.ndarray) -> bool:
@@ -117,11 +131,13 @@ def in_all_samples(samples: Iterable[Values], name: str, budget: MemoryBudget) -
     return budget.trimming(np.asarray(sample[name]) for sample in samples)
 
 
-def classify(logged: Iterable[np.ndarray], golden: np.ndarray, printed: tuple[float, float]) -> Activation:
+def classify(
+    logged: Iterable[np.ndarray], golden: np.ndarray, printed: tuple[float, float], may_be_raw: bool = True
+) -> Activation:
     """Tell the form of one tensor from all its samples."""
     first = next(samples := iter(logged))
     values = first if (second := next(samples, None)) is None else _pooled(chain([first, second], samples))
-    if is_raw(first, golden) and is_whole(values):
+    if may_be_raw and is_raw(first, golden) and is_whole(values):
         stated = first.dtype if first.dtype.kind in "iu" and first.itemsize <= 2 else None
         return Activation("raw", dtype=stated or _narrowest(values))
     if grid := find_grid(values, printed):

@@ -13,6 +13,8 @@ from ..._core.values import Value, Values, is_classes, is_float, joined, shape_o
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import Concern
 from ..._model import op_traits
+from ..._model.layers import find_layers
+from ..._model.regions import Regions
 from .fit import QuantizationFit
 from .units import Unit
 
@@ -22,7 +24,8 @@ ADVICE = "Either calibration chose too narrow a range, or the compiler added a l
 class Cut(NamedTuple):
     """A tensor whose range, from `low` to `high`, cuts off this `share` of its values on one sample.
 
-    That changes the inputs of the next products by the share `effect` of their RMS.
+    That changes the inputs of the next products by the share `effect` of their RMS. It `is_wrong` if no calibration
+    would choose this range. The unit is then judged without it.
     """
 
     unit: Unit
@@ -31,31 +34,48 @@ class Cut(NamedTuple):
     high: float
     share: float
     effect: float
-
-    @property
-    def is_wrong(self) -> bool:
-        """Whether no calibration would choose this range. The unit is then judged without it."""
-        return self.share > t.MAX_CLIPPED_SHARE and self.effect > t.CLIPPING_MATTERS
+    is_wrong: bool
 
 
 def cuts(fit: QuantizationFit) -> Iterator[Cut]:
     """Yield the ranges that cut off several percent of a tensor, on the sample that reaches their ends most often.
 
-    Tools do cut off what the next layers discard anyway: before a Relu, a HardSwish, a MaxPool or a Softmax.
+    Tools do cut off what the next layers discard anyway: before a Relu, a HardSwish, a MaxPool or a Softmax. A cut
+    right after another is not wrong: the first shows that the sample lies beyond the calibration.
     """
+    after_cut = set[str]()  # the tensors that follow from a cut one, with no product between
     for unit in fit.units:
+        follows_cut = not unit.weights and not after_cut.isdisjoint(unit.region.inputs)
+        after_cut.update(unit.region.outputs if follows_cut else ())
         for name in (name for name in unit.best.outputs if fit.activations[name].is_quantized and name in fit.golden):
             found = fit.activations[name]
             low, high = map(float, found.params.real_range)
-            expected = fit.fitter.replayed(unit, name, fit.fitter.most_saturated(name))
+            expected = fit.fitter.replayed(unit, name, sample := fit.fitter.most_saturated(name))
             noise = found.scale * max(1, t.FAR_BEYOND * unit.best.error * t.EXACT_STEPS)
-            beyond = (expected < low - noise) & (expected > t.MASK) | (expected > high + noise)
+            beyond = _beyond(expected, low - noise, high + noise)
             if np.count_nonzero(beyond) < max(t.REPORTED_CLIPPED_SHARE * beyond.size, t.LEAST_CLIPPED):
                 continue
+            after_cut.add(name)
             with ignoring_errors("The layers after a clipped tensor cannot be replayed, so its range is accepted"):
                 effect = _effect(fit.cpu, name, expected, expected.clip(low, high), fit.golden)
                 if effect > t.REPORTED_CLIPPING:
-                    yield Cut(unit, name, low, high, float(beyond.mean()), effect)
+                    is_large = beyond.mean() > t.MAX_CLIPPED_SHARE and effect > t.CLIPPING_MATTERS
+                    is_wrong = is_large and not follows_cut and _cuts_float_model(fit, name, sample)
+                    yield Cut(unit, name, low, high, float(beyond.mean()), effect, bool(is_wrong))
+
+
+def _beyond(x: np.ndarray, low: float, high: float) -> np.ndarray:
+    return (x < low) & (x > t.MASK) | (x > high)
+
+
+def _cuts_float_model(fit: QuantizationFit, name: str, sample: int) -> bool:
+    """Tell whether the range is too narrow for the float model's own values, on which tools calibrate."""
+    values = fit.golden
+    if sample:
+        region = Regions(fit.cpu.graph, find_layers(fit.cpu.graph)).above([name])
+        values = fit.cpu.run(region.nodes, fit.fitter.inputs(region, sample), [name])
+    beyond = _beyond(np.asarray(values[name]), *fit.activations[name].params.real_range)
+    return bool(beyond.mean() > t.REPORTED_CLIPPED_SHARE)
 
 
 def of_cuts(found: Sequence[Cut]) -> Iterator[Concern]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..._core import thresholds as t
+from ..._core.attention_masks import mask_level
 from ..._core.grids import fits_format, is_power_of_two
 from ..._core.profile import WeightScheme
 from ..._core.values import Values, subsample
@@ -15,7 +16,7 @@ from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.regions import Regions
-from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, saturated, with_saturated_end
+from .activations import Activation, classify, fitted, in_all_samples, own_range_grids, with_saturated_end
 from .detect import comparable, is_float_tensor, pair, printing_error, reads_codes
 from .equalization import Equalized, find_equalized, gained, with_doubts, with_gains
 from .guesses import guess_input_grids, nearest_scheme
@@ -63,19 +64,15 @@ def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
 
     The samples may lie on disk, in `cpu.budget`. They are read one at a time.
     """
-    activations = {
-        name: classify(in_all_samples(samples, name, cpu.budget), np.asarray(golden[name]), printing_error(origin))
-        for name in comparable(samples, golden)
-    }
+    activations = _forms(cpu, samples, golden, printing_error(origin))
     for name in activations.keys() & cpu.graph.inputs.keys():
         activations[name] = _as_input(activations[name], *pair(samples[0], golden, name))
     encodings, notes = use_encodings(cpu.graph, origin.encodings, activations, samples[0], golden)
     if any(found.form == "raw" and not found.settled for found in activations.values()):
         notes.append(FITTED)
-    if any(found.is_quantized for found in activations.values()):
-        for name in (name for name, found in activations.items() if not found.is_quantized):
-            activations[name] = saturated(*pair(samples[0], golden, name)) or activations[name]
-    elif not any(_is_float16(found, np.asarray(golden[name])) for name, found in activations.items()):
+    if not any(
+        found.is_quantized or _is_float16(found, np.asarray(golden[name])) for name, found in activations.items()
+    ):
         activations = dict.fromkeys(activations, Activation("float32"))
     for name in _fused(cpu.graph, activations):
         grids = own_range_grids([np.asarray(samples[0][name])])
@@ -92,6 +89,30 @@ def fit_log(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     units = fitter.fit_all(Regions(graph, find_layers(graph)).between({*activations, *exact}))
     guess_input_grids(fitter, units)
     return QuantizationFit(cpu, golden, equalized, fitter, units, _give_all_a_scheme(fitter, units), notes, hidden)
+
+
+def _forms(
+    cpu: Interpreter, samples: Sequence[Values], golden: Values, printed: tuple[float, float]
+) -> dict[str, Activation]:
+    """Return the form of each float tensor that can be judged by itself."""
+
+    def form(name: str, may_be_raw: bool = True) -> Activation:
+        return classify(in_all_samples(samples, name, cpu.budget), np.asarray(golden[name]), printed, may_be_raw)
+
+    first, graph = samples[0], cpu.graph
+    found = {name: form(name) for name in comparable(samples, golden) if not _is_lost_in_mask(graph, name, first)}
+    raw = [name for name, own in found.items() if own.form == "raw"]
+    if len(raw) < sum(own.form == "dequantized" for own in found.values()):  # a scale of 1 or 2 gives whole numbers too
+        inner = (name for name in raw if name in graph.producer and name not in graph.outputs)
+        found |= {name: form(name, may_be_raw=False) for name in inner if is_float_tensor(first[name])}
+    return found
+
+
+def _is_lost_in_mask(graph: Graph, name: str, logged: Values) -> bool:
+    """Tell whether these scores are all zero, because they share a scale with the attention mask that is added next."""
+    sums = (logged.get(node.output[0]) for node in graph.consumers[name] if node.op_type == "Add")
+    is_masked = (isinstance(y, np.ndarray) and mask_level(y) > -np.inf for y in sums)
+    return np.ravel(logged[name])[0] == 0 and not np.any(logged[name]) and any(is_masked)
 
 
 def _as_input(found: Activation, logged: np.ndarray, given: np.ndarray) -> Activation:

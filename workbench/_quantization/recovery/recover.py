@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._core import thresholds as t
+from ..._core.attention_masks import mask_level
 from ..._core.errors import listing
 from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter
@@ -95,8 +96,8 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     activations = {name: own for name, own in activations.items() if own.form != "fused" or name in off}
     quantized = masked | {name: own for name, own in activations.items() if own.is_quantized and name not in clipped}
     notes = [*fit.notes, *_describe(fit, [unit for unit in fit.units if places[unit] and not unit.is_reproduced])]
-    if masked:
-        notes.append(f"The tool quantized {listing(masked, 3)} together with the attention mask. {MASKED}")
+    if scores := [*masked, *_masked_sums(fit)]:
+        notes.append(f"The tool quantized {listing(scores, 3)} together with the attention mask. {MASKED}")
 
     wide = any(own.bits > 8 for own in quantized.values())
     weights = {
@@ -110,6 +111,13 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     integers = {name: integer_name(graph, name) for name in quantized}
     qdq = with_quantizers(cpu, quantized, weights, rounding)
     return Recovered(qdq, graph if fit.equalized else None, activations, integers, notes, concerns)
+
+
+def _masked_sums(fit: QuantizationFit) -> Iterator[str]:
+    """Yield the logged attention scores that were quantized with their mask."""
+    for unit in (unit for unit in fit.units if unit.region.has(("Add",))):
+        own = (name for name, found in unit.best.outputs.items() if found.is_quantized)
+        yield from (name for name in own if mask_level(np.asarray(unit.best.expected[name])) > -np.inf)
 
 
 def _loose_outputs(fit: QuantizationFit, unit: Unit, clipped: Container[str], off: Container[str]) -> Iterator[Place]:

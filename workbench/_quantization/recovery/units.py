@@ -16,7 +16,7 @@ from ..._golden.interpreter import Interpreter, NodeHook
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import integer_range
 from ..._model.regions import Region
-from .activations import Activation, fitted, in_all_samples, with_saturated_end
+from .activations import Activation, explaining_grid, fitted, in_all_samples, with_saturated_end
 from .weights import BLOCK_SCHEMES, SCHEMES, Rounded, Weight, from_encoding, in_scheme, weight_of
 
 # An output with fewer values proves no scheme.
@@ -118,10 +118,14 @@ class UnitFitter:
         return [scheme for scheme, _ in self.proved.most_common() if scheme.form != FROM_FILE]
 
     def fit_all(self, regions: Sequence[Region]) -> list[Unit]:
-        units = []
+        units, has_grids = [], any(found.is_quantized for found in self.activations.values())
         for index, region in enumerate(regions):
             try:
-                units.append(unit := self.fit(region))
+                unit = self.fit(region)
+                if has_grids and (grids := self._unseen_grids(unit)):
+                    self.activations.update(grids)
+                    unit = self.fit(region)
+                units.append(unit)
                 self.activations.update(unit.best.outputs)
                 self._settle(unit, regions[index + 1 :])
             except WorkbenchError as error:
@@ -254,6 +258,12 @@ class UnitFitter:
                 if unit.is_explained or not 1 / BLOCK_SPREAD < ratio < BLOCK_SPREAD:
                     break
 
+    def _unseen_grids(self, unit: Unit) -> dict[str, Activation]:
+        """Return the grids of the outputs that seemed to be floats, because they have so few different values."""
+        names = (name for name, found in unit.best.outputs.items() if not found.is_quantized)
+        grids = {name: explaining_grid(self.logged(name), np.asarray(unit.best.expected[name])) for name in names}
+        return {name: grid for name, grid in grids.items() if grid}
+
     def _settle(self, unit: Unit, later: Sequence[Region]) -> None:
         """Make the scales and zero points of the unit's outputs final, with the other samples and later units."""
         for name, found in unit.best.outputs.items():
@@ -308,10 +318,9 @@ def _error(found: Activation, logged: np.ndarray, expected: np.ndarray) -> tuple
         error = measure_unmasked(found.real(logged), expected.astype(np.float32)).error_share / tolerance
         return error, error <= 1
     with np.errstate(all="ignore"):
-        real = found.real(logged)
-        ends = (real.min(), real.max()) if found.form == "dequantized" and not found.settled else (-np.inf, np.inf)
-        steps = found.params.quantize(np.nan_to_num(expected.clip(*ends)))
-    metrics = measure_unmasked(found.integers(logged), steps)
+        integers, is_open = found.integers(logged), found.form == "dequantized" and not found.settled
+        params = replace(found.params, limits=(integers.min(), integers.max())) if is_open else found.params
+        metrics = measure_unmasked(integers, params.quantize(np.fmax(expected, -np.inf)))  # NaN has no integer
     rms = (metrics.error_energy / metrics.size) ** 0.5
     return rms / t.EXACT_STEPS, metrics.max_abs <= 1 and metrics.differing <= t.BIASED_SHARE * metrics.size
 

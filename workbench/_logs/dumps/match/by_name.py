@@ -45,6 +45,11 @@ class Names:
     def is_input(self, name: str) -> bool:
         return name in self._graph.inputs
 
+    def after_bias(self, name: str) -> str:
+        """Return the tensor that adds a constant to this one or, if there is none, this one."""
+        readers = (node for node in self._graph.consumers[name] if node.op_type == "Add")
+        return next((node.output[0] for node in readers if not self._graph.constants.isdisjoint(node.input)), name)
+
     def exact(self, name: str) -> NameMatch | None:
         """Return the tensors that have exactly this name, or None."""
         return self._exact.get(name)

@@ -208,6 +208,8 @@ class TensorAssigner:
                 gaps = [self._gap(spec.name, value, fit) + ROUNDING_DISTANCE for value in (ours, theirs)]
                 if min(gaps) <= t.VERY_CLOSE_DISTANCE and not self._only_moves(name, spec.name):
                     ratios.append(gaps[1] / gaps[0])
+                    if not 1 / DECIDING_RATIO**2 < ratios[-1] < DECIDING_RATIO**2:
+                        break
         return max(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
 
     def _gap(self, name: str, value: np.ndarray, but: Fit) -> float:

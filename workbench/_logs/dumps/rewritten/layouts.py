@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from operator import mul
 
 from ...._core.layouts import CHANNEL_BLOCKS, PADDED, Layout, Shape, transpositions
 
 
-def layouts(shape: Shape, size: int, stored: Shape | None) -> Iterator[Layout]:
-    """Yield each way in which an array of `size` values may hold a tensor of `shape`, the plainest first.
+@lru_cache(maxsize=4096)
+def layouts(shape: Shape, size: int, stored: Shape | None) -> tuple[Layout, ...]:
+    """Return each way in which an array of `size` values may hold a tensor of `shape`, the plainest first.
 
     `stored` is the array's own shape, if it states one.
     """
+    return tuple(_layouts(shape, size, stored))
+
+
+def _layouts(shape: Shape, size: int, stored: Shape | None) -> Iterator[Layout]:
     usual = [Layout.plain(len(shape)), *([Layout.channels_last(len(shape))] if len(shape) > 2 else [])]
     if size == math.prod(shape):
         yield from _transposed(shape, stored, usual)
