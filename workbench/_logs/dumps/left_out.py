@@ -77,10 +77,11 @@ class LeftOut:
         names = (n for n in model.position if n in model.specs and (n in hinted or n not in self._tensors))
         alike: dict[DumpArray, str] = {}
         for name in (name for name in names if model.specs[name].dtype == np.float32 and model.specs[name].numeric):
-            right = np.asarray(model.golden[name])
+            right = np.asarray(self._tensors.get(name, model.golden[name]))
+            least = 1 - t.SAME_SCALE if name in self._tensors else t.SCALED_CORRELATION
             close = (fit.array for fit in self._arrays.fits(name, right, t.CLOSE_DISTANCE))
             strays -= {array.entries[0] for array in close if array.flat.size == right.size}
-            for array in self._arrays.multiples(name, right, t.SCALED_CORRELATION):
+            for array in self._arrays.multiples(name, right, least):
                 alike.setdefault(array.entries[0], name)
         for entry in (entry for entry in alike if entry in strays):
             yield Concern(f"{entry.label} holds {alike[entry]!r} with another scale, and was not judged. {ADVICE}")

@@ -23,6 +23,7 @@ from .guesses import guess_input_grids, nearest_scheme
 from .prepare import NEWER_OPSET, OPSET, with_folded_norms, with_opset
 from .stated import use_encodings
 from .units import Unit, UnitFitter
+from .weights import twins
 
 FITTED = (
     "The log's integers have no scales, so those were fitted. A layer whose whole output is off by a factor then "
@@ -155,11 +156,12 @@ def _fused(graph: Graph, activations: Mapping[str, Activation]) -> list[str]:
 def _give_all_a_scheme(fitter: UnitFitter, units: Sequence[Unit]) -> WeightScheme:
     """Give the stated or else the usual scheme to the units that did not prove their own. Return the usual one."""
     proved = [scheme for scheme, _ in fitter.proved.most_common()]
+    known = {*proved, *(twin for scheme in proved for twin in twins(scheme))}
     usual = next(iter(fitter.proved_rules), None) or nearest_scheme(fitter, units)
     for unit in (unit for unit in units if unit.weights):
         best, plain = unit.best, unit.errors.get(None, np.inf)
         scheme = fitter.from_file(unit.weights) or usual
-        if best.scheme == scheme or unit.proves_scheme or (best.scheme in proved and best.error <= 1):
+        if best.scheme == scheme or unit.proves_scheme or (best.scheme in known and best.error <= 1):
             continue
         attempt = fitter.attempt(unit.region, unit.weights, scheme)
         is_in_float = plain <= 1 and (attempt.error > 1 or not proved)

@@ -18,9 +18,13 @@ from .units import Unit
 
 
 def fused_errors(fit: QuantizationFit) -> dict[str, Metrics]:
-    """Return the error of each such tensor that is off by more than a step."""
+    """Return the error of each such tensor that is off by more than a step, in values that the unit keeps."""
+
+    def kept(name: str, x: np.ndarray) -> np.ndarray:
+        return np.maximum(x, 0) if all(node.op_type == "Relu" for node in fit.cpu.graph.consumers[name]) else x
+
     errors = {
-        name: measure_unmasked(fit.fitter.logged(name), np.asarray(unit.best.expected[name]))
+        name: measure_unmasked(kept(name, fit.fitter.logged(name)), kept(name, np.asarray(unit.best.expected[name])))
         for unit in fit.units
         for name, found in unit.best.outputs.items()
         if found.form == "fused" and not unit.is_reproduced

@@ -17,7 +17,7 @@ from ..._logs.encodings import Encoding
 from ..._model.quant_params import integer_range
 from ..._model.regions import Region
 from .activations import Activation, explaining_grid, fitted, in_all_samples, with_saturated_end
-from .weights import BLOCK_SCHEMES, SCHEMES, Rounded, Weight, from_encoding, in_scheme, weight_of
+from .weights import BLOCK_SCHEMES, SCHEMES, Rounded, Weight, from_encoding, in_scheme, twins, weight_of
 
 # An output with fewer values proves no scheme.
 MIN_SCHEME_VALUES = 64
@@ -140,6 +140,8 @@ class UnitFitter:
         for attempt in chain([unit.best], attempts):
             unit.add(attempt)
             if attempt.scheme and self.proved[attempt.scheme] >= t.PROVING_UNITS and attempt.error <= 1:
+                for twin in twins(attempt.scheme):
+                    unit.add(self.attempt(region, weights, twin))
                 break
         else:
             self._search(unit)
@@ -234,8 +236,9 @@ class UnitFitter:
         # Tools often give a scale to each channel of a convolution, and only one to a dense layer.
         variants = [replace(known, by_channel=not known.by_channel) for known in self.proved_rules if not known.block]
         # A tool that tunes powers of two may halve a scale, and cut off the largest weights.
-        powers = (known for known in (*self.proved_rules, *self.declared) if known.form == "power of two")
+        powers = [known for known in (*self.proved_rules, *self.declared) if known.form == "power of two"]
         variants += [replace(known, steps=known.steps * factor) for known in powers for factor in (0.5, 2, 4)]
+        variants += [twin for known in powers for twin in twins(known)]
         for scheme in (
             scheme for scheme in dict.fromkeys((*(SCHEMES if is_cheap else ()), *variants)) if scheme not in unit.errors
         ):

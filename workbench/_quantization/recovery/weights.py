@@ -68,6 +68,12 @@ def weight_of(graph: Graph, node: NodeProto) -> Weight | None:
     return Weight(node.input[1], *((0, 1) if node.op_type == "Conv" or ops.attribute(node, "transB") else (1, 0)))
 
 
+def twins(scheme: WeightScheme) -> list[WeightScheme]:
+    """Return the other schemes that give the same power of two to most channels. A unit may not tell them apart."""
+    alike = (other for other in SCHEMES if other != scheme and replace(other, steps=scheme.steps) == scheme)
+    return list(alike) if scheme.form == "power of two" else []
+
+
 def in_scheme(values: np.ndarray, weight: Weight, scheme: WeightScheme) -> Rounded:
     """Quantize a weight with the scales that the scheme gives it."""
     low, high = _ranges(values, weight, scheme)
