@@ -15,7 +15,7 @@ import onnx
 
 from tests import zoo
 from tests.quantization.recovery.tools import changed
-from tests.vendors.models import FAULTS, cnn, detector
+from tests.vendors.models import FAULTS, cnn, detector, encoder
 from tests.vendors.tools import TOOLS
 
 from . import models, shipping
@@ -32,6 +32,7 @@ def minilm() -> tuple[onnx.ModelProto, list[Feed]]:
 MODELS = {
     "cnn": cnn,
     "detector": detector,
+    "encoder": encoder,
     "mobile": zoo.mobile,
     "yolo": zoo.yolo,
     "vit": zoo.vit,

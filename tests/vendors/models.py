@@ -18,6 +18,7 @@ FAULTS = {
         "chainweights": ("/chain.1/Conv", "gain in the weights"),
         "stemweights": ("/stem/Conv", "gain in the weights"),
     },
+    "encoder": {"bias": ("/1/value/Add", "lost bias"), "gain": ("/1/out/MatMul", "gain")},
     "detector": {
         "bias": ("/block.m/Conv", "lost bias"),
         "pads": ("/block.m/Conv", "wrong pads"),
@@ -74,6 +75,31 @@ def detector(size=64, width=16):
     fine = conv("neck", net.Concat("/up/Concat", up, fine, axis=1), 4 * width, 2 * width)
     scores = net.Sigmoid("/scores/Sigmoid", linear("scores", fine, 2 * width, 12))
     return _exported(net, linear("boxes", fine, 2 * width, 4), scores), feeds
+
+
+def encoder(tokens=16, width=32):
+    """A transformer as PyTorch exports one: with its norms spelled out, and the lowest float as its mask."""
+    net = Net(opset=17)
+    padding = np.float32(np.arange(tokens) > 10).reshape(1, 1, -1)
+    feeds = [{"x": net.normal(1, tokens, width), "padding": padding} for _ in range(3)]
+
+    def linear(name, x, gain=1.0):
+        product = net.MatMul(f"/{name}/MatMul", x, net.normal(width, width, scale=gain * width**-0.5))
+        return net.Add(f"/{name}/Add", product, net.normal(width, scale=0.3))
+
+    def norm(name, x):
+        x = net.Sub(f"/{name}/Sub", x, net.ReduceMean(f"/{name}/ReduceMean", x, axes=[-1]))
+        variance = net.ReduceMean(f"/{name}/ReduceMean_1", net.Pow(f"/{name}/Pow", x, 2.0), axes=[-1])
+        return net.Div(f"/{name}/Div", x, net.Sqrt(f"/{name}/Sqrt", net.Add(f"/{name}/Add", variance, 1e-12)))
+
+    x, mask = net.input("x", feeds[0]["x"]), net.Mul("/mask/Mul", net.input("padding", padding), np.finfo("f4").min)
+    for at in range(2):
+        keys = net.Transpose(f"/{at}/Transpose", linear(f"{at}/key", x), perm=[0, 2, 1])
+        scores = net.Div(f"/{at}/Div", net.MatMul(f"/{at}/MatMul", linear(f"{at}/query", x, 3), keys), width**0.5)
+        weights = net.Softmax(f"/{at}/Softmax", net.Add(f"/{at}/Add", scores, mask), axis=-1)
+        y = linear(f"{at}/out", net.MatMul(f"/{at}/MatMul_1", weights, linear(f"{at}/value", x)), 2)
+        x = norm(f"{at}/norm", net.Add(f"/{at}/Add_1", x, y))
+    return _exported(net, x), [feeds[0], *feeds]
 
 
 def _exported(net, *outputs):

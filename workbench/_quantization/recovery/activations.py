@@ -92,11 +92,8 @@ def explaining_grid(logged: np.ndarray, expected: np.ndarray) -> Activation | No
         return None
     low, high = _range([logged])
     if low == high:
-        return (
-            Activation("dequantized", 2 * t.LEAST_STEP, 128, settled=True)
-            if abs(expected).max() < t.LEAST_STEP
-            else None
-        )
+        is_small = abs(expected).max() < t.LEAST_STEP
+        return Activation("dequantized", 2 * t.LEAST_STEP, 128, settled=True) if is_small else None
     scales = (high - low) / np.arange(255, 0 if levels.size > 1 else 254, -1)  # any one value fits a coarse grid
     codes = levels / scales[:, None]
     for scale in map(float, scales[(abs(codes - np.rint(codes)) <= t.FLOAT32_FIT * 2**8).all(1)]):

@@ -105,8 +105,13 @@ def _forms(
     raw = [name for name, own in found.items() if own.form == "raw"]
     if len(raw) < sum(own.form == "dequantized" for own in found.values()):  # a scale of 1 or 2 gives whole numbers too
         inner = (name for name in raw if name in graph.producer and name not in graph.outputs)
-        found |= {name: form(name, may_be_raw=False) for name in inner if is_float_tensor(first[name])}
+        found |= {name: form(name, may_be_raw=False) for name in inner if _has_real_size(*pair(first, golden, name))}
     return found
+
+
+def _has_real_size(logged: np.ndarray, golden: np.ndarray) -> bool:
+    """Tell whether the values lie in a range that calibration may give. A raw sum of 16 bits is far beyond that."""
+    return is_float_tensor(logged) and float(abs(logged).max()) <= t.FAR_BEYOND * float(abs(golden).max())
 
 
 def _is_lost_in_mask(graph: Graph, name: str, logged: Values) -> bool:
