@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 
+import numpy as np
+
 from .._core.values import Value, Values
 from .original import Original, Truth
 
@@ -42,27 +44,33 @@ class LayerCosts:
 
     def _resume(self, count: int) -> dict[str, Value]:
         """Return the float model's outputs, given the quantized model's tensors for the first `count` layers."""
-        graph, names = self._loss.original.graph, [n for _, n, _ in self.pairs[:count] if n in self._golden]
-        if not names:
+        graph, twins = self._loss.original.graph, self._loss.twins
+        given = {twins[name].name: name for _, name, _ in self.pairs[:count] if name in self._golden}
+        if not given:
             return dict(self._truth.outputs)
-        known = {name: self._floats[name] for name in graph.inputs}
-        known |= self._loss.as_float(names, self._golden, self._floats)
         ends = {name: assembly.output for name, assembly in self._original.assemblies.items()}
-        nodes, pending, seen = [], list(ends.values()), set(known) | graph.constants
+        nodes, pending, seen = [], list(ends.values()), set[str]()
         while pending:
-            if (name := pending.pop()) not in seen:
+            if (name := pending.pop()) not in seen and name not in graph.constants:
                 seen.add(name)
-                nodes.append(graph.producer[name])
-                pending += graph.reads[nodes[-1].name]
+                if name not in given and name not in graph.inputs:
+                    nodes.append(graph.producer[name])
+                    pending += graph.reads[nodes[-1].name]
+        known = {name: self._floats[name] for name in graph.inputs}
+        known |= self._loss.as_float((given[name] for name in given if name in seen), self._golden, self._floats)
         values = self._loss.original.run(graph.in_order(nodes), known, ends.values()) | known
         return {name: values[end] for name, end in ends.items() if name in self._truth.outputs}
 
 
-def by_cost(samples: Sequence[LayerCosts], most_runs: float = math.inf) -> Iterator[tuple[int, float]]:
+def by_cost(
+    samples: Sequence[LayerCosts], most_runs: float = math.inf, guesses: Sequence[float] = ()
+) -> Iterator[tuple[int, float]]:
     """Yield the position in `pairs` and the cost of each layer that has one, the costliest first.
 
-    The costliest stretch is halved until it is one layer. After `most_runs`, all other stretches are given up.
+    The costliest stretch is halved until it is one layer. After `most_runs`, all other stretches are given up. With
+    `guesses` of the costs, its halves have equal sums of those. Good guesses save runs, and bad ones do no harm.
     """
+    sums = np.cumsum([0, *(guesses or [1] * len(samples[0].pairs))])
 
     def entry(start: int, stop: int) -> tuple[float, int, int]:
         return -sum(sample.between(start, stop) for sample in samples), start, stop
@@ -75,5 +83,6 @@ def by_cost(samples: Sequence[LayerCosts], most_runs: float = math.inf) -> Itera
             continue
         if (runs := runs + 1) > most_runs:
             stretches.clear()
-        heappush(stretches, entry(start, (start + stop) // 2))
-        heappush(stretches, entry((start + stop) // 2, stop))
+        middle = start + 1 + int(abs(sums[start + 1 : stop] - (sums[start] + sums[stop]) / 2).argmin())
+        heappush(stretches, entry(start, middle))
+        heappush(stretches, entry(middle, stop))

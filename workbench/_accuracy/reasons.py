@@ -1,11 +1,12 @@
 """Writes the sentences that say why the shipped model is far from its original."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from .._core.errors import ignoring_errors, listing
 from .._core.values import Values
 from .._model.layers import Layer
 from .._model.regions import Region
+from .._quantization.loss.analysis import LayerLoss
 from .layer_costs import LayerCosts, by_cost
 from .lost_activation import lost_activations
 from .original import FLOAT_MODEL, ITSELF, Original
@@ -15,10 +16,12 @@ from .tally import Tally
 
 # The runs of the float model that look for the costliest layer anywhere. Then only the costliest stretch is halved.
 COST_RUNS = 12
+# A layer's cost is guessed from its own loss, as a share of its energy. This keeps the guess above zero.
+LEAST_GUESS = 1e-12
 
 
 def explain(
-    original: Original, layers: Sequence[Layer], tally: Tally, golden: Values
+    original: Original, layers: Sequence[Layer], tally: Tally, golden: Values, losses: Mapping[str, LayerLoss]
 ) -> tuple[list[str], Region | None]:
     """Return the reasons, and the region whose quantization costs most. `golden` is the run of the worst sample."""
     reasons, costliest = list[str](), None
@@ -35,7 +38,9 @@ def explain(
                     f"The quantizer lost {op} {listing(lost, 3)}: the quantized model does not have it, and its range "
                     "does not clip the values either. Keep such nodes when you quantize, or use an asymmetric range."
                 )
-            ranked = by_cost([LayerCosts(original, golden, floats)], COST_RUNS)
+            shares = (losses[name].local.error_share if name in losses else 0 for _, name, _ in original.loss.pairs)
+            guesses = [(share if share < 1 else 1) ** 2 + LEAST_GUESS for share in shares]
+            ranked = by_cost([LayerCosts(original, golden, floats)], COST_RUNS, guesses)
             costliest = next((original.loss.pairs[position][0] for position, _ in ranked), None)
     return reasons, costliest
 

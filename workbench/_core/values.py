@@ -23,6 +23,8 @@ def as_value(raw: Any) -> Value:
 
     A map becomes its values in key order, and an empty optional becomes an empty list.
     """
+    if type(raw) is np.ndarray and raw.dtype.kind in "fiub" and raw.dtype.isnative and raw.flags.c_contiguous:
+        return raw
     if (raw := from_protobuf(raw)) is None or isinstance(raw, list):
         return [as_tensor(item) for item in raw or ()]
     return as_tensor(raw)

@@ -49,7 +49,7 @@ class Kernels:
         _, template, alias = last
         feed = {alias.get(name, name): value for name, value in arguments.items()}
         known, initializers = self._graph.containers, self._graph.initializers
-        containers = {alias.get(name, name): known[name] for name in arguments if name in known}
+        containers = {alias.get(name, name): known[name] for name in arguments if name in known} if known else {}
         if self._prepack and node.op_type in op_traits.CONTRACTIONS | op_traits.RECURRENT:
             weights = {alias[name] for name in arguments if name in initializers}
             results = corrected(template, feed, partial(self._run_packed, weights=weights))
@@ -68,9 +68,10 @@ class Kernels:
 
     def _run(self, node: NodeProto, feed: Values, constants: Values, containers: Types) -> dict[str, Value]:
         sized = self._is_sized(node)
-        signature = (node.SerializeToString(), *(_signature(value, sized) for value in feed.values()))
-        signature += tuple(kind.SerializeToString() for kind in containers.values())
-        signature += tuple(np.asarray(value).tobytes() for value in constants.values())
+        signature: tuple = (node.SerializeToString(), *[_signature(value, sized) for value in feed.values()])
+        if containers or constants:
+            signature += tuple(kind.SerializeToString() for kind in containers.values())
+            signature += tuple(np.asarray(value).tobytes() for value in constants.values())
         if signature not in self._kernels:
             try:
                 self._kernels[signature] = self._compile(node, feed, constants, containers)
@@ -158,7 +159,9 @@ def _template(node: NodeProto) -> tuple[NodeProto, dict[str, str]]:
 
     A node with subgraphs keeps its names, because subgraphs refer to outer tensors by name.
     """
-    names = [] if any(ops.subgraphs(node)) else dict.fromkeys(filter(None, (*node.input, *node.output)))
+    names = (
+        [] if node.attribute and any(ops.subgraphs(node)) else dict.fromkeys(filter(None, (*node.input, *node.output)))
+    )
     alias = {name: f"t{index}" for index, name in enumerate(names)}
     template = NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload, attribute=node.attribute)
     template.input.extend(alias.get(name, name) for name in node.input)

@@ -27,6 +27,8 @@ class DtypeBridge:
 
     def feed(self, feed: Values) -> dict[str, Value]:
         """Return the feed for the changed graph, in the order of its inputs."""
+        if not self._optionals and not self._cast_inputs:
+            return {name: feed[name] for name in self._inputs if name in feed}
         return dict(self._carried(name, feed[name]) for name in self._inputs if name in feed)
 
     def _carried(self, name: str, value: Value) -> tuple[str, Any]:

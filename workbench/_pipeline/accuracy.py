@@ -27,7 +27,7 @@ def with_accuracy(found: Investigation) -> Investigation:
     golden = stats.first.golden if stats.first and not worst else judge.golden(feeds[worst])
     if original.loss:  # it raises if the float model is another model, which no reason can explain
         original.loss.check_weights(stats.losses)
-    reasons, costliest = explain(original, judge.layers, tally, golden)
+    reasons, costliest = explain(original, judge.layers, tally, golden, stats.losses)
     if original.loss:
         verdict = original.loss.added_to(verdict, stats.losses, costliest)
     if not found.case.has_seeded_inputs:

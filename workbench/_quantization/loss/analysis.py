@@ -1,6 +1,7 @@
 """Measures each layer's quantization loss, sample after sample."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import WorkbenchError
 from ..._core.metrics import Metrics
 from ..._core.thresholds import RELATED_COSINE, RELATED_SHARE
-from ..._core.values import Value, Values, is_float, joined
+from ..._core.values import Value, Values, is_float, joined, same_bits
 from ..._golden.interpreter import Interpreter
 from ..._inputs.feeds import feeds
 from ..._model import op_traits, ops
@@ -69,7 +70,7 @@ class LossAnalysis:
         self._quantized, self._layers, self.original = quantized, layers, Interpreter(original)
         self.twins = match_inputs(quantized, self.original)
         self.pairs: list[tuple[Region, str, Region]] = []
-        self._last_floats: dict[str, Value] = {}
+        self._last: tuple[list[Value], dict[str, Value]] | None = None  # a sample's inputs, and its `floats`
         self._axes: dict[str, int | None] = {}
 
     def measure(self, values: Values, floats: Values) -> dict[str, LayerLoss]:
@@ -93,15 +94,14 @@ class LossAnalysis:
 
     def floats(self, values: Values) -> dict[str, Value]:
         """Run the float model on the quantized model's inputs, and return the variable tensors that it can compute."""
-        graph, feed = self.original.graph, self.float_feed(values)
+        inputs = [values[name] for name in self._quantized.graph.inputs]
+        if self._last and all(map(operator.is_, inputs, self._last[0])):
+            return self._last[1]
+        graph, feed, self._last = self.original.graph, self.float_feed(values), None
         variables = [name for name in graph.producer if name not in graph.constants and name not in graph.after_unknown]
-        if self._last_floats and all(self._last_floats[name] is value for name, value in feed.items()):
-            return self._last_floats
-        self._last_floats = {}  # so that two samples are never in memory together
-        self._last_floats = feed | self.original.run(
-            graph.in_order(map(graph.producer.__getitem__, variables)), feed, variables
-        )
-        return self._last_floats
+        floats = feed | self.original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables)
+        self._last = inputs, floats
+        return floats
 
     def as_float(self, names: Iterable[str], values: Values, floats: Values) -> dict[str, Value]:
         """Return these tensors of the quantized model's `values`, under the names and in the types of their twins."""
@@ -119,6 +119,7 @@ class LossAnalysis:
         self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss], costliest: Region | None
     ) -> ResultData:
         """Return the verdict with the losses added. `costliest` is the region that costs most at the outputs."""
+        self._last = None
         measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
         losses = tuple(self._loss(region, name, layer_losses[name]) for region, name in measured)
         worst = next((loss for loss, (region, _) in zip(losses, measured, strict=True) if region is costliest), None)
@@ -155,6 +156,12 @@ class LossAnalysis:
     ) -> LayerLoss | None:
         twin, codes = self.twins[name], joined(values[name])
         true = np.asarray(floats[twin.name], np.float32)
+        if (
+            true.size
+            and (true.shape, true.dtype) == (codes.shape, codes.dtype)
+            and self._is_unchanged(region, counterpart)
+        ):
+            return LayerLoss(measure_unmasked(codes, true), Metrics(), None)
         clean = {source: self._clean(source, values, floats) for source in region.inputs}
         shared = {self.twins[source].name: self._real(source, value) for source, value in clean.items()}
         if twin.name in shared:
@@ -182,6 +189,20 @@ class LossAnalysis:
             low=(max(float(steps.min()), low) - low) / (high - low),
             high=(min(float(steps.max()), high) - low) / (high - low),
         )
+
+    def _is_unchanged(self, region: Region, counterpart: Region) -> bool:
+        """Tell whether both models compute this layer with the same float nodes, so that it loses nothing itself."""
+        ours, theirs = self._quantized, self.original
+        nodes = [
+            node for node in region.nodes if node.op_type != "DequantizeLinear" or node.input[0] not in region.inputs
+        ]
+        if len(nodes) != 1 or len(counterpart.nodes) != 1 or len(region.outputs) != 1:
+            return False
+        node, other = nodes[0], counterpart.nodes[0]
+        if (node.op_type, node.attribute, len(node.input)) != (other.op_type, other.attribute, len(other.input)):
+            return False
+        pairs = [(a, b) for a, b in zip(node.input, other.input, strict=True) if b in theirs.graph.constants]
+        return all(a in ours.graph.constants and same_bits(ours.constant(a), theirs.constant(b)) for a, b in pairs)
 
     def _seams(self, name: str, floats: Values) -> Seams | None:
         node = self.original.graph.producer.get(name)
