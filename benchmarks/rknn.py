@@ -18,9 +18,11 @@ from . import models
 RUNS = 3
 
 
-def seconds(path: Path, snapshot: Path, feed: models.Feed) -> tuple[workbench.Comparison, float]:
+def judged(path: Path, snapshot: Path, feed: models.Feed) -> tuple[float, int, float]:
+    """Return the seconds that a comparison takes, its number of findings, and the share of its layers that are ok."""
     start = time.perf_counter()
-    return workbench.compare(path, snapshot, feed), time.perf_counter() - start
+    result = workbench.compare(path, snapshot, feed)
+    return time.perf_counter() - start, len(result.findings), (result.layers.status == "ok").mean()
 
 
 def main(jobs: list[str]) -> None:
@@ -33,11 +35,9 @@ def main(jobs: list[str]) -> None:
             folders = [rknn.write_job(Path(root, str(run)), path, feeds, rknn.SETTINGS[setting]) for run in range(RUNS)]
             rknn.run_jobs(folders)
             theirs = median(json.loads((folder / "seconds.json").read_text()) for folder in folders)
-            results, times = zip(*(seconds(path, folder / "snapshot", feed) for folder in folders), strict=True)
-        ours, ok = median(times), (results[0].layers.status == "ok").mean()
+            ours, findings, ok = sorted(judged(path, folder / "snapshot", feed) for folder in folders)[RUNS // 2]
         print(
-            f"| {name} | {setting} | {len(results[0].findings)} | {ok:.0%} | {theirs:.2f} s | {ours:.2f} s "
-            f"| {theirs / ours:.1f}× |",  # noqa: RUF001
+            f"| {name} | {setting} | {findings} | {ok:.0%} | {theirs:.2f} s | {ours:.2f} s | {theirs / ours:.1f}× |",  # noqa: RUF001
             flush=True,
         )
 

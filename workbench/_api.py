@@ -144,7 +144,7 @@ def record(
 def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess | None = None) -> ModelProto:
     """The float `model` in the scheme of the simulator `device`, calibrated on `inputs`: what `compare` would run."""
     case = make_case(model, device, inputs, {}, preprocess=preprocess)
-    if case.quantized is None:
+    if not isinstance(case.quantized, ModelProto):
         raise WorkbenchError("quantize() takes an ONNX model that is not quantized yet, and 'vsi-sim' or 'dpu-sim'.")
     return case.quantized
 

@@ -19,6 +19,7 @@ from .._logs.encodings import Encoding
 from .._logs.log import Log
 from .._model.graph import Graph, is_quantized
 from .._model.layers import Layer, Selection, find_layers
+from .._model.program import Program
 from .._pytorch.module import TorchModule
 
 Metric: TypeAlias = Callable[..., Any]
@@ -38,7 +39,7 @@ class Case:
     original: Graph | None = None  # the float model that `graph` came from
     module: TorchModule | None = None  # what the float model was exported from
     calibration: Dataset | None = None
-    quantized: ModelProto | None = None  # `graph`, if it was quantized or recovered here
+    quantized: ModelProto | Program | None = None  # `graph`, if it was quantized or recovered here
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a quantized model has taken them in
     has_steps: bool = False
     selection: Selection = None

@@ -9,6 +9,7 @@ from .._core.memory_budget import KEPT_BYTES
 from .._core.thresholds import REQUANTIZED_ERROR_RATIO
 from .._core.values import Value, Values, is_float, joined
 from .._golden.interpreter import Interpreter
+from .._golden.kept_run import keep_run
 from .._inputs.dataset import Dataset, InputSample
 from .._logs.log import Log, Sample
 from .._model.graph import Graph
@@ -90,11 +91,13 @@ def recovered_case(
         samples=samples,
         calibration=samples if case.calibration and case.calibration is case.samples else case.calibration,
         original=_as_onnx(case.original or found.equalized or graph),
-        quantized=None if found.graph.program.is_big else found.graph.program.complete(),
+        quantized=None if found.graph.program.is_big else found.graph.program,
         encodings={},
         selection=None,
         notes=(*case.notes, *(case.samples.notes if case.samples else ())),
     )
+    if recovered.original is graph:
+        keep_run(graph, first.golden)
     return recovered, RecoveredSource(source, case.cpu, golden, found, runs, stop)
 
 

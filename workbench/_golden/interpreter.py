@@ -94,14 +94,16 @@ class Interpreter:
         """
         nodes = self.graph.nodes if nodes is None else nodes
         stale = {name for node in self.after(changed, nodes) for name in node.output if name} - changed.keys()
-        given = {name: value for name, value in values.items() if name not in stale} | dict(changed)
         wanted = [name for name in wanted if name in stale or name in changed]
-        needed, todo = stale.intersection(wanted), []
+        needed, todo, given = stale.intersection(wanted), [], dict(changed)
         for node in reversed(nodes):
             if not needed.isdisjoint(node.output):
                 todo.append(node)
-                missing = (name for name in self._reads(node) if name not in given)
-                needed.update(name for name in missing if name in stale or name not in self.graph.constants)
+                for name in (name for name in self._reads(node) if name not in given):
+                    if name in values and name not in stale:
+                        given[name] = values[name]
+                    elif name in stale or name not in self.graph.constants:
+                        needed.add(name)
         results = self.run(todo[::-1], given, wanted, hook, log)
         return {name: changed[name] if name in changed else results[name] for name in wanted}
 

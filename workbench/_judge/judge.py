@@ -11,6 +11,7 @@ from .._core.precision import FLOAT32, PRECISIONS, printed
 from .._core.thresholds import DRAWS
 from .._core.values import Value, Values, same_bits
 from .._golden.interpreter import Interpreter
+from .._golden.kept_run import take_run
 from .._golden.unknown_nodes import past_unknown_nodes
 from .._inputs.dataset import InputSample
 from .._logs.log import DeviceInfo
@@ -59,6 +60,9 @@ class Judge:
         """Return the inputs, and every layer's output on the CPU."""
         nodes = self.cpu.graph.in_order(node for layer in self.layers for node in layer.nodes)
         names = [name for layer in self.layers for name in layer.outputs]
+        if (kept := take_run(self.cpu.graph, feed, names)) and not self.strict:
+            spill = self.cpu.budget.spill()
+            return {**feed, **{name: spill(value) for name, value in kept.items()}}
         return {**feed, **self.cpu.run(nodes, feed, names, past_unknown_nodes(self.cpu), log=True)}
 
     def checker(self, index: int, golden: Values, tensors: Values, origin: DeviceInfo) -> LayerChecker:

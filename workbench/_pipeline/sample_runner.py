@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .._accuracy.original import Original
+from .._accuracy.original import FLOAT_MODEL, Original
 from .._accuracy.own_state import OwnState
 from .._accuracy.tally import Tally, tally_sample
 from .._accuracy.tokens import token_columns
@@ -13,6 +13,7 @@ from .._capture.tap_fallback import with_advice
 from .._capture.unknown_layers import with_device_values
 from .._core.errors import WorkbenchError
 from .._core.values import Values
+from .._golden.kept_run import keep_run
 from .._inputs.dataset import InputSample
 from .._judge.chance import left_to_chance
 from .._judge.infer_precision import InferredPrecision
@@ -61,6 +62,8 @@ class SampleRunner:
         checks, outputs, expectation = verdict.checks, verdict.output_mismatches, verdict.checker.expectation
         originals, loss = self.original.values(capture.item.feed, golden), self.original.loss
         losses = loss.measure(golden, originals) if loss else {}
+        if loss and self.original.label == FLOAT_MODEL and self.case.sample_count == 1:
+            keep_run(loss.original.graph, originals)  # for the reasons
         row, scores = sample_row(verdict.checker, run, checks.values(), outputs.values(), self.case.metric)
         tally, tokens = self._accuracy(capture, originals)
         return RunStats(

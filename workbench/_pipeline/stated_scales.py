@@ -22,7 +22,7 @@ def with_stated_scales(case: Case) -> Case:
         case,
         graph=graph,
         original=case.original or case.graph,
-        quantized=None if graph.program.is_big else graph.program.complete(),
+        quantized=None if graph.program.is_big else graph.program,
         encodings={},
         notes=(*case.notes, *notes),
     )

@@ -13,6 +13,7 @@ from .._accuracy.bound import AtLeast
 from .._capture.case import Metric
 from .._core.errors import WorkbenchError, log_ignored
 from .._io.paths import PathLike, write_file
+from .._model.program import Program
 from .._report import json_csv, text
 from .._report.explorer.data import Shown
 from .._report.layer_tensors import LayerTensors, only, scores_of
@@ -39,7 +40,7 @@ class Comparison:
         self,
         verdict: ResultData,
         tensors: Mapping[str, LayerTensors],
-        quantized_model: ModelProto | None = None,
+        quantized: ModelProto | Program | None = None,
         export: Export = raise_no_device,
         remedy: Callable[..., "Remedy[Comparison]"] = raise_no_device,
         on_sample: Callable[[int], Mapping[str, LayerTensors]] = raise_no_device,
@@ -47,8 +48,12 @@ class Comparison:
         self._on_sample = lru_cache(1)(on_sample)
         self._explorers: dict[Comparison | None, Explorer] = {}
         self._verdict, self._tensors, self._export, self._remedy = verdict, tensors, export, remedy
-        self.quantized_model = quantized_model
-        """The float model as a simulator quantized it, for `onnx.save`. It is not stored with the result."""
+        self._quantized = quantized
+
+    @cached_property
+    def quantized_model(self) -> ModelProto | None:
+        """The float model as it was quantized or recovered here, for `onnx.save`. It is not stored with the result."""
+        return self._quantized.complete() if isinstance(self._quantized, Program) else self._quantized
 
     @property
     def ok(self) -> bool:

@@ -17,6 +17,7 @@ from ..._core.layouts import AS_IN_MODEL
 from ..._core.profile import DeviceProfile
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter
+from ..._golden.kept_run import keep_run
 from ..._io.archives import is_archive
 from ..._io.text_files import UTF16, Utf16Text
 from ..._model.graph import Graph
@@ -77,6 +78,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
             matched = match_either_way(partial(match_run, feed), run, graph.producer)
         except WorkbenchError as error:
             raise WorkbenchError(f"In {path}: {error}") from error
+        keep_run(graph, matched.golden)
         samples.append(matched.sample)
         matches |= matched.matches
         notes += matched.notes

@@ -1,7 +1,6 @@
 """Measures each layer's quantization loss, sample after sample."""
 
 import math
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ from ..._core.metrics import Metrics
 from ..._core.thresholds import RELATED_COSINE, RELATED_SHARE
 from ..._core.values import Value, Values, is_float, joined, same_bits
 from ..._golden.interpreter import Interpreter
+from ..._golden.kept_run import take_run
 from ..._inputs.feeds import feeds
 from ..._model import op_traits, ops
 from ..._model.graph import Graph
@@ -70,7 +70,6 @@ class LossAnalysis:
         self._quantized, self._layers, self.original = quantized, layers, Interpreter(original)
         self.twins = match_inputs(quantized, self.original)
         self.pairs: list[tuple[Region, str, Region]] = []
-        self._last: tuple[list[Value], dict[str, Value]] | None = None  # a sample's inputs, and its `floats`
         self._axes: dict[str, int | None] = {}
 
     def measure(self, values: Values, floats: Values) -> dict[str, LayerLoss]:
@@ -94,14 +93,10 @@ class LossAnalysis:
 
     def floats(self, values: Values) -> dict[str, Value]:
         """Run the float model on the quantized model's inputs, and return the variable tensors that it can compute."""
-        inputs = [values[name] for name in self._quantized.graph.inputs]
-        if self._last and all(map(operator.is_, inputs, self._last[0])):
-            return self._last[1]
-        graph, feed, self._last = self.original.graph, self.float_feed(values), None
+        graph, feed = self.original.graph, self.float_feed(values)
         variables = [name for name in graph.producer if name not in graph.constants and name not in graph.after_unknown]
-        floats = feed | self.original.run(graph.in_order(graph.producer[name] for name in variables), feed, variables)
-        self._last = inputs, floats
-        return floats
+        nodes = graph.in_order(graph.producer[name] for name in variables)
+        return feed | (take_run(graph, feed, variables) or self.original.run(nodes, feed, variables))
 
     def as_float(self, names: Iterable[str], values: Values, floats: Values) -> dict[str, Value]:
         """Return these tensors of the quantized model's `values`, under the names and in the types of their twins."""
@@ -119,7 +114,6 @@ class LossAnalysis:
         self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss], costliest: Region | None
     ) -> ResultData:
         """Return the verdict with the losses added. `costliest` is the region that costs most at the outputs."""
-        self._last = None
         measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
         losses = tuple(self._loss(region, name, layer_losses[name]) for region, name in measured)
         worst = next((loss for loss, (region, _) in zip(losses, measured, strict=True) if region is costliest), None)

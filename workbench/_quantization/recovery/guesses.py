@@ -51,10 +51,12 @@ def guess_masked_grids(cpu: Interpreter, fitter: UnitFitter, unit: Unit) -> dict
     values = cpu.run(unit.region.nodes, fitter.inputs(unit.region), sums) if sums else {}
     for name, scores in ((name, np.asarray(value)) for name, value in values.items()):
         if scores.dtype == np.float32 and mask_level(scores) > -np.inf:
-            grids = own_range_grids([scores.clip(t.QUANTIZED_MASK)])
-            errors = [_attempt(fitter, unit, _rounding(cpu, name, grid)).error for grid in grids]
-            if errors and min(errors) * t.SCHEME_GAIN < unit.best.error:
-                return {name: grids[int(np.argmin(errors))]}
+            least, best = np.inf, None
+            for grid in own_range_grids([scores.clip(t.QUANTIZED_MASK)]):
+                if least > 1 and (error := _attempt(fitter, unit, _rounding(cpu, name, grid)).error) < least:
+                    least, best = error, grid
+            if best and least * t.SCHEME_GAIN < unit.best.error:
+                return {name: best}
     return {}
 
 

@@ -243,6 +243,8 @@ class UnitFitter:
             scheme for scheme in dict.fromkeys((*(SCHEMES if is_cheap else ()), *variants)) if scheme not in unit.errors
         ):
             unit.add(self.attempt(unit.region, unit.weights, scheme))
+            if unit.is_exact and unit.proves_scheme and not any(twins(scheme)):
+                return
         # Weights with few input channels may have proved a scheme by channel, or a wrong size of block.
         if is_cheap or unit.has_float_outputs:
             self._search_blocks(unit)

@@ -1,7 +1,7 @@
 """Makes one sample of a log from one run's entries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -54,6 +54,7 @@ class Matched:
     inputs_normalized: bool = False  # the sample has the dump's own inputs, which are the given ones normalized
     concerns: Sequence[Concern] = ()
     in_parts: Sequence[str] = ()  # as in `DeviceInfo`
+    golden: Values = field(default_factory=dict)  # the run that the entries were matched to
 
 
 def match_sample(
@@ -68,7 +69,7 @@ def match_sample(
     given = None if given is None else {**given, **normalized}
     feed = _own_inputs(cpu, named) if given is None else given
     model = ExpectedTensors(cpu, layers, feed, _undeclared(cpu.graph, named))
-    matched = _as_own_or_rewritten(model, named, given, compiled)
+    matched = replace(_as_own_or_rewritten(model, named, given, compiled), golden=model.golden)
     matched = replace(matched, notes=[*matched.notes, NORMALIZED], inputs_normalized=True) if normalized else matched
     return _with_left_out(model, named, matched) if matched.sample.inputs.keys() >= cpu.graph.inputs.keys() else matched
 

@@ -2,11 +2,12 @@
 
 import math
 import re
+import weakref
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -83,6 +84,7 @@ class Arrays:
         self._position = position
         self._places = {array: self._place(array) for array in self.all}
         self._sized: dict[int, tuple[list[Array], list[int]]] = {}
+        self._read: dict[tuple[Array, Shape], np.ndarray] = {}
         self._probed: dict[tuple[Shape, int], _Probed] = {}
 
     def fits(self, name: str, expected: np.ndarray, within: float = np.inf, hints: Iterable[str] = ()) -> list[Fit]:
@@ -123,23 +125,38 @@ class Arrays:
         group = bisect_left(places, self._position.get(name, 0)) // NEAR_LAYERS
         if (shape, group) not in self._probed:
             near = {None, *places[max(group - 1, 0) * NEAR_LAYERS : (group + 2) * NEAR_LAYERS]}
-            self._probed[shape, group] = _Probed([array for array in sized if self._places[array] in near], shape)
+            arrays = [array for array in sized if self._places[array] in near]
+            self._probed[shape, group] = _Probed({array: self._rows(array, shape) for array in arrays}, shape)
         return self._probed[shape, group]
+
+    def _rows(self, array: Array, shape: Shape) -> np.ndarray:
+        """Return a row of a few values for each layout in which the array can hold a tensor of this shape."""
+        if (array, shape) not in self._read:
+            self._read[array, shape] = array.flat[_probed_places(shape, array.flat.size, array.shape)]
+        return self._read[array, shape]
+
+
+@lru_cache(maxsize=1024)
+def _probed_places(shape: Shape, size: int, stored: Shape | None) -> np.ndarray:
+    """Return, for each of the `layouts`, where the array has the tensor's probed values."""
+    at = probes(math.prod(shape))
+    coordinates = np.unravel_index(at, shape) if shape else ()
+    places = [layout.index(coordinates, shape) for layout in layouts(shape, size, stored)]
+    return np.array(places, np.intp).reshape(len(places), at.size)
 
 
 class _Probed:
     """The layouts in which some arrays can hold a tensor of one shape, and a few of its values in each pair."""
 
-    def __init__(self, arrays: Sequence[Array], shape: Shape) -> None:
+    def __init__(self, arrays: Mapping[Array, np.ndarray], shape: Shape) -> None:
         self._at = probes(math.prod(shape))
         self.pairs = [(array, layout) for array in arrays for layout in layouts(shape, array.flat.size, array.shape)]
         self.rows_of = defaultdict[Array, list[int]](list)
         for at, (array, _) in enumerate(self.pairs):
             self.rows_of[array].append(at)
-        coordinates = np.unravel_index(self._at, shape) if shape else ()
-        indices = {layout: layout.index(coordinates, shape) for layout in {layout for _, layout in self.pairs}}
         with np.errstate(all="ignore"):
-            rows = np.array([array.flat[indices[layout]] for array, layout in self.pairs], np.float64)
+            rows = np.concatenate([np.empty((0, self._at.size)), *arrays.values()], dtype=np.float64, casting="unsafe")
+        self._known: dict[int, tuple[weakref.ref[np.ndarray], np.ndarray]] = {}
         self._are_integers = np.array([array.is_integer for array, _ in self.pairs], bool)
         self._rows, self._integers = Rows(rows) if self.pairs else None, rows[self._are_integers]
 
@@ -147,6 +164,12 @@ class _Probed:
         return self._rows.correlations(expected.flat[self._at]) if self._rows else np.empty(0)
 
     def distances(self, expected: np.ndarray) -> np.ndarray:
+        """Return each pair's distance. The same replay is asked about at one tensor after the other."""
+        if not (known := self._known.get(id(expected))) or known[0]() is not expected:
+            known = self._known[id(expected)] = weakref.ref(expected), self._distances(expected)
+        return known[1]
+
+    def _distances(self, expected: np.ndarray) -> np.ndarray:
         some = expected.flat[self._at]
         found = self._rows.distances(some) if self._rows else np.empty(0)
         if self._integers.size and some.min() < some.max():

@@ -46,6 +46,7 @@ class TensorAssigner:
         self._model, self._arrays = model, arrays
         self._ports = {*model.graph.inputs, *model.graph.outputs}
         self.fits: dict[str, Fit] = {}
+        self.arrays: dict[str, np.ndarray] = {}  # what each of the `fits` reads
         self._holder: dict[DumpArray, str] = {}
         # The dump's values where a tensor has an array, and else the replay on those.
         self._values: dict[str, Value] = dict(model.golden)
@@ -194,14 +195,14 @@ class TensorAssigner:
         return sorted(own, key=lambda fit: (name not in fit.array.hints, fit.distance))[:HINTED_GUESSES]
 
     def _is_movable(self, fit: Fit, name: str) -> bool:
-        """Tell whether the array has no tensor, or a product's whose bias the compiler has fused to it."""
-        holder = self._holder.get(fit.array.entries[0])
-        return holder is None or (not fit.array.is_named(holder) and holder in self._model.graph.producer[name].input)
+        """Tell whether the array has no tensor, or the one before a bias or an activation that may be fused to it."""
+        holder, layer = self._holder.get(fit.array.entries[0]), self._model.layers[self._model.position[name]]
+        return holder is None or (not fit.array.is_named(holder) and layer.inputs == (holder,))
 
     def _support(self, name: str, fit: Fit) -> float:
         """Return how many times nearer the later arrays are to their replay if the tensor has this array's values."""
         model, ratios = self._model, []
-        values = (self._decoded(name, fit), self._values[name])
+        values = (self._decoded(name, fit, fit.read()), self._values[name])
         with_it, without = (model.after(name, value, self._values, 1) for value in values)
         for (spec, ours), (_, theirs) in zip(with_it, without, strict=True):
             if spec.numeric and _is_real(spec):
@@ -227,10 +228,9 @@ class TensorAssigner:
             end = producer[end].input[0]
         return end == start
 
-    def _decoded(self, name: str, fit: Fit) -> np.ndarray:
-        """Return the array as the tensor's type, for replaying the layers after it."""
+    def _decoded(self, name: str, fit: Fit, value: np.ndarray) -> np.ndarray:
+        """Return the array's `value` in the tensor's type, for replaying the layers after it."""
         spec, expected = self._model.specs[name], np.asarray(self._values[name])
-        value = fit.read()
         if spec.grid:
             return spec.nearest(DumpArray("", values=value.reshape(-1)), expected)[1]
         if (
@@ -246,7 +246,8 @@ class TensorAssigner:
         for holder in {self._holder[entry] for entry in fit.array.entries if entry in self._holder}:
             for entry in self.fits.pop(holder).array.entries:
                 del self._holder[entry]
-        self.fits[name], self._values[name] = fit, self._decoded(name, fit)
+        self.fits[name], self.arrays[name] = fit, fit.read()
+        self._values[name] = self._decoded(name, fit, self.arrays[name])
         self._holder |= dict.fromkeys(fit.array.entries, name)
         for other in self._fits(name, np.asarray(self._values[name])):
             if other.layout.name == PADDED and other.array.hints and name not in other.array.hints:

@@ -45,7 +45,7 @@ def match_rewritten(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch 
     tensors, moved = dict[str, Value](), set[str]()
     for name in (name for name in model.specs if name in fits):
         fit, spec = fits[name], model.specs[name]
-        array, value = fit.array, fit.read()
+        array, value = fit.array, assignment.arrays[name]
         is_raw = array.is_integer and is_float(spec.dtype) and _is_unlike(value, model.golden[name])
         if spec.grid:
             value = spec.nearest(DumpArray("", values=value.reshape(-1)), np.asarray(model.golden[name]))[1]
