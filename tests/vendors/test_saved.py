@@ -166,3 +166,13 @@ def test_the_known_faults_of_the_simulator_of_nncase_are_found(case, cause):
     model = onnx.load(DATA / case / "model.onnx")
     result = workbench.compare(model, DATA / case / "outputs.npz", DATA / case / "inputs.npz")
     assert causes(result) == [((model.graph.node[0].name,), "fault", cause)]
+
+
+@pytest.mark.parametrize("tool", ["nncase"])
+def test_a_gemm_with_the_name_of_its_output_is_not_judged_by_a_file_that_two_tensors_share(root):
+    model = onnx.load(MODEL)
+    model.graph.node[-1].name = model.graph.node[-1].output[0]
+    folder = next(root.glob("healthy/**/fc"))
+    (folder / "Gemm.csv").replace(folder / "Gemm_output_0.csv")
+    result = workbench.compare(model, root / "healthy", INPUTS)
+    assert result.ok and str(result).startswith("INCONCLUSIVE")

@@ -57,9 +57,9 @@ def _scales(values: np.ndarray, most_steps: int, relative: float, absolute: floa
         return []
     steps = np.arange(1, int(most_steps * peak / span + 0.5) + 1)
     # Small values rule most scales out at once, since their own error is small.
-    for value in np.concatenate([sizes[:8], sizes[:: sizes.size // 24 + 1]]):
-        codes = value / peak * steps
-        steps = steps[abs(codes - np.rint(codes)) <= _slack(codes, peak / steps, relative, absolute)]
+    for some in (sizes[:1], sizes[1:2], sizes[2:8], sizes[:: sizes.size // 24 + 1]):
+        codes = some[:, None] / peak * steps
+        steps = steps[(abs(codes - np.rint(codes)) <= _slack(codes, peak / steps, relative, absolute)).all(0)]
         if not steps.size:
             return []
     scales = peak / steps[:4]

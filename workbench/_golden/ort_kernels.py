@@ -7,6 +7,7 @@ a model needs a few dozen sessions, however deep it is.
 from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import ml_dtypes
 import numpy as np
@@ -27,6 +28,10 @@ HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 # ONNX Runtime has no float64 kernel for these, and onnx.reference is slow, or wrong for some attributes.
 NO_FLOAT64 = op_traits.RECURRENT | {"AveragePool", "LpPool", "MaxRoiPool", "ConvTranspose", "Resize", "Upsample", "LRN"}
 
+Templates: TypeAlias = dict[str, tuple[NodeProto, NodeProto, dict[str, str]]]
+# The stages of a comparison each have an interpreter, and those of one graph share their sessions.
+_caches: WeakKeyDictionary[Graph, tuple[Templates, dict[Hashable, Kernel]]] = WeakKeyDictionary()
+
 
 class Kernels:
     """A cache of one-node sessions.
@@ -37,8 +42,7 @@ class Kernels:
 
     def __init__(self, graph: Graph, prepack: bool = False) -> None:
         self._graph, self._prepack = graph, prepack
-        self._templates: dict[str, tuple[NodeProto, NodeProto, dict[str, str]]] = {}
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._templates, self._kernels = _caches.setdefault(graph, ({}, {}))
         self._sized_ops = set(op_traits.CONTROL)
 
     def run(self, node: NodeProto, arguments: Values) -> dict[str, Value]:

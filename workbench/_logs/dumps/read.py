@@ -25,7 +25,7 @@ from ..._model.layers import find_layers
 from ..._model.types import dimensions
 from ..encodings import Encoding
 from ..log import Concern, DeviceInfo, Log, Match
-from . import rknn
+from . import nncase, rknn
 from .direction import match_either_way
 from .entry import DumpArray
 from .formats import SUFFIXES
@@ -56,7 +56,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     entries = scan(path, lambda label: mapped(label) and mapping[str(_key(mapping, label))] is None, mapped)
     if idle := [key for key in mapping if not any(_key({key: None}, entry.label) for entry in entries)]:
         raise WorkbenchError(f"{path} has no file {idle[0]!r}. {choices(idle[0], (e.label for e in entries))}")
-    entries = forms_that_are_read(entries, names, mapped)
+    entries = forms_that_are_read(nncase.without_ambiguous(entries, graph, names), names, mapped)
     given = None if inputs is None else list(inputs)
     matches = {entry: Match(entry.label, note=note) for entry, note in _set_aside(entries, names, mapping, path)}
     runs = _runs([entry for entry in entries if entry not in matches], graph, given)

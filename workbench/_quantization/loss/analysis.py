@@ -195,6 +195,8 @@ class LossAnalysis:
         node, other = nodes[0], counterpart.nodes[0]
         if (node.op_type, node.attribute, len(node.input)) != (other.op_type, other.attribute, len(other.input)):
             return False
+        if node.op_type in op_traits.CONTRACTIONS:  # their weights are costly to compare, and mostly differ
+            return False
         pairs = [(a, b) for a, b in zip(node.input, other.input, strict=True) if b in theirs.graph.constants]
         return all(a in ours.graph.constants and same_bits(ours.constant(a), theirs.constant(b)) for a, b in pairs)
 

@@ -60,6 +60,7 @@ class TensorAssigner:
 
     def run(self) -> dict[str, Fit]:
         model = self._model
+        last_reader = {name: layer for layer in model.layers for name in layer.inputs}
         for layer in model.layers:
             self._values |= model.outputs(layer, self._values)
             inputs = () if layer.op in op_traits.COMPUTE_BOUND else layer.inputs
@@ -68,6 +69,8 @@ class TensorAssigner:
                 self._sources[name] = {name, *(n for n in above if self._are_near(name, n))}
                 if name in model.specs and model.specs[name].numeric and (fit := self._choose(name)):
                     self._assign(name, fit)
+            # A replay that no layer reads again gives its memory to the next ones.
+            self._values |= {name: model.golden[name] for name in layer.inputs if last_reader[name] is layer}
         return self.fits
 
     def renamed(self) -> set[str]:
