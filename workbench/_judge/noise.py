@@ -77,9 +77,13 @@ class Noise:
 
     def _rounded(self, values: Values, steps: Mapping[str, np.ndarray]) -> dict[str, Value]:
         """Add the error of rounding to a grid with these steps, whose position is not known."""
-        arrays = {name: np.asarray(values[name]) for name in steps if name in values}
-        errors = {name: steps[name] * (self.rng.random(x.shape, np.float32) - 0.5) for name, x in arrays.items()}
-        return {**values, **{name: np.asarray(x + errors[name], x.dtype) for name, x in arrays.items()}}
+
+        def rounded(x: np.ndarray, step: np.ndarray) -> np.ndarray:
+            if not np.ndim(step):
+                return self._nudge(x, 0, float(step) / 2, -np.inf)
+            return np.asarray(x + step * (self.rng.random(x.shape, np.float32) - 0.5), x.dtype)
+
+        return {**values, **{name: rounded(np.asarray(values[name]), steps[name]) for name in steps if name in values}}
 
     def _run_node(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         if node.name in self._inner and node.op_type not in op_traits.QUANTIZERS:

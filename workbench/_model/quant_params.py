@@ -64,7 +64,8 @@ class QuantParams:
     ) -> np.ndarray:
         """Return the quantized values, rounded and clamped. Their type is `dtype`, or else that of the zero point."""
         (scale, zero), dtype = self.spread(real.shape), self.zero.dtype if dtype is None else dtype
-        codes = np.asarray(rounding(real / scale))
+        codes = np.asarray(real / scale)
+        codes = np.rint(codes, out=codes) if rounding is np.rint else np.asarray(rounding(codes))
         codes += zero
         return codes.clip(*self.limits or integer_range(dtype), out=codes).astype(dtype)
 
