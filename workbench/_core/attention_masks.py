@@ -10,7 +10,7 @@ import numpy as np
 
 from .metrics import Metrics, measure
 from .thresholds import MASK, MASK_GAP, MASK_LEVEL_FACTOR, MASK_LEVELS
-from .values import is_float, subsample
+from .values import distinct, is_float, subsample
 
 
 def mask_level(x: np.ndarray) -> float:
@@ -22,7 +22,7 @@ def mask_level(x: np.ndarray) -> float:
         return -math.inf
     some = subsample(x)
     levels = np.floor(np.log(-some[some < MASK]) / math.log(MASK_LEVEL_FACTOR))
-    if np.unique(levels).size > MASK_LEVELS:
+    if distinct(levels).size > MASK_LEVELS:
         return -math.inf
     largest = np.abs(x).max(where=~below & np.isfinite(x), initial=0)
     return max(min(MASK, -MASK_GAP * float(largest)), float(ml_dtypes.finfo(x.dtype).min))

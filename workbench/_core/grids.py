@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from .thresholds import FIXED_POINT_VALUES, GRID_ULPS, MIN_GRID_EVIDENCE, SAME_SCALE, SMALL_CODE
-from .values import SAMPLED, is_float, subsample
+from .values import SAMPLED, distinct, is_float, subsample
 
 FLOAT32_ERROR, FLOAT16_ERROR = 2.0**-24, 2.0**-11  # of one rounding, relative to the value
 STEPS = {8: 2**8 - 1, 16: 2**16 - 1}
@@ -35,7 +35,7 @@ def find_grid(values: np.ndarray, printed: tuple[float, float] = (0.0, 0.0)) -> 
         return None
     flat = values.reshape(-1)
     with np.errstate(all="ignore"):
-        some = np.unique(flat[:: flat.size // SAMPLED | 1].astype(np.float64))
+        some = distinct(flat[:: flat.size // SAMPLED | 1].astype(np.float64))
         if not np.isfinite(some).all():
             return None
         in_float16 = fits_format(some, np.float16)
@@ -52,8 +52,11 @@ def find_grid(values: np.ndarray, printed: tuple[float, float] = (0.0, 0.0)) -> 
 def _scales(values: np.ndarray, most_steps: int, relative: float, absolute: float) -> list[float]:
     """Return the scales that fit these values, the coarsest first. The largest value is a whole number of steps."""
     peak, span = float(abs(values).max()), float(np.ptp(values))
-    sizes = np.unique(abs(values[values != 0]))[:-1]
+    sizes = distinct(abs(values[values != 0]))[:-1]
     if not 0 < span < np.inf or not sizes.size:
+        return []
+    gaps, noise = np.diff(sizes), 2 * _slack(sizes[1:], 1.0, relative, absolute)
+    if ((gaps > noise) & (gaps + noise < span / most_steps / 2)).any():  # two values lie within one step
         return []
     steps = np.arange(1, int(most_steps * peak / span + 0.5) + 1)
     # Small values rule most scales out at once, since their own error is small.
@@ -98,7 +101,7 @@ def is_fixed_point(values: np.ndarray, bits: int) -> bool:
 
     In such a format the smallest values use all its bits. With a fixed step, their last three are zero.
     """
-    sizes = np.unique(abs(subsample(values).astype(np.float32)))
+    sizes = distinct(abs(subsample(values).astype(np.float32)))
     sizes = sizes[(sizes > 0) & (sizes < np.inf)]
     smallest = sizes[: max(sizes.size // 10, FIXED_POINT_VALUES)].view(np.uint32)
     return smallest.size >= FIXED_POINT_VALUES and not (smallest & ((1 << 23 - bits + 3) - 2)).any()

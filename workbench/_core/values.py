@@ -84,6 +84,12 @@ def joined(value: Value) -> np.ndarray:
     return value
 
 
+def distinct(x: np.ndarray) -> np.ndarray:
+    """Return the different values in rising order. `np.unique` is slower, and first imports `numpy.ma`."""
+    x = np.sort(x, axis=None)
+    return x[np.append(True, x[1:] != x[:-1])[: x.size]]
+
+
 def subsample(x: np.ndarray, count: int = SAMPLED) -> np.ndarray:
     """Return about `count` evenly spaced values of a real tensor, as float64."""
     return x.flat[:: x.size // count | 1].astype(np.float64)

@@ -12,7 +12,7 @@ from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
 from ..._core.grids import ANY_16_BITS, find_grid, fit_scale, fits_format, is_whole
 from ..._core.memory_budget import MemoryBudget
-from ..._core.values import Values, is_float, subsample
+from ..._core.values import Values, distinct, is_float, subsample
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import QuantParams, integer_range
 
@@ -75,7 +75,7 @@ class Activation:
 def shown_grid(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, float]) -> Activation | None:
     """Return the form and the scale of a logged tensor that is certainly rounded, where the model's is not."""
     some = subsample(logged)
-    if np.unique(some).size < min(t.MIN_GRID_LEVELS, max(some.size // 2, t.MIN_RAW_LEVELS)):
+    if distinct(some).size < min(t.MIN_GRID_LEVELS, max(some.size // 2, t.MIN_RAW_LEVELS)):
         return None
     if is_raw(logged, golden):
         return Activation("raw")
@@ -87,7 +87,7 @@ def shown_grid(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, flo
 
 def explaining_grid(logged: np.ndarray, expected: np.ndarray) -> Activation | None:
     """Return the finest 8-bit grid that rounds and cuts `expected` to a tensor whose few values show no grid alone."""
-    levels = np.unique(subsample(logged)).astype(np.float64)
+    levels = distinct(subsample(logged)).astype(np.float64)
     if levels.size > 2**8 or not np.isfinite(levels).all() or np.allclose(logged, expected, t.FLOAT32_FIT, 0):
         return None
     low, high = _range([logged])
@@ -107,7 +107,7 @@ def explaining_grid(logged: np.ndarray, expected: np.ndarray) -> Activation | No
 
 def may_be_rounded(found: Activation, logged: np.ndarray) -> bool:
     """Tell whether a float tensor may lie on a grid that cannot be seen: in float16, or with too few values."""
-    return found.form == "float16" or np.unique(subsample(logged)).size < t.MIN_GRID_LEVELS
+    return found.form == "float16" or distinct(subsample(logged)).size < t.MIN_GRID_LEVELS
 
 
 def is_raw(logged: np.ndarray, golden: np.ndarray) -> bool:
@@ -151,7 +151,7 @@ def _pooled(samples: Iterator[np.ndarray]) -> np.ndarray:
     for x in samples:
         parts.append(np.append([x.min(), x.max()], subsample(x)))
         if len(parts) > POOLED_SAMPLES:
-            parts = [np.unique(np.concatenate(parts))]
+            parts = [distinct(np.concatenate(parts))]
             if parts[0].size > 2**16:
                 break
     return np.concatenate(parts)
@@ -184,7 +184,7 @@ def fitted(found: Activation, logged: np.ndarray, expected: np.ndarray) -> Activ
             return with_masks
     data &= np.isfinite(y)
     inner = data & (q > q.min(initial=np.inf)) & (q < q.max(initial=-np.inf))  # the ends of the range may be clipped
-    kept = inner if np.unique(q[inner]).size >= t.MIN_RAW_LEVELS else data
+    kept = inner if distinct(q[inner]).size >= t.MIN_RAW_LEVELS else data
     zeros = q[y == 0]  # as after a Relu
     is_zero_shown = zeros.size >= t.LEAST_VALUES and 2 * np.count_nonzero(zeros == np.median(zeros)) > zeros.size
     return _line(found, q[kept], y[kept], int(np.median(zeros)) if is_zero_shown else None)

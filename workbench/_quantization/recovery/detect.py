@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core import thresholds as t
 from ..._core.memory_budget import MemoryBudget
-from ..._core.values import Value, Values, is_float, subsample
+from ..._core.values import Value, Values, distinct, is_float, subsample
 from ..._logs.dumps.match.similarity import distance
 from ..._logs.log import DeviceInfo
 from ..._model import op_traits
@@ -46,7 +46,7 @@ def reads_codes(graph: Graph, logged: Values, golden: Values) -> bool:
     """Tell whether most activations have 256 values at most, as they do if they read 8 bits and write floats."""
 
     def has_few_values(name: str) -> bool:
-        ours, theirs = (np.unique(subsample(x)).size for x in pair(logged, golden, name))
+        ours, theirs = (distinct(subsample(x)).size for x in pair(logged, golden, name))
         return t.MIN_GRID_LEVELS <= ours <= 2**8 < theirs / 2
 
     nodes = (node for node in graph.nodes if node.op_type in op_traits.ACTIVATIONS - op_traits.EXACT)

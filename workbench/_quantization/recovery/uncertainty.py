@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
-from ..._core.values import Value, Values, subsample
+from ..._core.values import Value, Values, distinct, subsample
 from ..._model.graph import Rounding
 from .activations import may_be_rounded
 from .fit import QuantizationFit
@@ -46,7 +46,7 @@ def _step(fit: QuantizationFit, unit: Unit, place: Place, x: np.ndarray) -> np.n
         span = 2 * abs(x).max(where=np.isfinite(x) & (x > mask_level(x)), initial=0)  # as in a symmetric scheme
     elif what != "inner" and name in fit.activations:
         found, logged = fit.activations[name], fit.fitter.logged(name)
-        if np.unique(subsample(logged)).size < t.MIN_GRID_LEVELS:  # its grid may be that of a probability
+        if distinct(subsample(logged)).size < t.MIN_GRID_LEVELS:  # its grid may be that of a probability
             span = np.maximum(span, 1)
         elif what == "output" and not (found.is_quantized or may_be_rounded(found, logged)):
             span = span * np.float32(t.UNROUNDED_STEP_SHARE)
