@@ -77,7 +77,7 @@ def test_a_worker_compiles_once_and_returns_no_tensor(monkeypatch):
     once = len(sessions)
     with Watched() as executor:
         workbench.compare(model, "cpu", [feed] * 8, executor=executor)
-    assert len(sessions) == 3 * once  # here twice, and on the worker
+    assert len(sessions) == 2 * once + 2  # a thread shares the golden sessions, and compiles its device's two
     assert max(len(pickle.dumps(future.result())) for future in executor.futures) < feed["x"].nbytes / 2
 
 
