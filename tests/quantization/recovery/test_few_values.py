@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from workbench._quantization.recovery.activations import explaining_grid
+from workbench._quantization.recovery.activations import Activation, explaining_grid, fitted
 
 RIGHT = np.linspace(-1, 3, 24, dtype=np.float32)
 
@@ -28,3 +28,10 @@ def test_the_grid_turns_the_replay_into_the_log(expected, scale, zero):
 )
 def test_other_values_get_no_grid(logged):
     assert explaining_grid(logged, RIGHT) is None
+
+
+def test_rounding_to_few_steps_hardly_shrinks_a_raw_scale():
+    """A scale that is a little too small in each layer adds up to a false alarm in a deep model."""
+    expected = np.random.default_rng(0).normal(0, 0.3, 30_000).clip(0).astype(np.float32)
+    found = fitted(Activation("raw"), np.rint(expected / 0.1).astype(np.uint8), expected)
+    assert (found.scale, found.zero) == (pytest.approx(0.1, rel=3e-3), 0)

@@ -199,7 +199,9 @@ def _line(found: Activation, q: np.ndarray, y: np.ndarray, known_zero: int | Non
     scale, offset = fit_scale(q, y)
     zero = int(np.clip(np.rint(-offset / scale), low, high)) if known_zero is None else known_zero
     if np.corrcoef(q, y)[0, 1] > t.RELATED_COSINE:  # with a whole zero point, the line through it is the better fit
-        scale = abs((q - zero) @ y) / ((q - zero) @ (q - zero))
+        # The rounding error is in `q`, so `q` is fitted to `y`. The other way gives a scale that is a little too
+        # small, and each layer passes that on to the next.
+        scale = (y @ y) / abs((q - zero) @ y)
     return replace(found, scale=float(scale), zero=zero)
 
 
