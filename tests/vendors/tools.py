@@ -88,6 +88,12 @@ TOOLS = {
             "corrected": ("dump", {"config": "XINT8", "BiasCorrection": True}),
         },
     ),
+    "mct": Tool("run_mct.py", "WORKBENCH_TEST_MCT_PYTHON", {"int8": ("dump", {})}),
+    "modelopt": Tool(
+        "run_modelopt.py",
+        "WORKBENCH_TEST_MODELOPT_PYTHON",
+        {"float16": ("layers.npz", {}), "float32": ("layers.npz", {"high_precision_dtype": "fp32"})},
+    ),
     "nncase": Tool(
         "run_nncase.py",
         "WORKBENCH_TEST_NNCASE_PYTHON",

@@ -35,3 +35,8 @@ def test_rounding_to_few_steps_hardly_shrinks_a_raw_scale():
     expected = np.random.default_rng(0).normal(0, 0.3, 30_000).clip(0).astype(np.float32)
     found = fitted(Activation("raw"), np.rint(expected / 0.1).astype(np.uint8), expected)
     assert (found.scale, found.zero) == (pytest.approx(0.1, rel=3e-3), 0)
+
+
+def test_scores_beside_a_float16_mask_get_no_grid():
+    expected = np.where(RIGHT > 0, RIGHT, np.float32(-3e38))
+    assert explaining_grid(expected.clip(-65504).astype(np.float16).astype(np.float32), expected) is None

@@ -96,7 +96,9 @@ def explaining_grid(logged: np.ndarray, expected: np.ndarray) -> Activation | No
         return Activation("dequantized", 2 * t.LEAST_STEP, 128, settled=True) if is_small else None
     scales = (high - low) / np.arange(255, 0 if levels.size > 1 else 254, -1)  # any one value fits a coarse grid
     codes = levels / scales[:, None]
-    for scale in map(float, scales[(abs(codes - np.rint(codes)) <= t.FLOAT32_FIT * 2**8).all(1)]):
+    are_whole = (abs(codes - np.rint(codes)) <= t.FLOAT32_FIT * 2**8).all(1)
+    are_distinct = np.diff(np.rint(codes)).all(1)  # one code cannot stand for two values
+    for scale in map(float, scales[are_whole & are_distinct]):
         found = Activation("dequantized", scale, min(round(-low / scale), 255))
         found = with_saturated_end(found, [logged], [expected])
         steps = abs(expected.clip(*found.params.real_range) - logged) / scale

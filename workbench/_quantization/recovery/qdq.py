@@ -1,6 +1,6 @@
 """Writes the recovered quantization into the float model, as QuantizeLinear and DequantizeLinear nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -24,9 +24,16 @@ def integer_name(graph: Graph, name: str) -> str:
 
 
 def with_quantizers(
-    cpu: Interpreter, activations: Mapping[str, Activation], weights: Mapping[str, Rounded], rounding: Rounding
+    cpu: Interpreter,
+    activations: Mapping[str, Activation],
+    weights: Mapping[str, Rounded],
+    rounding: Rounding,
+    float_biases: Container[str] = (),
 ) -> Graph:
-    """Return the QDQ model. Its nodes keep their names, and `rounding` is given in its tensors' names."""
+    """Return the QDQ model. Its nodes keep their names, and `rounding` is given in its tensors' names.
+
+    The nodes in `float_biases` add their bias in float, and not in 32-bit integers.
+    """
     graph, writer = cpu.graph, _Writer(dict(cpu.graph.initializers))
     body = GraphProto(node=graph.nodes)
     written = {name: f"{name}/unrounded" for name in activations if name not in graph.inputs}
@@ -39,8 +46,8 @@ def with_quantizers(
             writer.nodes[-2].name = name
     for original, node in zip(graph.nodes, body.node, strict=True):
         own = weights.get(found.name) if (found := weight_of(graph, original)) else None
-        is_exact = rounding.get(node.name, {}).keys().isdisjoint(node.input[2:])
-        if own and is_exact and not own.params.block and node.input[0] in activations:
+        has_integer_bias = node.name not in float_biases and set(node.input[2:]).isdisjoint(rounding.get(node.name, ()))
+        if own and has_integer_bias and not own.params.block and node.input[0] in activations:
             writer.bias(cpu, node, activations[node.input[0]].scale * own.params.scale)
     redirect(body, read)
     for node in body.node:

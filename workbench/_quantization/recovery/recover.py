@@ -109,8 +109,15 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     if any(weight.bits > 8 or weight.params.block for weight in weights.values()):
         cpu = Interpreter(with_opset(graph, NEWER_OPSET), budget=cpu.budget)
     integers = {name: integer_name(graph, name) for name in quantized}
-    qdq = with_quantizers(cpu, quantized, weights, rounding)
+    qdq = with_quantizers(cpu, quantized, weights, rounding, set(_with_float_bias(fit)))
     return Recovered(qdq, graph if fit.equalized else None, activations, integers, notes, concerns)
+
+
+def _with_float_bias(fit: QuantizationFit) -> Iterator[str]:
+    """Yield the nodes of the units whose replay, with its float bias, gives the log to float32's precision."""
+    for unit in (unit for unit in fit.units if unit.is_reproduced):
+        if all(found.form == "float32" for found in unit.best.outputs.values()):
+            yield from unit.region.names
 
 
 def _masked_sums(fit: QuantizationFit) -> Iterator[str]:
