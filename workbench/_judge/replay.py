@@ -10,7 +10,7 @@ from onnx import NodeProto, helper
 from .._core.errors import ignoring_errors
 from .._core.memory_budget import SpillStore
 from .._core.thresholds import LEAST_VALUES
-from .._core.values import Value, Values, is_float, joined, same_bits, subsample
+from .._core.values import SAMPLED, Value, Values, distinct, is_float, joined, same_bits, subsample
 from .._golden.interpreter import Interpreter, NodeHook
 from .._golden.precise import IMPROVED, PreciseInterpreter
 from .._model import op_traits, ops
@@ -109,7 +109,8 @@ class Replay:
         if not self.single_node or self.single_node.op_type not in op_traits.CONTRACTIONS:
             return False
         operands = map(self.tensor, reversed(self.single_node.input[:2]))  # weights first: they need no run
-        return all(np.unique(subsample(x)).size < LEAST_VALUES for x in operands)
+        counts = (4 * LEAST_VALUES, SAMPLED)  # a few values decide most cases
+        return all(distinct(subsample(x, count)).size < LEAST_VALUES for x in operands for count in counts)
 
     @cached_property
     def requantizes(self) -> bool:
