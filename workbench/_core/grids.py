@@ -35,7 +35,7 @@ def find_grid(values: np.ndarray, printed: tuple[float, float] = (0.0, 0.0)) -> 
         return None
     flat = values.reshape(-1)
     with np.errstate(all="ignore"):
-        some = distinct(flat[:: flat.size // SAMPLED | 1].astype(np.float64))
+        some = distinct(subsample(flat))
         if not np.isfinite(some).all():
             return None
         in_float16 = fits_format(some, np.float16)

@@ -85,7 +85,10 @@ def joined(value: Value) -> np.ndarray:
 
 
 def distinct(x: np.ndarray) -> np.ndarray:
-    """Return the different values in rising order. `np.unique` is slower, and first imports `numpy.ma`."""
+    """Return the different values in rising order. Each NaN counts as a value of its own.
+
+    `np.unique` is slower, and first imports `numpy.ma`.
+    """
     x = np.sort(x, axis=None)
     return x[np.append(True, x[1:] != x[:-1])[: x.size]]
 

@@ -87,7 +87,7 @@ def shown_grid(logged: np.ndarray, golden: np.ndarray, printed: tuple[float, flo
 
 def explaining_grid(logged: np.ndarray, expected: np.ndarray) -> Activation | None:
     """Return the finest 8-bit grid that rounds and cuts `expected` to a tensor whose few values show no grid alone."""
-    levels = distinct(subsample(logged)).astype(np.float64)
+    levels = distinct(subsample(logged))
     if levels.size > 2**8 or not np.isfinite(levels).all() or np.allclose(logged, expected, t.FLOAT32_FIT, 0):
         return None
     low, high = _range([logged])
@@ -95,9 +95,9 @@ def explaining_grid(logged: np.ndarray, expected: np.ndarray) -> Activation | No
         is_small = abs(expected).max() < t.LEAST_STEP
         return Activation("dequantized", 2 * t.LEAST_STEP, 128, settled=True) if is_small else None
     scales = (high - low) / np.arange(255, 0 if levels.size > 1 else 254, -1)  # any one value fits a coarse grid
-    codes = levels / scales[:, None]
-    are_whole = (abs(codes - np.rint(codes)) <= t.FLOAT32_FIT * 2**8).all(1)
-    are_distinct = np.diff(np.rint(codes)).all(1)  # one code cannot stand for two values
+    codes = np.rint(exact := levels / scales[:, None])
+    are_whole = (abs(exact - codes) <= t.FLOAT32_FIT * 2**8).all(1)
+    are_distinct = np.diff(codes).all(1)  # one code cannot stand for two values
     for scale in map(float, scales[are_whole & are_distinct]):
         found = Activation("dequantized", scale, min(round(-low / scale), 255))
         found = with_saturated_end(found, [logged], [expected])

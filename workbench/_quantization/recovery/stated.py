@@ -7,7 +7,7 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._core.errors import ignoring_errors
 from ..._core.grids import is_whole
-from ..._core.values import Values, subsample
+from ..._core.values import Values, distinct, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
 from ..._logs.encodings import Encoding
@@ -90,7 +90,7 @@ def rounded_operands(
 def _stated(found: Activation, own: Encoding, logged: np.ndarray) -> Activation | None:
     """Return the tensor with the file's scale, unless it rules that out. Its grid may lie on any finer one."""
     is_coarser = found.form == "dequantized" and found.scale > COARSER_FACTOR * own.scale[0]
-    if is_coarser and np.unique(subsample(logged)).size >= t.MIN_GRID_LEVELS:
+    if is_coarser and distinct(subsample(logged)).size >= t.MIN_GRID_LEVELS:
         return None
     stated = with_encoding(found, own, logged)
     return None if stated and stated.form == "raw" and not is_whole(logged, integer_range(stated.dtype)) else stated
