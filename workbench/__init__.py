@@ -7,7 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
 
 import onnxruntime
 
-from ._api import assert_matches, compare, quantize, read_log, record, tap
+from ._api import assert_matches, compare, evaluate, quantize, read_log, record, tap
 from ._core.errors import WorkbenchError
 from ._devices.c_backends.build import get_include
 from ._devices.conformance import check_device
@@ -39,6 +39,7 @@ __all__ = [
     "device",
     "devices",
     "diff",
+    "evaluate",
     "get_include",
     "load",
     "quantize",

@@ -7,9 +7,10 @@ from typing import Any
 
 from onnx import ModelProto
 
-from ._accuracy.bound import AtLeast, MetricBound
+from ._accuracy.bound import Limit, MetricBound
+from ._accuracy.own_metric import Metric
 from ._capture.arguments import make_case
-from ._capture.case import MAX_PROBES, Known, Metric
+from ._capture.case import MAX_PROBES, Known
 from ._core.errors import WorkbenchError, naming_lack_of_memory
 from ._core.memory_budget import budget_bytes
 from ._devices import registry
@@ -17,6 +18,7 @@ from ._diagnose.known_faults import known_faults
 from ._golden.tap_types import with_inferred_taps
 from ._inputs.dataset import Dataset
 from ._inputs.images import Preprocess
+from ._inputs.labels import Labels
 from ._inputs.steps import Advance
 from ._io.paths import PathLike
 from ._logs.dumps.read import FileMapping
@@ -31,6 +33,9 @@ from ._pipeline.stated_scales import with_stated_scales
 from ._pipeline.workers import check_executor
 from ._result.comparison import Comparison, is_known_usable
 
+# The option with which `evaluate` calls `compare`. It is no identifier, so no device has it.
+WORST_ONLY = "worst only"
+
 
 @naming_lack_of_memory()
 def compare(
@@ -44,7 +49,9 @@ def compare(
     reference: Any = None,
     accept: Iterable[Known] | None = None,
     metric: Metric | None = None,
-    at_least: AtLeast = None,
+    at_least: Limit = None,
+    at_most: Limit = None,
+    labels: Any = None,
     executor: Any = None,
     memory: int | str | None = None,
     max_probes: int = MAX_PROBES,
@@ -60,20 +67,23 @@ def compare(
     """Find the layers of `model` that `device` computes wrongly.
 
     Args:
-        model: a path, bytes, an `onnx.ModelProto`, or "digits" for the demo model.
+        model: a path, bytes, an `onnx.ModelProto`, a folder of onnxruntime-genai, or "digits" for the demo model.
         device: a name (see `devices()`), a device, a function `run(model, feed) -> dict`, a `Log`, a dict of tensor
             name → array, or the path of a log or of a vendor's dump.
-        inputs: a dict of arrays, one array, an .npy or .npz file, or a data set: a list, an iterator or a folder.
-            Without it, a device gets seeded inputs, and a log must hold its own.
+        inputs: a dict of arrays, one array, an .npy or .npz file, a text, or a data set: a list, an iterator or a
+            folder. Without it, a device gets seeded inputs, and a log must hold its own.
         layers: the layers to tap, as names or positions; `[]` for the outputs alone. All by default.
         precision: what the device computes in, if it neither says so nor shows it.
         strict: demand equal bits.
         reference: a device or a log to stand in for the CPU.
         accept: known (layer, cause) pairs, which are shown but do not fail the run. A third item is the lowest
             `finding.sqnr_db` that is still accepted.
-        metric: a function of the expected and the device's outputs, whose results go into `Comparison.samples`.
-        at_least: the lowest mean of `metric`, against the original's outputs, at which the model is `usable`. For a
-            metric of several numbers, a dict of them by name.
+        metric: a function of the original's and the shipped outputs, whose results go into `Comparison.samples` and
+            `Comparison.metrics`. It is also called with the original's outputs on both sides.
+        at_least: the lowest mean of `metric` at which the model is `usable`, or a dict of such means by the names in
+            `Comparison.metrics`.
+        at_most: the same for metrics of which less is better, such as `{"kl": 0.1}`.
+        labels: the right class of each sample, in order.
         executor: a `concurrent.futures.Executor` or a `dask.distributed.Client`, to spread a data set over.
         memory: the most to spend on layers' tensors, in bytes or as a text such as "4GB". The rest goes to disk.
             By default, half of the machine's memory.
@@ -84,8 +94,9 @@ def compare(
         golden: the float model that a quantized `model` came from, to measure quantization loss; the
             `torch.nn.Module` that `model` was exported from, to check the export; or a tuple of both.
         calibration: the samples with which a simulator quantizes a float model, if not `inputs`.
-        preprocess: turns a picture, a PIL image in RGB, into an array or a dict of arrays.
-        steps: for a model with state, the number of steps to run from `inputs`. Each step is a sample.
+        preprocess: returns an array or a dict of arrays for a picture, which it gets as a PIL image in RGB; for a text;
+            and for the path of any file that holds no arrays, such as a .wav file.
+        steps: for a model with state, the number of steps to run from each of `inputs`. Each step is a sample.
         advance: a function of a step's feed and the device's outputs, which returns the next feed. Without it, a
             language model decodes greedily.
         options: those of a device given by name, as in `device()`.
@@ -93,7 +104,8 @@ def compare(
     if precision is not None and registry.takes_precision(device):
         options["precision"], precision = precision, None  # a request: the device says what it made of it
     layers = list(layers) if isinstance(layers, Iterator) else layers
-    bound = MetricBound.of(metric, at_least)
+    bound, labels = MetricBound.of(metric is not None, at_least, at_most), None if labels is None else Labels(labels)
+    judges_worst_only = options.pop(WORST_ONLY, False)
     memory = budget_bytes(memory)
     check_executor(executor)
     if steps is not None and executor is not None:
@@ -103,9 +115,24 @@ def compare(
     )
     case = replace(case, selection=layers, precision=precision, strict=strict, metric=metric, bound=bound)
     case = with_stated_scales(replace(case, max_probes=max_probes, memory=memory))
+    case = replace(case, labels=labels, judges_worst_only=judges_worst_only)
     case = replace(case, accepted=known_faults(accept, case.graph))
     with ThreadPoolExecutor(1) as background:
         return run_comparison(case, executor, background.submit(model_hash, model).result)
+
+
+def evaluate(
+    model: Model, device: Any, inputs: Any, *, golden: Any = None, labels: Any = None, **options: Any
+) -> Comparison:
+    """Measure the accuracy of `model` on a whole data set, at the speed of the runtimes.
+
+    The outputs of every sample are set against the original's. The layers are then judged on the first sample, and on
+    up to four of the worst. It takes the arguments of `compare`, except `steps=`.
+    """
+    if options.get("steps") is not None:
+        raise WorkbenchError("evaluate() scores every position of a text in one run. For steps=, use compare().")
+    options[WORST_ONLY] = True
+    return compare(model, device, inputs, golden=golden, labels=labels, **options)
 
 
 def assert_matches(
@@ -113,11 +140,11 @@ def assert_matches(
 ) -> Comparison:
     """`compare`, for tests: raises AssertionError with the summary unless the result is ok and whole.
 
-    With `usable=True` or with `at_least=`, the model must be usable too.
+    With `usable=True`, `at_least=` or `at_most=`, the model must be known to be usable too.
     """
     __tracebackhide__ = True
     result = compare(model, device, inputs, **options)
-    demands_usable = usable or options.get("at_least") is not None
+    demands_usable = usable or options.get("at_least") is not None or options.get("at_most") is not None
     if not result.ok or result.partial or (demands_usable and not is_known_usable(result)):
         raise AssertionError(str(result))
     return result

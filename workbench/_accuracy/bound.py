@@ -1,56 +1,54 @@
-"""The user's own measure of a working model: a metric, and the lowest mean that it may have."""
+"""The user's own measure of a working model: bounds on the means of metrics."""
 
-import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeAlias
 
 from .._core.errors import WorkbenchError, choices
-from .._core.values import Values
 
-AtLeast: TypeAlias = float | Mapping[str, float] | None
+Limit: TypeAlias = float | Mapping[str, float] | None
+BUILT_IN = ("accuracy", "agreement", "kl", "perplexity")
 
 
 @dataclass(frozen=True)
 class MetricBound:
-    """The user's `metric=` and `at_least=`. The key None of `lowest` stands for every number that the metric gives."""
+    """The user's `at_least=` and `at_most=`, by metric. The key None stands for every number that `metric=` gives."""
 
-    metric: Callable[..., Any]
     lowest: Mapping[str | None, float]
+    highest: Mapping[str | None, float]
 
     @classmethod
-    def of(cls, metric: Callable[..., Any] | None, at_least: Any) -> "MetricBound | None":
+    def of(cls, has_metric: bool, at_least: Any, at_most: Any) -> "MetricBound | None":
         """Return the checked bound, or None if the user set none."""
-        if at_least is None:
-            return None
-        lowest = dict(at_least) if isinstance(at_least, Mapping) else {None: at_least}
-        if not lowest or not all(isinstance(x, Real) and not math.isnan(x) for x in lowest.values()):
-            raise WorkbenchError(
-                f"at_least= is a number, or a dict of numbers by the metric's names, not {at_least!r}."
-            )
-        if not callable(metric):
-            raise WorkbenchError("at_least= is a bound on the mean of metric=. Pass that function too.")
-        return cls(metric, lowest)
+        bound = cls(_checked("at_least", at_least, has_metric), _checked("at_most", at_most, has_metric))
+        return bound if bound.lowest or bound.highest else None
 
-    def measure(self, expected: Values, actual: Values, index: int) -> dict[str, float]:
-        """Return the metric's bounded numbers for one sample."""
-        try:
-            wants_index = "sample" in inspect.signature(self.metric).parameters
-            result = self.metric(dict(expected), dict(actual), **({"sample": index} if wants_index else {}))
-            named = result if isinstance(result, Mapping) else {"metric": result}
-            numbers = {str(name): float(value) for name, value in named.items()}
-        except Exception as error:
-            raise WorkbenchError(
-                f"metric= raised {error!r}. It gets the original's and the shipped outputs, as two dicts by name, and "
-                "returns a number or a dict of numbers."
-            ) from error
-        if missing := [name for name in self.lowest if name is not None and name not in numbers]:
-            raise WorkbenchError(f"metric= gives no {missing[0]!r} for at_least=. {choices(missing[0], numbers)}")
-        return {name: value for name, value in numbers.items() if name in self.lowest or None in self.lowest}
+    def limits(self, name: str, is_own: bool) -> tuple[float, float]:
+        """Return the lowest and the highest mean that a metric may have. `is_own` is true for one of `metric=`."""
+        rest = None if is_own else name
+        low, high = self.lowest.get(rest, -math.inf), self.highest.get(rest, math.inf)
+        return self.lowest.get(name, low), self.highest.get(name, high)
 
-    def checked(self, sums: Mapping[str, float], samples: int) -> Iterator[tuple[str, float, float]]:
-        """Yield each number's name, its mean over the samples, and its bound."""
-        for name, total in sums.items():
-            yield name, total / samples, float(self.lowest[name if name in self.lowest else None])
+    def check(self, measured: Collection[str]) -> None:
+        """Raise if a bound is on a metric that is not among those `measured`."""
+        for name in (name for name in (*self.lowest, *self.highest) if name is not None and name not in measured):
+            if name == "accuracy":
+                raise WorkbenchError("A bound on 'accuracy' needs the right classes. Pass labels=.")
+            known = choices(name, measured) if measured else "Pass a function as metric=."
+            raise WorkbenchError(f"The model or metric= gives no {name!r} to bound. {known}")
+
+
+def _checked(argument: str, limit: Any, has_metric: bool) -> dict[str | None, float]:
+    if limit is None:
+        return {}
+    limits = dict(limit) if isinstance(limit, Mapping) else {None: limit}
+    if not limits or not all(isinstance(x, Real) and not math.isnan(x) for x in limits.values()):
+        raise WorkbenchError(f"{argument}= is a number, or a dict of numbers by the metrics' names, not {limit!r}.")
+    if not has_metric and not set(limits) <= set(BUILT_IN):
+        raise WorkbenchError(
+            f"{argument}= is a bound on the mean of metric=. Pass that function too, or a dict with bounds on "
+            f"{', '.join(BUILT_IN)}."
+        )
+    return {name: float(x) for name, x in limits.items()}

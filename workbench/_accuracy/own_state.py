@@ -15,14 +15,18 @@ class OwnState:
     def __init__(self) -> None:
         self._devices: Values = {}
         self._own: Values = {}
+        self.fed_back = set[str]()  # the outputs that were seen to be state
 
     def step(self, feed: Values, outputs: Values, truth_for: Callable[[Values], Truth]) -> Truth:
         """Return the original's outputs for the step in which the device gave `outputs` for `feed`."""
         own = dict(feed)
         for name, value in feed.items():
             if is_float(joined(value).dtype) and not is_blank(value):
-                carried = (self._own[key] for key, x in self._devices.items() if same_bits(x, value))
-                own[name] = next((x for x in carried if shape_of(x) == shape_of(value)), value)
+                carried = [key for key, x in self._devices.items() if same_bits(x, value)]
+                self.fed_back.update(carried)
+                own[name] = next(
+                    (x for x in map(self._own.__getitem__, carried) if shape_of(x) == shape_of(value)), value
+                )
         truth = truth_for(own)
         self._devices, self._own = {name: x for name, x in outputs.items() if name in truth.outputs}, truth.outputs
         return truth

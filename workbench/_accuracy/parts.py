@@ -52,7 +52,8 @@ class Assembly:
     @property
     def reads(self) -> set[str]:
         """The tensors whose values `parts` needs."""
-        return {self.output, *(name for node in self.nodes for name in node.input if name)}
+        moved = (name for node in self.nodes for name in node.input if name)
+        return {self.output, *(moved if len(self.sources) > 1 else ())}
 
     def parts(self, cpu: Interpreter, values: Values) -> list[Part]:
         """Return the whole output, then its parts, all without padding. `values` has the tensors of one sample."""
@@ -61,7 +62,7 @@ class Assembly:
 
     def _parts(self, cpu: Interpreter, values: Values) -> list[Part]:
         graph, whole = cpu.graph, joined(values[self.output])
-        scores = [name in graph.producer and graph.producer[name].op_type == "Sigmoid" for name in self.sources]
+        scores = [_is_score(graph, name) for name in self.sources]
         found = [Part("", None, all(scores))]
         if not is_float(whole.dtype) or all(scores):
             return found
@@ -79,6 +80,12 @@ def label_of(source: str) -> str:
     return f"part {source!r}"
 
 
+def _is_score(graph: Graph, name: str) -> bool:
+    while (node := graph.producer.get(name)) and node.op_type in (*op_traits.QUANTIZERS, "Cast"):
+        name = node.input[0]
+    return node is not None and node.op_type == "Sigmoid"
+
+
 def _unpadded(graph: Graph, values: Values, shape: tuple[int, ...]) -> np.ndarray | None:
     """Return which values of an output [batch, tokens, …] belong to tokens that the input `attention_mask` keeps."""
     masks = (joined(values[name]) for name in graph.inputs if name.endswith(PADDING_MASKS) and name in values)
@@ -88,10 +95,9 @@ def _unpadded(graph: Graph, values: Values, shape: tuple[int, ...]) -> np.ndarra
 
 def _small_channels(x: np.ndarray) -> Iterator[Part]:
     """Yield the channels along the second or the last axis that are all much smaller than the others."""
-    size = np.abs(x if x.dtype == np.float64 else x.astype(np.float32, copy=False))
-    if x.ndim < 2 or not x.size or not size.max() > 1:
-        return  # probabilities differ as much, and rightly so
-    for axis in (axis for axis in sorted({1, x.ndim - 1}) if x.size >= FEW_VALUES * x.shape[axis]):
+    axes = [axis for axis in sorted({1, x.ndim - 1}) if x.ndim > 1 and x.size >= FEW_VALUES * x.shape[axis] > 0]
+    size = np.abs(x if x.dtype == np.float64 else x.astype(np.float32, copy=False)) if axes else x
+    for axis in axes if axes and size.max() > 1 else ():  # probabilities differ as much, and rightly so
         peaks = size.max(tuple(other for other in range(x.ndim) if other != axis), keepdims=True)
         levels = np.sort(peaks[(peaks > 0) & (peaks < np.inf)])
         gaps = np.flatnonzero(levels[1:] / CHANNEL_GAP > levels[:-1])

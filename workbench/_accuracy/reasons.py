@@ -2,31 +2,41 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from .._core.errors import ignoring_errors, listing
-from .._core.values import Values
-from .._model.layers import Layer
-from .._model.regions import Region
+from .._core.metrics import Metrics
+from .._core.values import Values, joined, shape_of
+from .._golden.interpreter import Interpreter
+from .._model.layers import Layer, outputs_of
 from .._quantization.loss.analysis import LayerLoss
-from .layer_costs import LayerCosts, by_cost
+from .layer_costs import LayerCosts, cost_shares
 from .lost_activation import lost_activations
 from .original import FLOAT_MODEL, ITSELF, Original
 from .output_error import OutputError
 from .overflow import overflow_reasons
 from .tally import Tally
 
-# The runs of the float model that look for the costliest layer anywhere. Then only the costliest stretch is halved.
-COST_RUNS = 12
+# The runs of the original that measure the layers' costs: at least so many, and one more for so many samples.
+COST_RUNS, SAMPLES_PER_RUN = 12, 16
 # A layer's cost is guessed from its own loss, as a share of its energy. This keeps the guess above zero.
 LEAST_GUESS = 1e-12
+# The layers that are named for their rounding have at least this share of the costs.
+NAMED_SHARE, NAMED_LAYERS = 0.1, 3
 
 
 def explain(
-    original: Original, layers: Sequence[Layer], tally: Tally, golden: Values, losses: Mapping[str, LayerLoss]
-) -> tuple[list[str], Region | None]:
-    """Return the reasons, and the region whose quantization costs most. `golden` is the run of the worst sample."""
-    reasons, costliest = list[str](), None
+    original: Original,
+    layers: Sequence[Layer],
+    tally: Tally,
+    golden: Values,
+    losses: Mapping[str, LayerLoss],
+    samples: int,
+) -> tuple[list[str], dict[str, float]]:
+    """Return the reasons, and each quantized tensor's share of the costs. `golden` is the run of the worst sample."""
+    reasons, costs = list[str](), dict[str, float]()
     if original.label == ITSELF:
-        return reasons, costliest
+        return reasons, costs
     reasons += overflow_reasons(original, layers, golden, tally)
     reasons += (text for name, error in tally.model.items() for text in _of_shared_scale(original, name, error))
     if original.loss and original.label == FLOAT_MODEL:
@@ -38,11 +48,43 @@ def explain(
                     f"The quantizer lost {op} {listing(lost, 3)}: the quantized model does not have it, and its range "
                     "does not clip the values either. Keep such nodes when you quantize, or use an asymmetric range."
                 )
-            shares = (losses[name].local.error_share if name in losses else 0 for _, name, _ in original.loss.pairs)
-            guesses = [(share if share < 1 else 1) ** 2 + LEAST_GUESS for share in shares]
-            ranked = by_cost([LayerCosts(original, golden, floats)], COST_RUNS, guesses)
-            costliest = next((original.loss.pairs[position][0] for position, _ in ranked), None)
-    return reasons, costliest
+            names = [name for _, name, _ in original.loss.pairs]
+            guesses = [_guess(losses[name].local if name in losses else Metrics()) for name in names]
+            sample, runs = LayerCosts.of_quantization(original, golden, floats), COST_RUNS + samples // SAMPLES_PER_RUN
+            costs = dict(zip(names, cost_shares(sample, guesses, runs).tolist(), strict=True))
+    return reasons, costs
+
+
+def of_rounding(
+    cpu: Interpreter, layers: Sequence[Layer], feed: Values, logged: Values, local: Mapping[str, Metrics]
+) -> Iterator[str]:
+    """Yield a sentence that names the layers whose rounding on the device costs most. `local` has their own errors."""
+    original = Original(cpu, None)
+    exact = original.feed(feed)
+    exact = {**exact, **original.cpu.run(cpu.graph.nodes, exact, {*outputs_of(layers), *original.reads})}
+    owners = {
+        name: layer
+        for layer in layers
+        for name in layer.outputs
+        if name in logged and name not in original.states and shape_of(logged[name]) == shape_of(exact[name])
+    }
+    names = [name for name in owners if isinstance(exact[name], np.ndarray)]
+    if not names:
+        return
+    sample = LayerCosts(
+        original, exact, names, lambda at: joined(logged[names[at]]).astype(joined(exact[names[at]]).dtype)
+    )
+    shares = cost_shares(sample, [_guess(local.get(name, Metrics())) for name in names], COST_RUNS)
+    worst = [at for at in np.argsort(-shares)[:NAMED_LAYERS] if shares[at] >= NAMED_SHARE]
+    if worst:
+        places = ", ".join(
+            f"{owners[names[at]].shown_op} {owners[names[at]].name!r} ({shares[at]:.0%})" for at in worst
+        )
+        yield f"No layer is a fault, but rounding ruins the outputs. It costs most at {places}. Give those more bits."
+
+
+def _guess(local: Metrics) -> float:
+    return (share if (share := local.error_share) < 1 else 1) ** 2 + LEAST_GUESS
 
 
 def _of_shared_scale(original: Original, name: str, error: OutputError) -> Iterator[str]:

@@ -45,8 +45,8 @@ def first_difference(steps: Sequence[SampleRow], original: str, is_sound: bool) 
     right = takewhile(lambda row: is_sound and row.status != "fault" and row.sample <= first.sample, rows)
     noise, margin = max((row.metrics["noise"] for row in right), default=0.0), first.metrics["margin"]
     said = (
-        f"The first token that differs is at step {first.sample}: {first.metrics['token']:.0f}, where {original} gives "
-        f"{first.metrics['original_token']:.0f} by a margin of {margin:.3g}."
+        f"The first token that differs is at {first.label or f'step {first.sample}'}: {first.metrics['token']:.0f}, "
+        f"where {original} gives {first.metrics['original_token']:.0f} by a margin of {margin:.3g}."
     )
     if margin <= TIE_NOISE * noise:
         return f"{said} That lies within the noise of the logits ({noise:.2g} RMS), so it is a tie and no fault."

@@ -16,13 +16,14 @@ from .._inputs.dataset import UNUSED_PREPROCESS, Dataset
 from .._inputs.images import Preprocess
 from .._inputs.seeded import SeededSample
 from .._inputs.steps import Advance, Steps, check_steps
+from .._inputs.texts import Vocabulary
 from .._io.paths import PathLike, as_path
 from .._logs.dumps.read import FileMapping
 from .._logs.encodings import ScaleFile, read_scales
 from .._logs.log import Log
 from .._logs.open import open_log
 from .._model.graph import Graph, is_quantized
-from .._model.load import Model, load_graph
+from .._model.load import Model, load_graph, model_path
 from .._pytorch.module import TorchModule, is_module
 from .case import Case
 
@@ -58,13 +59,13 @@ def make_case(
     scales = ScaleFile({}) if encodings is None else read_scales(encodings)
     if encodings is not None and not scales.encodings:
         scales = ScaleFile({}, (NO_SCALES,))
-    graph = load_graph(model)
-    samples = None if inputs is None else Dataset(graph, inputs, preprocess)
+    graph, vocabulary = load_graph(model), Vocabulary(model_path(model))
+    samples = None if inputs is None else Dataset(graph, inputs, preprocess, vocabulary)
     source, notes = _device_or_log(graph, device, options, samples, mapping), []
     if isinstance(source, Device) and source.profile and source.profile.dumps and graph.program.format.has_twin:
         raise WorkbenchError(NEEDS_ONNX)
     if isinstance(source, Log):
-        if steps and (held := len(source.samples)) != steps:
+        if steps and (held := len(source.samples)) % steps and not vocabulary.end_tokens:
             raise WorkbenchError(f"The log holds {held} step(s), and cannot run more or fewer. Pass steps={held}.")
         notes += [UNUSED_ADVANCE] * (advance is not None)
     elif steps:
@@ -73,7 +74,7 @@ def make_case(
         def on_cpu(feed: Values) -> Values:
             return cpu.run(graph.nodes, feed, graph.outputs)
 
-        samples = Steps(graph, inputs, preprocess, int(steps), advance, on_cpu)
+        samples = Steps(graph, inputs, preprocess, vocabulary, int(steps), advance, on_cpu)
     notes += [UNUSED_PREPROCESS] * (preprocess is not None and inputs is None and calibration is None)
     case = Case(
         graph, source, samples, encodings=scales.encodings, has_steps=bool(steps), notes=(*notes, *scales.notes)
@@ -82,8 +83,10 @@ def make_case(
         case = replace(case, reference=_device_or_log(graph, reference, {}, samples))
     for part in golden if isinstance(golden, tuple | list) else [] if golden is None else [golden]:
         case = _with_golden(case, part)
+    if case.module:
+        case = replace(case, module=replace(case.module, names=tuple((case.original or graph).inputs)))
     if calibration is not None:
-        calibration = samples if calibration is inputs else Dataset(graph, calibration, preprocess)
+        calibration = samples if calibration is inputs else Dataset(graph, calibration, preprocess, vocabulary)
     if isinstance(source, Device):
         case = replace(case, samples=samples or calibration or SeededSample(graph))
     case = replace(case, calibration=calibration)

@@ -1,20 +1,22 @@
 """All that is to be compared: the model, where it runs, on what, and against what."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from onnx import ModelProto
 
 from .._accuracy.bound import MetricBound
+from .._accuracy.own_metric import Metric
 from .._core.errors import WorkbenchError, choices
 from .._core.memory_budget import MemoryBudget
 from .._core.precision import PRECISIONS
 from .._devices.base import Device
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset
+from .._inputs.labels import Labels
 from .._logs.encodings import Encoding
 from .._logs.log import Log
 from .._model.graph import Graph, is_quantized
@@ -22,7 +24,6 @@ from .._model.layers import Layer, Selection, find_layers
 from .._model.program import Program
 from .._pytorch.module import TorchModule
 
-Metric: TypeAlias = Callable[..., Any]
 # A layer, a cause, and perhaps the lowest SQNR in decibels at which the fault is still accepted.
 Known: TypeAlias = tuple[str, str] | tuple[str, str, float]
 MAX_PROBES = 40
@@ -47,6 +48,8 @@ class Case:
     strict: bool = False
     metric: Metric | None = None
     bound: MetricBound | None = None
+    labels: Labels | None = None
+    judges_worst_only: bool = False  # the other samples give only their outputs
     accepted: Sequence[Known] = ()
     max_probes: int = MAX_PROBES
     memory: float = math.inf

@@ -82,6 +82,17 @@ class LiveSource(DeviceSource):
         started = self.cache.start(self._graph.program, feed)
         return DeviceRun(tensors, origin, cache(partial(self._untapped, started, index, feed, origin)), again)
 
+    def start_shipped(self, item: InputSample) -> Callable[[], DeviceRun]:
+        if self._refusal:
+            return super().start_shipped(item)
+        started = self.cache.start(self._graph.program, item.feed)
+
+        def finished() -> DeviceRun:
+            self._check_outputs(*(outputs := started()))
+            return DeviceRun(*outputs)
+
+        return finished
+
     def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
         program, untapped = self._program or self._graph.program, []
         for other in () if self._runs_in_chunks(program, golden) else earlier:

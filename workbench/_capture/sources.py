@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 
 from .._core.values import Value, Values
 from .._devices.base import Outputs
@@ -85,6 +86,10 @@ class Source(ABC):
     @abstractmethod
     def run_sample(self, item: InputSample, golden: Values | None) -> DeviceRun:
         """Return the device's tensors for one of them. Without `golden`, the untapped model is not run."""
+
+    def start_shipped(self, item: InputSample) -> Callable[[], DeviceRun]:
+        """Begin a run of which only the model's outputs are needed, and return a function that waits for it."""
+        return partial(self.run_sample, item, None)
 
     def repeat(self, feed: Values, golden: Values, earlier: Sequence[Values], shipped: bool) -> DeviceRun:
         """Run a sample again with taps and, if asked, as shipped. Each program first runs the `earlier` samples."""

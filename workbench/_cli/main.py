@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._api import compare, record, tap
+from .._api import compare, evaluate, record, tap
 from .._capture.case import Known
 from .._core.errors import WorkbenchError, naming_lack_of_memory
 from .._devices.discover import devices
@@ -50,16 +50,16 @@ def _compare(arguments: argparse.Namespace) -> int:
     arguments.metric = imported(arguments.metric, "--metric") if arguments.metric else None
     if arguments.torch:
         arguments.golden = (torch_module(arguments.torch), *filter(None, [arguments.golden]))
-    bounds = dict(arguments.at_least)
-    arguments.at_least = bounds.get("", bounds or None)
-    result = compare(
+    for name in ("at_least", "at_most"):
+        setattr(arguments, name, (bounds := dict(getattr(arguments, name))).get("", bounds or None))
+    result = arguments.function(
         arguments.model,
         arguments.device,
         arguments.inputs,
         **_options(
             arguments,
             *("strict", "golden", "reference", "accept", "max_probes", "mapping", "memory", "encodings"),
-            *("metric", "at_least"),
+            *("metric", "at_least", "at_most", "labels"),
         ),
     )
     print(result)
@@ -79,7 +79,8 @@ def _compare(arguments: argparse.Namespace) -> int:
         write_file(arguments.quantized, [result.quantized_model.SerializeToString()])
     if arguments.export and not result.ok:
         print(f"The worst finding's repro is in {result.findings[0].export(arguments.export)}")
-    is_unusable = (arguments.usable or bounds) and not is_known_usable(result)
+    is_gate = arguments.usable or arguments.at_least is not None or arguments.at_most is not None
+    is_unusable = is_gate and not is_known_usable(result)
     return FAULT if not result.ok or is_unusable else ERROR if result.partial else OK
 
 
@@ -144,7 +145,10 @@ def _protect(arguments: argparse.Namespace, outputs: Iterable[PathLike | None]) 
     logs = [name for name in given("device", "reference") if not is_device_name(name)]
     settings = [value for _, value in given("option", "provider_option")]
     refuse_overwriting(
-        filter(None, outputs), given("model", "golden"), given("inputs", "calibration", "encodings") + logs, settings
+        filter(None, outputs),
+        given("model", "golden"),
+        given("inputs", "calibration", "encodings", "labels") + logs,
+        settings,
     )
 
 
@@ -155,7 +159,7 @@ def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
         name: getattr(arguments, name)
         for name in ("layers", "precision", "python", "via", "timeout", "calibration", "steps", *more)
     }
-    options["advance"] = imported(arguments.advance, "--advance") if arguments.advance else None
+    options |= {n: imported(given, f"--{n}") for n in ("advance", "preprocess") if (given := getattr(arguments, n))}
     options |= dict(arguments.option) | {"options": dict(arguments.provider_option) or None}
     return {name: value for name, value in options.items() if value is not None}
 
@@ -188,7 +192,9 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--layers", action="extend", nargs="*", metavar="NAME", help="tap only these layers; with no name, only outputs"
     )
-    model.add_argument("--inputs", action="extend", nargs="+", metavar="FILE", help="array files, pictures, folders")
+    model.add_argument(
+        "--inputs", action="extend", nargs="+", metavar="FILE", help="array files, pictures, texts, folders"
+    )
 
     place = argparse.ArgumentParser(add_help=False)
     place.add_argument("--via", metavar="COMMAND", help="how to reach a board, such as 'ssh board'")
@@ -201,6 +207,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--steps", type=int, metavar="N", help="run a model with state for this many steps")
     run.add_argument("--advance", metavar="MODULE:FUNCTION", help="gives the next step's feed; greedy by default")
+    run.add_argument("--preprocess", metavar="MODULE:FUNCTION", help="makes a sample of a picture, a text or a file")
     run.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
     run.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")
     for flag, text in (
@@ -217,17 +224,18 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(command=command)
         return added
 
-    comparing = add("compare", _compare, "judge each layer of a model on a device", run)
+    comparing = argparse.ArgumentParser(add_help=False, parents=[run])
     comparing.add_argument("--strict", action="store_true", help="demand equal bits")
     comparing.add_argument("--golden", metavar="FILE", help="the float model that a quantized one came from")
     comparing.add_argument(
         "--torch", metavar="MODULE:NAME", help="the exported PyTorch module, or a function that builds it"
     )
-    comparing.add_argument("--usable", action="store_true", help="also exit with 1 if the shipped outputs are ruined")
+    comparing.add_argument("--usable", action="store_true", help="also exit with 1 unless the model is usable")
     comparing.add_argument("--metric", metavar="MODULE:FUNCTION", help="your own measure of the outputs")
-    comparing.add_argument(
-        "--at-least", type=_bound, action="append", default=[], metavar="[NAME=]X", help="exit with 1 below this mean"
-    )
+    for flag, side in ("--at-least", "below"), ("--at-most", "above"):
+        text = f"exit with 1 {side} this mean"
+        comparing.add_argument(flag, type=_bound, action="append", default=[], metavar="[NAME=]X", help=text)
+    comparing.add_argument("--labels", metavar="FILE", help="each sample's class: an .npy file, or a line for each")
     comparing.add_argument("--reference", metavar="DEVICE", help="a device or a log to stand in for the CPU")
     comparing.add_argument(
         "--map", type=_pair, action="append", default=[], metavar="FILE=TENSOR", help="what a dump's file holds"
@@ -246,6 +254,9 @@ def _parser() -> argparse.ArgumentParser:
     comparing.add_argument("--json", metavar="FILE", help="write the result as JSON")
     comparing.add_argument("--csv", metavar="FILE", help="write the table of layers as CSV")
     comparing.add_argument("--save", metavar="FILE", help="write the result for workbench.load")
+    add("compare", _compare, "judge each layer of a model on a device", comparing).set_defaults(function=compare)
+    text = "measure the accuracy on a whole data set, and judge the layers on its worst samples"
+    add("evaluate", _compare, text, comparing).set_defaults(function=evaluate)
     recording = add("record", _record, "log each layer's output on a device", run)
     recording.add_argument("-o", "--output", required=True, metavar="FILE")
     tapping = add("tap", _tap, "write the model with its layers' outputs as graph outputs", model)

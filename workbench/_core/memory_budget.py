@@ -28,11 +28,14 @@ UNKNOWN_MACHINE_BYTES = 8 << 30
 
 def budget_bytes(memory: int | str | None) -> int:
     """Return the number of bytes that `memory=` stands for. The default is half of the machine's memory."""
-    if memory is None:
-        return _machine_bytes() // 2
-    found = re.fullmatch(r"(\d+(?:\.\d*)?) ?(?:([KMGT])(I?))?B?", str(memory).strip().upper())
+    return _machine_bytes() // 2 if memory is None else as_bytes(memory, "memory")
+
+
+def as_bytes(size: object, argument: str) -> int:
+    """Return the bytes that a number or a text such as "4GB" stands for. `argument` names it for an error."""
+    found = re.fullmatch(r"(\d+(?:\.\d*)?) ?(?:([KMGT])(I?))?B?", str(size).strip().upper())
     if not found:
-        raise WorkbenchError(f"memory= is a number of bytes or a text such as '4GB', not {memory!r}.")
+        raise WorkbenchError(f"{argument}= is a number of bytes or a text such as '4GB', not {size!r}.")
     return int(float(found[1]) * (1024 if found[3] else 1000) ** UNITS[found[2] or ""])
 
 

@@ -291,8 +291,20 @@ FEW_VALUES = 16
 LEAST_SPREAD = 1e-3
 # A score from a Sigmoid that moves by less changes next to no decision, though it may have lost all its digits.
 HARMLESS_SCORE_ERROR = 0.05
-# Labels, classes or detections are ruined if over half of them change, and at least this many: a few may be ties.
-LEAST_CHANGED = 4
+# A model is ruined if over this share of its clear answers change, or of its samples' outputs are ruined. That takes
+# at least so many of them.
+MOST_CHANGED, LEAST_CHANGED = 0.1, 4
+# An answer is clear if its score leads the next by this share of a score's standard deviation over the samples. The
+# logits of trained classifiers and language models deviate by 2 to 4, so its class is about twice as likely.
+CLEAR_LEAD = 0.25
+# The usual thresholds of a detector. A score is clearly on one side if its odds differ from those by this factor.
+DETECTION_THRESHOLDS, CLEAR_ODDS = (0.25, 0.5), 2.0
+# A few answers or values are enough for a verdict if the error lies this far below their spread: it is then a quarter
+# of a clear lead. For scores from a Sigmoid, no error may reach the gap between a clear score and its threshold.
+QUIET_DB, QUIET_SCORE_ERROR = 24.0, 0.1
+# An error as large as what varies between samples is ruin, if that is this share of the energy. With less, the samples
+# may just be too much alike. Below the second share, the variation is rounding.
+VARIED_SAMPLES, EQUAL_SAMPLES = 1e-2, 1e-9
 # Channels are a part of their own if all others are this many times larger: one 8-bit scale leaves them 3 bits.
 # They must be this share of the channels, since a few may be nearly dead.
 CHANNEL_GAP, SMALL_CHANNELS_SHARE = 32.0, 0.2

@@ -173,7 +173,7 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Seq
     ):
         yield from _of_accumulated_rounding(judge, stats)
     if len(samples) > 1:
-        yield from _of_samples(samples, bool(stats.losses))
+        yield from _of_samples(samples)
     if stats.unspecified_outputs:
         names = listing(stats.unspecified_outputs, 3)
         yield f"The untapped model was checked only for gross errors at {names}, on which right devices may differ."
@@ -207,10 +207,7 @@ def _first_nonfinite(judge: Judge, stats: RunStats) -> str | None:
     return check.region.names[0] if check else None
 
 
-def _of_samples(samples: Sequence[SampleRow], has_original: bool) -> Iterator[str]:
-    """Yield notes on a data set. With a float original, the classes that matter are those of the accuracy."""
+def _of_samples(samples: Sequence[SampleRow]) -> Iterator[str]:
     if faulty := [row.label or row.sample for row in samples if row.status == "fault"]:
-        yield f"{len(faulty)} of {len(samples)} samples show a fault: {listing(faulty, 5)}."
-    if not has_original and (classified := [row for row in samples if not math.isnan(row.top1)]):
-        top1, top5 = (sum(getattr(row, key) for row in classified) / len(classified) for key in ("top1", "top5"))
-        yield f"The expected class is the device's first in {top1:.1%} of cases, and in its first five in {top5:.1%}."
+        judged = sum(row.status != "unchecked" for row in samples)
+        yield f"{len(faulty)} of {judged} samples show a fault: {listing(faulty, 5)}."

@@ -24,7 +24,7 @@ def with_costs(
     for finding in found:
         mismatch = stats.mismatch_of(finding)
         if mismatch and set(finding.layers) <= set(mismatch.replay.region.names):  # and not a shared cause
-            total = stats.samples[finding.sample].sqnr_db
+            total = stats.samples[finding.sample].device_sqnr_db
             finding = replace(finding, cost=cost(judge, mismatch, golden(finding.sample), total))
         costed.append(finding)
     fused = sum(finding.cost or 0 for finding in costed if finding.cause == "fusion")

@@ -60,7 +60,7 @@ class LiveTensors(Mapping[str, LayerTensors]):
         return LayerTensors(sample, golden, actual, replayed, wrong, scale, zero, *flags)
 
 
-def tensors_of_run(cpu: Interpreter, stats: RunStats) -> Mapping[str, LayerTensors]:
-    """Return the tensors that a result keeps: each layer's, and a classifier's scores as shipped."""
+def tensors_of_run(cpu: Interpreter, stats: RunStats, scores: Mapping[str, LayerTensors]) -> Mapping[str, LayerTensors]:
+    """Return the tensors that a result keeps: each layer's, and a classifier's `scores` by output."""
     layers: Any = LiveTensors(cpu, stats.first, stats.checks, stats.output_mismatches)
-    return ChainMap({scores_of(name): scores for name, scores in stats.scores.outputs.items()}, layers)
+    return ChainMap({scores_of(name): pair for name, pair in scores.items()}, layers)

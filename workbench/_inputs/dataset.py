@@ -1,10 +1,11 @@
 """Inputs in any form, as a stream of checked feeds."""
 
 import os
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -13,20 +14,23 @@ from .._core.memory_budget import KEPT_BYTES, MemoryBudget
 from .._core.values import Value, Values
 from .._io.paths import as_path
 from .._model.graph import Graph
-from .feeds import Complete, feeds, is_in_order, may_hold_several
+from .feeds import Complete, feeds, is_foreign, is_in_order, may_hold_several
 from .folders import read_test_data, samples_in
-from .images import Preprocess, as_sample, is_picture
+from .images import Preprocess, as_sample, is_picture, preprocessed
+from .prompts import Prompts
+from .texts import Vocabulary, is_text, is_text_file, read_text
 
 UNPREPARED = (
     "No preprocess= was given, so pictures were stretched to the model's size and scaled to [0, 1]. "
     "If the model was trained on other values, these figures mislead."
 )
-UNUSED_PREPROCESS = "preprocess= was not used: it is for pictures, and no input is one."
+UNUSED_PREPROCESS = "preprocess= was not used: it is for pictures, texts and other files than those of arrays."
+LABEL_LENGTH = 80
 
 
 @dataclass(frozen=True)
 class InputSample:
-    """One checked feed, with its position in the data set. `label` is the name of its file, if it has one."""
+    """One checked feed, with its position in the data set. `label` is its file's name, or the start of its text."""
 
     index: int
     feed: dict[str, Value]
@@ -58,18 +62,24 @@ class Dataset:
     is_seeded = False  # whether Workbench made the inputs up
 
     def __init__(
-        self, graph: Graph, inputs: Any, preprocess: Preprocess | None, complete: Complete | None = None
+        self,
+        graph: Graph,
+        inputs: Any,
+        preprocess: Preprocess | None,
+        vocabulary: Vocabulary | None = None,
+        complete: Complete | None = None,
     ) -> None:
         if preprocess is not None and not callable(preprocess):
-            raise WorkbenchError(f"preprocess= is a function from a PIL image to an array, not {preprocess!r}.")
+            raise WorkbenchError(f"preprocess= is a function from a picture or a file to an array, not {preprocess!r}.")
         whole = isinstance(inputs, Mapping | str | os.PathLike) or hasattr(inputs, "__array__") or is_picture(inputs)
         whole = whole or is_in_order(graph, inputs)
         if not (whole or isinstance(inputs, Iterable)):
             raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not {type(inputs).__name__}.")
-        self._graph, self._preprocess, self._complete = graph, preprocess, complete
-        self._single, self._given = whole and not _is_folder(inputs), [inputs] if whole else inputs
-        self._listing = cache(samples_in)
-        self._budget, self._has_pictures = MemoryBudget(), False
+        self._graph, self._preprocess, self._vocabulary = graph, preprocess, vocabulary or Vocabulary()
+        self._prompts, self._complete = Prompts(graph), complete
+        self._single, self._given = whole and not self._is_folder(inputs), [inputs] if whole else inputs
+        self._listing = cache(partial(samples_in, takes_texts="input_ids" in graph.inputs, takes_any=bool(preprocess)))
+        self._budget, self._has_preprocessed = MemoryBudget(), False
         self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[dict[str, Value]]:
@@ -91,7 +101,7 @@ class Dataset:
             ) from error
         if not index:
             raise WorkbenchError("The inputs hold no sample. Pass at least one.")
-        self._note([UNUSED_PREPROCESS] if self._preprocess and not self._has_pictures else [])
+        self._note([UNUSED_PREPROCESS] if self._preprocess and not self._has_preprocessed else [])
 
     def following(self, outputs_for: Callable[[Values], Values]) -> Iterator[InputSample]:
         """Yield each sample. Only steps depend on the outputs of the sample before them."""
@@ -119,7 +129,7 @@ class Dataset:
         if not isinstance(self._given, list | tuple) or any(map(may_hold_several, self._given)):
             return None
         try:
-            return sum(len(self._listing(as_path(given))[0]) if _is_folder(given) else 1 for given in self._given)
+            return sum(len(self._listing(as_path(given))[0]) if self._is_folder(given) else 1 for given in self._given)
         except WorkbenchError as error:
             log_ignored(error, "The samples cannot be counted before they are read")
             return None  # reading the samples will raise the error
@@ -133,11 +143,13 @@ class Dataset:
     def _expanded(self) -> Iterator[tuple[Any, str]]:
         try:
             for given in self._given:
-                if _is_folder(given):
+                if self._is_folder(given):
                     root = as_path(given)
                     paths, notes = self._listing(root)
                     self._note(notes)
                     yield from ((path, str(path.relative_to(root)).strip(".")) for path in paths)
+                elif is_text(self._graph, given):
+                    yield given, textwrap.shorten(given[: 4 * LABEL_LENGTH], LABEL_LENGTH, placeholder="…")
                 else:
                     yield given, as_path(given).name if isinstance(given, str | os.PathLike) else ""
         except WorkbenchError:
@@ -149,14 +161,28 @@ class Dataset:
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
 
     def _feeds(self, given: Any) -> list[dict[str, Value]]:
-        if _is_folder(given):
-            given = read_test_data(self._graph, given)
+        graph, preprocess, complete = self._graph, self._preprocess, self._complete
+        if self._is_folder(given):
+            given = read_test_data(graph, given)
+        elif is_text(graph, given) or is_text_file(graph, given):
+            text, complete = given if is_text(graph, given) else read_text(given), complete or self._prompts.completed
+            given = (
+                self._preprocessed(text, f"{text!r:.60}. It gets a text")
+                if preprocess
+                else self._vocabulary.sample(graph, text)
+            )
         elif is_picture(given):
-            self._has_pictures = True
-            self._note([UNPREPARED] if self._preprocess is None else [])
-            given = as_sample(self._graph, given, self._preprocess)
-        return feeds(self._graph, given, self._complete)
+            self._has_preprocessed = True
+            self._note([UNPREPARED] if preprocess is None else [])
+            given = as_sample(graph, given, preprocess)
+        elif preprocess and is_foreign(given):
+            given = self._preprocessed(path := as_path(given), f"{path}. It gets the file's path")
+        return feeds(graph, given, complete or self._prompts.if_bare)
 
+    def _preprocessed(self, given: Any, subject: str) -> Any:
+        assert self._preprocess
+        self._has_preprocessed = True
+        return preprocessed(self._graph, self._preprocess, given, subject)
 
-def _is_folder(given: Any) -> bool:
-    return isinstance(given, str | os.PathLike) and as_path(given).is_dir()
+    def _is_folder(self, given: Any) -> bool:
+        return isinstance(given, str | os.PathLike) and not is_text(self._graph, given) and as_path(given).is_dir()

@@ -22,13 +22,19 @@ Complete: TypeAlias = Callable[[Any], Any]
 RAW = (".raw", ".bin")
 FORMS = (
     "Inputs are .npy, .npz, .pb or .safetensors files, Polygraphy's .json, pictures, or folders. "
-    "A .raw or .bin file will do for a model with one input of a fixed shape."
+    "A .raw or .bin file will do for a model with one input of a fixed shape. preprocess= gets any other file."
 )
+READ = (".npy", ".npz", ".pb", ".safetensors", ".json")
 
 
 def may_hold_several(item: Any) -> bool:
     """Tell whether the item is the path of a file that may hold several samples: Polygraphy's JSON."""
     return isinstance(item, str | os.PathLike) and Path(item).suffix == ".json"
+
+
+def is_foreign(item: Any) -> bool:
+    """Tell whether the item is the path of a file that does not state its arrays in a format that is read here."""
+    return isinstance(item, str | os.PathLike) and Path(item).suffix.lower() not in READ
 
 
 def is_in_order(graph: Graph, item: Any) -> bool:

@@ -1,5 +1,6 @@
 """Finds the samples in a folder: pictures, NumPy files, or ONNX test data."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,15 @@ from .._core.errors import WorkbenchError, listing
 from .._io.array_files import read_tensorproto
 from .._io.folders import by_number, files_in
 from .._model.graph import Graph
+from .feeds import is_foreign
 from .images import SUFFIXES, is_picture
 
 
-def samples_in(folder: Path) -> tuple[list[Path], list[str]]:
+def samples_in(folder: Path, takes_texts: bool = False, takes_any: bool = False) -> tuple[list[Path], list[str]]:
     """Return the paths of a folder's samples, and a note if it has other files.
 
     The samples are of the kind of which it has most. Pictures are sorted by name, and others by the numbers in theirs.
+    Texts count only with `takes_texts`. With `takes_any`, so do files of any other one kind, unless there are pictures.
     """
     files = sorted(files_in(folder, limits.SAMPLE_FILES, follows_links=True))
     cases = [path.parent for path in files if path.name == "input_0.pb"]
@@ -25,10 +28,14 @@ def samples_in(folder: Path) -> tuple[list[Path], list[str]]:
     )
     if pictures and archives and not cases:
         raise WorkbenchError(f"The folder {folder} holds both pictures and .npz files. Pass a list of either.")
-    if not (found := sorted(cases, key=by_number) or max(pictures, archives, arrays, key=len)):
+    kinds = Counter(path.suffix.lower() for path in files if takes_any and not pictures and is_foreign(path))
+    kinds = Counter({suffix: count for suffix, count in kinds.items() if suffix not in ("", ".txt")})  # mostly lists
+    suffixes = [suffix for suffix, _ in kinds.most_common(1)] + [".txt"] * takes_texts
+    others = [sorted((path for path in files if path.suffix.lower() == suffix), key=by_number) for suffix in suffixes]
+    if not (found := sorted(cases, key=by_number) or max(pictures, archives, arrays, *others, key=len)):
         raise WorkbenchError(
             f"The folder {folder} holds no picture, no .npz or .npy file and no test_data_set_N. "
-            f"Pictures end in {', '.join(SUFFIXES)}."
+            f"Pictures end in {', '.join(SUFFIXES)}. For other files, pass preprocess=."
         )
     used = set(found)
     left = [str(path.relative_to(folder)) for path in files if path not in used and path.parent not in used]

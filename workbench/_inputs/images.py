@@ -16,7 +16,7 @@ from .._io.paths import as_path
 from .._model.graph import Graph
 from .._model.types import dimensions
 
-Preprocess: TypeAlias = Callable[[Image.Image], Any]
+Preprocess: TypeAlias = Callable[[Any], Any]
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
@@ -40,12 +40,15 @@ def as_sample(graph: Graph, picture: Any, preprocess: Preprocess | None) -> Any:
         raise WorkbenchError(f"Cannot read the picture {picture}: {error}. Remove it, or copy it again.") from error
     if preprocess is None:
         return _stretched(graph, image)
+    return preprocessed(graph, preprocess, image, f"{picture}. It gets a PIL image in RGB")
+
+
+def preprocessed(graph: Graph, preprocess: Preprocess, given: Any, subject: str) -> Any:
+    """Return what the user's function makes of a picture, a path or a text. `subject` names that for an error."""
     try:
-        sample = preprocess(image)
+        sample = preprocess(given)
     except Exception as error:
-        raise WorkbenchError(
-            f"preprocess= raised {error!r} on {picture}. It gets a PIL image in RGB, and returns an array or a dict."
-        ) from error
+        raise WorkbenchError(f"preprocess= raised {error!r} on {subject}, and returns an array or a dict.") from error
     if isinstance(sample, Mapping):
         return {name: _fitted(graph, name, value) if name in graph.inputs else value for name, value in sample.items()}
     return _fitted(graph, next(iter(graph.inputs)), sample) if graph.inputs else sample

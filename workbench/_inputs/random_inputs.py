@@ -1,7 +1,7 @@
 """Generates valid random inputs, for users who pass none."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 from onnx import NodeProto, TypeProto, helper
@@ -18,10 +18,10 @@ MOST_AXES = 32
 SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
 
 
-def seeded_feed(graph: Graph) -> dict[str, Value]:
-    """Return random values for the model's inputs. They are the same on every call."""
+def seeded_feed(graph: Graph, but: Container[str] = ()) -> dict[str, Value]:
+    """Return random values for the model's inputs, `but` for some. They are the same on every call."""
     rng = np.random.default_rng(0)
-    kinds = {name: _unwrapped(info.type) for name, info in graph.inputs.items()}
+    kinds = {name: _unwrapped(info.type) for name, info in graph.inputs.items() if name not in but}
     shapes, total = {name: _shape(name, kind) for name, (kind, _) in kinds.items()}, 0
     for name, shape in shapes.items():
         total += math.prod(max(size, 1) for size in shape) * (kinds[name][1] or 1)

@@ -3,9 +3,10 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from itertools import islice
 from numbers import Integral
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from .._core.errors import WorkbenchError
 from .._core.values import Value, Values
@@ -15,9 +16,12 @@ from .decoding import Greedy
 from .feeds import feeds
 from .images import Preprocess
 from .random_inputs import SEEDED, seeded_feed
+from .texts import Vocabulary
 
 Advance: TypeAlias = Callable[..., Any]
 Run: TypeAlias = Callable[[Values], Values]
+
+ENDED = "Decoding stopped before steps= was reached, at an end-of-text token."
 
 
 def check_steps(steps: Any, advance: Any) -> None:
@@ -31,38 +35,56 @@ def check_steps(steps: Any, advance: Any) -> None:
 
 
 class Steps(Dataset):
-    """`count` steps from one input. `following` takes them on a device's outputs.
+    """Up to `count` steps from each input. `following` takes them on a device's outputs.
 
-    As a plain data set, such as for calibration, they are taken on the outputs that `on_cpu` gives.
+    As a plain data set, such as for calibration, they are taken on the outputs that `on_cpu` gives. Greedy decoding
+    ends when each item of the batch has given an end-of-text token.
     """
 
     def __init__(
-        self, graph: Graph, inputs: Any, preprocess: Preprocess | None, count: int, advance: Advance | None, on_cpu: Run
+        self,
+        graph: Graph,
+        inputs: Any,
+        preprocess: Preprocess | None,
+        vocabulary: Vocabulary,
+        count: int,
+        advance: Advance | None,
+        on_cpu: Run,
     ) -> None:
-        greedy = None if advance else Greedy(graph)
-        given = inputs if inputs is not None else greedy.prompt(seeded_feed(graph)) if greedy else seeded_feed(graph)
-        start = Dataset(graph, given, preprocess, greedy.start if greedy else None)
-        first, *more = islice(start, 2)
-        if more:
-            raise WorkbenchError("With steps=, inputs= is the one sample of the first step. Pass only that.")
-        super().__init__(graph, [first], None)
-        self._first, self._count, self._on_cpu = first, count, on_cpu
+        self._greedy = greedy = None if advance else Greedy(graph)
+        given = inputs if inputs is not None else seeded_feed(graph, greedy.prompts.filled if greedy else ())
+        start = Dataset(graph, given, preprocess, vocabulary, greedy.prompts.completed if greedy else None)
+        self._starts, self._count, self._on_cpu = list(start.items()), count, on_cpu
+        super().__init__(graph, [item.feed for item in self._starts], None)
         self._advance: Any = advance or greedy
+        self._end_tokens = vocabulary.end_tokens if greedy else []
         self.is_seeded, self.notes = inputs is None, [SEEDED] if inputs is None else start.notes
 
     @property
     def total(self) -> int:
-        return self._count
+        """The most steps that there may be."""
+        return self._count * len(self._starts)
 
     def items(self) -> Iterator[InputSample]:
         return self.following(self._on_cpu)
 
     def following(self, outputs_for: Run) -> Iterator[InputSample]:
         """Yield each step. `outputs_for` is asked for a step's outputs when the next step is wanted."""
-        feed = self._first
-        for index in range(self._count):
-            feed = self._next(index, feed, outputs_for(feed)) if index else feed
-            yield InputSample(index, feed)
+        index = 0
+        for start in self._starts:
+            feed, has_ended = start.feed, np.array(False)
+            for step in range(self._count):
+                if step:
+                    outputs = outputs_for(feed)
+                    feed = self._next(step, feed, outputs)
+                    has_ended = has_ended | np.isin(
+                        self._greedy.tokens(outputs) if self._greedy else (), self._end_tokens
+                    )
+                if has_ended.size and has_ended.all():
+                    self._note([ENDED])
+                    break
+                yield InputSample(index, feed, f"input {start.index}, step {step}" * (len(self._starts) > 1))
+                index += 1
 
     def _next(self, index: int, feed: Values, outputs: Values) -> dict[str, Value]:
         is_greedy = isinstance(self._advance, Greedy)

@@ -29,10 +29,11 @@ class Graph:
     program: Program
     initializers: Mapping[str, np.ndarray]
     rounding: Rounding = field(default_factory=dict)
+    unnamed: frozenset[str] = frozenset()  # the nodes that have no name of their own in the file
 
     def __reduce__(self) -> tuple[type, tuple]:
         """Pickle the fields only: the cached nodes would reach a worker as copies, apart from the model."""
-        return Graph, (self.name, self.program, self.initializers, self.rounding)
+        return Graph, (self.name, self.program, self.initializers, self.rounding, self.unnamed)
 
     @cached_property
     def nodes(self) -> list[NodeProto]:

@@ -1,6 +1,8 @@
 """Loads a model from a path, bytes or a ModelProto, without changing the original."""
 
 import os
+from collections import Counter
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +16,7 @@ from .._core import limits
 from .._core.errors import WorkbenchError, listing
 from .._io.paths import as_path
 from . import ops
+from .genai_folder import model_in
 from .graph import Graph
 from .program import PROTOBUF_LIMIT, Program
 from .protobuf_scan import read_apart
@@ -39,7 +42,7 @@ def model_path(model: Model) -> Path | None:
     if not isinstance(model, str | os.PathLike):
         return None
     path = as_path(model)
-    return bundled(f"{model}.onnx") if model in DEMO_MODELS and not path.is_file() else path
+    return bundled(f"{model}.onnx") if model in DEMO_MODELS and not path.is_file() else model_in(path)
 
 
 def model_files(model: Model) -> list[Path]:
@@ -80,7 +83,8 @@ def load_graph(model: Model) -> Graph:
     )
     put_in_order(skeleton.graph, given)
     check_sizes(skeleton.graph.node, graph.initializers)
-    return graph
+    names = Counter(node.name for node in proto.graph.node)
+    return replace(graph, unnamed=frozenset(node.name for node in skeleton.graph.node if names[node.name] != 1))
 
 
 def graph_of(program: Program, name: str = "model") -> Graph:

@@ -18,6 +18,7 @@ from .investigation import Investigation
 from .other_samples import tensors_on_sample
 from .prepare import prepare
 from .progress import progress
+from .remedy import find_remedy
 from .rerun import Rerunner
 from .stopped import finished
 from .verdict import final_verdict
@@ -69,5 +70,5 @@ def _result(verdict: ResultData, found: Investigation) -> Comparison:
     case, rerunner = found.case, Rerunner.of(found, run_comparison)
     verdict = replace(verdict, actions=("export", "remedy") if rerunner.device_case else ("export",))
     on_sample = partial(tensors_on_sample, case, rerunner.judged)
-    tensors = tensors_of_run(case.cpu, found.stats)
-    return Comparison(verdict, tensors, case.quantized, rerunner.export, rerunner.remedy, on_sample)
+    tensors = tensors_of_run(case.cpu, found.stats, found.judged.board.scores)
+    return Comparison(verdict, tensors, case.quantized, rerunner.export, partial(find_remedy, rerunner), on_sample)

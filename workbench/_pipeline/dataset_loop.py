@@ -1,24 +1,27 @@
 """Runs a data set in memory that does not grow with its size, and keeps the results so far if it ends early."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
+from .._accuracy.scoreboard import Scoreboard
 from .._capture.sources import Capture
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.thresholds import EARLIER_SAMPLES
 from .._core.values import Values
 from .._inputs.dataset import InputSample, naming
+from .._report.schema import SampleRow
 from .._report.thumbnails import thumbnail
 from .._stats.run_stats import RunStats
 from .sample_runner import SampleRunner
+from .screening import PICTURES, Screening, screen
 from .stopped import Stop
-from .workers import distribute, why_no_workers
+from .workers import distribute, judged, scored, why_no_workers
 
-PICTURES = 500  # of any samples, and as many more of samples that are not ok
+# A sample's outputs were not repeated if their SQNR is this much higher when its layers are judged.
+UNREPEATED_DB = 6.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class JudgedSamples:
     """The outcome of running a data set.
 
     `feeds` holds the first sample and those that findings are based on, and `last` the last one. `stop` is what
-    ended the run early, if anything. `pictures` has small pictures of samples, by their index.
+    ended the run early, if anything. `pictures` has small pictures of samples, by their index. `board` has the
+    accuracy of all samples, and `unrepeated` those whose outputs were better when their layers were judged.
     """
 
     stats: RunStats
@@ -34,35 +38,39 @@ class JudgedSamples:
     last: Values
     stop: Stop
     pictures: dict[str, str]
+    board: Scoreboard
+    unrepeated: tuple[int, ...]
 
 
 def judge_samples(
     runner: SampleRunner, captured: Capture, items: Iterator[InputSample], executor: Any, advance: Callable[[], None]
 ) -> JudgedSamples:
     """Run every sample, and merge their statistics in order. An executor does not change the result."""
-    first = captured.item
+    first, case, board = captured.item, runner.case, Scoreboard(runner.case.labels, runner.case.bound)
     with naming(first):
         stats = runner.stats_of(captured)
+        board.add(stats.score, first.label)
     feeds: dict[int, Values] = {0: first.feed}
     advance()
-
-    def here(item: InputSample) -> RunStats:
-        return runner.stats_of(runner.capture(item), stats.precision.inferred)
-
-    tasks: Generator[tuple[InputSample, Callable[[], RunStats]], None, None]
-    if executor is None or (unused := why_no_workers(runner)):
-        stats.notes += [] if executor is None else [unused]
-        tasks = ((item, partial(here, item)) for item in items)
-    else:
-        tasks = distribute(executor, runner, captured, items, stats)
-    stop, recent = None, deque([first.feed], EARLIER_SAMPLES)
-    pictures = {"0": thumbnail(first.feed)}
+    if executor is not None and (unused := why_no_workers(runner)):
+        stats.notes, executor = [*stats.notes, unused], None
+    screening, workers, unrepeated = Screening(), executor, list[int]()
+    if case.judges_worst_only:
+        screening = screen(distribute(scored, executor, runner, captured, items, stats), board, advance)
+        items, workers, advance = iter(screening.worst), None, lambda: None
+    stop, recent = screening.stop, deque([first.feed], EARLIER_SAMPLES)
+    pictures = {"0": thumbnail(first.feed), **screening.pictures}
     try:
-        with closing(tasks):
+        with closing(distribute(judged, workers, runner, captured, items, stats)) as tasks:
             for item, get_stats in tasks:
                 with naming(item):
                     later = get_stats()
+                    if not case.judges_worst_only:
+                        board.add(later.score, item.label)
+                if later.score.weakest.sqnr_db > board.rows[item.index].sqnr_db + UNREPEATED_DB:
+                    unrepeated.append(item.index)
                 feed = feeds[item.index] = {**item.feed, **later.inputs}
+                _skip_to(stats, item.index)
                 stats.merge(later)
                 feeds = {index: feeds[index] for index in stats.worst_samples | {0}}
                 earlier = stats.earlier | {item.index: tuple(recent)}
@@ -71,14 +79,23 @@ def judge_samples(
                     pictures[str(item.index)] = thumbnail(feed)
                 recent.append(feed)
                 advance()
+        if case.labels and not stop:
+            case.labels.check_used_up()
     except (WorkbenchError, KeyboardInterrupt) as error:
-        stop = error
+        stop = stop or error
+    _skip_to(stats, len(board.rows))
     if executor is not None and len(stats.samples) == 1 and not stop:
         stats.notes.append("executor= was not used: there is only one sample.")
     _fetch_mismatches(runner, stats, feeds)
-    return JudgedSamples(
-        stats, feeds, recent[-1], stop, {index: picture for index, picture in pictures.items() if picture}
-    )
+    pictures = {index: picture for index, picture in pictures.items() if picture}
+    return JudgedSamples(stats, feeds, recent[-1], stop, pictures, board, tuple(unrepeated))
+
+
+def _skip_to(stats: RunStats, index: int) -> None:
+    """Give a row to each sample before this one whose layers are not judged."""
+    skipped = range(len(stats.samples), index)
+    stats.samples += map(SampleRow, skipped)
+    stats.failed += [{} for _ in skipped]
 
 
 def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:

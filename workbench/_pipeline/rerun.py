@@ -1,20 +1,14 @@
-"""Exports repros and finds remedies for a live result, by running the model again."""
+"""Exports repros for a live result, by running the model again."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from .._accuracy.bound import MetricBound
-from .._accuracy.original import ITSELF
-from .._capture.case import Case, Metric
+from .._capture.case import Case
 from .._capture.sources import Ability
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.precision import FLOAT32
 from .._devices.base import Device
-from .._devices.cpu import CpuDevice
-from .._fix.remedy.accuracy import allowed_kinds, combined, for_accuracy, is_narrow
-from .._fix.remedy.faults import Compare, for_faults
-from .._fix.remedy.goal import Goal
+from .._fix.remedy.faults import Compare
 from .._fix.repro import export
 from .._fix.repro.reduce import Reducer
 from .._inputs.dataset import Dataset
@@ -24,16 +18,9 @@ from .._judge.judge import Judge
 from .._logs.log import Log
 from .._report.advice import advice
 from .._report.schema import FindingData
-from .._result.comparison import Comparison
 from .._result.finding import Finding
-from .._result.remedy import Remedy
 from .dataset_loop import JudgedSamples
 from .investigation import Investigation
-
-NO_DEVICE = (
-    "Compare on the live device or, with a vendor's tool, keep the faulty layers on the CPU or in float with its own "
-    "settings, and compare again."
-)
 
 
 @dataclass(frozen=True)
@@ -90,42 +77,6 @@ class Rerunner:
         with device.open() as compile:
             return export.write(path, reducer.smallest(compile), finding, device, stats.origin)
 
-    def remedy(self, result: Comparison, sqnr_db: Any, metric: Metric | None, at_least: Any, allow: Any) -> Remedy:
-        """Return a remedy for the model's loss of accuracy, for the device's faults, or for both.
-
-        It is checked on the whole data set or, if that was an iterator or was not finished, on the samples that
-        findings are based on.
-        """
-        if wrong := next((found for found in result.findings if found.fails and found.side == "model"), None):
-            raise WorkbenchError(f"No remedy mends a wrong export. {wrong.evidence} {advice(wrong)}")
-        case, profile = replace(self.case, selection=None), self.judged.stats.origin.profile
-        if case.samples is None or not case.samples.repeatable or result.partial:
-            feeds = [feed for _, feed in sorted(self.judged.feeds.items())]
-            case = replace(case, samples=Dataset(case.graph, feeds, None), has_steps=False)
-        if at_least is not None:
-            case = replace(case, bound=MetricBound.of(metric or case.metric, at_least))
-        elif metric is not None:
-            raise WorkbenchError("remedy() aims at a metric only with a bound on it. Pass at_least= too.")
-        goal, allowed = Goal.of(sqnr_db, case.bound), allowed_kinds(allow, profile)
-        has_original = result._verdict.original != ITSELF and is_narrow(case.graph)
-        is_model_at_fault = result._verdict.ruined_on_cpu or (result.ok and not result.usable)
-        needs_accuracy = is_model_at_fault or at_least is not None or (goal.bound and not result.usable)
-        feed, selection = self.judged.feeds[0], self.case.selection
-        if sqnr_db is None and not (has_original and needs_accuracy):
-            if self.device_case is None:
-                raise WorkbenchError(f"{self.why_no_device}, so no remedy can be checked. {NO_DEVICE}")
-            case = replace(self.device_case, samples=case.samples, has_steps=case.has_steps, bound=case.bound)
-            is_current, case = at_least is None and case.selection is None, replace(case, selection=None)
-            return _usable(for_faults(case, profile, feed, result if is_current else self.compare(case), self.compare))
-        untapped = isinstance(selection, list | tuple) and not selection
-        case = replace(case, source=self.device or CpuDevice(), selection=[] if untapped else None)
-        remedy, changed = for_accuracy(case, result, goal, allowed, self.compare)
-        if sqnr_db is not None or (remedy.comparison.ok and remedy.comparison.usable):
-            return remedy
-        changed = replace(changed, selection=None)
-        first = self.compare(changed) if untapped else remedy.comparison
-        return _usable(combined(remedy, for_faults(changed, profile, feed, first, self.compare)))
-
     def _first_of_shared_cause(self, finding: FindingData) -> Mismatch:
         """Build a mismatch from the first sample, for a finding that has none stored.
 
@@ -153,11 +104,3 @@ class Rerunner:
             log_ignored(error, "The device cannot run with all taps, so the merged layers are exported")
             return None
         return next((f for f in found if f.severity == finding.severity and set(f.layers) < set(finding.layers)), None)
-
-
-def _usable(remedy: Remedy) -> Remedy:
-    """Return the remedy, or raise if the model is still unusable and the user has not accepted a fault."""
-    result = remedy.comparison
-    if not result.usable and not any(finding.accepted for finding in result.findings):
-        raise WorkbenchError(f"No remedy was found that makes the model usable. This remains.\n{result!r}")
-    return remedy

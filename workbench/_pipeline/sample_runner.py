@@ -1,24 +1,30 @@
 """Runs each sample on the CPU and on the device, and judges the device's outputs."""
 
 from dataclasses import replace
+from functools import cached_property
 
-from .._accuracy.original import FLOAT_MODEL, Original
+from .._accuracy.original import FLOAT_MODEL, IN_FLOAT32, ITSELF, MODULE, Original, Truth
 from .._accuracy.own_state import OwnState
+from .._accuracy.score import SampleScore, Scorer
 from .._accuracy.tally import Tally, tally_sample
 from .._accuracy.tokens import token_columns
+from .._accuracy.widen import widened
 from .._capture.open_source import OpenCase
 from .._capture.reference import Reference
 from .._capture.sources import Ability, Capture, DeviceRun
 from .._capture.tap_fallback import with_advice
 from .._capture.unknown_layers import with_device_values
+from .._capture.whole_run import WholeRun
 from .._core.errors import WorkbenchError
 from .._core.values import Values
+from .._golden.interpreter import Interpreter
 from .._golden.kept_run import keep_run
 from .._inputs.dataset import InputSample
 from .._judge.chance import left_to_chance
 from .._judge.infer_precision import InferredPrecision
 from .._judge.judge import Judge
 from .._logs.read import cast_to_model_types, with_model_shapes
+from .._model.graph import holds_codes
 from .._quantization.loss.analysis import LossAnalysis
 from .._stats.output_metrics import sample_row
 from .._stats.run_stats import RunStats
@@ -37,7 +43,10 @@ class SampleRunner:
         self.judge = Judge(case.cpu, case.layers, case.strict, case.precision, reference)
         loss = LossAnalysis(case.cpu, case.layers, case.original) if case.original else None
         self.original = Original(case.cpu, loss, case.module)
-        self._own_state = OwnState() if case.has_steps else None
+        self.own_state = OwnState() if case.has_steps else None
+        self._scorer = Scorer(self.original, case.metric, case.labels is not None)
+        self._like: Values = {}  # the outputs of the last sample that was judged, for their types
+        self._random = set[str]()  # the tensors that differed by chance on that sample
 
     @property
     def can_probe(self) -> bool:
@@ -64,12 +73,12 @@ class SampleRunner:
         losses = loss.measure(golden, originals) if loss else {}
         if loss and self.original.label == FLOAT_MODEL and self.case.sample_count == 1:
             keep_run(loss.original.graph, originals)  # for the reasons
-        row, scores = sample_row(verdict.checker, run, checks.values(), outputs.values(), self.case.metric)
-        tally, tokens = self._accuracy(capture, originals)
+        row = sample_row(verdict.checker, run, checks.values(), outputs.values())
+        tally, score, tokens = self._accuracy(capture, originals)
         return RunStats(
             origin=run.origin,
             precision=verdict.precision,
-            samples=[replace(row, metrics={**tokens, **row.metrics}, label=capture.item.label)],
+            samples=[replace(row, metrics=tokens, label=capture.item.label)],
             failed=[{name: check.score.status for name, check in checks.items() if check.failed}],
             checks=checks,
             output_mismatches=outputs,
@@ -78,12 +87,39 @@ class SampleRunner:
             unspecified_outputs=verdict.unspecified_outputs,
             reference=None if expectation.is_cpu else expectation.name,
             first=None if index else verdict.checker,
-            scores=scores,
+            score=score,
             accuracy=tally,
             has_steps=self.case.has_steps,
             inputs=run.inputs,
             changed_answer=verdict.changed_answer,
         )
+
+    def score(self, item: InputSample, given: DeviceRun | None = None) -> SampleScore:
+        """Measure one sample's outputs alone. The original runs while the device does, unless that run is `given`."""
+        original, graph = self.original, self.case.graph
+        wait = (lambda: given) if given else self.source.start_shipped(item)
+        try:
+            values = {} if original.label == MODULE else self._whole_original(item.feed)
+        finally:
+            run = wait()
+        if run.inputs or not (outputs := run.outputs(graph)).keys() >= self._like.keys():
+            capture = self.capture(item, run)
+            return self._accuracy(capture, original.values(capture.item.feed, capture.golden))[1]
+        outputs = cast_to_model_types(graph, with_model_shapes(outputs, run.origin, self._like)[0], self._like)
+        if not values:  # the module needs the shapes of the outputs
+            values = original.values(item.feed) if original.loss else {**item.feed, **outputs}
+        source = original.source(values, original.truth(values))
+        return self._scorer.score(item.index, item.feed, outputs, self._repeatable(source))
+
+    def _whole_original(self, feed: Values) -> Values:
+        return {**(feed := self.original.feed(feed)), **self._original_run(feed)}
+
+    @cached_property
+    def _original_run(self) -> WholeRun:
+        """The optimizations of one session would change the values of a quantized model."""
+        original = self.original
+        cpu = Interpreter(widened(original.shipped.graph)) if original.label == IN_FLOAT32 else original.cpu
+        return WholeRun(cpu, original.reads, not holds_codes(cpu.graph))
 
     def _golden(self, feed: Values) -> Values:
         try:
@@ -91,12 +127,24 @@ class SampleRunner:
         except WorkbenchError as error:
             raise with_advice(error, MADE_UP) if self.case.has_seeded_inputs else error from None
 
-    def _accuracy(self, capture: Capture, originals: Values) -> tuple[Tally, dict[str, float]]:
-        """Measure the outputs as shipped against the original's tensors. Return a step's tokens too."""
-        cpu, golden, item, own_state = self.judge.cpu, capture.golden, capture.item, self._own_state
+    def _accuracy(self, capture: Capture, originals: Values) -> tuple[Tally, SampleScore, dict[str, float]]:
+        """Measure the outputs as shipped against the original's tensors, and each stage. Return a step's tokens too.
+
+        An output that a log lacks is taken from the golden run, if that can show a loss against the original.
+        """
+        cpu, golden, item, original = self.judge.cpu, capture.golden, capture.item, self.original
         outputs = cast_to_model_types(cpu.graph, capture.run.outputs(cpu.graph), golden)
-        truth, skipped = self.original.truth(originals), left_to_chance(cpu, self.judge.layers, golden)
-        source = self.original.source(originals, truth)
-        final = own_state.step(item.feed, outputs, self.original.source_for) if own_state else source
-        tally = tally_sample(self.original, truth, source, final, item.index, golden, outputs, skipped, self.case.bound)
-        return tally, token_columns(outputs, final.outputs) if own_state else {}
+        self._like = {name: golden[name] for name in original.assemblies if name in golden}
+        self._random = left_to_chance(cpu, self.judge.layers, golden)
+        truth = original.truth(originals)
+        source = final = original.source(originals, truth)
+        if self.own_state:
+            final = self.own_state.step(item.feed, outputs, original.source_for)
+        given = {**({} if original.label == ITSELF else self._like), **outputs}
+        score = self._scorer.score(item.index, item.feed, given, self._repeatable(final))
+        stages = self._repeatable(truth)
+        tally = tally_sample(original, stages, stages if source is truth else source, item.index, golden, outputs)
+        return tally, score, token_columns(outputs, final.outputs) if self.own_state else {}
+
+    def _repeatable(self, truth: Truth) -> Truth:
+        return Truth({name: x for name, x in truth.outputs.items() if name not in self._random}, truth.parts)

@@ -10,14 +10,16 @@ from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from .._accuracy.score import SampleScore
 from .._capture.case import Case
 from .._capture.open_source import open_case
 from .._capture.sources import Ability, Capture, DeviceRun
 from .._core.errors import WorkbenchError, ignoring_errors, log_ignored
 from .._devices.base import Device
 from .._inputs.dataset import InputSample, naming
+from .._inputs.labels import Labels
 from .._judge.infer_precision import InferredPrecision
 from .._logs.log import Log, Sample
 from .._stats.run_stats import RunStats
@@ -27,6 +29,20 @@ from .sample_runner import SampleRunner
 QUEUED_PER_WORKER = 2
 # A worker that missed the end of a comparison closes its devices once they have been idle for this many seconds.
 IDLE_SECONDS = 600
+
+Done = TypeVar("Done", RunStats, SampleScore)
+# What is done with a sample, given its run if that was made elsewhere, and the precision that earlier samples showed.
+Work = Callable[[SampleRunner, InputSample, DeviceRun | None, InferredPrecision | None], Done]
+
+
+def judged(
+    runner: SampleRunner, item: InputSample, run: DeviceRun | None, inferred: InferredPrecision | None
+) -> RunStats:
+    return runner.stats_of(runner.capture(item, run), inferred)
+
+
+def scored(runner: SampleRunner, item: InputSample, run: DeviceRun | None, _: InferredPrecision | None) -> SampleScore:
+    return runner.score(item, run)
 
 
 @dataclass(frozen=True)
@@ -56,14 +72,22 @@ def why_no_workers(runner: SampleRunner) -> str:
 
 
 def distribute(
-    executor: Any, runner: SampleRunner, first: Capture, items: Iterator[InputSample], so_far: RunStats
-) -> Generator[tuple[InputSample, Callable[[], RunStats]], None, None]:
-    """Send samples to workers, and yield each in order with a function that waits for its statistics.
+    work: Work[Done],
+    executor: Any,
+    runner: SampleRunner,
+    first: Capture,
+    items: Iterator[InputSample],
+    so_far: RunStats,
+) -> Generator[tuple[InputSample, Callable[[], Done]], None, None]:
+    """Yield each sample in order, with a function that waits for its result. With no executor, that does the work.
 
     The caller merges each sample into `so_far` before it asks for the next.
     """
-    pool = _Pool(executor, runner, first, so_far)
-    queued: deque[tuple[InputSample, Callable[[], RunStats]]] = deque()
+    if executor is None:
+        yield from ((item, partial(work, runner, item, None, so_far.precision.inferred)) for item in items)
+        return
+    pool = _Pool(work, executor, runner, first, so_far)
+    queued: deque[tuple[InputSample, Callable[[], Done]]] = deque()
     try:
         try:
             for item in items:
@@ -78,20 +102,22 @@ def distribute(
         pool.close()
 
 
-class _Pool:
+class _Pool(Generic[Done]):
     """The executor as the main process uses it.
 
     A worker opens the device itself if that would compute as it does here. Otherwise the sample is run or read here,
     and the worker judges it. A sample that fails on a worker is judged here, where a real error is raised again.
     """
 
-    def __init__(self, executor: Any, runner: SampleRunner, first: Capture, so_far: RunStats) -> None:
+    def __init__(self, work: Work[Done], executor: Any, runner: SampleRunner, first: Capture, so_far: RunStats) -> None:
+        self._work: Work[Done] = work
         if isinstance(executor, Executor):
             self._executor, self.size = executor, getattr(executor, "_max_workers", os.cpu_count() or 1)
         else:
             self._executor, self.size = executor.get_executor(pure=False), sum(executor.nthreads().values()) or 1
         self._runner, self._so_far, self._token = runner, so_far, uuid.uuid4().hex
         case = replace(runner.case, samples=None, calibration=None, quantized=None, notes=())
+        case = replace(case, labels=case.labels and Labels([]))  # they are looked up here
         if not runner.can_probe:
             origin = replace(first.run.origin, notes=())
             case = replace(case, source=Log([Sample(first.item.feed, first.run.tensors)], origin))
@@ -99,7 +125,7 @@ class _Pool:
         self._sent, self._warned = 0, False
         self._pending: set[Future] = set()
 
-    def start(self, item: InputSample) -> Callable[[], RunStats]:
+    def start(self, item: InputSample) -> Callable[[], Done]:
         """Send the sample, and return a function that waits for its statistics."""
         with naming(item):
             run = None if self._runner.can_probe else self._runner.source.run_sample(item, None)
@@ -108,15 +134,15 @@ class _Pool:
     def _send(self, item: InputSample, run: DeviceRun | None, with_setup: bool = False) -> Future:
         self._sent += 1
         setup = self._setup if with_setup or self._sent <= self.size else None
-        return self._submit(_run_sample, self._token, setup, item, run, self._so_far.precision.inferred)
+        return self._submit(_run_sample, self._work, self._token, setup, item, run, self._so_far.precision.inferred)
 
-    def _collect(self, item: InputSample, run: DeviceRun | None, future: Future) -> RunStats:
+    def _collect(self, item: InputSample, run: DeviceRun | None, future: Future) -> Done:
         self._pending = {other for other in self._pending if not other.done()}
         inferred = self._so_far.precision.inferred
         try:
             stats = future.result() or self._send(item, run, with_setup=True).result()
             # If the precision was settled while this sample was under way, the worker may have judged it at another.
-            if inferred in (None, stats.precision.inferred):
+            if not isinstance(stats, RunStats) or inferred in (None, stats.precision.inferred):
                 return stats
         except WorkbenchError as error:
             log_ignored(error, "A worker failed, so its sample is run in this process")
@@ -124,7 +150,7 @@ class _Pool:
             if not self._warned:
                 self._warned = True
                 warnings.warn(f"executor= failed with {error!r}, so this process takes over its samples.", stacklevel=1)
-        return self._runner.stats_of(self._runner.capture(item, run), inferred)
+        return self._work(self._runner, item, run, inferred)
 
     def close(self) -> None:
         wait([future for future in self._pending if not future.cancel()], timeout=1)
@@ -147,8 +173,13 @@ _idle: dict[str, list[tuple[SampleRunner, ExitStack, threading.Timer]]] = {}
 
 
 def _run_sample(
-    token: str, setup: WorkerSetup | None, item: InputSample, run: DeviceRun | None, inferred: InferredPrecision | None
-) -> RunStats | None:
+    work: Work,
+    token: str,
+    setup: WorkerSetup | None,
+    item: InputSample,
+    run: DeviceRun | None,
+    inferred: InferredPrecision | None,
+) -> RunStats | SampleScore | None:
     """Run one sample on a worker. Return None if the worker has no open device, and `setup` was not sent."""
     with ExitStack() as stack:
         try:
@@ -161,12 +192,12 @@ def _run_sample(
             runner = SampleRunner(stack.enter_context(open_case(replace(setup.case))))  # threads share no interpreter
             runner.stats_of(runner.capture(setup.first))
         runner.source.notes = runner.source.notes if run is None else []
-        stats = runner.stats_of(runner.capture(item, run), inferred).without_tensors()
+        done = work(runner, item, run, inferred)
         timer = threading.Timer(IDLE_SECONDS, _release, [token])
         timer.daemon = True
         timer.start()
         _idle.setdefault(token, []).append((runner, stack.pop_all(), timer))
-    return stats
+    return done.without_tensors() if isinstance(done, RunStats) else done
 
 
 def _release(token: str) -> None:

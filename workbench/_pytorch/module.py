@@ -1,5 +1,6 @@
 """Calls the user's module on a model's inputs, and pairs its outputs with the model's."""
 
+import inspect
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,9 +28,13 @@ def is_module(value: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class TorchModule:
-    """The user's `torch.nn.Module`. It is called in evaluation mode, and left as it was."""
+    """The user's `torch.nn.Module`. It is called in evaluation mode, and left as it was.
+
+    `names` are those of the model's inputs, by which a Hugging Face module takes them.
+    """
 
     module: Any
+    names: tuple[str, ...] = ()
 
     @property
     def precision(self) -> Precision:
@@ -56,7 +61,8 @@ class TorchModule:
 
         with _CALLING, self._as_exported(), torch.no_grad(), watching or nullcontext():
             try:
-                result = self.module(*arguments)
+                keywords = self._keywords(arguments)
+                result = self.module(**keywords) if keywords else self.module(*arguments)
             except Exception as error:  # the user's code may raise anything
                 raise WorkbenchError(
                     f"golden= raised {error!r}. The module is called with the model's {len(arguments)} input(s), in "
@@ -68,6 +74,21 @@ class TorchModule:
         """Return the module's value for each of the model's outputs. `like` has the model's own values."""
         given = self.call(self.arguments(inputs))
         return {name: as_output(as_tensor(x), like[name]) for name, x in paired(given, like).items()}
+
+    def _keywords(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        """Return the arguments as a Hugging Face module takes them, with keys and values in its cache; else {}."""
+        library = sys.modules.get("transformers")
+        if library is None or not isinstance(self.module, library.PreTrainedModel):
+            return {}
+        named = dict(zip(self.names, arguments, strict=True))
+        past = [named.pop(name) for name in self.names if name.startswith("past")]
+        named.pop("use_cache_branch", None)
+        if not named.keys() <= inspect.signature(self.module.forward).parameters.keys():
+            return {}
+        cache = library.DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(keys, values, layer)
+        return named | ({"past_key_values": cache, "use_cache": True} if past else {})
 
     def _weight(self) -> Any:
         import torch
@@ -100,6 +121,8 @@ def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
             yield from tensors_in(item, f"{key}.{name}" if key else str(name))
     elif isinstance(value, list | tuple):
         yield from tensors_in(dict(enumerate(value)), key)
+    elif hasattr(value, "get_seq_length") and hasattr(value, "layers"):  # a cache of Hugging Face
+        yield from tensors_in([(layer.keys, layer.values) for layer in value.layers], key)
     elif is_dataclass(value):
         yield from tensors_in({field.name: getattr(value, field.name) for field in fields(value)}, key)
 

@@ -2,30 +2,48 @@
 
 import math
 
-from .schema import AccuracyRow, ResultData
+from .schema import STATE, AccuracyRow, MetricRow, ResultData
 
 NOT_MEASURED = "Accuracy was not measured: each output of the model is random, or was not logged."
+NO_ORIGINAL = "The model is quantized, and what that cost is not measured. Pass the float model as golden=."
+MORE_SAMPLES = "Pass more samples, and ones that differ more."
 HIDDEN_RUIN = "But computed in its own types, the model is ruined. This device hides that, and another may not."
+LEADS = {True: "Usable", False: "Not usable", None: "Not known to be usable"}
 
 
 def accuracy_line(verdict: ResultData) -> str:
-    """Return the sentences on the weakest output and on the user's metric; "" for a result of an older release."""
+    """Return the sentences on the weakest output and on the metrics; "" for a result of an older release."""
     if not verdict.accuracy:
         return NOT_MEASURED if verdict.original else ""
-    ruined = [row for row in verdict.accuracy if row.problem]
-    weakest = min(ruined or verdict.accuracy, key=lambda row: math.inf if math.isnan(row.sqnr_db) else row.sqnr_db)
-    lead = "Usable" if verdict.usable else "Not usable"
-    subject = "output" if ruined or len(verdict.accuracy) == 1 else "the weakest output"
-    line = f"{lead}: against {verdict.original}, {subject} {weakest.output!r} {weakest.problem or _figures(weakest)}."
+    answers = [row for row in verdict.accuracy if row.kind != STATE] or list(verdict.accuracy)
+    ruined, doubted = ([row for row in answers if row.usable is usable] for usable in (False, None))
+    doubted = [] if verdict.bounded else doubted
+    weakest = min(ruined or doubted or answers, key=lambda row: math.inf if math.isnan(row.sqnr_db) else row.sqnr_db)
+    subject = "output" if ruined or doubted or len(answers) == 1 else "the weakest output"
+    said = weakest.problem if ruined or doubted else _figures(weakest)
+    line = f"{LEADS[verdict.usable]}: against {verdict.original}, {subject} {weakest.output!r} {said}."
     if len(ruined) > 1:
-        line += f" {len(ruined)} of {len(verdict.accuracy)} outputs are ruined."
-    classes = next((row for row in verdict.accuracy if not math.isnan(row.top1)), None)
-    if classes and (classes.top1 < 1 or classes.sqnr_db < math.inf):
+        line += f" {len(ruined)} of {len(answers)} outputs are ruined."
+    classes = next((row for row in answers if not math.isnan(row.top1)), None)
+    is_exact = all(row.sqnr_db == math.inf for row in answers)
+    if classes and not is_exact:
         line += f" Top-1 of {classes.output!r} agrees in {classes.top1:.1%} of cases."
-    line += _stages(weakest)
-    for row in verdict.metrics:
-        line += f" The mean of {row.name!r} is {row.mean:.4g}, and at least {row.at_least:g} is needed."
-    return " ".join(filter(None, [line, HIDDEN_RUIN * (verdict.usable and verdict.ruined_on_cpu), verdict.tokens]))
+    has_text = any(row.kind == "tokens" for row in answers) and not is_exact
+    shown = {"accuracy", *(("kl", "perplexity") if has_text else ())}
+    means = (_of_metric(row) for row in verdict.metrics if row.is_bounded or row.name in shown)
+    advice = NO_ORIGINAL if verdict.lacks_original else MORE_SAMPLES * (verdict.usable is None)
+    hidden = HIDDEN_RUIN * (verdict.usable is not False and verdict.ruined_on_cpu)
+    return " ".join(filter(None, [line + _stages(weakest), *means, advice, hidden, verdict.tokens]))
+
+
+def _of_metric(row: MetricRow) -> str:
+    said = f"The mean of {row.name!r} is {row.mean:.4g}"
+    facts = [f"the original has {row.original:.4g}"] * (math.isfinite(row.original) and row.original != 0)
+    facts += [f"difference {row.low:+.3g} to {row.high:+.3g} at 95%"] * math.isfinite(row.high - row.low)
+    facts += [f"99% of positions are below {row.tail:.3g}"] * math.isfinite(row.tail)
+    needs = [f"at least {row.at_least:g}"] * (row.at_least > -math.inf)
+    needs += [f"at most {row.at_most:g}"] * (row.at_most < math.inf)
+    return said + f" ({'; '.join(facts)})" * bool(facts) + f", and {' and '.join(needs)} is needed" * bool(needs) + "."
 
 
 def _stages(row: AccuracyRow) -> str:

@@ -1,5 +1,6 @@
 """What a comparison found, as plain data: all that the views show, and all that is stored."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -22,6 +23,8 @@ QUANTIZED_INPUTS = "quantized-inputs"  # the device rounds the float inputs of p
 APPROXIMATED = "approximated"  # the device computes a function with a table, or with a cheaper one
 MATCHES_CPU = "matches-cpu"  # the device differs from its reference, which is the one that departs from the CPU
 RAN_ON_CPU = "ran-on-cpu"  # the device left these layers to the CPU
+
+STATE = "state"  # the kind of an output that the model reads again at its next step
 
 
 @dataclass(frozen=True)
@@ -59,16 +62,17 @@ class SampleRow:
     """One row of the table of samples. docs/datasets.md explains the columns."""
 
     sample: int
-    status: Status
-    layer: str
-    local_ratio: float
-    max_abs: float
-    cosine: float
-    sqnr_db: float
-    top1: float
-    top5: float
-    metrics: Mapping[str, float]
+    status: Status = "unchecked"
+    layer: str = ""
+    local_ratio: float = math.nan
+    max_abs: float = math.nan
+    cosine: float = math.nan
+    sqnr_db: float = math.nan
+    top1: float = math.nan
+    top5: float = math.nan
+    metrics: Mapping[str, float] = field(default_factory=dict)
     label: str = ""
+    device_sqnr_db: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -80,18 +84,18 @@ class LayerRow:
     output: str
     placement: str
     status: Status
-    max_abs: float = float("nan")
-    mean_abs: float = float("nan")
-    cosine: float = float("nan")
-    sqnr_db: float = float("nan")
-    local_max_abs: float = float("nan")
-    local_sqnr_db: float = float("nan")
-    local_ratio: float = float("nan")
-    off_by_one: float = float("nan")
+    max_abs: float = math.nan
+    mean_abs: float = math.nan
+    cosine: float = math.nan
+    sqnr_db: float = math.nan
+    local_max_abs: float = math.nan
+    local_sqnr_db: float = math.nan
+    local_ratio: float = math.nan
+    off_by_one: float = math.nan
     nonfinite: int = 0
     reason: str = ""
     note: str = ""
-    resolution: float = float("nan")
+    resolution: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,7 @@ class QuantizationRow:
     worst_channel: int
     worst_channel_sqnr_db: float
     collapsed_channels: int
+    cost: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -122,25 +127,57 @@ class AccuracyRow:
     cosine: float
     top1: float
     max_abs: float
-    usable: bool
+    usable: bool | None
     problem: str
-    weakest_part_db: float = float("nan")
-    export_sqnr_db: float = float("nan")
-    quantization_sqnr_db: float = float("nan")
-    device_sqnr_db: float = float("nan")
+    weakest_part_db: float = math.nan
+    export_sqnr_db: float = math.nan
+    quantization_sqnr_db: float = math.nan
+    device_sqnr_db: float = math.nan
+    kind: str = ""
 
 
 @dataclass(frozen=True)
 class MetricRow:
-    """The mean of one number of the user's metric, against the original, and the lowest that is usable."""
+    """The `mean` of one metric as shipped, its bounds, and its mean for the `original`.
+
+    The 95% interval of their difference goes from `low` to `high`. `tail` is the 99th percentile over all positions.
+    """
 
     name: str
     mean: float
-    at_least: float
+    at_least: float = -math.inf
+    at_most: float = math.inf
+    original: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    tail: float = math.nan
+    is_own: bool = False  # whether it is one of `metric=`
+
+    @property
+    def difference(self) -> float:
+        return self.mean - self.original
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.at_least > -math.inf or self.at_most < math.inf
 
     @property
     def is_met(self) -> bool:
-        return self.mean >= self.at_least
+        return self.at_least <= self.mean <= self.at_most
+
+
+@dataclass(frozen=True)
+class RegressionRow:
+    """A sample that got worse. docs/accuracy.md explains the columns."""
+
+    sample: int
+    label: str
+    changed: int
+    sqnr_db: float
+    kl: float = math.nan
+    position: int | None = None
+    original: int | None = None
+    shipped: int | None = None
 
 
 @dataclass(frozen=True)
@@ -197,6 +234,9 @@ class ResultData:
     doubts: tuple[str, ...] = ()  # why a run with no fault is no clear pass
     resolution_range: tuple[float, ...] = ()  # the median and the worst, among layers of real numbers
     direct: int = 0  # the checked layers whose own output is logged
+    regressions: tuple[RegressionRow, ...] = ()
+    lacks_original: bool = False  # the model is quantized, and was measured only against itself
+    judged_samples: int = 0  # if the layers of only some samples were judged, their number
     actions: tuple[str, ...] = field(default=(), compare=False)
 
     @property
@@ -208,6 +248,15 @@ class ResultData:
         return "step" if self.has_steps else "sample"
 
     @property
-    def usable(self) -> bool:
-        """Whether the user's metric meets its bound or, without one, no output is ruined."""
-        return all(row.is_met for row in self.metrics) if self.metrics else all(row.usable for row in self.accuracy)
+    def bounded(self) -> list[MetricRow]:
+        return [row for row in self.metrics if row.is_bounded]
+
+    @property
+    def usable(self) -> bool | None:
+        """Whether the metrics meet their bounds or, without any, no output is ruined. None if that is not known."""
+        found: list[bool | None] = [row.is_met for row in self.bounded]
+        found = found or [row.usable for row in self.accuracy]
+        if False in found:
+            return False
+        is_measured = bool(found) or not self.original  # the first release measured no accuracy, and said True
+        return True if is_measured and None not in found and not self.lacks_original else None

@@ -12,6 +12,11 @@ from .layer_tensors import LayerTensors
 from .schema import FindingData, LayerRow, ResultData
 
 SHOWN_FINDINGS = 5
+ENDINGS = {
+    True: ".",
+    False: ", but the model does not work as shipped.",
+    None: ", but it is not known whether the model works.",
+}
 SLIPS = {"input": "is fed wrongly by", "output": "is read wrongly by"}
 
 
@@ -22,7 +27,7 @@ def device_label(verdict: ResultData) -> str:
 
 def word(verdict: ResultData) -> str:
     """Return the verdict in a word: the worst severity, or else how far it passes. A partial result is marked."""
-    passing = "UNUSABLE" if not verdict.usable else "INCONCLUSIVE" if verdict.doubts else "OK"
+    passing = "UNUSABLE" if verdict.usable is False else "INCONCLUSIVE" if verdict.doubts else "OK"
     found = passing if verdict.ok else verdict.findings[0].severity.upper()
     return found + (" (partial)" if verdict.partial else "")
 
@@ -31,8 +36,8 @@ def tone(verdict: ResultData) -> str:
     """Return the status whose colour the banner has."""
     if not verdict.ok:
         return verdict.findings[0].severity
-    is_clear = not (verdict.partial or verdict.ruined_on_cpu or verdict.doubts)
-    return "fault" if not verdict.usable else "ok" if is_clear else "imprecise"
+    is_clear = not (verdict.partial or verdict.ruined_on_cpu or verdict.doubts or verdict.usable is None)
+    return "fault" if verdict.usable is False else "ok" if is_clear else "imprecise"
 
 
 def headline(verdict: ResultData) -> str:
@@ -43,9 +48,9 @@ def headline(verdict: ResultData) -> str:
         rest = " and ".join(count(number, f"{kind} finding") for kind, number in kinds.items())
         new = "new " if kinds["accepted"] else ""
         right = f"{run} has no {new}fault, and {rest}" if verdict.findings else f"{run} matches {verdict.reference}"
-        if verdict.usable and verdict.doubts:
+        if verdict.usable is not False and verdict.doubts:
             return f"{run} shows no {new}fault{f' and has {rest}' if rest else ''}, but this run cannot rule one out."
-        return f"{right}." if verdict.usable else f"{right}, but the model does not work as shipped."
+        return right + ENDINGS[verdict.usable]
     others = sum(finding.fails for finding in verdict.findings) - 1
     more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
     if verdict.findings[0].side == "host":
@@ -80,8 +85,10 @@ def coverage(verdict: ResultData) -> str:
     checked = len(verdict.rows) - status["unchecked"]
     later = checked - verdict.direct
     counts = ", ".join(f"{status[name]} {name}" for name in ("ok", "imprecise", "fault") if status[name])
+    samples = count(verdict.samples, verdict.sample_noun)
+    samples = f"{verdict.judged_samples} of {samples}" if verdict.judged_samples else samples
     return (
-        f"{checked} of {count(len(verdict.rows), 'layer')} checked on {count(verdict.samples, verdict.sample_noun)} "
+        f"{checked} of {count(len(verdict.rows), 'layer')} checked on {samples} "
         f"{f'in {verdict.number_format}' if verdict.number_format else f'at {verdict.precision}'}: {counts}."
         + (f" {verdict.direct} directly, and {later} only through later layers." if later and verdict.direct else "")
     )

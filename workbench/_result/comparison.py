@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
-from .._accuracy.bound import AtLeast
-from .._capture.case import Metric
+from .._accuracy.bound import Limit
+from .._accuracy.own_metric import Metric
 from .._core.errors import WorkbenchError, log_ignored
 from .._io.paths import PathLike, write_file
 from .._model.program import Program
 from .._report import json_csv, text
 from .._report.explorer.data import Shown
 from .._report.layer_tensors import LayerTensors, only, scores_of
-from .._report.schema import AccuracyRow, ResultData
+from .._report.schema import AccuracyRow, RegressionRow, ResultData
 from .._report.top5 import top5
 from .finding import Export, Finding, raise_no_device
 from .findings import Findings
 from .layer_result import LayerResult, keys, locate
-from .remedy import Remedy
+from .remedy import Remedy, Request
 from .stored import load_result, save_result
 
 if TYPE_CHECKING:
@@ -66,8 +66,11 @@ class Comparison:
         return list(self._verdict.doubts) if self.ok else []
 
     @property
-    def usable(self) -> bool:
-        """False if the shipped outputs are ruined against the original's, or if `metric=` is below `at_least=`."""
+    def usable(self) -> bool | None:
+        """Whether the shipped outputs are near enough to the original's, or the metrics meet their bounds.
+
+        It is None if that could not be measured, or if the samples are too few to tell. The summary says what to pass.
+        """
         return self._verdict.usable
 
     @cached_property
@@ -76,6 +79,22 @@ class Comparison:
         import pandas as pd
 
         return pd.DataFrame(map(vars, self._verdict.accuracy), columns=[field.name for field in fields(AccuracyRow)])
+
+    @cached_property
+    def metrics(self) -> "pd.DataFrame":
+        """A table with a row for each metric: for the original, as shipped, and their difference with its interval."""
+        import pandas as pd
+
+        rows = [(r.name, r.original, r.mean, r.difference, r.low, r.high, r.tail) for r in self._verdict.metrics]
+        return pd.DataFrame(rows, columns=["metric", "original", "shipped", "difference", "low", "high", "p99"])
+
+    @cached_property
+    def regressions(self) -> "pd.DataFrame":
+        """A table of the samples that got worse, worst first."""
+        import pandas as pd
+
+        table = pd.DataFrame(map(vars, self._verdict.regressions), columns=[f.name for f in fields(RegressionRow)])
+        return table.astype(dict.fromkeys(("position", "original", "shipped"), "Int64"))
 
     @property
     def partial(self) -> bool:
@@ -111,7 +130,7 @@ class Comparison:
 
     @cached_property
     def top5(self) -> "pd.DataFrame | None":
-        """A table of golden's five best classes beside the device's, with their cosine similarity.
+        """A table of the original's five best classes beside the device's, with their cosine similarity.
 
         They are the outputs as shipped, on the sample where they agree least. It is None unless the model is a
         classifier.
@@ -129,8 +148,10 @@ class Comparison:
         sqnr_db: float | None = None,
         *,
         metric: Metric | None = None,
-        at_least: AtLeast = None,
+        at_least: Limit = None,
+        at_most: Limit = None,
         allow: Iterable[str] | None = None,
+        budget: int | str | None = None,
     ) -> "Remedy[Comparison]":
         """Find a change that makes the model work on the device, and confirm it with a new comparison.
 
@@ -138,12 +159,15 @@ class Comparison:
 
         Args:
             sqnr_db: the SQNR that each output of a quantized or float16 model must reach against the original.
-            metric: with `at_least`, the measure to aim at. By default, that of `compare`.
-            at_least: the mean that `metric` must reach, against the original's outputs.
-            allow: the kinds of change to try, of "split", "calibration", "per-channel", "equalization", "int16" and
-                "float". By default, all that the device has.
+            metric: with a bound, the measure to aim at. By default, that of `compare`.
+            at_least: the mean that `metric` must reach, or a dict of such means by the names in `metrics`.
+            at_most: the same for metrics of which less is better, such as `{"kl": 0.1}`.
+            allow: the kinds of change to try, of "split", "calibration", "per-channel", "equalization", "int16",
+                "int8" and "float". By default, all that the device has.
+            budget: for a model with 4-bit weights, the size that it may have, in bytes or as a text such as "100MB".
+                With no other goal, the remedy loses as little as that size allows.
         """
-        return self._remedy(self, sqnr_db, metric, at_least, allow)
+        return self._remedy(self, Request(sqnr_db, metric, at_least, at_most, allow, budget))
 
     def explore(self, beside: "Comparison | None" = None) -> "Explorer":
         """Return the explorer, a notebook widget. It is the one that the bare result shows.
@@ -248,7 +272,7 @@ class Comparison:
 
 def is_known_usable(result: Comparison) -> bool:
     """Tell whether the model passes a gate that demands it to be usable. With no output measured, it does not."""
-    return result.usable and bool(result._verdict.accuracy)
+    return bool(result.usable) and bool(result._verdict.accuracy)
 
 
 def load(path: PathLike) -> Comparison:

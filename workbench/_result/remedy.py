@@ -14,7 +14,20 @@ from .._model.graph import Graph
 from .._report.text import count, printable
 
 TOOLS = ("onnxruntime", "tensorrt", "tensorrt-10", "rknn")
+STOPPED = "Stopped before the end. This is the best model so far, and it may miss the goal."
 Result = TypeVar("Result")  # always `Comparison`, whose module imports this one
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Comparison.remedy`, unchecked."""
+
+    sqnr_db: Any
+    metric: Any
+    at_least: Any
+    at_most: Any
+    allow: Any
+    budget: Any
 
 
 @dataclass(frozen=True)
@@ -23,7 +36,8 @@ class Remedy(Generic[Result]):
 
     `layers` are kept in float or, if they are also in `on_cpu`, on the CPU. `nodes` adds what is fused to them, and
     `tensors` are their outputs. `taps` are outputs that were added to `model`, to block a bad fusion. `changes` are the
-    steps that keep layers on the NPU. `device` runs `model` as the comparison did.
+    steps that keep layers on the NPU. `device` runs `model` as the comparison did. A `partial` remedy was stopped, and
+    may miss its goal.
     """
 
     layers: tuple[str, ...]
@@ -40,8 +54,11 @@ class Remedy(Generic[Result]):
     arithmetic_share: float = 0.0
     tensors: tuple[str, ...] = ()
     on_cpu: tuple[str, ...] = ()
+    in_8_bits: tuple[str, ...] = ()
+    partial: bool = False
     is_float16: bool = False
     _graph: Graph | None = field(default=None, repr=False, compare=False)  # the model that `nodes` are in
+    _unnamed: frozenset[str] = field(default=frozenset(), repr=False)  # nodes with no name in the user's file
 
     def settings(self, tool: str, rewritten: PathLike | None = None) -> Any:
         """Return the layers in the form that a tool takes: "onnxruntime", "tensorrt", "tensorrt-10" or "rknn".
@@ -52,10 +69,19 @@ class Remedy(Generic[Result]):
         """
         if tool not in TOOLS:
             raise WorkbenchError(f"There are no settings for {tool!r}. {choices(tool, TOOLS)}")
+        if self.in_8_bits:
+            raise WorkbenchError(
+                "No tool has one setting for weights in 8 bits. Use remedy.model, or remedy.in_8_bits."
+            )
         if tool == "rknn":
             return self._for_rknn(rewritten)
         if rewritten is not None:
             raise WorkbenchError(f"Only 'rknn' needs a rewritten graph. Leave it out for {tool!r}.")
+        if tool != "tensorrt" and (unnamed := [name for name in self.nodes if name in self._unnamed]):
+            raise WorkbenchError(
+                f"{tool!r} takes nodes by name, and in your file {listing(unnamed, 3)} have none of their own. Give "
+                "the tool remedy.float_model, in which they have these, and list remedy.nodes. Or ship remedy.model."
+            )
         if tool == "onnxruntime":
             return {"node_block_list" if self.is_float16 else "nodes_to_exclude": list(self.nodes)}
         if tool == "tensorrt" and self.on_cpu:
@@ -87,13 +113,15 @@ class Remedy(Generic[Result]):
         steps += [f"Keep {listing(self.on_cpu)} on the CPU."] if self.on_cpu else []
         outputs = "a graph output" if len(self.taps) == 1 else "graph outputs"
         steps += [f"Make {listing(self.taps)} {outputs}, which blocks the fusion."] if self.taps else []
-        lines = [" ".join(steps), self._cost()] if steps else ["Nothing needs to change."]
-        return "\n".join([*map(printable, lines), f"Checked: {self.comparison!r}"])
+        lines = [" ".join(steps), self._cost()] if steps else ["Nothing needs to change."] * (not self.partial)
+        lead = "It gives" if self.partial else "Checked"
+        return "\n".join([*[STOPPED] * self.partial, *map(printable, lines), f"{lead}: {self.comparison!r}"])
 
     def _cost(self) -> str:
         shares = f"{self.layer_share:.1%} of the layers and {self.arithmetic_share:.1%} of the arithmetic"
         moved = f"{count(len(self.layers), 'layer')} in float or off the NPU: {shares}."
         text = f"Cost: {moved}" if self.layers else "Cost: no layer and no arithmetic leaves the NPU."
+        text = f"Cost: the model has {self.model.ByteSize():,} bytes." if self.in_8_bits and not self.layers else text
         if self.sqnr_db is None:
             return text
         text += f" The weakest output reaches an SQNR of {self.sqnr_db:.1f} dB."

@@ -10,7 +10,7 @@ from .._io.records import read_record
 from .._report.layer_tensors import LayerTensors, StoredTensors, packed
 from .._report.schema import OTHER_INPUT, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData, ResultData
 
-VERSION = 2
+VERSION = 3
 # Format 1 has no hints. These are the words with which its evidence gave them.
 HINTS_IN_FORMAT_1 = {
     ", as if the buffer had been left untouched": UNWRITTEN_OUTPUT,

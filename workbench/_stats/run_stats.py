@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from .._accuracy.score import SampleScore
 from .._accuracy.tally import Tally
 from .._core.status import Status
 from .._core.values import Values
@@ -15,7 +16,6 @@ from .._judge.per_layer import LayerChecker
 from .._logs.log import DeviceInfo
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
-from .output_metrics import ClassScores
 
 Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
 
@@ -40,7 +40,7 @@ class RunStats:
     notes: list[str]
     unspecified_outputs: tuple[str, ...]
     reference: str | None
-    scores: ClassScores
+    score: SampleScore  # of the first of these samples
     accuracy: Tally
     has_steps: bool
     inputs: Values  # those of the first of these samples that the device's tool changed
@@ -54,7 +54,6 @@ class RunStats:
         self.precision += later.precision
         self.samples += later.samples
         self.failed += later.failed
-        self.scores += later.scores
         self.changed_answer = self.changed_answer or later.changed_answer
         self.accuracy += later.accuracy
         checks, outputs = dict(self.checks), dict(self.output_mismatches)

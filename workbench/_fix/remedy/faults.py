@@ -42,8 +42,8 @@ def for_faults(case: Case, profile: DeviceProfile, feed: Values, first: Comparis
         failing = [finding for finding in result.findings if finding.fails]
         if slip := next((finding for finding in failing if finding.side != "device"), None):
             raise WorkbenchError(f"Moving layers to the CPU would only hide this. {slip.evidence} {advice(slip)}")
-        rounding = [] if failing or result.usable else _rounding_most(result, kept)
-        if not rounding and all(kept.issuperset(finding.layers) for finding in failing):  # none that this can fix
+        rounding = [] if failing or result.usable is not False else _rounding_most(result, kept)
+        if result.partial or (not rounding and all(kept.issuperset(finding.layers) for finding in failing)):
             break
         kept.update(_with_norms(case.graph, rounding))
         for finding in failing:
@@ -60,10 +60,11 @@ def for_faults(case: Case, profile: DeviceProfile, feed: Values, first: Comparis
         graph = _with_outputs(case.graph, judge, feed, taps)
         device = SplitDevice(live.name, live, frozenset(kept), profile) if kept else live
         result = compare(replace(case, graph=graph, source=device))
-    if not result.ok or (not result.usable and _rounding_most(result, set())):
+    if not result.partial and (not result.ok or (result.usable is False and _rounding_most(result, set()))):
         raise WorkbenchError(f"No remedy was found: with {listing(sorted(kept))} on the CPU, this remains.\n{result!r}")
     layers = [layer for layer in judge.layers if layer.name in kept]
     names, nodes = tuple(layer.name for layer in layers), [node.name for layer in layers for node in layer.core]
+    given = (case.quantized and case.original) or case.graph
     return Remedy(
         layers=names,
         model=graph.program.exported(),
@@ -72,10 +73,13 @@ def for_faults(case: Case, profile: DeviceProfile, feed: Values, first: Comparis
         nodes=nodes,
         taps=tuple(taps),
         on_cpu=names,
+        partial=result.partial,
         layer_share=len(layers) / len(judge.layers),
         arithmetic_share=arithmetic_share(judge.cpu, feed, nodes),
         tensors=tuple(name for layer in layers for name in layer.core[-1].output if name),
-        _graph=(case.quantized and case.original) or case.graph,
+        float_model=None if given.unnamed.isdisjoint(nodes) else given.program.complete(),
+        _graph=given,
+        _unnamed=given.unnamed,
     )
 
 

@@ -6,10 +6,11 @@ from collections.abc import Collection
 from typing import TypeAlias
 
 from ..._model import op_traits
-from .goal import Goal, Outcome, Trial
+from .goal import Goal, Outcome
 from .mixed_precision import PairedRegions
 from .pairing import Pairing
 from .ranking import Measure, Ranking, size
+from .trial import Trial
 
 # This many of the worst samples rank the layers.
 RANKING_SAMPLES = 2
@@ -55,6 +56,11 @@ class FloatSearch:
             others = [move for at, move in enumerate(others) if sum(map(size, others[: at + 1])) < most]
             moves = self._shortest(goal, others) if self._meets(goal, others) else moves
         return self._pruned(goal, moves)
+
+    def best_so_far(self, goal: Goal) -> frozenset[PairedRegions]:
+        """Return the smallest set that was run and meets the goal or, if none does, the one that comes nearest."""
+        met = [kept for kept, outcome in self._outcomes.items() if goal.is_met(outcome)]
+        return min(met, key=size) if met else max(self._outcomes, key=lambda kept: self._outcomes[kept].score_db)
 
     def outcome(self, kept: frozenset[PairedRegions]) -> Outcome:
         """Return the outcome with these units in float. Each set is run once."""

@@ -1,43 +1,44 @@
-"""What a remedy for accuracy aims at, and how near a model comes to it on the CPU."""
+"""What a remedy for accuracy aims at, and how near a model comes to it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 from ..._accuracy.bound import MetricBound
-from ..._accuracy.original import Original, Truth
-from ..._accuracy.output_error import OutputError, summed
+from ..._accuracy.layer_costs import ALLOWED_KL
+from ..._accuracy.output_error import OutputError
 from ..._core.errors import WorkbenchError
-from ..._golden.interpreter import Interpreter
-from ..._inputs.dataset import InputSample
-from ..._model.graph import Graph
-from .shared_start import SharedStart
+from ..._report.schema import MetricRow
 
 
 @dataclass(frozen=True)
 class Goal:
-    """A usable model, whose outputs also reach `sqnr_db`. With a `bound`, the user's metric says what is usable.
+    """A usable model, whose outputs also reach `sqnr_db`. With a `bound`, the metrics say what is usable.
 
-    `spare_db` is a margin that the search keeps on top, and `least_db` a lowest `Outcome.score_db` beside a bound.
+    The model may have `budget` bytes. With `is_open`, the goal is the best model of that size. `spare_db` is a margin
+    that the search keeps on top, and `least_db` a lowest `Outcome.score_db` beside a bound.
     """
 
     sqnr_db: float | None = None
     bound: MetricBound | None = None
+    budget: float = math.inf
+    is_open: bool = False
     spare_db: float = 0.0
     least_db: float = -math.inf
 
     @classmethod
-    def of(cls, sqnr_db: Any, bound: MetricBound | None) -> "Goal":
+    def of(cls, sqnr_db: Any, bound: MetricBound | None, budget: float) -> "Goal":
         if sqnr_db is not None and (not isinstance(sqnr_db, Real) or math.isnan(sqnr_db)):
             raise WorkbenchError(f"sqnr_db= is a number of decibels, not {sqnr_db!r}.")
-        return cls(None if sqnr_db is None else float(sqnr_db), bound)
+        is_open = sqnr_db is None and bound is None and budget < math.inf
+        return cls(None if sqnr_db is None else float(sqnr_db), bound, budget, is_open)
 
     def is_met(self, outcome: "Outcome") -> bool:
         if self.bound:
             reaches = self.sqnr_db is None or outcome.sqnr_db >= self.sqnr_db + self.spare_db
-            return reaches and outcome.score_db >= self.least_db and all(x >= low for _, x, low in outcome.metrics)
+            return reaches and outcome.score_db >= self.least_db and all(row.is_met for row in outcome.metrics)
         return outcome.score_db >= self.spare_db and not any(error.problem for error in outcome.errors.values())
 
     def beyond(self, outcome: "Outcome", gap_db: float) -> "Goal":
@@ -46,17 +47,19 @@ class Goal:
         return replace(self, least_db=least) if self.bound else replace(self, spare_db=least)
 
     def __str__(self) -> str:
+        size = f" in {self.budget:,.0f} bytes" if self.budget < math.inf else ""
         if self.sqnr_db is not None:
-            return f"An output SQNR of {self.sqnr_db:g} dB"
-        return "The bound on metric=" if self.bound else "A usable model"
+            return f"An output SQNR of {self.sqnr_db:g} dB{size}"
+        return ("The bound on the metric" if self.bound else "A usable model") + size
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A model's errors by output, and each number of the user's metric with its mean and its bound."""
+    """A model's errors by output, and the metrics that have a bound. `kl` is NaN unless the samples are texts."""
 
     errors: Mapping[str, OutputError]
-    metrics: Sequence[tuple[str, float, float]]
+    metrics: Sequence[MetricRow]
+    kl: float
     target_db: float | None
     sample_margins_db: Sequence[float]
 
@@ -69,6 +72,8 @@ class Outcome:
     @property
     def margin_db(self) -> float:
         """How far the model is above the limit of what is usable."""
+        if not math.isnan(self.kl):
+            return 10 * math.log10(ALLOWED_KL / self.kl) if self.kl else math.inf
         return min((error.margin_db for error in self.errors.values()), default=math.inf)
 
     @property
@@ -77,37 +82,5 @@ class Outcome:
         return self.margin_db if self.target_db is None else min(self.margin_db, self.sqnr_db - self.target_db)
 
     def __str__(self) -> str:
-        means = "".join(f", and the mean of {name!r} is {mean:.4g}" for name, mean, _ in self.metrics)
+        means = "".join(f", and the mean of {row.name!r} is about {row.mean:.4g}" for row in self.metrics)
         return f"the weakest output has {self.sqnr_db:.1f} dB{means}"
-
-
-class Trial:
-    """Measures variants of the shipped model on some samples, against the original's outputs."""
-
-    def __init__(self, original: Original, samples: Iterable[InputSample], goal: Goal) -> None:
-        self._original, self._goal = original, goal
-        self.samples = list(samples)
-        self._truths: list[Truth] = [original.source_for(item.feed) for item in self.samples]
-        self._start = SharedStart([item.feed for item in self.samples])
-
-    def outcome(self, graph: Graph, only: Sequence[int] | None = None) -> Outcome:
-        """Run a model that has the shipped model's inputs and outputs, on all samples or `only` at some positions."""
-        positions = range(len(self.samples)) if only is None else only
-        cpu, bound = interpreter_for(graph, self._original), self._goal.bound
-        errors: Mapping[str, OutputError] = {}
-        sums: Mapping[str, float] = {}
-        margins = []
-        for at, outputs in self._start.outputs(cpu, self._truths[0].outputs if self._truths else (), positions):
-            item, truth = self.samples[at], self._truths[at]
-            own = self._original.errors(outputs, truth)
-            errors = summed(errors, own)
-            margins.append(min((error.margin_db for error in own.values()), default=math.inf))
-            sums = summed(sums, bound.measure(truth.outputs, outputs, item.index)) if bound else sums
-        means = list(bound.checked(sums, len(positions))) if bound else []
-        return Outcome(errors, means, self._goal.sqnr_db, margins)
-
-
-def interpreter_for(graph: Graph, original: Original) -> Interpreter:
-    """Return an interpreter for a variant. It shares the shipped model's sessions if it has the same opsets."""
-    ours, theirs = (list(g.program.skeleton.opset_import) for g in (graph, original.shipped.graph))
-    return original.shipped.on(graph) if all(opset in theirs for opset in ours) else Interpreter(graph)

@@ -1,27 +1,28 @@
 """Chooses the changes that bring a quantized or float16 model to a goal: those that stay on the NPU, and then float."""
 
-from collections.abc import Collection, Iterator
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property
 
 from ..._accuracy.lost_activation import lost_activations
+from ..._capture.case import Case
 from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, ignoring_errors, listing
-from ..._core.values import Values
-from ..._golden.interpreter import Interpreter
-from ..._inputs.dataset import Dataset, InputSample
 from ..._model.graph import Graph
 from ..._quantization.recipe import Recipe
+from ..._report.schema import ResultData
+from .bit_search import BitRanking
+from .eight_bits import has_4_bit_weights, with_8_bits
 from .float_search import FloatSearch
-from .goal import Goal, Outcome, Trial, interpreter_for
+from .goal import Goal, Outcome
+from .mixed_precision import PairedRegions
 from .pairing import Pairing
 from .requantize import INT16, Change, ModelQuantizer, changes_for, recipe_of
+from .samples import HELD_OUT_EVERY, SEARCHED_SAMPLES, Samples
 from .split import joins
-
-# This many of the worst samples choose among the changes. A metric sees more: it moves in jumps.
-SEARCHED_SAMPLES, METRIC_SAMPLES = 8, 256
-# One sample in this many is held out: it does not calibrate, and confirms the remedy.
-HELD_OUT_EVERY = 4
+from .trial import Trial, interpreter_for
 
 RECALIBRATE = Change("calibration", "Calibrate on samples like the inputs.", lambda recipe: recipe)
 
@@ -31,7 +32,8 @@ class Plan:
     """A model, its float original, and the `changes` and the `floats` that made it, with its outcome on the CPU.
 
     Each of `floats` has the float model's nodes of one layer, the main one first. `on_inputs` is true if some of the
-    user's inputs calibrated the model. `recipe` is set if it was quantized here.
+    user's inputs calibrated the model. `recipe` is set if it was quantized here. `in_8_bits` are the layers whose
+    weights had 4.
     """
 
     graph: Graph
@@ -41,36 +43,25 @@ class Plan:
     floats: tuple[tuple[str, ...], ...] = ()
     on_inputs: bool = False
     recipe: Recipe | None = None
-
-
-class Samples:
-    """The user's samples, of which some are `held_out` from any calibration that a remedy does."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self._dataset, self.first = dataset, list(islice(dataset.items(), METRIC_SAMPLES))
-        self.held_out = [item for item in self.first if self._is_held_out(item)]
-
-    def __iter__(self) -> Iterator[Values]:
-        """Yield the feeds that may calibrate."""
-        return (item.feed for item in self._dataset.items() if not self._is_held_out(item))
-
-    def _is_held_out(self, item: InputSample) -> bool:
-        every = min(HELD_OUT_EVERY, len(self.first))
-        return every > 1 and item.index % every == every - 1
+    in_8_bits: tuple[str, ...] = ()
 
 
 class Planner:
-    """Makes plans for one model. `calibration` is the data set with which a simulator quantized it, if one did."""
+    """Makes plans for the model of a case, whose verdict is `first`."""
 
-    def __init__(
-        self, cpu: Interpreter, original: Graph, dataset: Dataset, calibration: Dataset | None, goal: Goal
-    ) -> None:
-        self.samples = samples = Samples(dataset)
-        self.pairing = pairing = Pairing(cpu, original, samples.first[0].feed)
-        self._trial = Trial(pairing.original, samples.first[: None if goal.bound else SEARCHED_SAMPLES], goal)
-        self.held_out = Trial(pairing.original, samples.held_out[:SEARCHED_SAMPLES], goal)
+    def __init__(self, case: Case, original: Graph, first: ResultData, goal: Goal) -> None:
+        dataset = case.samples
+        assert dataset
+        worst = [row.sample for row in first.regressions] if goal.sqnr_db is None else []
+        self.samples = samples = Samples(dataset, worst)
+        self.pairing = pairing = Pairing(case.cpu, original, samples.first[0].feed)
+        others, calibration = samples.others if goal.bound else [], case.calibration
+        self._trial = Trial(pairing.original, samples.searched, others, case, first, goal)
+        self._on_held_out = lambda: Trial(pairing.original, samples.held_out[:SEARCHED_SAMPLES], [], case, first, goal)
         wide = pairing.loss.original.graph
-        self.given = Plan(cpu.graph, wide, self._trial.outcome(cpu.graph))
+        self.given = Plan(case.graph, wide, self._trial.outcome(case.graph))
+        self.best_so_far: Callable[[], Plan] = lambda: self.given
+        self.bits = BitRanking(pairing) if has_4_bit_weights(case.graph) else None
         self._recipe = recipe_of(pairing)
         self._is_self_calibrated = calibration is dataset
         own = calibration if calibration and calibration.repeatable and calibration is not dataset else None
@@ -78,9 +69,20 @@ class Planner:
         self._built: dict[tuple[Recipe, bool], Plan | None] = {}
         self._searches: dict[Graph, tuple[Pairing, FloatSearch]] = {}
 
-    def plan(self, goal: Goal, allowed: Collection[str]) -> Plan:
-        """Return the first plan that meets the goal with the allowed kinds of change, or else the best one."""
-        best = self.given
+    @cached_property
+    def held_out(self) -> Trial:
+        return self._on_held_out()
+
+    def plan(self, goal: Goal, allowed: Collection[str], advance: Callable[[], None]) -> Plan:
+        """Return the first plan that meets the goal with the allowed kinds of change, or else the best one.
+
+        `advance` is called for each run of a model.
+        """
+        best, self._trial.advance = self.given, advance
+        self.best_so_far = lambda: best
+        if self.bits and "int8" in allowed:
+            best = self._with_8_bits(self.bits, goal, advance)
+            self.best_so_far = lambda: best
         if self._is_self_calibrated and self._recipe and len(self.samples.first) >= HELD_OUT_EVERY:
             best = self._try(best, None, True) or best  # so that some samples have not calibrated it
         if "split" in allowed and not goal.is_met(best.outcome):
@@ -93,7 +95,36 @@ class Planner:
             found = self._try(best, change, on_inputs or best.on_inputs)
             if found and (goal.is_met(found.outcome) or _gain(found, best) >= t.WORTHWHILE_DB):
                 best = found
-        return best if goal.is_met(best.outcome) or "float" not in allowed else self._with_floats(best, goal)
+        if goal.is_met(best.outcome) or goal.is_open or "float" not in allowed:
+            return best
+        mixed = self._with_floats(best, goal)
+        return mixed if goal.budget == math.inf or size_of(mixed.graph) <= goal.budget else best
+
+    def _with_8_bits(self, bits: BitRanking, goal: Goal, advance: Callable[[], None]) -> Plan:
+        """Return the plan with the fewest 8-bit weights that meets the goal, or else with all that fit the budget."""
+        room, plans = goal.budget - size_of(self.given.graph) if goal.budget < math.inf else math.inf, {0: self.given}
+
+        def plan(count: int) -> Plan:
+            if count not in plans:
+                graph, layers = (
+                    with_8_bits(self.given.graph, weights := bits.within(room)[:count]),
+                    [w.layer for w in weights],
+                )
+                change = Change("int8", f"Give 8 bits to the weights of {listing(layers, 4)}.", lambda recipe: recipe)
+                plans[count] = Plan(
+                    graph, self.given.original, self._trial.outcome(graph), (change,), in_8_bits=tuple(layers)
+                )
+            return plans[count]
+
+        def best_so_far() -> Plan:
+            met = (count for count in sorted(plans) if goal.is_met(plans[count].outcome) and not goal.is_open)
+            return plan(next(met, len(bits.within(room))))
+
+        self.best_so_far = best_so_far
+        bits.measure(self.samples.first, advance)
+        if goal.is_open or not goal.is_met(plan(most := len(bits.within(room))).outcome):
+            return best_so_far()
+        return plan(bisect_left(range(most), True, key=lambda count: goal.is_met(plan(count).outcome)))
 
     def _changes(self, allowed: Collection[str]) -> Iterator[tuple[bool, Change]]:
         """Yield each change, and whether it needs a calibration on the inputs."""
@@ -165,8 +196,12 @@ class Planner:
     def _with_floats(self, base: Plan, goal: Goal) -> Plan:
         if base.graph not in self._searches:
             self._searches[base.graph] = self._float_search(base)
+        _, search = self._searches[base.graph]
+        self.best_so_far = lambda: self._mixed(base, search.best_so_far(goal))
+        return self._mixed(base, search.fewest(goal))
+
+    def _mixed(self, base: Plan, kept: frozenset[PairedRegions]) -> Plan:
         pairing, search = self._searches[base.graph]
-        kept = search.fewest(goal)
         position = pairing.loss.original.graph.position
         layers = {*(base.floats if base.recipe else ()), *(unit.names for unit in kept)}
         floats = tuple(sorted(layers, key=lambda names: position.get(names[0], 0)))
@@ -174,13 +209,18 @@ class Planner:
 
     def _float_search(self, base: Plan) -> tuple[Pairing, FloatSearch]:
         pairing, plain, nodes = self.pairing, self.given, {name for names in base.floats for name in names}
-        if base.recipe:  # it was quantized here, and has those nodes in float already
+        if base.recipe or base.in_8_bits:  # it was quantized here, and has those nodes in float already
             cpu = interpreter_for(base.graph, pairing.original)
             pairing, plain, nodes = Pairing(cpu, base.original, self.samples.first[0].feed), base, set()
         start = pairing.overflowing(item.feed for item in self.samples.first) | pairing.units_of(nodes)
         if not pairing.mixer.units:
             raise WorkbenchError("No layer of the model has a float counterpart, so none can be kept in float.")
         return pairing, FloatSearch(pairing, self._trial, start, plain.outcome)
+
+
+def size_of(graph: Graph) -> int:
+    """Return the bytes of the model's file."""
+    return graph.program.complete().ByteSize()
 
 
 def _gain(plan: Plan, other: Plan) -> float:

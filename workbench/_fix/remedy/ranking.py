@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias
 
-from ..._accuracy.layer_costs import LayerCosts, by_cost
+from ..._accuracy.layer_costs import LARGEST_COST, LayerCosts, by_cost
 from ..._core.values import Values
 from ..._model import op_traits
 from .mixed_precision import PairedRegions
@@ -21,7 +21,6 @@ EXACT_LAYER_WEIGHT = 0.25
 
 Gains: TypeAlias = dict[frozenset[PairedRegions], float]
 Measure: TypeAlias = Callable[[frozenset[PairedRegions]], float]
-LARGEST_COST = 1e30  # stands for NaN or Inf, so that costs can be added
 
 
 class Ranking:
@@ -48,9 +47,9 @@ class Ranking:
         gains = defaultdict[frozenset[PairedRegions], float](float)
         for position, cost in self._found[:count]:
             for units, share in self._parts(position):
-                gains[self._pairing.grouped(units) - self._start] += min(cost, LARGEST_COST) * share
+                gains[self._pairing.grouped(units) - self._start] += cost * share
         moves, rest = list[frozenset[PairedRegions]](), _without(gains, frozenset())
-        rest = self._corrected(rest, measure) if measure and self._total < math.inf else rest
+        rest = self._corrected(rest, measure) if measure and self._total < LARGEST_COST else rest
         while rest:
             moves.append(max(rest, key=lambda move: sum(x for part, x in rest.items() if part <= move) / size(move)))
             rest = _without(rest, moves[-1])
@@ -73,8 +72,8 @@ class Ranking:
         kept = {name for unit in self._start for name in unit.narrow.outputs}
         names = [name for _, name, _ in pairing.loss.pairs if name in cpu.graph.producer and name not in kept]
         runs = ((cpu.run(cpu.graph.nodes, feed, names), pairing.loss.floats(feed)) for feed in feeds)
-        samples = [LayerCosts(pairing.original, golden, floats) for golden, floats in runs]
-        self._total = sum(sample.between(0, len(sample.pairs)) for sample in samples)
+        samples = [LayerCosts.of_quantization(pairing.original, golden, floats) for golden, floats in runs]
+        self._total = sum(sample.between(0, len(sample.tensors)) for sample in samples)
         yield from by_cost(samples)
 
     def _parts(self, position: int) -> Iterator[tuple[set[PairedRegions], float]]:

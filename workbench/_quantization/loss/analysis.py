@@ -1,7 +1,7 @@
 """Measures each layer's quantization loss, sample after sample."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -111,13 +111,19 @@ class LossAnalysis:
             raise self._wrong_original("have other weights than they do")
 
     def added_to(
-        self, verdict: ResultData, layer_losses: Mapping[str, LayerLoss], costliest: Region | None
+        self,
+        verdict: ResultData,
+        layer_losses: Mapping[str, LayerLoss],
+        costs: Mapping[str, float],
+        answers: Collection[str],
     ) -> ResultData:
-        """Return the verdict with the losses added. `costliest` is the region that costs most at the outputs."""
-        measured = [(region, name) for region, name, _ in self.pairs if name in layer_losses]
-        losses = tuple(self._loss(region, name, layer_losses[name]) for region, name in measured)
-        worst = next((loss for loss, (region, _) in zip(losses, measured, strict=True) if region is costliest), None)
-        return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, worst, self.original.graph.outputs)))
+        """Return the verdict with the losses added. `costs` is by tensor, and `answers` are the outputs that count."""
+        losses = tuple(
+            replace(self._loss(region, name, layer_losses[name]), cost=costs.get(name, math.nan))
+            for region, name, _ in self.pairs
+            if name in layer_losses
+        )
+        return replace(verdict, losses=losses, loss_remarks=tuple(remarks(losses, answers)))
 
     def _pair(self, values: Values, floats: Values) -> list[tuple[Region, str, Region]]:
         """Return each region between matched tensors, with its output and the float region that computes the twin."""
@@ -156,7 +162,7 @@ class LossAnalysis:
             and self._is_unchanged(region, counterpart)
         ):
             return LayerLoss(measure_unmasked(codes, true), Metrics(), None)
-        clean = {source: self._clean(source, values, floats) for source in region.inputs}
+        clean = {source: self.rounded(source, values, floats) for source in region.inputs}
         shared = {self.twins[source].name: self._real(source, value) for source, value in clean.items()}
         if twin.name in shared:
             expected = shared[twin.name]
@@ -208,7 +214,7 @@ class LossAnalysis:
         axis = ops.attribute(node, "axis") % parts[0].ndim
         return axis, np.cumsum([part.shape[axis] for part in parts[:-1]], dtype=int)
 
-    def _clean(self, name: str, values: Values, floats: Values) -> Value:
+    def rounded(self, name: str, values: Values, floats: Values) -> Value:
         """Return the float model's value of a tensor, converted to the form that the quantized model holds."""
         twin = self.twins[name]
         if twin.grid is None:

@@ -1,6 +1,5 @@
 """Writes the summary's sentences on quantization loss."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 
 from ..._report.schema import QuantizationRow
@@ -14,13 +13,11 @@ CALLED_OUT = 3
 PROBABILITIES = ("Softmax", "Sigmoid", "SOFTMAX", "LOGISTIC")
 
 
-def remarks(
-    losses: Sequence[QuantizationRow], worst: QuantizationRow | None, outputs: Collection[str]
-) -> Iterator[str]:
+def remarks(losses: Sequence[QuantizationRow], outputs: Collection[str]) -> Iterator[str]:
     """Yield sentences on the layer that costs most at the outputs, and on layers whose channels have collapsed."""
     ends = [loss for loss in losses if loss.tensor in outputs]
-    if worst and math.isfinite(worst.local_sqnr_db):
-        text = f"Quantization costs most at {worst.name!r} (quantization SQNR {worst.local_sqnr_db:.1f} dB)"
+    if worst := max((loss for loss in losses if loss.cost > 0), key=lambda loss: loss.cost, default=None):
+        text = f"Quantization costs most at {worst.name!r} ({worst.cost:.0%} of the loss)"
         end = min(ends, key=lambda loss: loss.sqnr_db, default=None)
         yield text + (f", and leaves output {end.tensor!r} at {end.sqnr_db:.1f} dB." if end else ".")
     ruined = [loss for loss in losses if _is_ruined(loss, outputs)]

@@ -1,0 +1,50 @@
+"""Scores the outputs of every sample with no taps, and keeps the worst few for the judging of their layers."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+from operator import itemgetter
+
+from .._accuracy.score import SampleScore
+from .._accuracy.scoreboard import Harm, Scoreboard
+from .._core.errors import WorkbenchError
+from .._inputs.dataset import InputSample, naming
+from .._report.thumbnails import thumbnail
+from .stopped import Stop
+
+# The layers are judged on this many samples whose answers suffer most, and on as many with the largest errors.
+WORST_SAMPLES = 2
+PICTURES = 500
+
+
+@dataclass
+class Screening:
+    """The `worst` samples in order, what ended the run early, if anything, and pictures of samples that got worse."""
+
+    worst: list[InputSample] = field(default_factory=list)
+    stop: Stop = None
+    pictures: dict[str, str] = field(default_factory=dict)
+
+
+def screen(
+    tasks: Generator[tuple[InputSample, Callable[[], SampleScore]], None, None],
+    board: Scoreboard,
+    advance: Callable[[], None],
+) -> Screening:
+    """Add each task's score to the board. A task is a sample, and a function that returns its score."""
+    found, by_harm, by_error = Screening(), list[tuple[Harm, InputSample]](), list[tuple[float, InputSample]]()
+    try:
+        with closing(tasks):
+            for item, get_score in tasks:
+                with naming(item):
+                    harm = board.add(get_score(), item.label)
+                by_harm = sorted([*by_harm, (harm, item)], key=itemgetter(0), reverse=True)[:WORST_SAMPLES]
+                by_error = sorted([*by_error, (harm.error_db, item)], key=itemgetter(0), reverse=True)[:WORST_SAMPLES]
+                if harm.share and len(found.pictures) < PICTURES:
+                    found.pictures[str(item.index)] = thumbnail(item.feed)
+                advance()
+    except (WorkbenchError, KeyboardInterrupt) as error:
+        found.stop = error
+    worst = {item.index: item for _, item in (*by_harm, *by_error)}
+    found.worst = [worst[index] for index in sorted(worst)]
+    return found
