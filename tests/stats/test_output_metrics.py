@@ -20,7 +20,7 @@ def test_a_classifier_gets_top1_and_top5_agreement():
     wrong = workbench.compare(MODEL, fakes.faulty({"softmax": swap_best_two}), samples(3))
     assert (right.top1.mean(), right.top5.mean()) == (1, 1)
     assert (wrong.samples.top1.mean(), wrong.samples.top5.mean()) == (0, 1)
-    assert "first in 0.0% of cases" in str(wrong)
+    assert "agrees in 0.0% of cases" in str(wrong)
 
 
 def test_a_metric_adds_columns_and_may_ask_for_the_sample(tmp_path):

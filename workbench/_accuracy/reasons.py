@@ -30,10 +30,14 @@ def explain(
     layers: Sequence[Layer],
     tally: Tally,
     golden: Values,
+    floats: Values,
     losses: Mapping[str, LayerLoss],
     samples: int,
 ) -> tuple[list[str], dict[str, float]]:
-    """Return the reasons, and each quantized tensor's share of the costs. `golden` is the run of the worst sample."""
+    """Return the reasons, and each quantized tensor's share of the costs.
+
+    `golden` and `floats` are the tensors of the shipped and of the float model, on the worst sample.
+    """
     reasons, costs = list[str](), dict[str, float]()
     if original.label == ITSELF:
         return reasons, costs
@@ -41,7 +45,6 @@ def explain(
     reasons += (text for name, error in tally.model.items() for text in _of_shared_scale(original, name, error))
     if original.loss and original.label == FLOAT_MODEL:
         with ignoring_errors("The float model cannot go on from the quantized tensors, so no layer's cost is known"):
-            floats = original.values(golden)
             if lost := list(dict.fromkeys(n.name for n in lost_activations(original.loss, golden, floats))):
                 op = original.cpu.graph.nodes[original.cpu.graph.position[lost[0]]].op_type
                 reasons.append(

@@ -111,12 +111,12 @@ class Scoreboard:
         row = replace(row, top1=self._means["agreement"].add(used, same, used))
         if choices:
             worse = replace(worse, kl=self._means["kl"].add(np.zeros(used.shape), choices.kl, used))
-            row = replace(row, top5=float(choices.in_top5[used].mean()))
+            row, figures["kl"] = replace(row, top5=float(choices.in_top5[used].mean())), worse.kl
         if choices and (choices.surprise or classes.scores):
             self._divergences.extend(choices.kl[used].tolist())
         if choices and choices.surprise:
             has_next = ~np.isnan(choices.surprise[0])
-            figures |= {"kl": worse.kl, "perplexity": self._means["perplexity"].add(*choices.surprise, has_next)}
+            figures["perplexity"] = self._means["perplexity"].add(*choices.surprise, has_next)
         if classes.scores and (alike := (row.top1, np.nan_to_num(row.cosine, nan=-1))) < self._least_alike:
             self._least_alike, self.scores = (
                 alike,

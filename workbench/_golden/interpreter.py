@@ -38,6 +38,7 @@ class Interpreter:
         self._kernels = Kernels(graph, prepack)
         self._constants: dict[str, Value] = dict(graph.initializers)
         self._last_large: dict[str, Value] = {}
+        self.room_for_constants = 0.0  # in bytes: worth spending where many samples read the same weights
 
     @property
     def quant_params(self) -> QuantParamsLookup:
@@ -134,8 +135,9 @@ class Interpreter:
             return self._last_large[name]
         node = self.graph.producer[name]
         value = self.run_node(node, {source: self.constant(source) for source in self.graph.reads[node.name]})[name]
-        if joined(value).nbytes <= KEPT_CONSTANT_BYTES:
+        if (size := joined(value).nbytes) <= max(KEPT_CONSTANT_BYTES, self.room_for_constants):
             self._constants[name] = value
+            self.room_for_constants -= size
         else:
             self._last_large = {name: value}
         return value

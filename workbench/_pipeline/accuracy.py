@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from .._accuracy.input_ranges import unlike_calibration
 from .._accuracy.original import ITSELF, MODULE
+from .._accuracy.output_error import summed
 from .._accuracy.own_metric import knows_the_sample
 from .._accuracy.reasons import explain, of_rounding
 from .._accuracy.rows import accuracy_rows
@@ -30,13 +31,16 @@ def with_accuracy(found: Investigation) -> Investigation:
     golden = (
         stats.first.golden if stats.first and (not worst or original.label == ITSELF) else judge.golden(feeds[worst])
     )
-    if original.loss:  # it raises if the float model is another model, which no reason can explain
-        original.loss.check_weights(stats.losses)
-    reasons, costs = explain(original, judge.layers, tally, golden, stats.losses, len(board.rows))
+    found.runner.release_original()
+    floats, losses = original.values(golden) if original.loss else {}, stats.losses
+    if original.loss:
+        losses = losses if found.runner.measures_loss(worst) else summed(losses, original.loss.measure(golden, floats))
+        original.loss.check_weights(losses)  # it raises if the float model is another, which no reason can explain
+    reasons, costs = explain(original, judge.layers, tally, golden, floats, losses, len(board.rows))
     states = state_outputs(judge.cpu.graph, own.fed_back if (own := found.runner.own_state) else ())
     if original.loss:
         answers = [assembly.output for name, assembly in original.assemblies.items() if name not in states]
-        verdict = original.loss.added_to(verdict, stats.losses, costs, answers)
+        verdict = original.loss.added_to(verdict, losses, costs, answers)
     if not found.case.has_seeded_inputs:
         reasons = [*unlike_calibration(tally.inputs), *reasons]
     is_own, metrics = original.label == ITSELF and not original.module, board.metrics()

@@ -22,6 +22,8 @@ from .workers import distribute, judged, scored, why_no_workers
 
 # A sample's outputs were not repeated if their SQNR is this much higher when its layers are judged.
 UNREPEATED_DB = 6.0
+# Dequantized weights are kept from one sample to the next, up to this size and an eighth of `memory=`.
+KEPT_WEIGHT_BYTES = 1 << 29
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ def judge_samples(
 ) -> JudgedSamples:
     """Run every sample, and merge their statistics in order. An executor does not change the result."""
     first, case, board = captured.item, runner.case, Scoreboard(runner.case.labels, runner.case.bound)
+    case.cpu.room_for_constants = 0 if case.sample_count == 1 else min(case.memory / 8, KEPT_WEIGHT_BYTES)
     with naming(first):
         stats = runner.stats_of(captured)
         board.add(stats.score, first.label)
@@ -57,6 +60,7 @@ def judge_samples(
     screening, workers, unrepeated = Screening(), executor, list[int]()
     if case.judges_worst_only:
         screening = screen(distribute(scored, executor, runner, captured, items, stats), board, advance)
+        runner.release_original()
         items, workers, advance = iter(screening.worst), None, lambda: None
     stop, recent = screening.stop, deque([first.feed], EARLIER_SAMPLES)
     pictures = {"0": thumbnail(first.feed), **screening.pictures}

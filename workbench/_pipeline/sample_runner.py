@@ -25,10 +25,13 @@ from .._judge.infer_precision import InferredPrecision
 from .._judge.judge import Judge
 from .._logs.read import cast_to_model_types, with_model_shapes
 from .._model.graph import holds_codes
+from .._model.work import work_of
 from .._quantization.loss.analysis import LossAnalysis
 from .._stats.output_metrics import sample_row
 from .._stats.run_stats import RunStats
 
+# The layers' quantization loss is measured on as many first samples as take this much work, and on at least so many.
+LOSS_WORK, LOSS_SAMPLES = 150_000_000, 2
 MADE_UP = (
     "No inputs were given, so random ones were made up, whose sizes and values may not suit the model. Pass inputs=."
 )
@@ -45,6 +48,7 @@ class SampleRunner:
         self.original = Original(case.cpu, loss, case.module)
         self.own_state = OwnState() if case.has_steps else None
         self._scorer = Scorer(self.original, case.metric, case.labels is not None)
+        self._loss_samples = LOSS_SAMPLES
         self._like: Values = {}  # the outputs of the last sample that was judged, for their types
         self._random = set[str]()  # the tensors that differed by chance on that sample
 
@@ -52,6 +56,14 @@ class SampleRunner:
     def can_probe(self) -> bool:
         """Whether the device can compile other programs."""
         return Ability.OTHER_PROGRAMS not in self.source.lacks
+
+    def measures_loss(self, index: int) -> bool:
+        """Tell whether each layer's quantization loss is measured on this sample: the first ones, and ever fewer."""
+        return index < self._loss_samples or index.bit_count() == 1 or self.case.judges_worst_only
+
+    def release_original(self) -> None:
+        """Free the session that runs the whole original."""
+        vars(self).pop("_original_run", None)
 
     def capture(self, item: InputSample, run: DeviceRun | None = None) -> Capture:
         """Run one sample on the CPU and, unless its `run` was made elsewhere, on the device."""
@@ -69,8 +81,14 @@ class SampleRunner:
         index, golden, run = capture.item.index, capture.golden, capture.run
         verdict = self.judge.judge(index, golden, run, inferred, with_limits=not index)
         checks, outputs, expectation = verdict.checks, verdict.output_mismatches, verdict.checker.expectation
-        originals, loss = self.original.values(capture.item.feed, golden), self.original.loss
-        losses = loss.measure(golden, originals) if loss else {}
+        if not index:
+            work = sum(work_of(self.case.graph, layer, golden) for layer in self.judge.layers)
+            self._loss_samples = max(LOSS_SAMPLES, LOSS_WORK // max(work, 1))
+        if (loss := self.original.loss) and not self.measures_loss(index):
+            originals, losses = self._whole_original(capture.item.feed), {}
+        else:
+            originals = self.original.values(capture.item.feed, golden)
+            losses = loss.measure(golden, originals) if loss else {}
         if loss and self.original.label == FLOAT_MODEL and self.case.sample_count == 1:
             keep_run(loss.original.graph, originals)  # for the reasons
         row = sample_row(verdict.checker, run, checks.values(), outputs.values())

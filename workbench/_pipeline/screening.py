@@ -13,7 +13,8 @@ from .._report.thumbnails import thumbnail
 from .stopped import Stop
 
 # The layers are judged on this many samples whose answers suffer most, and on as many with the largest errors.
-WORST_SAMPLES = 2
+# For a data set of up to so many samples, one of each is judged.
+WORST_SAMPLES, FEW_SAMPLES = 2, 500
 PICTURES = 500
 
 
@@ -45,6 +46,7 @@ def screen(
                 advance()
     except (WorkbenchError, KeyboardInterrupt) as error:
         found.stop = error
-    worst = {item.index: item for _, item in (*by_harm, *by_error)}
+    count = WORST_SAMPLES if len(board.rows) > FEW_SAMPLES else 1
+    worst = {item.index: item for _, item in (*by_harm[:count], *by_error[:count])}
     found.worst = [worst[index] for index in sorted(worst)]
     return found

@@ -201,7 +201,7 @@ def _remedy(planner: Planner, plan: Plan, result: Comparison, case: Case) -> Rem
         comparison=result,
         device=case.source,
         nodes=nodes,
-        sqnr_db=_output_sqnr_db(result, result.ok),
+        sqnr_db=_output_sqnr_db(result, result._verdict.judged_samples > 0),
         changes=tuple(changes),
         float_model=plan.original.program.complete() if is_other else None,
         held_out=len(planner.samples.held_out) if plan.on_inputs else unseen,

@@ -10,7 +10,7 @@ from ..._golden.interpreter import Interpreter
 from ..._inputs.dataset import InputSample
 from ..._model.regions import Region
 from ..._model.types import dimensions
-from .eight_bits import Weight, weights_of, with_8_bits
+from .eight_bits import FourBitWeight, weights_of, with_8_bits
 from .pairing import Pairing
 
 # Each weight takes a run of the float model on each of this many samples. Of a text, only the first tokens are used.
@@ -35,7 +35,7 @@ class BitRanking:
                 advance()
             self.samples += 1
 
-    def within(self, room: float) -> list[Weight]:
+    def within(self, room: float) -> list[FourBitWeight]:
         """Return the weights that gain, best first, without those that do not fit in `room` bytes."""
         chosen = []
         for weight in sorted(self._gains, key=lambda weight: -self._gains[weight] / weight.growth):
@@ -44,7 +44,7 @@ class BitRanking:
                 room -= weight.growth
         return chosen
 
-    def _readers(self, weight: Weight) -> Iterator[tuple[Region, str]]:
+    def _readers(self, weight: FourBitWeight) -> Iterator[tuple[Region, str]]:
         graph = self._pairing.cpu.graph
         nodes = {node.name for node in weight.readers}
         nodes |= {

@@ -19,7 +19,7 @@ OVERHEAD_BYTES = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Weight:
+class FourBitWeight:
     """One stored 4-bit weight, the nodes that read it, and its `values` in the float model.
 
     The first of `readers` is a MatMulNBits or a DequantizeLinear. The others look up the same weight as an embedding.
@@ -76,7 +76,7 @@ def has_4_bit_weights(graph: Graph) -> bool:
     return any(_reads_4_bits(graph, node) for node in graph.nodes)
 
 
-def weights_of(pairing: Pairing) -> Iterator[Weight]:
+def weights_of(pairing: Pairing) -> Iterator[FourBitWeight]:
     """Yield each 4-bit weight that has a float counterpart, and that no other layer would miss."""
     graph = pairing.cpu.graph
     for region, _, counterpart in pairing.loss.pairs:
@@ -90,10 +90,10 @@ def weights_of(pairing: Pairing) -> Iterator[Weight]:
         is_tied = all(node.op_type == "GatherBlockQuantized" and node.input[2] == scale for node in gathers)
         reshapes = len({node.input[0] for node in gathers})
         if is_tied and (len(graph.consumers[codes]), len(graph.consumers[scale])) == (1 + reshapes, 1 + len(gathers)):
-            yield Weight(graph, (found[0], *gathers), *known)
+            yield FourBitWeight(graph, (found[0], *gathers), *known)
 
 
-def with_8_bits(graph: Graph, weights: Iterable[Weight]) -> Graph:
+def with_8_bits(graph: Graph, weights: Iterable[FourBitWeight]) -> Graph:
     """Return the model with these weights in 8 bits."""
     nodes, constants, skeleton = list(graph.nodes), dict(graph.initializers), graph.program.skeleton
     for own, values in (weight.in_8_bits for weight in weights):

@@ -24,6 +24,10 @@ from .samples import HELD_OUT_EVERY, SEARCHED_SAMPLES, Samples
 from .split import joins
 from .trial import Trial, interpreter_for
 
+# Finer weights are not tried if theirs is less than this share of the loss that is left. The share is an estimate, so
+# this is well below what would be worthwhile.
+LEAST_WEIGHT_SHARE = 0.03
+
 RECALIBRATE = Change("calibration", "Calibrate on samples like the inputs.", lambda recipe: recipe)
 
 
@@ -52,8 +56,9 @@ class Planner:
     def __init__(self, case: Case, original: Graph, first: ResultData, goal: Goal) -> None:
         dataset = case.samples
         assert dataset
-        worst = [row.sample for row in first.regressions] if goal.sqnr_db is None else []
-        self.samples = samples = Samples(dataset, worst)
+        self.samples = samples = Samples(dataset, first if goal.sqnr_db is None else None)
+        costs = [(row.cost, row.weight_share) for row in first.losses if row.cost > 0]
+        self._weight_share = sum(cost * share for cost, share in costs if share > 0) if costs else 1.0
         self.pairing = pairing = Pairing(case.cpu, original, samples.first[0].feed)
         others, calibration = samples.others if goal.bound else [], case.calibration
         self._trial = Trial(pairing.original, samples.searched, others, case, first, goal)
@@ -90,6 +95,11 @@ class Planner:
         for on_inputs, change in self._changes(allowed) if self._recipe else ():
             if goal.is_met(best.outcome):
                 break
+            if (
+                change.kind == "per-channel"
+                and self._weight_share * 10 ** (min(_gain(best, self.given), 100) / 10) < LEAST_WEIGHT_SHARE
+            ):
+                continue
             if best is self.given and self._is_futile(change, on_inputs):
                 continue
             found = self._try(best, change, on_inputs or best.on_inputs)

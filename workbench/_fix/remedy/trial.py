@@ -20,13 +20,17 @@ from .goal import Goal, Outcome
 from .shared_start import SharedStart
 
 # The original's outputs are kept for no more samples than fit in this many bytes, and for at least one.
-KEPT_BYTES = 1 << 29
+KEPT_BYTES = 1 << 28
+# The other samples are not run if the first few show over this many times the loss that a bound allows.
+HOPELESS_LOSS = 3.0
 
 
 class Trial:
     """Runs each variant on a few `samples`. If it may then meet the bounds on the metrics, `others` are run too.
 
-    `first` is the verdict of the given model on all samples. `advance` is called for each variant.
+    `first` is the verdict of the given model on all samples. A metric of a variant is estimated from it: it keeps the
+    same share of that model's loss as it does on the samples that are run.
+    `advance` is called for each variant.
     """
 
     def __init__(
@@ -59,24 +63,30 @@ class Trial:
             margins.append(min((error.margin_db for error in score.errors.values()), default=math.inf))
         means = {row.name: row.mean for row in board.metrics(False)}
         kl = means["kl"] if any(row.kind == "tokens" for row in self._first.accuracy) and "kl" in means else math.nan
-        outcome = Outcome(board.errors, self._for_all(board, 0), kl, self._goal.sqnr_db, margins)
-        if only is None and self._others and self._goal.is_met(outcome):
+        outcome = Outcome(board.errors, self._estimated(board), kl, self._goal.sqnr_db, margins)
+        is_hopeful = all(_scaled(row, 1 / HOPELESS_LOSS).is_met for row in outcome.metrics)
+        if only is None and self._others and is_hopeful and graph is not self._case.graph:
             run = WholeRun(cpu, wanted)
             for item, truth in zip(self._others, self._other_truths, strict=False):
                 board.add(self._scorer.score(item.index, item.feed, run(item.feed), truth))
-            outcome = replace(outcome, metrics=self._for_all(board, len(self._other_truths)))
+            outcome = replace(outcome, metrics=self._estimated(board))
         self.advance()
         return outcome
 
-    def _for_all(self, board: Scoreboard, others: int) -> list[MetricRow]:
-        """Return the bounded metrics as they would be on all samples, from their differences on the board.
-
-        Before any `others` are on it, they are taken to lose nothing: what misses a bound even so needs no further run.
-        """
-        known = {row.name: row.original for row in self._first.metrics}
-        share = 1 if others or not self._others else len(board.rows) / (len(board.rows) + len(self._others))
-        rows = ((row, known.get(row.name, math.nan) + share * row.difference) for row in board.metrics(False))
-        return [replace(row, mean=mean) if math.isfinite(mean) else row for row, mean in rows if row.is_bounded]
+    def _estimated(self, board: Scoreboard) -> list[MetricRow]:
+        """Return the bounded metrics as they would be on all samples."""
+        whole, found = {row.name: row for row in self._first.metrics}, []
+        for row in (row for row in board.metrics(False) if row.is_bounded):
+            known, given = whole[row.name], [self._first.sample_rows[own.sample] for own in board.rows]
+            values = [
+                own.top1 if row.name == "agreement" and not row.is_own else own.metrics.get(row.name, math.nan)
+                for own in given
+            ]
+            lost = sum(values) / len(values) - row.original
+            share = known.difference / lost if lost and 0 < known.difference / lost < 1 else 1.0
+            estimate = replace(row, original=known.original, mean=known.original + share * row.difference)
+            found.append(estimate if math.isfinite(estimate.mean) else row)
+        return found
 
     @cached_property
     def _other_truths(self) -> list[Truth]:
@@ -92,6 +102,11 @@ class Trial:
             yield (truth := Truth({name: x for name, x in truth.outputs.items() if name not in unread}, truth.parts))
             if (room := room - sum(map(size_of, truth.outputs.values()))) < 0:
                 return
+
+
+def _scaled(row: MetricRow, share: float) -> MetricRow:
+    """Return the metric of a model that loses only this share as much."""
+    return replace(row, mean=row.original + share * row.difference) if math.isfinite(row.difference) else row
 
 
 def interpreter_for(graph: Graph, original: Original) -> Interpreter:
