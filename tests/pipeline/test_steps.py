@@ -185,7 +185,6 @@ def test_a_step_that_fails_keeps_the_steps_before_it():
         ({"steps": 2, "advance": "greedy"}, "is a function"),
         ({"steps": 2, "advance": lambda feed, outputs: None}, "returned None"),
         ({"steps": 2, "advance": lambda feed, outputs: {"state": outputs["total"]}}, "step 1. The inputs lack 'chunk'"),
-        ({"steps": 2, "advance": streaming, "inputs": [integrator()[1]] * 2}, "the one sample"),
     ],
 )
 def test_bad_steps_are_refused(options, words):

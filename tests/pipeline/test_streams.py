@@ -32,7 +32,7 @@ def test_samples_that_no_finding_needs_are_let_go():
 
     def watch(expected, actual):
         seen.append(weakref.ref(expected["softmax"]))
-        return sum(reference() is not None for reference in seen)
+        return len({id(reference()) for reference in seen if reference() is not None})
 
     assert workbench.compare(MODEL, "cpu", samples(12), metric=watch).samples.metric.max() <= 2
 

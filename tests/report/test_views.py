@@ -239,7 +239,7 @@ def test_any_samples_arrays_can_be_had(tmp_path):
     with pytest.raises(workbench.WorkbenchError, match="loaded result"):
         workbench.load(result.save(tmp_path / "result"))["conv2", 1]
     with pytest.raises(workbench.WorkbenchError, match="were an iterator"):
-        workbench.compare(model, plain, iter(feeds))["conv2", 2]
+        workbench.compare(model, plain, iter([feed] * 3))["conv2", 2]
 
 
 def test_a_second_ctrl_c_keeps_the_partial_result(monkeypatch, caplog):

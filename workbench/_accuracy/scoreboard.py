@@ -120,7 +120,7 @@ class Scoreboard:
         if classes.scores and (alike := (row.top1, np.nan_to_num(row.cosine, nan=-1))) < self._least_alike:
             self._least_alike, self.scores = (
                 alike,
-                {classes.output: LayerTensors(row.sample, *classes.scores, untapped=True)},
+                {classes.output: LayerTensors(row.sample, *classes.scores)},
             )
         worse = replace(worse, changed=int(changed.sum()))
         if worse.changed and classes.original.dtype.kind != "O":

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from .._core.errors import ignoring_errors
 from .._core.values import Value, Values
 from .._devices.base import Run
-from .._devices.cpu import CpuDevice
+from .._devices.cpu import CpuSession
 from .._golden.interpreter import Interpreter
 from .._model.taps import tapped
 
@@ -17,8 +17,8 @@ class WholeRun:
         self._cpu, self._wanted = cpu, [name for name in wanted if name in cpu.graph.producer]
         self._run: Run | None = None
         taps = [name for name in self._wanted if name not in cpu.graph.constants]
-        with ignoring_errors("One session refuses the model, so it runs node by node"), CpuDevice().open() as compile:
-            self._run = compile(tapped(cpu.graph, taps, {})) if in_one_session else None
+        with ignoring_errors("One session refuses the model, so it runs node by node"):
+            self._run = CpuSession(tapped(cpu.graph, taps, {}), as_written=True).run if in_one_session else None
 
     def __call__(self, feed: Values) -> dict[str, Value]:
         if self._run:

@@ -25,14 +25,17 @@ class CpuDevice(Device):
         return True
 
     def open(self) -> AbstractContextManager[Compile]:
-        return nullcontext(lambda program: _CpuSession(program, self.name).run)
+        return nullcontext(lambda program: CpuSession(program, self.name).run)
 
 
-class _CpuSession:
-    def __init__(self, program: Program, device: str) -> None:
+class CpuSession:
+    """A session of a whole program. With `as_written`, quantizers are not fused, and weights are dequantized once."""
+
+    def __init__(self, program: Program, device: str = "cpu", as_written: bool = False) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", str(int(as_written)))
         # In the arena, the weights would live as long as any output.
         options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         self._weights = lend_weights(ort, options, dict(program.weights), program.is_big)

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._capture.case import Case
 from .._capture.open_source import open_case
+from .._capture.sources import Ability
 from .._core.interrupts import counting_presses
 from .._devices.session import Session
 from .._diagnose.live_tensors import tensors_of_run
@@ -70,5 +71,7 @@ def _result(verdict: ResultData, found: Investigation) -> Comparison:
     case, rerunner = found.case, Rerunner.of(found, run_comparison)
     verdict = replace(verdict, actions=("export", "remedy") if rerunner.device_case else ("export",))
     on_sample = partial(tensors_on_sample, case, rerunner.judged)
-    tensors = tensors_of_run(case.cpu, found.stats, found.judged.board.scores)
+    untapped = Ability.UNTAPPED not in found.runner.source.lacks
+    scores = {name: replace(pair, untapped=untapped) for name, pair in found.judged.board.scores.items()}
+    tensors = tensors_of_run(case.cpu, found.stats, scores)
     return Comparison(verdict, tensors, case.quantized, rerunner.export, partial(find_remedy, rerunner), on_sample)

@@ -37,7 +37,7 @@ def origin(table: "pd.DataFrame", tensors: Mapping[str, LayerTensors]) -> str:
     """Return the words that say which item, sample and run the first row is from."""
     first = table.iloc[0]
     scores = tensors.get(scores_of(first["output"])) or tensors[first["output"]]
-    return f"item {first['item']} of sample {first['sample']}, {'as shipped' if scores.untapped else 'tapped run'}"
+    return f"item {first['item']} of sample {first['sample']}, {'without taps' if scores.untapped else 'tapped run'}"
 
 
 def _ranked(name: str, layer_tensors: LayerTensors) -> "pd.DataFrame | None":

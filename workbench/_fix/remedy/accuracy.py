@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 from ..._accuracy.widen import computes_in_halves, widened
 from ..._capture.case import Case
 from ..._core import thresholds as t
-from ..._core.errors import WorkbenchError, choices, listing, log_ignored
+from ..._core.errors import WorkbenchError, choices, ignoring_errors, listing
 from ..._core.interrupts import counting_presses
 from ..._core.profile import DeviceProfile
 from ..._devices.base import Device
+from ..._inputs.dataset import Dataset
 from ..._model import op_traits
 from ..._model.graph import Graph, holds_codes
 from ..._model.layers import find_layers
@@ -143,20 +144,28 @@ def _searched(planner: Planner, aim: Goal, allowed: Collection[str], progress: P
 
 
 def _confirmed(case: Case, first: Comparison, risky: str | None, compare: Compare) -> Comparison | None:
-    """Compare on the device. Return None if it refuses a `risky` change, gets it wrong, or leaves it to the CPU."""
+    """Compare on the device. Return None if it refuses a `risky` change, gets it wrong, or leaves it to the CPU.
+
+    The first sample mostly shows that, so of a large data set it goes alone first.
+    """
 
     def on_cpu(result: Comparison) -> int:
         table = result.layers
         return int((table.op.isin(op_traits.COMPUTE_BOUND) & (table.placement == "cpu")).sum())
 
-    try:
-        result = compare(case)
-    except WorkbenchError as error:
-        if not risky:
-            raise
-        log_ignored(error, f"The device cannot run the change {risky!r}, so it is left out")
-        return None
-    return None if risky and ((first.ok and not result.ok) or on_cpu(result) > on_cpu(first)) else result
+    def unless_worse(result: Comparison) -> Comparison | None:
+        return None if (first.ok and not result.ok) or on_cpu(result) > on_cpu(first) else result
+
+    if not risky:
+        return compare(case)
+    with ignoring_errors(f"The device cannot run the change {risky!r}, so it is left out"):
+        if case.judges_worst_only and case.samples:
+            one = Dataset(case.graph, [next(iter(case.samples))], None)
+            alone = replace(case, samples=one, original=None, metric=None, labels=None, bound=None)
+            if unless_worse(compare(alone)) is None:
+                return None
+        return unless_worse(compare(case))
+    return None
 
 
 def shortfall_db(result: Comparison, goal: Goal) -> float | None:

@@ -24,10 +24,6 @@ from .samples import HELD_OUT_EVERY, SEARCHED_SAMPLES, Samples
 from .split import joins
 from .trial import Trial, interpreter_for
 
-# Finer weights are not tried if theirs is less than this share of the loss that is left. The share is an estimate, so
-# this is well below what would be worthwhile.
-LEAST_WEIGHT_SHARE = 0.03
-
 RECALIBRATE = Change("calibration", "Calibrate on samples like the inputs.", lambda recipe: recipe)
 
 
@@ -95,10 +91,7 @@ class Planner:
         for on_inputs, change in self._changes(allowed) if self._recipe else ():
             if goal.is_met(best.outcome):
                 break
-            if (
-                change.kind == "per-channel"
-                and self._weight_share * 10 ** (min(_gain(best, self.given), 100) / 10) < LEAST_WEIGHT_SHARE
-            ):
+            if change.kind == "per-channel" and "float" in allowed and not self._do_weights_matter(best):
                 continue
             if best is self.given and self._is_futile(change, on_inputs):
                 continue
@@ -142,6 +135,11 @@ class Planner:
         if "calibration" in allowed and not self._is_self_calibrated:
             yield True, RECALIBRATE
         yield from ((not self._requantizers[False], change) for change in changes_for(self._recipe, allowed))
+
+    def _do_weights_matter(self, plan: Plan) -> bool:
+        """Tell whether the given model's weights cost enough of the loss that this plan still has to be worth a try."""
+        left = 10 ** (-max(_gain(plan, self.given), 0) / 10)
+        return self._weight_share >= left * (1 - 10 ** (-t.WORTHWHILE_DB / 10))
 
     def _is_futile(self, change: Change, on_inputs: bool) -> bool:
         """Tell whether the change only gives activations finer steps, while even 16 bits for them gain nothing."""
