@@ -1,5 +1,7 @@
 """Small models that quantizing or float16 ruins, each in one known way."""
 
+import json
+
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
@@ -106,3 +108,82 @@ def quantized_at_inputs(steps):
         return net.done(net.MatMul("dense", net.Flatten("flat", rounded(x, steps[2])), weights("third", 128, 32)))[0]
 
     return built(False), built(True)
+
+
+def free(model, *axes):
+    """The model with these axes of its inputs and outputs left free, by name."""
+    for info in (*model.graph.input, *model.graph.output):
+        for dim, name in zip(info.type.tensor_type.shape.dim, axes, strict=False):
+            dim.dim_param = name
+    return model
+
+
+def linear(step=0.0, classes=10):
+    """A classifier of one product and its weights, which are rounded to multiples of `step`."""
+    net = build.Net(opset=17)
+    weights = net.normal(32, classes)
+    weights = np.rint(weights / step).astype(np.float32) * np.float32(step) if step else weights
+    x = net.input("x", net.normal(1, 32))
+    return free(net.done(net.MatMul("y", x, weights))[0], "batch"), weights
+
+
+def vectors(count, batch=1, seed=2):
+    return list(np.random.default_rng(seed).standard_normal((count, batch, 32), np.float32))
+
+
+def log_softmax(x):
+    return (x := x.astype(float) - x.max(-1, keepdims=True)) - np.log(np.exp(x).sum(-1, keepdims=True))
+
+
+WORDS = ["<end>", *(f"w{number}" for number in range(47))]
+
+
+def language_model(width=64):
+    """Four products of unequal weight, with a cache whose head size is a symbol. The head is the embedding."""
+    net = build.Net(5)
+    table, past = net.normal(len(WORDS), width, scale=0.3), net.input("past_0", net.normal(1, 1, 0, width))
+    net.feed = {"input_ids": np.array([[1, 2]]), "attention_mask": np.ones((1, 2), np.int64), "past_0": net.feed[past]}
+    x = net.Gather("embed", table, "input_ids")
+    present = net.Concat("present_0", past, net.Unsqueeze("new", net.dense("value", x, width, width), [1]), axis=2)
+    for name, size in ("faint", 0.01), ("loud", 2.0), ("quiet", 0.1):
+        x = net.Add(f"{name}_sum", x, net.MatMul(name, x, net.normal(width, width, scale=size * width**-0.5)))
+    model = free(net.done(net.MatMul("logits", x, np.ascontiguousarray(table.T)), present)[0], "batch", "tokens")
+    for info in model.graph.input[2], model.graph.output[1]:
+        dims = info.type.tensor_type.shape.dim
+        dims[1].dim_value, dims[2].dim_param, dims[3].dim_param = 1, f"{info.name}_tokens", "head"
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def in_4_bits(model, **options):
+    """The model as ONNX Runtime's own quantizer of weights writes it."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load_from_string(model.SerializeToString()), block_size=32, **options)
+    quantizer.process()
+    quantizer.model.topological_sort()
+    return quantizer.model.model
+
+
+def texts(count, seed=3):
+    rng = np.random.default_rng(seed)
+    return [" ".join(rng.choice(WORDS[1:], rng.integers(8, 24))) for _ in range(count)]
+
+
+def logits_of(model, text):
+    ids = np.array([[WORDS.index(word) for word in text.split()]])
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "past_0": np.zeros((1, 1, 0, 64), np.float32)}
+    return ids[0], fakes.plain(model, feed)["logits"][0]
+
+
+def genai_folder(folder, model, end=0):
+    """Write the files that onnxruntime-genai's builder does."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    folder.mkdir(exist_ok=True)
+    tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, WORDS[0]))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    onnx.save(model, folder / "decoder.onnx")
+    config = {"model": {"decoder": {"filename": "decoder.onnx"}, "eos_token_id": end}}
+    (folder / "genai_config.json").write_text(json.dumps(config))
+    return folder

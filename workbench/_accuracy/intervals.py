@@ -24,6 +24,19 @@ def paired_share_interval(gained: int, lost: int, count: int) -> tuple[float, fl
     return max(gains - losses - reach, -1.0), min(gains - losses + reach, 1.0)
 
 
+def paired_difference(
+    original: np.ndarray, shipped: np.ndarray, counts: np.ndarray, is_exponent: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the difference of two means along the last axis, and its standard error. The arguments are as below."""
+    total = counts.sum(-1, keepdims=True)
+    first, second = original.sum(-1, keepdims=True) / total, shipped.sum(-1, keepdims=True) / total
+    before, after = original - first * counts, shipped - second * counts
+    if is_exponent:
+        first, second = np.exp(first), np.exp(second)
+        before, after = first * before, second * after
+    return (second - first)[..., 0], np.linalg.norm(after - before, axis=-1) / total[..., 0]
+
+
 def paired_mean_interval(
     original: np.ndarray, shipped: np.ndarray, counts: np.ndarray, is_exponent: bool = False
 ) -> tuple[float, float]:
@@ -32,26 +45,16 @@ def paired_mean_interval(
     Each sample has a sum for both models over `counts` positions. Whole samples are drawn, since the positions of one
     are not independent. The interval is infinite if the samples are too few to tell.
     """
-
-    def estimate(before: np.ndarray, after: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        total = sizes.sum(-1, keepdims=True)
-        first, second = before.sum(-1, keepdims=True) / total, after.sum(-1, keepdims=True) / total
-        before, after = before - first * sizes, after - second * sizes
-        if is_exponent:
-            first, second = np.exp(first), np.exp(second)
-            before, after = first * before, second * after
-        return (second - first)[..., 0], np.linalg.norm(after - before, axis=-1) / total[..., 0]
-
     if (samples := len(counts)) < 2:
         return -math.inf, math.inf
     with np.errstate(all="ignore"):
-        difference, error = estimate(original, shipped, counts)
+        difference, error = paired_difference(original, shipped, counts, is_exponent)
         if not 0 < error < math.inf:
             return float(difference - error), float(difference + error)
         rng, step, ratios = np.random.default_rng(0), max(DRAWN_AT_ONCE // samples, 1), []
         for start in range(0, RESAMPLES, step):
             drawn = rng.integers(samples, size=(min(step, RESAMPLES - start), samples))
-            differences, errors = estimate(original[drawn], shipped[drawn], counts[drawn])
+            differences, errors = paired_difference(original[drawn], shipped[drawn], counts[drawn], is_exponent)
             ratios.append((differences - difference) / np.where(errors > 1e-9 * error, errors, 0))
         tail = (RESAMPLES + 1) // 40
         low, high = np.sort(np.nan_to_num(np.concatenate(ratios), posinf=np.inf, neginf=-np.inf))[[-tail, tail - 1]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .._report.schema import MetricRow
-from .intervals import paired_mean_interval, paired_share_interval, share_interval
+from .intervals import paired_difference, paired_mean_interval, paired_share_interval, share_interval
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,15 @@ class Mean:
     def __bool__(self) -> bool:
         return bool(self._items)
 
-    def row(self, name: str, with_interval: bool) -> MetricRow:
+    def row(self, name: str, is_rough: bool = False) -> MetricRow:
+        """Return the means, and the 95% interval of their difference. A rough one reaches one standard error."""
         original, shipped, counts = np.array(self._items).reshape(-1, 3).T.copy()
         row = MetricRow(name, self._of(shipped, counts), original=self._of(original, counts))
-        if not with_interval or not math.isfinite(row.difference):
+        if not math.isfinite(row.difference):
             return row
+        if is_rough:
+            error = float(paired_difference(original, shipped, counts, self.is_exponent)[1])
+            return replace(row, low=row.difference - error, high=row.difference + error)
         low, high = self._interval(original, shipped, counts)
         return replace(row, low=max(low, self.ends[0]), high=min(high, self.ends[1]))
 

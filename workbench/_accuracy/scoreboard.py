@@ -75,18 +75,16 @@ class Scoreboard:
         self._worse += [(harm, worse)] * bool(worse.changed)
         return harm
 
-    def metrics(self, with_intervals: bool = True) -> tuple[MetricRow, ...]:
+    def metrics(self, is_rough: bool = False) -> tuple[MetricRow, ...]:
         """Return a row for each metric that applies. One of the user's replaces the built-in one of its name."""
         rows = []
         for name, mean in (self._means | self._own).items():
             limits = self._bound.limits(name, name in self._own) if self._bound else (-math.inf, math.inf)
             if mean or limits != (-math.inf, math.inf):
                 rows.append(
-                    replace(
-                        mean.row(name, with_intervals), at_least=limits[0], at_most=limits[1], is_own=name in self._own
-                    )
+                    replace(mean.row(name, is_rough), at_least=limits[0], at_most=limits[1], is_own=name in self._own)
                 )
-            if mean and with_intervals and mean is self._means["kl"] and self._divergences:
+            if mean and not is_rough and mean is self._means["kl"] and self._divergences:
                 rows[-1] = replace(rows[-1], tail=float(np.percentile(self._divergences, TAIL_PERCENTILE)))
         return tuple(rows)
 

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection
 from typing import TypeAlias
 
+from ..._core.thresholds import WORTHWHILE_DB
 from ..._model import op_traits
 from .goal import Goal, Outcome
 from .mixed_precision import PairedRegions
@@ -50,6 +51,8 @@ class FloatSearch:
                 return self._start.union(*moves)
             moves = self._moves(count := 2 * count)
         moves = self._shortest(goal, moves)
+        if self._trial.is_costly:
+            return self._without_idle(goal, moves)
         # While a model is ruined in two places, mending one of them shows no gain.
         if (most := sum(map(size, moves))) > FEW_LAYERS and 0 < self.outcome(self._start).margin_db < math.inf:
             others = self._moves(count, self._gain)
@@ -82,6 +85,14 @@ class FloatSearch:
             fewer = grouped(kept - units) | self._start
             kept = fewer if fewer < kept and goal.is_met(self.outcome(fewer)) else kept
         return kept
+
+    def _without_idle(self, goal: Goal, moves: Moves) -> frozenset[PairedRegions]:
+        """Drop only the moves that gain next to nothing. A metric that jumps would let others go by chance."""
+        kept = every = self._start.union(*moves)
+        for move in moves[-2::-1]:
+            fewer = self._pairing.grouped(kept - move) | self._start
+            kept = fewer if self._score_on_few(fewer) > self._score_on_few(every) - WORTHWHILE_DB else kept
+        return kept if goal.is_met(self.outcome(kept)) else every
 
     def _gain(self, units: frozenset[PairedRegions]) -> float:
         """Return the share of the outputs' error that goes when these units are in float, on the ranking's samples."""

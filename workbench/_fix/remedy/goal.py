@@ -38,8 +38,13 @@ class Goal:
     def is_met(self, outcome: "Outcome") -> bool:
         if self.bound:
             reaches = self.sqnr_db is None or outcome.sqnr_db >= self.sqnr_db + self.spare_db
-            return reaches and outcome.score_db >= self.least_db and all(row.is_met for row in outcome.metrics)
+            return reaches and outcome.score_db >= self.least_db and all(map(self._holds, outcome.metrics))
         return outcome.score_db >= self.spare_db and not any(error.problem for error in outcome.errors.values())
+
+    def _holds(self, row: MetricRow) -> bool:
+        """A search that keeps a margin also keeps the metric's own scatter clear of the bound, for other samples."""
+        ends = [row.original + x for x in (row.low, row.high) if self.spare_db and math.isfinite(row.original + x)]
+        return all(row.at_least <= mean <= row.at_most for mean in (row.mean, *ends))
 
     def beyond(self, outcome: "Outcome", gap_db: float) -> "Goal":
         """Return the goal that needs a model `gap_db` better than the one with this outcome."""

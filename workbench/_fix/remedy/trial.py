@@ -61,7 +61,7 @@ class Trial:
             item = self.samples[at]
             board.add(score := self._scorer.score(item.index, item.feed, outputs, self._truths[at]))
             margins.append(min((error.margin_db for error in score.errors.values()), default=math.inf))
-        means = {row.name: row.mean for row in board.metrics(False)}
+        means = {row.name: row.mean for row in board.metrics(is_rough=True)}
         kl = means["kl"] if any(row.kind == "tokens" for row in self._first.accuracy) and "kl" in means else math.nan
         outcome = Outcome(board.errors, self._estimated(board), kl, self._goal.sqnr_db, margins)
         is_hopeful = all(_scaled(row, 1 / HOPELESS_LOSS).is_met for row in outcome.metrics)
@@ -73,10 +73,15 @@ class Trial:
         self.advance()
         return outcome
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether a whole outcome takes more samples than one with `only`."""
+        return bool(self._others)
+
     def _estimated(self, board: Scoreboard) -> list[MetricRow]:
         """Return the bounded metrics as they would be on all samples."""
         whole, found = {row.name: row for row in self._first.metrics}, []
-        for row in (row for row in board.metrics(False) if row.is_bounded):
+        for row in (row for row in board.metrics(is_rough=True) if row.is_bounded):
             known, given = whole[row.name], [self._first.sample_rows[own.sample] for own in board.rows]
             values = [
                 own.top1 if row.name == "agreement" and not row.is_own else own.metrics.get(row.name, math.nan)
@@ -84,7 +89,7 @@ class Trial:
             ]
             lost = sum(values) / len(values) - row.original
             share = known.difference / lost if lost and 0 < known.difference / lost < 1 else 1.0
-            estimate = replace(row, original=known.original, mean=known.original + share * row.difference)
+            estimate = _scaled(replace(row, original=known.original, mean=known.original + row.difference), share)
             found.append(estimate if math.isfinite(estimate.mean) else row)
         return found
 
@@ -106,7 +111,8 @@ class Trial:
 
 def _scaled(row: MetricRow, share: float) -> MetricRow:
     """Return the metric of a model that loses only this share as much."""
-    return replace(row, mean=row.original + share * row.difference) if math.isfinite(row.difference) else row
+    scaled = replace(row, mean=row.original + share * row.difference, low=share * row.low, high=share * row.high)
+    return scaled if math.isfinite(row.difference) else row
 
 
 def interpreter_for(graph: Graph, original: Original) -> Interpreter:

@@ -164,8 +164,8 @@ class LossAnalysis:
             return LayerLoss(measure_unmasked(codes, true), Metrics(), None)
         clean = {source: self.rounded(source, values, floats) for source in region.inputs}
         shared = {self.twins[source].name: self._real(source, value) for source, value in clean.items()}
-        if twin.name in shared:
-            expected = shared[twin.name]
+        if twin.name in shared or not counterpart.nodes:
+            expected = shared.get(twin.name, true)
         else:
             given = {n: _like(shared.get(n, floats[n]), floats[n]) for n in counterpart.inputs}
             expected = self.original.run(counterpart.nodes, given, [twin.name])[twin.name]
