@@ -46,6 +46,7 @@ nav:
       - tutorials/5-a-vendors-compiler.md
       - tutorials/6-a-tflite-model.md
       - tutorials/7-your-own-kernel.md
+      - tutorials/8-a-sign-off.md
   - Tasks:
       - devices.md
       - datasets.md
@@ -54,6 +55,7 @@ nav:
       - remedies.md
       - host.md
       - pytorch.md
+      - language.md
       - steps.md
       - quantization.md
       - tflite.md

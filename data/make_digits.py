@@ -107,6 +107,9 @@ def main() -> None:
     onnx.checker.check_model(model, full_check=True)
     onnx.save(model, Path(__file__).with_name("digits.onnx"))
     np.savez(Path(__file__).with_name("digits.npz"), image=images[held_out[:SAMPLES]])
+    np.savez_compressed(
+        Path(__file__).with_name("digits-labelled.npz"), images=images[held_out], labels=labels[held_out]
+    )
 
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     right = session.run(None, {"image": images[held_out]})[0].argmax(1) == labels[held_out]

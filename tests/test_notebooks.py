@@ -18,11 +18,13 @@ WORDS = {
     "npu-before-the-board": ["The DPU"],
     "your-own-kernel": ["wrong, all in columns 48 to"],
     "first-comparison": ["Checked: OK"],
+    "a-sign-off": ["unlike the inputs", "Calibrate on samples like the inputs"],
     "a-boards-dump": ["npu_res0.txt", "is truncated"],
     "a-vendors-compiler": ["missing-bias", "int8"],
 }
 VERDICTS = {
     "a-boards-dump": [("FAULT", "is wrong at 'conv2'.")],
+    "a-sign-off": [("UNUSABLE", "(simulator)"), ("OK", "(simulator)")],
     "a-tflite-model": [("OK", "on litert"), ("FAULT", "is wrong at 'conv2'.")],
     "a-vendors-compiler": [("FAULT", "(simulator) is wrong at 'conv2', 'relu2'."), ("OK", "on cpu")],
     "first-comparison": [("OK", "on cpu"), ("FAULT", "is wrong at 'conv2'.")],

@@ -15,11 +15,8 @@ PROBABILITIES = ("Softmax", "Sigmoid", "SOFTMAX", "LOGISTIC")
 
 def remarks(losses: Sequence[QuantizationRow], outputs: Collection[str]) -> Iterator[str]:
     """Yield sentences on the layer that costs most at the outputs, and on layers whose channels have collapsed."""
-    ends = [loss for loss in losses if loss.tensor in outputs]
     if worst := max((loss for loss in losses if loss.cost > 0), key=lambda loss: loss.cost, default=None):
-        text = f"Quantization costs most at {worst.name!r} ({worst.cost:.0%} of the loss)"
-        end = min(ends, key=lambda loss: loss.sqnr_db, default=None)
-        yield text + (f", and leaves output {end.tensor!r} at {end.sqnr_db:.1f} dB." if end else ".")
+        yield f"Quantization costs most at {worst.name!r}: {worst.cost:.0%} of the loss."
     ruined = [loss for loss in losses if _is_ruined(loss, outputs)]
     for loss in sorted(ruined, key=lambda loss: loss.tensor not in outputs)[:CALLED_OUT]:
         yield (
