@@ -9,6 +9,7 @@ from typing import Any
 from .._accuracy.scoreboard import Scoreboard
 from .._capture.sources import Capture
 from .._core.errors import WorkbenchError, log_ignored
+from .._core.memory_budget import MemoryBudget, size_of
 from .._core.thresholds import EARLIER_SAMPLES
 from .._core.values import Values
 from .._inputs.dataset import InputSample, naming
@@ -24,6 +25,8 @@ from .workers import distribute, judged, scored, why_no_workers
 UNREPEATED_DB = 6.0
 # Dequantized weights are kept from one sample to the next, up to this size and an eighth of `memory=`.
 KEPT_WEIGHT_BYTES = 1 << 29
+# `evaluate` keeps the first sample's tensors in memory up to this size.
+KEPT_SAMPLE_BYTES = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ def judge_samples(
         stats.notes, executor = [*stats.notes, unused], None
     screening, workers, unrepeated = Screening(), executor, list[int]()
     if case.judges_worst_only:
+        _move_to_disk(captured, stats, case.cpu.budget)
         screening = screen(distribute(scored, executor, runner, captured, items, stats), board, advance)
         runner.release_original()
         items, workers, advance = iter(screening.worst), None, lambda: None
@@ -93,6 +97,17 @@ def judge_samples(
     _fetch_mismatches(runner, stats, feeds)
     pictures = {index: picture for index, picture in pictures.items() if picture}
     return JudgedSamples(stats, feeds, recent[-1], stop, pictures, board, tuple(unrepeated))
+
+
+def _move_to_disk(captured: Capture, stats: RunStats, budget: MemoryBudget) -> None:
+    """Spill the first sample's tensors, in place, if they are large. Only a look at a layer reads them again."""
+    assert stats.first
+    if sum(map(size_of, captured.golden.values())) > KEPT_SAMPLE_BYTES:
+        logs = [captured.golden, captured.run.tensors, stats.first.golden, stats.first.logged, stats.first.right]
+        values = {id(value): value for log in logs for value in log.values()}
+        stored = dict(zip(values, map(budget.disk(), values.values()), strict=True))
+        for log in (log for log in logs if isinstance(log, dict)):
+            log.update({name: stored.get(id(value), value) for name, value in log.items()})
 
 
 def _skip_to(stats: RunStats, index: int) -> None:

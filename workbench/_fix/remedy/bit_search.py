@@ -8,6 +8,7 @@ from ..._accuracy.layer_costs import LayerCosts
 from ..._core.values import Values, joined
 from ..._golden.interpreter import Interpreter
 from ..._inputs.dataset import InputSample
+from ..._model.graph import Graph
 from ..._model.regions import Region
 from ..._model.types import dimensions
 from .eight_bits import FourBitWeight, weights_of, with_8_bits
@@ -28,7 +29,7 @@ class BitRanking:
     def measure(self, samples: Sequence[InputSample], advance: Callable[[], None]) -> None:
         """Measure the gains, unless that is done."""
         for item in samples[self.samples : RANKING_SAMPLES]:
-            floats = self._pairing.loss.floats(self._shortened(item.feed))
+            floats = self._pairing.loss.floats(shortened(self._pairing.cpu.graph, item.feed))
             costs = LayerCosts(self._pairing.original, floats, (), lambda at: [])
             for weight in self._gains:
                 self._gains[weight] += sum(self._gain(costs, floats, *pair) for pair in self._readers(weight))
@@ -75,14 +76,13 @@ class BitRanking:
         error, left = (self._wide.error(name, x, floats[twin]) for x in (before, after))
         return costs.alone({twin: before}) * (1 - left / error) if left < error else 0.0
 
-    def _shortened(self, feed: Values) -> Values:
-        inputs = self._pairing.cpu.graph.inputs
-        if "input_ids" not in feed or isinstance((dimensions(inputs["input_ids"].type) or [0])[-1], int):
-            return feed
-        shape = joined(feed["input_ids"]).shape
-        cut = {
-            name: x[..., :RANKING_TOKENS] for name, x in feed.items() if isinstance(x, np.ndarray) and x.shape == shape
-        }
-        is_whole = all(name in cut or not joined(x).size for name, x in feed.items())
-        is_used = all(x.any(-1).all() for name, x in cut.items() if name == "attention_mask")
-        return {**feed, **{name: x.copy() for name, x in cut.items()}} if is_whole and is_used else feed
+
+def shortened(graph: Graph, feed: Values) -> Values:
+    """Return the start of a text that has nothing before it, and any other feed as it is."""
+    if "input_ids" not in feed or isinstance((dimensions(graph.inputs["input_ids"].type) or [0])[-1], int):
+        return feed
+    shape = joined(feed["input_ids"]).shape
+    cut = {name: x[..., :RANKING_TOKENS] for name, x in feed.items() if isinstance(x, np.ndarray) and x.shape == shape}
+    is_whole = all(name in cut or not joined(x).size for name, x in feed.items())
+    is_used = all(x.any(-1).all() for name, x in cut.items() if name == "attention_mask")
+    return {**feed, **{name: x.copy() for name, x in cut.items()}} if is_whole and is_used else feed

@@ -13,7 +13,7 @@ from ..._core.errors import WorkbenchError, ignoring_errors, listing
 from ..._model.graph import Graph
 from ..._quantization.recipe import Recipe
 from ..._report.schema import ResultData
-from .bit_search import BitRanking
+from .bit_search import BitRanking, shortened
 from .eight_bits import has_4_bit_weights, with_8_bits
 from .float_search import FloatSearch
 from .goal import Goal, Outcome
@@ -55,14 +55,16 @@ class Planner:
         self.samples = samples = Samples(dataset, first if goal.sqnr_db is None else None)
         costs = [(row.cost, row.weight_share) for row in first.losses if row.cost > 0]
         self._weight_share = sum(cost * share for cost, share in costs if share > 0) if costs else 1.0
-        self.pairing = pairing = Pairing(case.cpu, original, samples.first[0].feed)
+        feed, is_4_bits = samples.first[0].feed, has_4_bit_weights(case.graph)
+        self._feed = shortened(case.graph, feed) if is_4_bits else feed
+        self.pairing = pairing = Pairing(case.cpu, original, self._feed)
         others, calibration = samples.others if goal.bound else [], case.calibration
         self._trial = Trial(pairing.original, samples.searched, others, case, first, goal)
         self._on_held_out = lambda: Trial(pairing.original, samples.held_out[:SEARCHED_SAMPLES], [], case, first, goal)
         wide = pairing.loss.original.graph
         self.given = Plan(case.graph, wide, self._trial.outcome(case.graph))
         self.best_so_far: Callable[[], Plan] = lambda: self.given
-        self.bits = BitRanking(pairing) if has_4_bit_weights(case.graph) else None
+        self.bits = BitRanking(pairing) if is_4_bits else None
         self._recipe = recipe_of(pairing)
         self._is_self_calibrated = calibration is dataset
         own = calibration if calibration and calibration.repeatable and calibration is not dataset else None
@@ -96,7 +98,7 @@ class Planner:
             if best is self.given and self._is_futile(change, on_inputs):
                 continue
             found = self._try(best, change, on_inputs or best.on_inputs)
-            if found and (goal.is_met(found.outcome) or _gain(found, best) >= t.WORTHWHILE_DB):
+            if found and (goal.is_met(found.outcome) or _gain(found, best) >= _least_gain(found, change)):
                 best = found
         if goal.is_met(best.outcome) or goal.is_open or "float" not in allowed:
             return best
@@ -219,7 +221,7 @@ class Planner:
         pairing, plain, nodes = self.pairing, self.given, {name for names in base.floats for name in names}
         if base.recipe or base.in_8_bits:  # it was quantized here, and has those nodes in float already
             cpu = interpreter_for(base.graph, pairing.original)
-            pairing, plain, nodes = Pairing(cpu, base.original, self.samples.first[0].feed), base, set()
+            pairing, plain, nodes = Pairing(cpu, base.original, self._feed), base, set()
         start = pairing.overflowing(item.feed for item in self.samples.first) | pairing.units_of(nodes)
         if not pairing.mixer.units:
             raise WorkbenchError("No layer of the model has a float counterpart, so none can be kept in float.")
@@ -229,6 +231,12 @@ class Planner:
 def size_of(graph: Graph) -> int:
     """Return the bytes of the model's file."""
     return graph.program.complete().ByteSize()
+
+
+def _least_gain(plan: Plan, change: Change) -> float:
+    """Clipping loses what no later change gives back. So it must gain much, if it leaves the model ruined."""
+    is_clipping = change.kind == "calibration" and change is not RECALIBRATE
+    return t.USABLE_MARGIN_DB if is_clipping and plan.outcome.margin_db < 0 else t.WORTHWHILE_DB
 
 
 def _gain(plan: Plan, other: Plan) -> float:

@@ -20,7 +20,7 @@ from .goal import Goal, Outcome
 from .shared_start import SharedStart
 
 # The original's outputs are kept for no more samples than fit in this many bytes, and for at least one.
-KEPT_BYTES = 1 << 28
+KEPT_BYTES = 1 << 27
 # The other samples are not run if the first few show over this many times the loss that a bound allows.
 HOPELESS_LOSS = 3.0
 
