@@ -9,7 +9,7 @@ from .._core.status import Severity, Status
 CAUSES = (
     *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
-    *("input", "output", "weights", "flaky", "unsupported"),
+    *("input", "output", "weights", "flaky", "unsupported", "packing", "attention", "rotary", "normalization"),
 )
 # Who can act on a finding: the device's vendor, the author of the program that feeds it, or whoever made the model.
 Side: TypeAlias = Literal["device", "host", "model"]
