@@ -43,6 +43,8 @@ FIXED = [
     "K",
     "N",
     "num_heads",
+    "q_num_heads",
+    "kv_num_heads",
     "num_outputs",
     "num_scan_inputs",
     "layout",

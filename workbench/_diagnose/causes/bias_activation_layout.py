@@ -1,16 +1,15 @@
-"""Causes in a layer's bias, its activation, and the order of its axes."""
+"""Causes in a layer's bias, its activation, and the order of its weights' axes."""
 
 from collections.abc import Callable, Iterator
-from itertools import permutations
 
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.layouts import MAX_PERMUTED_AXES, Shape, transpositions
 from ..._core.values import is_float
 from ..._model import op_traits
 from ..._model.tags import WEIGHT_ORDER, tag
 from .fault_injector import Candidate, FaultInjector
+from .wrong_places import wrong_orders
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a Relu": lambda x: np.maximum(x, 0),
@@ -26,13 +25,22 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "a HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
     "a HardSigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
 }
+# The positions of the biases in ONNX Runtime's own operators.
+FUSED_BIASES = {
+    ("com.microsoft", "MatMulNBits"): (5,),
+    ("com.microsoft", "Attention"): (2,),
+    ("com.microsoft", "MultiHeadAttention"): (3,),
+    ("com.microsoft", "SkipLayerNormalization"): (3, 4),
+    ("com.microsoft", "SkipSimplifiedLayerNormalization"): (3,),
+}
 
 
 def missing_bias(injector: FaultInjector) -> Iterator[Candidate]:
     """Yield candidates in which a bias is left out."""
     for node in injector.nodes():
         added = [at for at, name in enumerate(node.input) if name not in injector.variables and node.op_type == "Add"]
-        for position in [op_traits.BIAS[node.op_type]] if node.op_type in op_traits.BIAS else added:
+        own = (op_traits.BIAS[node.op_type],) if node.op_type in op_traits.BIAS else ()
+        for position in FUSED_BIASES.get((node.domain, node.op_type), own or added):
             if (bias := injector.input(node, position)) is not None:
                 words = f"the bias is left out{injector.location_text(node)}"
                 yield words, injector.with_node(node, {position: np.zeros_like(bias)})
@@ -78,32 +86,3 @@ def _reordered_weights(node: NodeProto, weights: np.ndarray) -> Iterator[tuple[s
     stored = [*map(int, tag(node, WEIGHT_ORDER).split())] or [*range(weights.ndim)]
     for words, reorder in wrong_orders((in_file := weights.transpose(stored)).shape):
         yield words, reorder(in_file).transpose(np.argsort(stored))
-
-
-def layout(injector: FaultInjector) -> Iterator[Candidate]:
-    """Yield candidates in which an input, an inner tensor or the output has its axes in another order."""
-    expected, shape = injector.expected, injector.actual.shape
-    for order in permutations(range(expected.ndim)) if expected.ndim <= MAX_PERMUTED_AXES else ():
-        if (transposed := expected.transpose(order)).shape == shape != expected.shape:
-            yield f"it holds the right values, with the axes in the order {list(order)}", transposed.copy()
-    for words, reorder in wrong_orders(expected.shape):
-        yield f"it holds the right values, {words}", reorder(expected)
-    for node in injector.nodes()[:-1]:
-        result, where = injector.output(node), injector.location_text(node)
-        for words, reorder in wrong_orders(result.shape):
-            yield f"the result is written {words}{where}", injector.with_tensor(node.output[0], reorder(result))
-    for name, value in injector.mismatch.replay.inputs.items():
-        for words, reorder in wrong_orders(value.shape) if isinstance(value, np.ndarray) else ():
-            yield f"its input {name!r} is read {words}", injector.with_tensor(name, reorder(value))
-
-
-def wrong_orders(shape: Shape) -> Iterator[tuple[str, Callable]]:
-    """Yield words and a function for each change that a tensor gets if its writer and its reader assume other layouts.
-
-    The tensor keeps its shape.
-    """
-    for other in transpositions(shape) if len(shape) <= MAX_PERMUTED_AXES else ():
-        axes = f"the axes in the order {list(other.order)}"
-        written, read = ["transposed"] * 2 if len(shape) == 2 else (f"with {axes}", f"as if its memory had {axes}")
-        yield written, lambda x, other=other: other.write(x).ravel().reshape(x.shape)
-        yield read, lambda x, other=other: other.read(x, x.shape)

@@ -14,6 +14,7 @@ from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.values import Value, is_float, joined
 from ..._judge.checks import Mismatch
 from ..._model import op_traits, ops
+from ..._model.graph import Graph
 from ..._model.quant_params import integer_range
 from ..._model.tags import CORE, LAYER, OPERATOR, tag
 from .qoperator_to_qdq import RUNTIME_DOMAINS, lowered
@@ -44,9 +45,8 @@ class FaultInjector:
         self.actual, self.expected = joined(mismatch.actual), joined(mismatch.expected)
         self.in_steps = mismatch.replay.in_steps(mismatch.name)
         graph, region = self.cpu.graph, mismatch.replay.region
-        weights = (graph.producer.get(n) for node in region.nodes for n in node.input if n in graph.constants)
-        dequantizers = graph.in_order(node for node in weights if node and node.op_type == "DequantizeLinear")
-        self._nodes = [part for node in (*dequantizers, *region.nodes) for part in lowered(node)]
+        preparing = graph.in_order(n for node in region.nodes for name in node.input for n in preparers(graph, name))
+        self._nodes = [part for node in (*preparing, *region.nodes) for part in lowered(node)]
         self.producer = {name: node for node in self._nodes for name in node.output}
         self.values: dict[str, Any] = dict(mismatch.replay.inputs)
         self.variables = set(self.values)
@@ -177,7 +177,7 @@ class FaultInjector:
 
     @cached_property
     def _tried(self) -> list[NodeProto]:
-        """The nodes at which faults are tried: those near enough to the end, with the dequantizers of their weights."""
+        """The nodes at which faults are tried: those near enough to the end, with those that prepare their weights."""
         last = self.mismatch.replay.region.layers[-MIN_SEARCHED_LAYERS:]
         always = {node.output[0] for layer in last for node in layer.nodes}
         tried, replay, total = list[NodeProto](), 0, 0
@@ -283,6 +283,13 @@ class FaultInjector:
             log_ignored(error, "The nodes after a change cannot run, so that cause is skipped")
             return None
         return joined(after[self.mismatch.name]) if after else None
+
+
+def preparers(graph: Graph, name: str) -> Iterator[NodeProto]:
+    """Yield the nodes that make a constant from a stored one by dequantizing, moving or scaling it, the last first."""
+    while name in graph.constants and (node := graph.producer.get(name)) and node.op_type in op_traits.NO_ACCUMULATION:
+        yield node
+        name = next(iter(node.input), "")
 
 
 def _is_real(value: Value) -> bool:

@@ -16,11 +16,16 @@ from ..._report.schema import QUANTIZED_INPUTS
 from . import (
     accumulators,
     attributes,
+    attention,
     bias_activation_layout,
+    block_weights,
+    normalizations,
     number_formats,
     padding_and_tail,
+    rotary,
     scale_and_zero_point,
     weights,
+    wrong_places,
 )
 from .fault_injector import Candidate, FaultInjector
 
@@ -61,7 +66,11 @@ SINGLE_STEPS = (
     Hypothesis("rounding", number_formats.rounding),
     Hypothesis("zero-point", scale_and_zero_point.zero_point),
 )
-RESHAPING = (Hypothesis("layout", bias_activation_layout.layout), Hypothesis("attribute", attributes.attribute))
+RESHAPING = (
+    Hypothesis("attribute", attributes.attribute),
+    Hypothesis("layout", wrong_places.other_axes),
+    Hypothesis("layout", wrong_places.moved_values),
+)
 FLATTENING = (Hypothesis("saturation", number_formats.format_limit), Hypothesis("attribute", attributes.attribute))
 HYPOTHESES = (
     TIES,
@@ -74,15 +83,28 @@ HYPOTHESES = (
     Hypothesis("saturation", number_formats.inner_format_limit),
     Hypothesis("missing-bias", bias_activation_layout.missing_bias),
     Hypothesis("transposed-weights", bias_activation_layout.transposed_weights),
+    Hypothesis("transposed-weights", weights.transposed_sources),
     Hypothesis("weights", weights.other_layers_weights),
-    Hypothesis("layout", bias_activation_layout.layout),
+    Hypothesis("layout", wrong_places.other_axes),
+    Hypothesis("layout", wrong_places.operand_order),
     Hypothesis("zero-point", scale_and_zero_point.zero_point),
+    Hypothesis("zero-point", block_weights.zero_points),
     Hypothesis("padding", padding_and_tail.padding),
     Hypothesis("attribute", attributes.attribute),
+    Hypothesis("attribute", wrong_places.ignored_strides),
+    Hypothesis("packing", block_weights.packing),
+    Hypothesis("rotary", rotary.rotary),
+    Hypothesis("rotary", attention.rotary_inside),
+    Hypothesis("attention", attention.attention),
+    Hypothesis("normalization", normalizations.normalization),
     Hypothesis("scale", scale_and_zero_point.scale),
     Hypothesis("activation", bias_activation_layout.activation),  # on small values, some are a mere factor
+    Hypothesis("activation", weights.clipped_weights),
     Hypothesis("saturation", number_formats.saturation),
     Hypothesis("tail", padding_and_tail.tail),
+    Hypothesis("tail", block_weights.last_block),
+    Hypothesis("padding", wrong_places.shifted_pad),
+    Hypothesis("layout", wrong_places.moved_values),
     Hypothesis("saturation", accumulators.saturating_sums),
     Hypothesis("overflow", accumulators.wrapping_sums),
     Hypothesis("precision", number_formats.narrow_floats, by_design=True),

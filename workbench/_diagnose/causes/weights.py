@@ -10,7 +10,8 @@ from onnx import NodeProto
 from ..._core.thresholds import BOUND_FIT_SHARE
 from ..._core.values import is_float, joined
 from ..._model import op_traits
-from .fault_injector import Candidate, FaultInjector
+from .fault_injector import Candidate, FaultInjector, preparers
+from .wrong_places import wrong_orders
 
 # The weights of this many other layers are tried, the nearest first.
 MAX_OTHER_WEIGHTS = 12
@@ -35,6 +36,31 @@ def other_layers_weights(injector: FaultInjector) -> Iterator[Candidate]:
             yield words, injector.with_node(node, {1: theirs})
             if other.input[2:] and other.input[2] in graph.constants:
                 yield words, injector.with_node(node, {1: theirs, 2: joined(injector.cpu.constant(other.input[2]))})
+
+
+def clipped_weights(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a product's weights, or what they are made from, lose their values of one sign."""
+    for node, name in _stages(injector):
+        if (x := injector.values[name]).min() < 0 < x.max():
+            words = f"values of its weights {name!r} are zero{injector.location_text(node)}, as if an activation"
+            yield f"the negative {words} were folded into them", injector.with_tensor(name, np.maximum(x, 0))
+            yield f"the positive {words} were folded into them", injector.with_tensor(name, np.minimum(x, 0))
+
+
+def transposed_sources(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which what the weights are made from is read with its axes in another order."""
+    for node, name in _stages(injector):
+        for words, reorder in wrong_orders((x := injector.values[name]).shape) if name not in node.input else ():
+            words = f"the weights {name!r} are read {words}{injector.location_text(node)}"
+            yield words, injector.with_tensor(name, reorder(x))
+
+
+def _stages(injector: FaultInjector) -> Iterator[tuple[NodeProto, str]]:
+    """Yield each product with its constant operand, and with each tensor that this is made from."""
+    for node in injector.nodes(*op_traits.CONTRACTIONS):
+        for name in (name for name in node.input[:2] if name not in injector.variables):
+            stages = [name, *(source.input[0] for source in preparers(injector.cpu.graph, name))]
+            yield from ((node, stage) for stage in stages if np.size(injector.values.get(stage, ())) > 1)
 
 
 def changed_weights(injector: FaultInjector) -> Iterator[Candidate]:

@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from ..._core.errors import ignoring_errors
+from ..._core.thresholds import PROOF_RESIDUE
 from ..._core.values import Values, is_blank, joined
 from ..._judge.checks import TensorCheck
 from ..._judge.judge import Judge
 from ..._report.schema import FindingData
 from ..._stats.run_stats import RunStats
+from ..places.rearrangements import is_copy
 from .input_slips import InputSlip
 from .inputs import InputProof
-from .outputs import is_copy, output_slip
+from .outputs import output_slip
 
 IN_DOUBT = " A fault in one of these merged layers could do the same: log them all to be sure."
 
@@ -65,7 +67,11 @@ class HostSlips:
     def _of_outputs(self) -> Iterator[FindingData]:
         slips = {}
         for check in self._suspects(name for name in self._graph.outputs if name in self._stats.checks):
-            if check.mismatch and (slip := output_slip(check.mismatch, self._golden(check.sample))):
+            if (
+                check.mismatch
+                and not self._was_read_by_device(check.name)
+                and (slip := output_slip(check.mismatch, self._golden(check.sample)))
+            ):
                 slips[check] = slip
         # One output that copies another, which is right, may as well be a layer that was skipped.
         holders = {check.name for check in slips}
@@ -74,6 +80,11 @@ class HostSlips:
         for group in filter(None, [swapped, alone]):
             words = "; ".join(slips[check][0] for check in group)
             yield self._finding(group, "output", f"The device computes rightly, and is read wrongly: {words}.")
+
+    def _was_read_by_device(self, name: str) -> bool:
+        """Tell whether later layers computed from the tensor as it is logged, so that the device itself held that."""
+        readers = [check for check in self._stats.checks.values() if name in check.region.inputs]
+        return any(check.score.status == "ok" and check.accumulated.error_share > PROOF_RESIDUE for check in readers)
 
     def _of_first_item(self) -> Iterator[FindingData]:
         """Yield a finding if each output, and each wrong tensor, holds the first item of its batch and nothing more."""

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..._core.values import Values, is_float
-from ..causes.bias_activation_layout import wrong_orders
+from ..causes.wrong_places import wrong_orders
 
 IMAGENET = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
 # The means and deviations that published models use, for pixels from 0 to 1 or from 0 to 255.

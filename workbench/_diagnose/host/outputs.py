@@ -5,13 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..._core.grids import ANY_8_BITS, fit_scale, is_whole
-from ..._core.layouts import CHANNEL_BLOCKS, Layout
 from ..._core.thresholds import MIN_RAW_LEVELS
 from ..._core.values import Values, is_float, joined
 from ..._judge.checks import Mismatch
-
-# A tensor is a copy of another if they differ by less than this share of its error's energy and of its own variance.
-COPY_RESIDUE = 0.01
+from ..places.rearrangements import is_copy, rearrangement
 
 
 def output_slip(mismatch: Mismatch, golden: Values) -> tuple[str, tuple[str, ...]] | None:
@@ -23,29 +20,12 @@ def output_slip(mismatch: Mismatch, golden: Values) -> tuple[str, tuple[str, ...
     for other in mismatch.replay.cpu.graph.outputs:
         if other != name and other in golden and is_copy(actual, joined(golden[other]), expected):
             return f"output {name!r} holds the values of output {other!r}", (name, other)
-    for words, candidate in (*_in_blocks(expected), *_from_codes(mismatch, actual, expected)):
+    for words, candidate in _from_codes(mismatch, actual, expected):
         if is_copy(actual, candidate, expected):
             return f"output {name!r} {words}", (name,)
+    if (moved := rearrangement(actual, expected)) and moved.is_device_format:
+        return f"output {name!r} holds the right values, {moved.words}", (name,)
     return None
-
-
-def is_copy(actual: np.ndarray, candidate: np.ndarray, expected: np.ndarray) -> bool:
-    """Tell whether `actual` holds the candidate's values, up to noise that is small beside its error and its spread."""
-    if actual.size != candidate.size or candidate.dtype.kind in "Oc" or not actual.size:
-        return False
-    a, b = (x.ravel().astype(np.float64) for x in (actual, candidate))
-    with np.errstate(all="ignore"):
-        error = np.mean((a - expected.ravel()) ** 2) if a.size == expected.size else np.inf
-        return bool(np.mean((a - b) ** 2) < COPY_RESIDUE * min(error, b.var() if b.size > 1 else b[0] ** 2))
-
-
-def _in_blocks(x: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield the tensor as an NPU keeps it, with its channels in blocks: whole, and cut to the tensor's own size."""
-    for block in CHANNEL_BLOCKS if x.ndim > 2 and x.shape[1] > 1 else ():
-        if block != x.shape[1]:  # one block is plain channels last, which a kernel may have written too
-            stored = Layout.in_blocks(x.shape, block).write(x).ravel()
-            words = f"is still in the device's blocked layout, NC1HWC2 with {block} channels to a block"
-            yield from ((words, values) for values in (stored, stored[: x.size]))
 
 
 def _from_codes(mismatch: Mismatch, actual: np.ndarray, expected: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
