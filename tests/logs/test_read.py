@@ -42,7 +42,7 @@ def test_layers_after_the_last_logged_tensor_are_unchecked(log):
         ({}, X, "holds no tensor"),
         ({"other": X}, X, "'other'.*Key the log by tensor name"),
         ({"a": X}, None, "does not hold 'x'"),
-        ({"a": X, "x": X}, X + 1, "made from another 'x'"),
+        ({"a": X, "x": X[..., None, None]}, X, "made from another 'x'"),
         ({"a": X}, [X, X], "1 sample"),
         ({"a": "words"}, X, "'a' is not an array"),
         ({"a": None}, X, "holds no tensor"),

@@ -42,6 +42,7 @@ class RecoveredSource(Source):
         self._runs, self._stop = runs, stop
         self.taps, self.notes = frozenset(runs[0][1].tensors), [*recovered.notes, *inner.notes]
         self.lacks, self.unsupported = {Ability.OTHER_PROGRAMS: OWN_COMPILER, **inner.lacks}, inner.unsupported
+        self.other_inputs = inner.other_inputs
 
     def items(self) -> Iterator[InputSample]:
         yield from (item for item, _ in self._cpu.budget.trimming(self._runs))

@@ -66,6 +66,15 @@ class Capture:
     run: DeviceRun
 
 
+@dataclass(frozen=True)
+class OtherInputs:
+    """The inputs of one sample that a log holds with other values than the `given` ones."""
+
+    sample: int
+    given: Values
+    logged: Values
+
+
 class Source(ABC):
     """An open device or log.
 
@@ -77,6 +86,7 @@ class Source(ABC):
     notes: list[str]
     lacks: Mapping[Ability, str]
     unsupported: Mapping[Layer, str] = {}
+    other_inputs: Sequence[OtherInputs] = ()
 
     @abstractmethod
     def items(self) -> Iterator[InputSample]:

@@ -16,6 +16,8 @@ def as_json(verdict: ResultData) -> str:
     content = {"ok": verdict.ok, "usable": verdict.usable, **asdict(verdict)}
     content["layers"], content["quantization"] = content.pop("rows"), content.pop("losses")
     del content["edges"], content["actions"], content["facts"], content["pictures"]
+    for finding in content["findings"]:
+        del finding["pictures"]
     return json.dumps(_standard(content), indent=1, allow_nan=False) + "\n"
 
 

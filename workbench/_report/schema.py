@@ -31,7 +31,8 @@ class FindingData:
     `layers` are node names, with the main operator first. `sample` is the index of the input that shows it best, in
     `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
     `tap` is the tensor that blocks a bad fusion when it is made an output. `sqnr_db` is that of its wrong tensor.
-    `module` is the path of the PyTorch submodule that was exported wrongly.
+    `module` is the path of the PyTorch submodule that was exported wrongly. `pictures` has the given input and the
+    one that the device had, as JPEGs in base64.
     """
 
     layers: tuple[str, ...]
@@ -47,6 +48,7 @@ class FindingData:
     side: Side = "device"
     sqnr_db: float | None = None
     module: str = ""
+    pictures: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def fails(self) -> bool:
