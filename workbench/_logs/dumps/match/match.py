@@ -145,6 +145,14 @@ def _input_entries(graph: Graph, named: Mapping[DumpArray, NameMatch | None]) ->
     return {match.tensors[0]: entry for entry, match in pairs if match.tensors[0] in graph.inputs}
 
 
+def _other_inputs(graph: Graph, named: Mapping[DumpArray, NameMatch | None], given: Values) -> dict[str, np.ndarray]:
+    """Return the dump's own inputs that have the shapes and types of the given ones, and clearly other values."""
+    own = {n: np.asarray(e.values) for n, e in _input_entries(graph, named).items() if e.shaped and n in given}
+    alike = {n: x for n, x in own.items() if (x.shape, x.dtype) == (np.shape(given[n]), np.asarray(given[n]).dtype)}
+    numbers = {name: x for name, x in alike.items() if x.size and x.dtype.kind in "fiu"}
+    return {n: x for n, x in numbers.items() if distance(x.ravel(), np.ravel(given[n])) > VERY_CLOSE_DISTANCE}
+
+
 def _undeclared(graph: Graph, named: Mapping[DumpArray, NameMatch | None]) -> Values:
     """Return the named arrays of the tensors after an unknown node whose shapes only the dump can tell."""
     shaped = (e for e in named if e.shaped and e.profile.layout != "channels last")
@@ -179,7 +187,7 @@ def _match(model: ExpectedTensors, named: Mapping[DumpArray, NameMatch | None], 
         layout = model.specs[name].moved.name if moved else AS_IN_MODEL
         matches[entry] = Match(entry.label, name, pairs[name].by, layout, coding)
     misfits = sum(gap > CLOSE_DISTANCE for gap in decoded.distances.values())
-    sample = Sample(inputs if given is None else given, tensors)
+    sample = Sample(inputs if given is None else {**given, **_other_inputs(graph, named, given)}, tensors)
     return Matched(sample, matches, [OTHER_WEIGHTS] if foreign else [], misfits)
 
 
