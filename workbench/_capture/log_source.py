@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from .._core.errors import WorkbenchError, listing
-from .._core.values import Value, Values, same_bits
+from .._core.values import Value, Values, joined, same_bits, subsample
 from .._inputs.dataset import Dataset, InputSample
 from .._logs.log import Log
 from .._model.layers import outputs_of, select
 from .._quantization.recovery.detect import is_quantized_copy
 from .case import Case
-from .sources import Ability, DeviceRun, Source
+from .sources import Ability, DeviceRun, OtherInputs, Source
 
 LACKS = {
     Ability.UNTAPPED: "A log has no untapped run",
@@ -47,7 +49,7 @@ class LogSource(Source):
         return DeviceRun(rounded | tensors, self._log.origin)
 
     def items(self) -> Iterator[InputSample]:
-        """Return the samples that the log was made from, or raise if `inputs=` does not match the log."""
+        """Return the samples that the log was made from, and note where `inputs=` differs from the log's own."""
         held, graph = [sample.inputs for sample in self._log.samples], self._graph
         if self._inputs is None and (missing := [name for name in graph.inputs if name not in held[0]]):
             raise WorkbenchError(f"The log does not hold {listing(missing)}. Pass the inputs that it was made from.")
@@ -58,11 +60,28 @@ class LogSource(Source):
             raise WorkbenchError(f"The log has {len(held)} sample(s), and inputs= has {len(given)}. Pass as many.")
         if self._log.origin.inputs_normalized:
             return (replace(item, feed=dict(own)) for item, own in zip(given, held, strict=True))
-        for item, own in zip(given, held, strict=True):
-            if other := [name for name in own.keys() & item.feed.keys() if not _is_same(own[name], item.feed[name])]:
-                raise WorkbenchError(f"The log was made from another {listing(sorted(other))}. Leave inputs= out.")
+        others = (self._other(item, own) for item, own in zip(given, held, strict=True))
+        self.other_inputs = [other for other in others if other.logged]
+        for other in self.other_inputs:
+            given[other.sample] = replace(given[other.sample], feed={**other.given, **other.logged})
         return iter(given)
+
+    def _other(self, item: InputSample, own: Values) -> OtherInputs:
+        """Return the log's inputs that differ from the given ones, or raise if the model cannot run on them."""
+        feed = item.feed
+        if names := [name for name in own if name in feed and not _is_same(own[name], feed[name])]:
+            try:
+                own = next(Dataset(self._graph, [{**feed, **{name: own[name] for name in names}}], None).items()).feed
+            except WorkbenchError as error:
+                raise WorkbenchError(f"The log was made from another {listing(names)}. {error}") from error
+        return OtherInputs(
+            item.index, feed, {name: own[name] for name in names if not same_bits(own[name], feed[name])}
+        )
 
 
 def _is_same(logged: Value, given: Value) -> bool:
-    return same_bits(logged, given) or is_quantized_copy(logged, given)
+    """Tell whether a logged input is the given one, as it is or quantized. A quantizer keeps the values' order."""
+    if (is_equal := same_bits(logged, given)) or not is_quantized_copy(logged, given):
+        return is_equal
+    ours, theirs = subsample(joined(logged)), subsample(joined(given))
+    return bool((np.diff(ours[np.lexsort((ours, theirs))]) >= 0).all())

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._capture.sources import Source
 from .._core.errors import WorkbenchError, listing
 from .._core.precision import FLOAT32
 from .._core.status import RANK, Status
@@ -22,6 +23,7 @@ from .concerns import with_concerns
 from .device_wide import of_unsupported
 from .doubts import doubts, resolution_range
 from .findings import findings, is_about_whole_run
+from .host.logged_input import of_logged_inputs
 from .layer_facts import layer_facts
 from .repeats import ONLY_TAPPED
 from .unaccounted import of_unaccounted_error
@@ -32,18 +34,18 @@ UNSEEN = "an error as large as its values would not show in the next logged tens
 ALL_NOISE = "its values are NaN, or rounding alone can change them throughout"
 
 
-def build_result(
-    judge: Judge, stats: RunStats, feeds: Mapping[int, Values], unsupported: Mapping[Layer, str]
-) -> ResultData:
+def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], source: Source) -> ResultData:
     """Return the result of a comparison. `feeds` holds the samples on which the findings were made."""
     origin = stats.origin
-    found = list(of_unsupported(unsupported))
+    found = list(of_unsupported(source.unsupported))
     found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
     found = with_concerns(found, origin.concerns, judge.layers)
     if not any(finding.fails or finding.cause == "precision" for finding in found):
         found = [*of_unaccounted_error(judge, stats), *found]
     rows = tuple(_rows(judge, stats, found))
+    others = [other for other in source.other_inputs if other.sample < len(stats.samples)]
     samples = tuple(_samples(stats, rows, found))
+    found = sorted([*of_logged_inputs(others, judge.layers), *found], key=lambda finding: -RANK[finding.severity])
     if all(row.status == "unchecked" for row in rows):
         reasons = "; ".join(sorted({row.note for row in rows})) or "the model computes nothing"
         raise WorkbenchError(f"No layer could be checked ({reasons}). Log the outputs of other layers too.")

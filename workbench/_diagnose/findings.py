@@ -54,6 +54,7 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
         failed_searches[status] += found[-1].cause == "unknown"
     unknown = [f.tensor for f in found if f.cause == "unknown" and f.tensor in stats.checks]
     found += host.fitted(unknown)
+    found = [host.with_suspicion(finding) for finding in found]
     found = [_with_sqnr(f, stats) for f in found if f.cause in ("input", "output") or f.tensor not in host.explained]
     merged: list[FindingData] = []
     for finding in sorted(

@@ -10,7 +10,7 @@ BY_CAUSE = {
     "rounding": "ONNX rounds ties to even. Set the device to do so, or accept this if accuracy holds.",
     "zero-point": "Check the zero point that the device was given, and whether it reads the type as signed.",
     "scale": "Check the scale or multiplier that reaches this kernel, and whether it is one for each channel.",
-    "layout": "Check how the kernel indexes memory: its strides, and a missing or extra transpose, as for channels-last.",
+    "layout": "Check how the kernel indexes memory: its strides, and any transpose, as for channels-last.",
     "transposed-weights": "Check how the weights are packed, and that transB and the like are honoured.",
     "missing-bias": "Check that the bias reaches the kernel, or move it into an Add of its own.",
     "padding": "Check how the kernel reads pads and auto_pad, or move the padding into a Pad of its own.",

@@ -177,7 +177,7 @@ def rotary(is_contrib):
     def make(net, fault):
         heads, tokens, width = size(net, 2, 3), size(net, 4, 5), size(net, 8, 16)
         x = fed(net, "x", *((2, tokens, heads * width) if size(net, 0, 1) else (2, heads, tokens, width)))
-        parts = dict(zip(("cos", "sin"), tables(net, width // 2), strict=True), at=np.arange(tokens) + [[3], [7]])
+        parts = dict(zip(("cos", "sin"), tables(net, width // 2), strict=True), at=np.add([[3], [7]], range(tokens)))
         parts |= fault(**parts) if fault else {}
         cos, sin, at = (parts.pop(name) for name in ("cos", "sin", "at"))
         if is_contrib:

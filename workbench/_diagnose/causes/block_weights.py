@@ -14,6 +14,8 @@ from .fault_injector import Candidate, FaultInjector
 
 # The order in which AWQ packs eight codes into 32 bits.
 AWQ_ORDER = np.array([0, 2, 4, 6, 1, 3, 5, 7])
+# A matrix whose memory is read, or was written, by columns.
+TRANSPOSES = (lambda x: x.reshape(x.shape[::-1]).T, lambda x: x.T.reshape(x.shape))
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def _other_codes(w: BlockWeights) -> Iterator[tuple[str, BlockWeights]]:
         words = f"the rows of weights are read with a stride of {w.length} values, and are padded to {room}"
         yield words, replace(w, codes=_with_stride(w.codes, w.length))
     if w.codes.ndim == 2:
-        yield from (("the packed weights are read transposed", replace(w, codes=x)) for x in _transposed(w.codes))
+        yield from (("the packed weights are read transposed", replace(w, codes=f(w.codes))) for f in TRANSPOSES)
 
 
 def _packing_orders(w: BlockWeights) -> Iterator[tuple[str, np.ndarray]]:
@@ -111,7 +113,7 @@ def _other_tables(w: BlockWeights) -> Iterator[tuple[str, BlockWeights]]:
         ("of the last block but one are used for the last", lambda x: x.take(np.arange(count - 1 or 1), w.axis)),
     ]
     if w.scales.ndim == 2:
-        changes += [("are read transposed", lambda x, at=at: _transposed(x)[at]) for at in (0, 1)]  # type: ignore[misc]
+        changes += [("are read transposed", transpose) for transpose in TRANSPOSES]
     for stride in (count - 1, count + 1):
         changes.append((f"are read with a row stride of {stride}, not {count}", partial(_with_stride, stride=stride)))
     zeros = w.zeros.take(np.arange(count), w.axis)
@@ -152,10 +154,6 @@ def _with_stride(x: np.ndarray, stride: int) -> np.ndarray:
     """Return the array as it is read if its rows are taken to lie `stride` values apart."""
     starts = np.arange(x.size // x.shape[-1])[:, None] * stride
     return np.append(x, 0).take(starts + np.arange(x.shape[-1]), mode="clip").reshape(x.shape)
-
-
-def _transposed(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return x.reshape(x.shape[::-1]).T, x.T.reshape(x.shape)
 
 
 def _cut(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

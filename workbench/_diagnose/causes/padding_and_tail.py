@@ -31,7 +31,7 @@ TAIL_SUMS = op_traits.SUMS - {"AveragePool", "CumSum"}
 def padding(injector: FaultInjector) -> Iterator[Candidate]:
     """Yield candidates in which the padding is placed differently, or filled with other values."""
     for node in injector.nodes(*op_traits.SLIDING_WINDOW):
-        before, after = _pads(injector, node)
+        before, after = window_pads(injector, node)
         where = injector.location_text(node)
         for pads in _shifted(before, after):
             words = f"it is padded by {pads}, not {before + after}{where}"
@@ -120,7 +120,8 @@ def _tails(shape: tuple[int, ...]) -> Iterator[tuple[str, np.ndarray]]:
                 yield f"the last {size - kept} of {size} elements along {along}{why}", keep
 
 
-def _pads(injector: FaultInjector, node: NodeProto) -> tuple[list[int], list[int]]:
+def window_pads(injector: FaultInjector, node: NodeProto) -> tuple[list[int], list[int]]:
+    """Return the padding before and after each axis that a window slides along."""
     sizes = injector.input(node, 0).shape[2:]
     rank, auto = len(sizes), ops.attribute(node, "auto_pad", b"NOTSET")
     if not auto.startswith(b"SAME") or node.op_type == "ConvTranspose":

@@ -53,7 +53,7 @@ class Rotation:
             yield f"turns only {half // 2 * 2} of {width} values", narrow
         for stride in dict.fromkeys((width, size // 2, half // 2)):
             cos, sin = (
-                x.take(np.arange(len(x))[:, None] * stride + range(half), mode="clip") for x in (self.cos, self.sin)
+                x.take(np.arange(len(x))[:, None] * stride + np.arange(half), mode="clip") for x in (self.cos, self.sin)
             )
             yield f"reads its tables with a row stride of {stride}, not {half}", replace(self, cos=cos, sin=sin)
 
@@ -78,12 +78,12 @@ def rotary(injector: FaultInjector) -> Iterator[Candidate]:
 
 
 def split_heads(x: np.ndarray, count: int) -> np.ndarray:
-    """Return [batch, tokens, heads × size] as [batch, heads, tokens, size]. That shape is kept."""
+    """Return [batch, tokens, heads * size] as [batch, heads, tokens, size]. That shape is kept."""
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], count, -1).swapaxes(1, 2)
 
 
 def joined_heads(x: np.ndarray) -> np.ndarray:
-    """Return [batch, heads, tokens, size] as [batch, tokens, heads × size]."""
+    """Return [batch, heads, tokens, size] as [batch, tokens, heads * size]."""
     return x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1)
 
 

@@ -15,8 +15,8 @@ from ..._judge.infer_precision import InferredPrecision, prove_narrow_format
 from ..._report.schema import QUANTIZED_INPUTS
 from . import (
     accumulators,
-    attributes,
     attention,
+    attributes,
     bias_activation_layout,
     block_weights,
     normalizations,

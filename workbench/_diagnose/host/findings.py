@@ -1,6 +1,7 @@
 """One finding for each slip of the host, in place of the findings of the layers that it makes look wrong."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,14 +10,15 @@ from ..._core.thresholds import PROOF_RESIDUE
 from ..._core.values import Values, is_blank, joined
 from ..._judge.checks import TensorCheck
 from ..._judge.judge import Judge
-from ..._report.schema import FindingData
+from ..._report.input_pictures import input_pictures
+from ..._report.schema import OTHER_INPUT, FindingData
 from ..._stats.run_stats import RunStats
 from ..places.rearrangements import is_copy
-from .input_slips import InputSlip
-from .inputs import InputProof
+from .inputs import InputProof, OtherInput
 from .outputs import output_slip
 
 IN_DOUBT = " A fault in one of these merged layers could do the same: log them all to be sure."
+NOT_RULED_OUT = "Another input than the given one could do the same: log the input or the first layer to be sure."
 
 
 class HostSlips:
@@ -25,6 +27,8 @@ class HostSlips:
     def __init__(self, judge: Judge, stats: RunStats, feeds: Mapping[int, Values], golden: Callable[[int], Values]):
         self._graph, self._stats, self._feeds, self._golden = judge.cpu.graph, stats, feeds, golden
         self._proofs: dict[tuple[str, str], InputProof] = {}
+        self._suspected: dict[str, tuple[str, tuple[str, ...]]] = {}
+        self._open: set[str] = set()  # the tensors for which another input is neither found nor ruled out
         self.explained: set[str] = set()
 
     def known(self) -> Iterator[FindingData]:
@@ -37,6 +41,15 @@ class HostSlips:
         """Yield the other slips, which may explain the tensors whose cause is `unknown`."""
         yield from self._of_inputs(unknown, InputProof.fitted_slip)
 
+    def with_suspicion(self, finding: FindingData) -> FindingData:
+        """Return a device's finding with a hint, if another input may explain it and none was proved."""
+        if finding.cause != "unknown" or finding.tensor not in (*self._suspected, *self._open):
+            return finding
+        words, pictures = self._suspected.get(finding.tensor, ("", ()))
+        text = f"It may have had other values than the given ones: {words}." if words else NOT_RULED_OUT
+        hints = (*finding.hints, OTHER_INPUT)
+        return replace(finding, evidence=f"{finding.evidence} {text}", hints=hints, pictures=pictures)
+
     def _suspects(self, names: Iterable[str]) -> list[TensorCheck]:
         """Return the lasting faults that a slip may explain. There are none if Workbench itself fed the device."""
         checks = (self._stats.checks[n] for n in names if n not in self.explained and self._stats.origin.has_host)
@@ -44,7 +57,7 @@ class HostSlips:
         return [c for c in faults if c.mismatch and not (self._stats.reference and c.mismatch.matches_cpu)]
 
     def _of_inputs(
-        self, among: Iterable[str], search: Callable[[InputProof], InputSlip | None]
+        self, among: Iterable[str], search: Callable[[InputProof], OtherInput | None]
     ) -> Iterator[FindingData]:
         names = list(among)
         for name in self._graph.inputs:
@@ -59,10 +72,16 @@ class HostSlips:
                 ignoring_errors("A fit went beyond what the layers run on, so it proves no slip"),
                 np.errstate(all="ignore"),
             ):
-                if slip := search(proof):
-                    wrong = [lead, *(check for check in proof.readers(slip) if check.failed)]
-                    text = f"The device computes rightly, on other values than the given ones: {slip.words}."
-                    yield self._finding(wrong, "input", text)
+                if not (other := search(proof)):
+                    self._open |= {lead.name} if _may_be_another_input(lead, proof.readers([name])) else set()
+                    continue
+                wrong = [lead, *(check for check in proof.readers(other.names) if check.failed)]
+                pictures = input_pictures(x, other.values)
+                if other.is_proved:
+                    text = f"The device computes rightly, on other values than the given ones: {other.words}."
+                    yield replace(self._finding(wrong, "input", text), pictures=pictures)
+                else:
+                    self._suspected |= {check.name: (other.words, pictures) for check in wrong}
 
     def _of_outputs(self) -> Iterator[FindingData]:
         slips = {}
@@ -109,6 +128,14 @@ class HostSlips:
         layers = tuple(dict.fromkeys(name for check in checks for name in check.region.names))
         text += IN_DOUBT if len(checks[0].region.layers) > 1 else ""
         return FindingData(layers, "fault", cause, text, checks[0].sample, checks[0].name, side="host")
+
+
+def _may_be_another_input(lead: TensorCheck, readers: Sequence[TensorCheck]) -> bool:
+    """Tell whether all that is known of an input is the output of merged layers, and most of that is wrong."""
+    assert lead.mismatch
+    if len(lead.region.layers) == 1 or not lead.local.size or not all(check.failed for check in readers):
+        return False
+    return bool(lead.mismatch.floor.wrong(lead.name, lead.mismatch.actual).mean() > 1 / 2)
 
 
 def _has_simpler_cause(check: TensorCheck) -> bool:

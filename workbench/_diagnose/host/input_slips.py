@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from ..._core.values import Values, is_float
 from ..causes.wrong_places import wrong_orders
+from .framing import usual_framings
 
 IMAGENET = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)])
 # The means and deviations that published models use, for pixels from 0 to 1 or from 0 to 255.
@@ -20,6 +22,9 @@ NORMALIZATIONS = {
     "a mean and a deviation of 127.5": np.array([[127.5], [127.5]]),
     "a division by 255": np.array([[0], [255]]),
 }
+# The factors between sound from -1 to 1 and its integers.
+PCM_RANGES = {32768: "16-bit", 32767: "16-bit", 1 << 23: "24-bit", 1 << 31: "32-bit"}
+MIN_PHOTO_SIDE = 8
 ALIGNMENTS = (4, 8, 16, 32, 64)
 REVERSED = "has its channels in the reverse order, as BGR for RGB"
 # Changes of one tensor, each with its words.
@@ -35,6 +40,8 @@ class InputSlip:
     spoiled: Callable[[Values], list[np.ndarray]]
     rescales: bool = False  # it gives each channel a factor and an offset
     reverses: bool = False  # it puts the channels in the reverse order
+    is_factor: bool = False  # it is one very large or very small factor
+    reframes: bool = False  # it fits the photo into the input in another way
 
     def applied(self, feed: Values) -> dict[str, np.ndarray]:
         """Return the inputs that it changes, in their own types and shapes."""
@@ -49,9 +56,12 @@ def input_slips(feed: Values, name: str) -> Iterator[InputSlip]:
     scalings = list(_of_normalization(x))
     orders: Changes = [(f"is read {words}", reorder) for words, reorder in wrong_orders(x.shape)]
     yield from (replace(slip_of(name, *scaling), rescales=True) for scaling in scalings)
+    yield from (replace(slip_of(name, *pair), is_factor=True) for pair in _of_ranges(x))
     if (axis := channel_axis(x)) and x.shape[axis] > 1:
         yield from _of_reversal(name, axis, scalings, orders)
-    yield from (slip_of(name, *pair) for pair in (*_of_signs(x), *_of_strides(x), *_of_batches(x), *orders))
+    yield from (slip_of(name, *pair) for pair in (*_of_signs(x), *_of_strides(x), *_of_batches(x)))
+    yield from (slip_of(name, *pair) for pair in (*orders, *_of_turns(x)))
+    yield from framing_slips(feed, name)
     for other, value in feed.items():
         if other != name and isinstance(value, np.ndarray) and value.size == x.size and value.dtype.kind not in "Oc":
             yield InputSlip((name, other), f"inputs {name!r} and {other!r} are swapped", partial(_swapped, name, other))
@@ -65,6 +75,32 @@ def channel_axis(x: np.ndarray) -> int | None:
     """Return the axis that holds a picture's colours, counted from the end, or None if `x` is no picture."""
     axes = (axis for size in (3, 4, 1) for axis in (-3, -1) if x.ndim in (3, 4) and x.shape[axis] == size)
     return next(axes, None)
+
+
+def is_photo(x: np.ndarray) -> bool:
+    """Tell whether `x` is a picture with room for a scene. One row of sound has the axes of a picture too."""
+    return bool(channel_axis(x)) and x.size > 0 and min(as_planes(x).shape[1:]) >= MIN_PHOTO_SIDE
+
+
+def as_planes(x: np.ndarray) -> np.ndarray:
+    """Return a batch of pictures as [planes, rows, columns]."""
+    moved = np.moveaxis(x, channel_axis(x) or -3, -3)
+    return moved.reshape(-1, *moved.shape[-2:])
+
+
+def framing_slips(feed: Values, name: str) -> Iterator[InputSlip]:
+    """Yield the usual other ways to fit a photo into an input that is a picture."""
+    x = np.asarray(feed[name])
+    for at, (words, _) in enumerate(usual_framings(as_planes(x).astype(np.float64)) if is_photo(x) else ()):
+        yield replace(slip_of(name, words, partial(_reframed, at)), reframes=True)
+
+
+def _reframed(at: int, x: np.ndarray) -> np.ndarray:
+    planes, axis = as_planes(x).astype(np.float64), channel_axis(x) or -3
+    _, framed = next(islice(usual_framings(planes), at, None), ("", planes))
+    return np.moveaxis(
+        (framed if is_float(x.dtype) else framed.round()).reshape(np.moveaxis(x, axis, -3).shape), -3, axis
+    )
 
 
 def rescaled(axis: int, gain: np.ndarray, offset: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -109,6 +145,26 @@ def _of_normalization(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
             yield f"lacks its normalization: {words}", partial(rescaled, axis, deviation, mean)
             again = partial(rescaled, axis, 1 / deviation, -mean / deviation)
             yield f"is normalized once too often, with {words}", again
+
+
+def _of_ranges(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+    """Yield the changes between sound from -1 to 1 and its integers."""
+    if is_float(x.dtype) and not is_photo(x):
+        for factor, bits in PCM_RANGES.items():
+            yield f"is {factor} times too large: it has the range of {bits} PCM", partial(np.multiply, float(factor))
+            yield (
+                f"is {factor} times too small: it should have the range of {bits} PCM",
+                partial(np.multiply, 1 / factor),
+            )
+
+
+def _of_turns(x: np.ndarray) -> Iterator[tuple[str, Callable]]:
+    if x.ndim == 4 and (axis := channel_axis(x)):
+        rows, columns = (-2, -1) if axis == -3 else (-3, -2)
+        yield "is upside down", partial(np.flip, axis=rows)
+        yield "is mirrored", partial(np.flip, axis=columns)
+        for turns in (1, 2, 3) if x.shape[rows] == x.shape[columns] else (2,):
+            yield f"is turned left by {90 * turns} degrees", partial(np.rot90, k=turns, axes=(rows, columns))
 
 
 def _of_signs(x: np.ndarray) -> Iterator[tuple[str, Callable]]:

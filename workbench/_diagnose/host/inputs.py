@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,17 +10,41 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.precision import FLOAT32
-from ..._core.values import Value, Values, is_float, joined, subsample
+from ..._core.values import Value, Values, is_float, joined, same_bits, subsample
 from ..._judge.checks import Mismatch, TensorCheck
 from ..._judge.infer_precision import prove_narrow_format
 from ..._judge.noise_floor import NoiseFloor
+from ..._model import op_traits
 from ..._stats.run_stats import RunStats
-from .input_slips import REVERSED, InputSlip, channel_axis, in_turn, input_slips, rescaled, reversed_channels, slip_of
+from .framing import FRAMING_RESIDUE
+from .input_difference import input_difference, rescaling_words
+from .input_slips import (
+    REVERSED,
+    InputSlip,
+    channel_axis,
+    framing_slips,
+    in_turn,
+    input_slips,
+    rescaled,
+    reversed_channels,
+    slip_of,
+)
+from .recovered_input import recovered_input
 
 # The fit of an input's normalization measures slopes with steps of this share of the input's spread.
 INPUT_FIT_SHARE = 0.05
 # Through many layers a step of a fit may go too far, so the step is divided by each of these in turn.
 INPUT_FIT_DIVISORS = (1, 2, 4)
+
+
+@dataclass(frozen=True)
+class OtherInput:
+    """The input that the device had, or may have had if it is not `is_proved`, and the inputs that this concerns."""
+
+    names: tuple[str, ...]
+    words: str
+    values: np.ndarray
+    is_proved: bool = True
 
 
 class InputProof:
@@ -33,15 +57,55 @@ class InputProof:
         # Of the rescaled pictures that were tried, the best one's error, its values, and whether it is BGR.
         self._nearest = (math.inf, np.asarray(self._feed[name]), False)
 
-    def known_slip(self) -> InputSlip | None:
+    def known_slip(self) -> OtherInput | None:
         """Return the first slip that has no fitted number, and that the log proves."""
-        return next(filter(self._is_proved, input_slips(self._feed, self._name)), None)
+        return self._as_found(next(filter(self._is_proved, input_slips(self._feed, self._name)), None))
 
-    def fitted_slip(self) -> InputSlip | None:
-        """Return a factor and an offset for each channel of a picture, if the log proves them.
+    def fitted_slip(self) -> OtherInput | None:
+        """Return another input that explains the log, proved if possible.
 
-        A wrong scale or bias in a layer may fit too, so this is only for errors that no cause of the device explains.
+        A wrong scale or stride in a layer may fit too, so this is only for errors that no cause of the device explains.
         """
+        return self._as_found(self._fitted_normalization()) or self._recovered() or self._nearest_framing()
+
+    def readers(self, names: Sequence[str]) -> list[TensorCheck]:
+        """Return the checks of the layers that read these inputs."""
+        return [c for c in self._stats.checks.values() if not set(names).isdisjoint(c.region.inputs)]
+
+    def _as_found(self, slip: InputSlip | None, is_proved: bool = True) -> OtherInput | None:
+        return OtherInput(slip.names, slip.words, slip.applied(self._feed)[self._name], is_proved) if slip else None
+
+    def _recovered(self) -> OtherInput | None:
+        """Return the input that all its readers must have had. Only a difference that hosts make proves the host."""
+        readers = [c for c in self.readers([self._name]) if c.failed or not c.region.has({"Shape", "Size"})]
+        if not all(check.mismatch for check in readers):
+            return None
+        given = self._lead.replay.inputs[self._name]
+        wrong = [c.mismatch for c in readers if c.mismatch and same_bits(c.mismatch.replay.inputs[self._name], given)]
+        if not (found := recovered_input(wrong, self._name)):
+            return None
+        slip = slip_of(self._name, "", lambda _: found.values)
+        if self._feed is self._feeds[0] and not self._fits_outputs(slip):
+            return None
+        difference = input_difference(self._feed, self._name, found.values)
+        # An error in a layer before the product is another input to that product, too.
+        is_first = all(
+            any(n.op_type in op_traits.COMPUTE_BOUND for n in m.replay.region.layers[0].nodes) for m in wrong
+        )
+        is_proved = difference.is_framing or (found.is_proved and difference.is_preparation and is_first)
+        if not (is_proved or found.is_proved or difference.is_preparation):
+            return None
+        return OtherInput((self._name,), difference.words, found.values, is_proved)
+
+    def _nearest_framing(self) -> OtherInput | None:
+        """Return the framing that explains most of the error. Without the photo, none gives the host's exact values."""
+        slips = framing_slips(self._feed, self._name)
+        errors = {slip: self._error_with(slip.applied(self._feed)[self._name]) for slip in slips}
+        best = min(errors, key=errors.__getitem__, default=None)
+        return self._as_found(best, False) if best and errors[best] < FRAMING_RESIDUE * self._error_to_explain else None
+
+    def _fitted_normalization(self) -> InputSlip | None:
+        """Return a factor and an offset for each channel of a picture, if the log proves them."""
         x, actual = np.asarray(self._feed[self._name]), joined(self._lead.actual)
         if (axis := channel_axis(x)) is None or not is_float(x.dtype) or not 0 < x.std() < np.inf:
             return None
@@ -57,18 +121,11 @@ class InputProof:
         for start, reverses in starts:
             reversal = [partial(reversed_channels, axis)] if reverses else []
             gain, offset = self._fit(axis, in_turn(reversal, x), start)
-            numbers = (
-                f"factors {[float(f'{factor:.4g}') for factor in gain]} and offsets {np.round(offset, 4).tolist()}"
-            )
-            words = [REVERSED] * reverses + [f"has another mean and deviation: its channels have the {numbers}"]
+            words = [REVERSED] * reverses + [rescaling_words(gain, offset)]
             change = partial(in_turn, [*reversal, partial(rescaled, axis, gain, offset)])
             if self._is_proved(slip := slip_of(self._name, ", and ".join(words), change)):
                 return slip
         return None
-
-    def readers(self, slip: InputSlip) -> list[TensorCheck]:
-        """Return the checks of the layers that read the slip's inputs."""
-        return [c for c in self._stats.checks.values() if not set(slip.names).isdisjoint(c.region.inputs)]
 
     @cached_property
     def _error_to_explain(self) -> float:
@@ -85,7 +142,10 @@ class InputProof:
                 return False
             if not t.LEEWAY**2 * error < self._error_without_input:
                 return False
-            evidence = self._evidence(self.readers(slip))
+            # Before a normalization, any huge factor does the same as a bias or a residual that is left out.
+            if slip.is_factor and not error < t.PROOF_RESIDUE * self._error_with(changed[self._name] / 2):
+                return False
+            evidence = self._evidence(self.readers(slip.names))
             return all(_is_right(found, slip.applied(feed)) for found, feed in evidence) and self._fits_outputs(slip)
         except (WorkbenchError, ValueError) as error:  # another sample may have another shape
             log_ignored(WorkbenchError(error), "The layers cannot run on the changed input, so that slip is skipped")
@@ -94,7 +154,10 @@ class InputProof:
     @cached_property
     def _error_without_input(self) -> float:
         """The error that is left if the layer simply did not read the input. A slip that shrinks it proves no more."""
-        return _error(self._lead, _replayed(self._lead, {self._name: np.zeros_like(self._feed[self._name])}))
+        return self._error_with(np.zeros_like(self._feed[self._name]))
+
+    def _error_with(self, x: np.ndarray) -> float:
+        return _error(self._lead, _replayed(self._lead, {self._name: x}))
 
     def _fits_outputs(self, slip: InputSlip) -> bool:
         """Tell whether no output of the model fits the given inputs much better than the changed ones."""

@@ -20,7 +20,9 @@ SAMPLE, PROBES = 1 << 14, 48
 # A group matches if under this share of its uncommon values is off by the whole tolerance.
 MISS_SHARE = 0.25
 # The search along one axis ends after this many slices, or after this many in a row that are not in the buffer.
-MAX_SEARCHES, MAX_LOST = 512, 12
+MAX_SEARCHES, MAX_LOST = 256, 12
+# A long axis gets fewer searches, which together compare about this many values.
+MAX_COMPARED = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class _MapSearch:
         return IndexMap(start.origin, tuple(offsets))
 
     def _run(self, anchor: tuple[int, ...], axis: int) -> Iterator[tuple[tuple[int, float], int, IndexMap]]:
-        line = self._tensor[(*anchor[:axis], slice(None), *anchor[axis + 1 :])]
+        line = np.moveaxis(self._tensor, axis, -1)[anchor[:axis] + anchor[axis + 1 :]]
         start = max(min(anchor[axis] - RUN // 2, line.size - RUN), 0)
         indices = np.arange(line.size)[start : start + RUN]
         steps, values = indices - anchor[axis], line[indices]
@@ -103,7 +105,7 @@ class _MapSearch:
         noise, lost = min(np.median(misses[~np.isnan(before)]), MISS_SHARE), 0
         pending = (abs(values - self._common) > 1).any(1)
         distance = abs(indices - np.nanargmin(abs(before)))
-        for _ in range(MAX_SEARCHES):
+        for _ in range(min(MAX_SEARCHES, MAX_COMPARED // values.size + RUN)):
             if lost == MAX_LOST or not (pending := pending & (misses > min(4 * noise, MISS_SHARE))).any():
                 break
             pending[at := indices[pending][distance[pending].argmin()]] = False
@@ -122,9 +124,10 @@ class _MapSearch:
         """Return the same few elements of each slice along the axis, and their places without that axis's offset."""
         picks = [self._rng.choice(np.flatnonzero(~np.isnan(offsets)), PROBES) for offsets in known.offsets]
         places = sum((known.offsets[a][pick] for a, pick in enumerate(picks) if a != axis), np.zeros(PROBES))
+        places, different = np.unique(places, return_index=True)
+        picks = [pick[different] for pick in picks]
         picks[axis] = np.arange(self._tensor.shape[axis])[:, None]
-        values = np.broadcast_to(self._tensor[tuple(picks)], (len(picks[axis]), PROBES))
-        return values, known.origin + places.astype(int)
+        return self._tensor[tuple(picks)], known.origin + places.astype(int)
 
     def _located(self, values: np.ndarray, places: np.ndarray) -> tuple[int, float]:
         """Return the offset at which a group of values fits best, and how much it misses."""

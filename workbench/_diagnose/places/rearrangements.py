@@ -1,14 +1,14 @@
 """Tells whether a wrong tensor holds the right values in other places, and says how they were moved."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..._core.thresholds import LEAST_VALUES
-from .index_map import index_maps, most_common
+from .index_map import IndexMap, index_maps, most_common
 from .selections import selection
-from .strides import strided_layout
+from .strides import StridedLayout, strided_layout
 
 # A tensor is a copy of another if they differ by less than this share of its error's energy and of its own variance.
 COPY_RESIDUE = 0.01
@@ -71,7 +71,11 @@ def _is_whole(sources: np.ndarray, actual: np.ndarray, right: np.ndarray) -> boo
     if actual.size == right.size:
         return True
     is_padding = actual.ndim != right.ndim or not actual[sources < 0].any()
-    return is_padding and np.unique(sources[sources >= 0]).size == right.size
+    return is_padding and np.array_equal(np.sort(sources[sources >= 0]), np.arange(right.size))
+
+
+def _layouts(maps: Iterable[IndexMap]) -> Iterator[StridedLayout]:
+    return (layout for layout in map(strided_layout, maps) if layout and layout.words())
 
 
 def _placements(
@@ -86,11 +90,11 @@ def _placements(
         if chosen.is_telling:
             sources = chosen.places()
             yield chosen.words(), sources, most_common(actual[sources < 0].astype(float)), False
-    for layout in filter(None, map(strided_layout, index_maps(right, actual, tolerance))):
+    for layout in _layouts(index_maps(right, actual, tolerance)):
         places, sources = layout.places().ravel(), np.full(actual.size, -1)
         inside = (places >= 0) & (places < actual.size)
         sources[places[inside]] = np.flatnonzero(inside)
         yield f"written {layout.words()}", sources.reshape(actual.shape), actual, layout.is_device_format
-    for layout in filter(None, map(strided_layout, read)):
+    for layout in _layouts(read):
         sources = np.where((places := layout.places()) < right.size, places, -1)
         yield f"read as if stored {layout.words()}", sources, actual, layout.is_device_format

@@ -48,8 +48,8 @@ class StridedLayout:
         return is_plain and bool(self._channel_block or (gaps and not self._blocks))
 
     def words(self) -> str:
-        """Return a description that can follow "written" or "read"."""
-        return ", and ".join(self._phrases()) or "in the plain order"
+        """Return a description that can follow "written", or "" for the plain order."""
+        return ", and ".join(self._phrases())
 
     @property
     def _blocks(self) -> list[Stride]:
