@@ -12,11 +12,13 @@ from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import excusing_format
 from .._judge.judge import Judge
+from .._model import op_traits
 from .._report.schema import MATCHES_CPU, UNWRITTEN_OUTPUT, FindingData, Side
 from .._stats.run_stats import RunStats
 from . import evidence
 from .across_runs import cause_across_runs
 from .approximations import of_approximations
+from .causes.fault_injector import preparers
 from .causes.search import Diagnosis, find_cause
 from .cost import with_costs
 from .device_wide import of_narrow_doubles, of_narrow_operands, of_shared_cause, of_untouched_buffers
@@ -167,6 +169,7 @@ def _of_check(
         agrees, clause = second_opinion(mismatch)
         severity = "disputed" if agrees else severity
         clauses += [clause] if agrees or (agrees is None and not diagnosis) else []
+    clauses += [] if diagnosis else _computed_weights(mismatch)
     if check.within_a_step and not diagnosis:
         clauses.append("one step in its quantized inputs does as much, so it may have read other codes than the logged")
     if severity == "fault" and not (diagnosis or judge.stated or judge.strict):
@@ -179,6 +182,16 @@ def _of_check(
         text, hints = f"{text} It has changed, and now matches the CPU.", (MATCHES_CPU,)
     side: Side = "host" if cause == "weights" and MATCHES_CPU not in hints and stats.origin.has_host else "device"
     return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints, side=side)
+
+
+def _computed_weights(mismatch: Mismatch) -> list[str]:
+    """Return a clause for a single layer whose weights are more than dequantized: the fault may lie in those nodes."""
+    graph, region = mismatch.replay.cpu.graph, mismatch.replay.region
+    for node in region.nodes if len(region.layers) == 1 and not graph.program.format.has_twin else ():
+        for name in node.input[:2] if node.op_type in op_traits.CONTRACTIONS else ():
+            if set(kinds := [source.op_type for source in preparers(graph, name)]) - {"DequantizeLinear"}:
+                return [f"its weights {name!r} come from {' → '.join(reversed(kinds))}, which may be at fault too"]
+    return []
 
 
 def _precision_advice(mismatch: Mismatch) -> Iterator[str]:

@@ -86,6 +86,7 @@ HYPOTHESES = (
     Hypothesis("transposed-weights", weights.transposed_sources),
     Hypothesis("weights", weights.other_layers_weights),
     Hypothesis("layout", wrong_places.other_axes),
+    Hypothesis("layout", wrong_places.column_major),
     Hypothesis("layout", wrong_places.operand_order),
     Hypothesis("zero-point", scale_and_zero_point.zero_point),
     Hypothesis("zero-point", block_weights.zero_points),

@@ -5,7 +5,7 @@ the usual mistakes are replayed there.
 """
 
 from collections.abc import Callable, Iterator
-from itertools import combinations, islice, permutations
+from itertools import combinations, islice, permutations, product
 
 import numpy as np
 from onnx import NodeProto
@@ -17,6 +17,8 @@ from .fault_injector import Candidate, FaultInjector
 
 # Up to this many operands are tried in each order. Of more, this many orders are tried.
 MAX_PERMUTED_OPERANDS, MAX_OPERAND_ORDERS = 4, 32
+# This many ways to move a Pad's input by one index are tried: all of them for three padded axes.
+MAX_PAD_SHIFTS = 27
 
 
 def moved_values(injector: FaultInjector) -> Iterator[Candidate]:
@@ -31,8 +33,9 @@ def shifted_pad(injector: FaultInjector) -> Iterator[Candidate]:
         if len(injector.mismatch.replay.region.layers) == 1:
             yield from ((f"it pads at other places: {words}", values) for words, values in moved_values(injector))
         if (pads := injector.input(node, 1)) is not None:
-            total = pads.reshape(2, -1).sum(0)
-            for before in (0 * total, total, total // 2, total - total // 2):
+            own, total = pads[: pads.size // 2], pads.reshape(2, -1).sum(0)
+            shifts = islice(product(*((0, -1, 1) if width else (0,) for width in total)), 1, MAX_PAD_SHIFTS)
+            for before in (0 * total, total, total // 2, total - total // 2, *(own + shift for shift in shifts)):
                 other = np.append(before, total - before)
                 words = f"it pads by {other.tolist()}, not {pads.tolist()}{injector.location_text(node)}"
                 yield words, injector.with_node(node, {1: other})
@@ -54,6 +57,16 @@ def other_axes(injector: FaultInjector) -> Iterator[Candidate]:
     for name, value in injector.mismatch.replay.inputs.items():
         for words, reorder in wrong_orders(value.shape) if isinstance(value, np.ndarray) else ():
             yield f"its input {name!r} is read {words}", injector.with_tensor(name, reorder(value))
+
+
+def column_major(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a product takes both its input and its output for column-major matrices."""
+    for node in injector.nodes("MatMul", "Gemm", "MatMulNBits"):
+        x, name = injector.input(node, 0), node.output[0]
+        read = x.reshape(x.shape[-1], -1).T.reshape(x.shape) if x.size else x
+        for y in map(np.asarray, injector.changed_outputs(node, {0: read}).values()):
+            words = f"its input and its output are taken to be column-major{injector.location_text(node)}"
+            yield words, injector.with_tensor(name, np.moveaxis(y, -1, 0).reshape(y.shape)) if y.ndim else None
 
 
 def operand_order(injector: FaultInjector) -> Iterator[Candidate]:
