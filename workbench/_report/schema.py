@@ -10,7 +10,7 @@ from .._core.status import Severity, Status
 CAUSES = (
     *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
-    *("input", "output", "weights", "flaky", "unsupported"),
+    *("input", "output", "weights", "flaky", "unsupported", "packing", "attention", "rotary", "normalization"),
 )
 # Who can act on a finding: the device's vendor, the author of the program that feeds it, or whoever made the model.
 Side: TypeAlias = Literal["device", "host", "model"]
@@ -34,7 +34,8 @@ class FindingData:
     `layers` are node names, with the main operator first. `sample` is the index of the input that shows it best, in
     `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
     `tap` is the tensor that blocks a bad fusion when it is made an output. `sqnr_db` is that of its wrong tensor.
-    `module` is the path of the PyTorch submodule that was exported wrongly.
+    `module` is the path of the PyTorch submodule that was exported wrongly. `pictures` has the given input and the
+    one that the device had, as JPEGs in base64.
     """
 
     layers: tuple[str, ...]
@@ -50,6 +51,7 @@ class FindingData:
     side: Side = "device"
     sqnr_db: float | None = None
     module: str = ""
+    pictures: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def fails(self) -> bool:
