@@ -198,3 +198,9 @@ def test_a_log_with_a_field_of_a_later_release_opens_and_says_so(stored, tmp_pat
 def test_a_known_field_of_another_type_is_damage(stored, field, tmp_path):
     with pytest.raises(workbench.WorkbenchError, match="damaged"):
         workbench.load(edit_content(stored["result"].save(tmp_path / "result"), lambda content: content.update(field)))
+
+
+def test_a_result_of_format_version_3_keeps_its_metrics():
+    result = workbench.load(DATA / "v3.result")
+    assert result.usable is False and list(result.metrics.metric) == ["accuracy", "agreement", "kl"]
+    assert len(result.regressions) == round(12 * -result.metrics.difference[0]) > 0

@@ -248,7 +248,9 @@ def test_names_stay_text(explore):
     assert ui.listed() == ["=SUM(A1)"]
 
 
-@pytest.mark.parametrize("file", ["v1.result", "v1-blank-outputs.result", "v1-other-input.result", "v2.result"])
+@pytest.mark.parametrize(
+    "file", ["v1.result", "v1-blank-outputs.result", "v1-other-input.result", "v2.result", "v3.result"]
+)
 def test_stored_results_open_with_every_layer(explore, file):
     result = workbench.load(Path(__file__).parents[1] / "data" / file)
     ui = explore(result)

@@ -58,6 +58,8 @@ def find_remedy(rerunner: Rerunner, result: Comparison, request: Request) -> Rem
     case = replace(case, judges_worst_only=case.judges_worst_only or is_large)
     is_known = case.metric is rerunner.case.metric and not result.partial
     first = _rebounded(result, case) if is_known else compare(replace(case, reference=None, calibration=None))
+    if first.partial:
+        raise WorkbenchError(f"No change was tried yet. {first._verdict.partial}")
     remedy, changed = for_accuracy(case, first, goal, allowed, compare, partial(progress, "Trying changes", None))
     if remedy.partial or (remedy.comparison.ok and (goal.is_open or remedy.comparison.usable is not False)):
         return remedy

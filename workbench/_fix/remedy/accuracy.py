@@ -23,7 +23,7 @@ from .arithmetic import arithmetic_share
 from .eight_bits import has_4_bit_weights
 from .faults import ROUNDS, Compare
 from .goal import Goal
-from .plan import Plan, Planner, size_of
+from .plan import Plan, Planner
 
 # Layers are chosen with this margin, because other kernels round differently.
 KERNEL_MARGIN_DB = 0.3
@@ -92,7 +92,7 @@ def for_accuracy(
         is_final = is_stopped or goal.is_open
         if not goal.is_met(plan.outcome) and not is_final:
             is_float = "float" in allowed and goal.budget == math.inf
-            tried = "with all layers but one in float" if is_float else f"with {listing(sorted(allowed))}"
+            tried = "with all layers but one in float" if is_float else f"with {listing(sorted(allowed - {'float'}))}"
             raise WorkbenchError(
                 f"{goal} cannot be reached: {tried}, {plan.outcome}. Aim lower, or run the float model."
             )
@@ -127,7 +127,7 @@ def _original(case: Case, goal: Goal) -> Graph:
         raise WorkbenchError(NO_TFLITE)
     if goal.budget < math.inf and not has_4_bit_weights(graph):
         raise WorkbenchError(NO_BUDGET)
-    if goal.budget < math.inf and goal.budget < (size := size_of(graph)):
+    if goal.budget < math.inf and goal.budget < (size := graph.program.complete().ByteSize()):
         raise WorkbenchError(f"budget= is the size of the whole model, which has {size:,} bytes already.")
     if case.original is None and not computes_in_halves(graph):
         raise WorkbenchError(NO_ORIGINAL)

@@ -1,7 +1,6 @@
 """Chooses the changes that bring a quantized or float16 model to a goal: those that stay on the NPU, and then float."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ from ..._core.errors import WorkbenchError, ignoring_errors, listing
 from ..._model.graph import Graph
 from ..._quantization.recipe import Recipe
 from ..._report.schema import ResultData
-from .bit_search import BitRanking, shortened
+from .bit_search import BitSearch, Weights, shortened
 from .eight_bits import has_4_bit_weights, with_8_bits
 from .float_search import FloatSearch
 from .goal import Goal, Outcome
@@ -64,7 +63,7 @@ class Planner:
         wide = pairing.loss.original.graph
         self.given = Plan(case.graph, wide, self._trial.outcome(case.graph))
         self.best_so_far: Callable[[], Plan] = lambda: self.given
-        self.bits = BitRanking(pairing) if is_4_bits else None
+        self.bits = BitSearch(pairing, self._trial, goal.budget) if is_4_bits else None
         self._recipe = recipe_of(pairing)
         self._is_self_calibrated = calibration is dataset
         own = calibration if calibration and calibration.repeatable and calibration is not dataset else None
@@ -82,10 +81,10 @@ class Planner:
         `advance` is called for each run of a model.
         """
         best, self._trial.advance = self.given, advance
+        if (bits := self.bits) and "int8" in allowed:
+            self.best_so_far = lambda: self._with_8_bits(bits, bits.best_so_far(goal))
+            best = self._with_8_bits(bits, bits.fewest(goal, self.samples.first, advance))
         self.best_so_far = lambda: best
-        if self.bits and "int8" in allowed:
-            best = self._with_8_bits(self.bits, goal, advance)
-            self.best_so_far = lambda: best
         if self._is_self_calibrated and self._recipe and len(self.samples.first) >= HELD_OUT_EVERY:
             best = self._try(best, None, True) or best  # so that some samples have not calibrated it
         if "split" in allowed and not goal.is_met(best.outcome):
@@ -100,36 +99,15 @@ class Planner:
             found = self._try(best, change, on_inputs or best.on_inputs)
             if found and (goal.is_met(found.outcome) or _gain(found, best) >= _least_gain(found, change)):
                 best = found
-        if goal.is_met(best.outcome) or goal.is_open or "float" not in allowed:
-            return best
-        mixed = self._with_floats(best, goal)
-        return mixed if goal.budget == math.inf or size_of(mixed.graph) <= goal.budget else best
+        is_done = goal.is_met(best.outcome) or goal.budget < math.inf or "float" not in allowed
+        return best if is_done else self._with_floats(best, goal)
 
-    def _with_8_bits(self, bits: BitRanking, goal: Goal, advance: Callable[[], None]) -> Plan:
-        """Return the plan with the fewest 8-bit weights that meets the goal, or else with all that fit the budget."""
-        room, plans = goal.budget - size_of(self.given.graph) if goal.budget < math.inf else math.inf, {0: self.given}
-
-        def plan(count: int) -> Plan:
-            if count not in plans:
-                graph, layers = (
-                    with_8_bits(self.given.graph, weights := bits.within(room)[:count]),
-                    [w.layer for w in weights],
-                )
-                change = Change("int8", f"Give 8 bits to the weights of {listing(layers, 4)}.", lambda recipe: recipe)
-                plans[count] = Plan(
-                    graph, self.given.original, self._trial.outcome(graph), (change,), in_8_bits=tuple(layers)
-                )
-            return plans[count]
-
-        def best_so_far() -> Plan:
-            met = (count for count in sorted(plans) if goal.is_met(plans[count].outcome) and not goal.is_open)
-            return plan(next(met, len(bits.within(room))))
-
-        self.best_so_far = best_so_far
-        bits.measure(self.samples.first, advance)
-        if goal.is_open or not goal.is_met(plan(most := len(bits.within(room))).outcome):
-            return best_so_far()
-        return plan(bisect_left(range(most), True, key=lambda count: goal.is_met(plan(count).outcome)))
+    def _with_8_bits(self, bits: BitSearch, weights: Weights) -> Plan:
+        if not (layers := tuple(weight.layer for weight in weights)):
+            return self.given
+        change = Change("int8", f"Give 8 bits to the weights of {listing(layers, 4)}.", lambda recipe: recipe)
+        graph, outcome = with_8_bits(self.given.graph, weights), bits.outcome(weights)
+        return replace(self.given, graph=graph, outcome=outcome, changes=(change,), in_8_bits=layers)
 
     def _changes(self, allowed: Collection[str]) -> Iterator[tuple[bool, Change]]:
         """Yield each change, and whether it needs a calibration on the inputs."""
@@ -226,11 +204,6 @@ class Planner:
         if not pairing.mixer.units:
             raise WorkbenchError("No layer of the model has a float counterpart, so none can be kept in float.")
         return pairing, FloatSearch(pairing, self._trial, start, plain.outcome)
-
-
-def size_of(graph: Graph) -> int:
-    """Return the bytes of the model's file."""
-    return graph.program.complete().ByteSize()
 
 
 def _least_gain(plan: Plan, change: Change) -> float:
