@@ -1,4 +1,4 @@
-"""Runs a TFLite model on a runtime that lacks some of its custom operators, so that the other layers can be judged."""
+"""Runs a TFLite model on a runtime that lacks some of its operators, so that the other layers can be judged."""
 
 from dataclasses import dataclass, field, replace
 
@@ -10,12 +10,13 @@ from .._model.tflite.edit import without_operators
 from .._model.tflite.format import TfliteFormat
 from .base import Compile, Run
 
+LACKS = ("unresolved custom op: {}.", "Didn't find op for builtin opcode '{}'")
 FLEX = "Flex"  # how the names of TensorFlow's own operators start. The runtime has all of them or none
 
 
 @dataclass
 class MissingOperators:
-    """Compiles programs. A custom operator that the runtime refuses is replaced by zeros from then on."""
+    """Compiles programs. An operator that the runtime lacks is replaced by zeros from then on."""
 
     compile: Compile
     missing: set[str] = field(default_factory=set)
@@ -51,10 +52,7 @@ class MissingOperators:
 
 
 def _refused(program: Program, message: str) -> set[str]:
-    """Return the custom operators that LiteRT's message says it does not have."""
+    """Return the operators that LiteRT's message says it does not have."""
     operators = program.format.model.main.operators if isinstance(program.format, TfliteFormat) else ()
-    custom = {op.name for op in operators if op.is_custom}
-    is_flex = f"{FLEX} delegate" in message
-    return {
-        name for name in custom if f"unresolved custom op: {name}." in message or (is_flex and name.startswith(FLEX))
-    }
+    named = (op.name for op in operators if any(words.format(op.name) in message for words in LACKS))
+    return {*named, *(op.name for op in operators if op.name.startswith(FLEX) and f"{FLEX} delegate" in message)}

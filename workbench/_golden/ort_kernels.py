@@ -22,6 +22,7 @@ from .backends import Kernel, kernel_for, session_kernel
 from .casts import cast
 from .corrections import corrected
 from .exact_int8 import without_saturation
+from .tflite_resize import NEAREST, is_resize, resized
 
 Types: TypeAlias = Mapping[str, TypeProto]
 HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
@@ -47,6 +48,8 @@ class Kernels:
 
     def run(self, node: NodeProto, arguments: Values) -> dict[str, Value]:
         """Return the node's outputs by name. `arguments` holds the tensors that it reads."""
+        if is_resize(node, NEAREST):  # at some ties, ONNX Runtime takes the other neighbour
+            return resized(node, arguments)
         last = self._templates.get(node.name)
         if last is None or last[0] is not node:  # a changed copy keeps the name
             last = self._templates[node.name] = (node, *_template(node))

@@ -43,7 +43,9 @@ class Alternatives:
                 yield floor.with_expected(floor.replay.run(self._unpacked.run_node) if program.is_big else self._whole)
                 return
             if program.format.rounds_twice:
-                yield floor.with_expected(nearest_right_codes(self.cpu, region, floor.replay.inputs, self.logged))
+                yield from map(
+                    floor.with_expected, nearest_right_codes(self.cpu, region, floor.replay.inputs, self.logged)
+                )
             if published := as_published(self.cpu, region, floor.replay.inputs):
                 yield floor.with_expected(published)
             is_narrow = floor.precision is not FLOAT32

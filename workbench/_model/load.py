@@ -15,6 +15,7 @@ from .._core.errors import WorkbenchError, listing
 from .._io.paths import as_path
 from . import ops
 from .graph import Graph
+from .other_formats import refuse_other_format
 from .program import PROTOBUF_LIMIT, Program
 from .protobuf_scan import read_apart
 from .size_limits import check_sizes, check_structure
@@ -56,6 +57,7 @@ def load_graph(model: Model) -> Graph:
         return _twin_graph(content, model_path(model))
     proto, lifted, path = _parse(model)
     if not proto.graph.output or not proto.opset_import:
+        _refuse_other_format(model)
         raise WorkbenchError(
             f"{path or 'The model'} is not a whole ONNX model: it has no outputs or no opset. Export or copy it again."
         )
@@ -137,6 +139,7 @@ def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None
             f"{listing(DEMO_MODELS)}."
         ) from error
     except DecodeError as error:
+        _refuse_other_format(model)
         if "MaxDepth" in str(error):
             limits.require(limits.NESTING + 1, limits.NESTING, path or "The model", "levels of nesting")
         raise WorkbenchError(
@@ -144,8 +147,15 @@ def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None
         ) from error
 
 
+def _refuse_other_format(model: Model) -> None:
+    if not isinstance(model, ModelProto):
+        refuse_other_format(model_path(model) or bytes(model))  # type: ignore[arg-type]
+
+
 def _read(path: Path) -> tuple[bytes, dict[int, np.ndarray]]:
     size = path.stat().st_size
+    if not path.is_file() or size > PROTOBUF_LIMIT:
+        refuse_other_format(path)
     if not path.is_file():
         raise WorkbenchError(f"Cannot read the model {path}: it is not a regular file. Pass an .onnx or .tflite file.")
     if size > PROTOBUF_LIMIT:

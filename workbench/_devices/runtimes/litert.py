@@ -151,7 +151,7 @@ class _Interpreted:
 
     def _describe(self, interpreter: Any) -> None:
         """Find out whether the model has a state, and where each operator runs."""
-        nodes, runtime = interpreter._get_ops_details(), self._runtime
+        nodes, runtime = _nodes(interpreter), self._runtime
         self._has_state = any(word in node["op_name"] for node in nodes for word in WITH_STATE)
         taken = _delegated(nodes)
         if not taken and not runtime.delegate:
@@ -161,6 +161,15 @@ class _Interpreted:
         names = {found["index"]: found["name"] for found in interpreter.get_tensor_details()}
         firsts = (int(node["outputs"][0]) for node in nodes if len(node["outputs"]))
         self.placement = {names[at]: "device" if at in taken else "cpu" for at in firsts if at in names}
+
+
+def _nodes(interpreter: Any) -> list[dict[str, Any]]:
+    """List the operators. `_get_ops_details` would raise on a tensor of a type that NumPy lacks, such as bfloat16."""
+    own = interpreter._interpreter
+    return [
+        {"op_name": own.NodeName(at), "inputs": own.NodeInputs(at), "outputs": own.NodeOutputs(at)}
+        for at in range(own.NumNodes())
+    ]
 
 
 def _delegated(nodes: list[dict[str, Any]]) -> set[int]:

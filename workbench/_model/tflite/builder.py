@@ -34,6 +34,7 @@ class Scope:
     translate: Callable[[int, Sequence[str]], GraphProto]
     initializers: dict[str, np.ndarray]
     taken: set[str]
+    spend: Callable[[int], None]  # counts the characters of the names in each node, and raises past the limit
     folded: dict[Tensor, Tensor] = field(default_factory=dict)  # computed tensors whose values are known
     aliases: dict[Tensor, str] = field(default_factory=dict)  # inputs of an inner subgraph
     handles: dict[Tensor, object] = field(default_factory=dict)  # the variable that a resource tensor stands for
@@ -106,9 +107,10 @@ class Builder:
     def dequantized(self, tensor: Tensor, order: Sequence[int] | None = None) -> str:
         """Return a tensor in real numbers. The axes of a constant are put in `order` at once."""
         if order is not None and tensor.data is not None:
-            axis = order.index(tensor.axis)
-            data = np.ascontiguousarray(tensor.data.transpose(order))
-            return self.dequantized(replace(tensor, name=self.scope.fresh(tensor.name), data=data, axis=axis))
+            arrays = ("data", "scale", "zero") if tensor.block else ("data",)
+            moved: dict[str, Any] = {key: np.ascontiguousarray(getattr(tensor, key).transpose(order)) for key in arrays}
+            name, axis = self.scope.fresh(tensor.name), order.index(tensor.axis)
+            return self.dequantized(replace(tensor, name=name, axis=axis, **moved))
         name = self._stored(tensor)
         if tensor.is_quantized:
             name = self.glue("DequantizeLinear", name, *self._grid(tensor), **self._axis(tensor))
@@ -194,7 +196,9 @@ class Builder:
 
     def _add(self, op: str, count: int, inputs: Sequence[Operand], attributes: dict[str, Any]) -> list[str]:
         outputs = [self.scope.fresh(self._layer) for _ in range(count)]
-        self.nodes.append(helper.make_node(op, [*map(self.constant, inputs)], outputs, outputs[0], **attributes))
+        names = [*map(self.constant, inputs)]
+        self.scope.spend(sum(map(len, (*names, *outputs, outputs[0], self._layer))))
+        self.nodes.append(helper.make_node(op, names, outputs, outputs[0], **attributes))
         return outputs
 
     def _stored(self, tensor: Tensor) -> str:
@@ -212,6 +216,8 @@ class Builder:
         return np.asarray(tensor.scale), np.asarray(tensor.zero)
 
     def _axis(self, tensor: Tensor) -> dict[str, int]:
+        if tensor.block:
+            return {"axis": tensor.axis, "block_size": tensor.block}
         return {"axis": tensor.axis} if tensor.is_per_channel else {}
 
 

@@ -130,6 +130,12 @@ def _renumbered(source: Any, buffers: dict[int, int], codes: dict[int, int]) -> 
         operator.intermediates = renumber(operator.intermediates) or None
     graph.outputs = renumber(source.outputs)
     graph.tensors = [copy(source.tensors[at]) for at in tensors]
+    for tensor in graph.tensors:  # scales by block or by several axes are tensors too, which no operator lists
+        if hasattr(getattr(tensor.quantization, "details", None), "scales"):
+            tensor.quantization = copy(tensor.quantization)
+            details = tensor.quantization.details = copy(tensor.quantization.details)
+            details.scales, details.zeroPoints = renumber([details.scales, details.zeroPoints])
+    graph.tensors += [copy(source.tensors[at]) for at in [*tensors][len(graph.tensors) :]]
     for tensor in graph.tensors:
         tensor.buffer = buffers.setdefault(tensor.buffer, len(buffers))
     return graph

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import limits
 from ..._core.errors import WorkbenchError
-from .tensors import Tensor, integers, read_tensor
+from .sizes import MeteredBytes, check_tables, check_vectors
+from .tensors import Tensor, integers, read_tensor, with_blocks
 
 IDENTIFIER = b"TFL3"
 NO_LITERT = 'A .tflite model is read with the package ai-edge-litert. Install it, or the extra "litert" of Workbench.'
@@ -98,12 +98,11 @@ def refusing_damage(subject: object, where: str = "") -> Iterator[None]:
 def read_tflite(content: bytes, subject: object) -> TfliteModel:
     """Return the model in these bytes. `subject` names it in messages."""
     with refusing_damage(subject):
-        root = schema().Model.GetRootAs(content, 0)
-        # Tables may share their vectors, so a small file could unpack to any size.
-        graphs = map(root.Subgraphs, range(root.SubgraphsLength()))
-        if sum(graph.TensorsLength() + graph.OperatorsLength() for graph in graphs) > len(content) // 4:
-            raise ValueError("it lists more tensors and operators than it has room for")
+        metered = np.frombuffer(content, np.uint8).view(MeteredBytes)
+        root = schema().Model.GetRootAs(metered, 0)
+        check_tables(root, len(content), subject)
         stored = schema().ModelT.InitFromObj(root)
+        check_vectors(stored.subgraphs, metered)
         _take_in_outer_data(stored, content)
         names = _operator_names(stored)
         model = TfliteModel(content, stored, tuple(_subgraph(stored, graph, names) for graph in stored.subgraphs))
@@ -112,7 +111,6 @@ def read_tflite(content: bytes, subject: object) -> TfliteModel:
                 raise ValueError("its metadata lies in a buffer that it does not have")
         if not model.main.outputs:
             raise ValueError("it has no outputs")
-    limits.require(sum(len(graph.operators) for graph in model.subgraphs), limits.NODES, subject, "operators")
     if compiled := [operator.name for operator in model.main.operators if operator.name in COMPILED]:
         raise WorkbenchError(
             f"{subject} was already compiled by {COMPILED[compiled[0]]}, which has merged its layers into the operator "
@@ -158,6 +156,7 @@ def _subgraph(model: Any, graph: Any, operator_names: Sequence[tuple[str, bool]]
         content = model.buffers[stored.buffer].data if stored.buffer and index not in given else None
         tensor = read_tensor(stored, name, content if content is not None and len(content) else None)
         tensors[index] = replace(tensor, data=None) if index in given else tensor
+    tensors |= {index: with_blocks(tensor, graph.tensors[index], tensors) for index, tensor in tensors.items()}
 
     def look_up(vector: Any) -> tuple[Tensor, ...]:
         return tuple(tensors[index] for index in integers(vector))

@@ -1,19 +1,23 @@
 """Reads one tensor of a flatbuffer: its type, its quantization and its constant values."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ..._core import limits
 
-# By the schema's TensorType. Strings are objects, and 4-bit integers are unpacked to a byte each.
+# By the schema's TensorType. Strings are objects, and integers of 4 or 2 bits are unpacked to a byte each.
 DTYPES = {0: "f4", 1: "f2", 2: "i4", 3: "u1", 4: "i8", 5: "O", 6: "?", 7: "i2", 8: "c8", 9: "i1", 10: "f8", 12: "u8"}
-DTYPES |= {15: "u4", 16: "u2", 17: "i1"}
-COMPLEX, RESOURCE, INT4 = 8, 13, 17
+DTYPES |= {15: "u4", 16: "u2", 17: "i1", 19: "i1", 20: "u1"}
+PACKED_BITS = {17: 4, 19: 2, 20: 4}
+COMPLEX, RESOURCE, BFLOAT16 = 8, 13, 18
 DENSE = 0
+BLOCKWISE = 2  # of the schema's QuantizationDetails
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,7 @@ class Tensor:
 
     `dtype` is None for what is no array of a known type, such as a resource. `signature` is the shape with -1 for each
     size that may change. A quantized tensor has a `scale` and a `zero` point: one, or one for each index along `axis`.
+    With a `block`, they have the tensor's rank, and each holds for that many indices along `axis`.
     """
 
     name: str
@@ -34,6 +39,7 @@ class Tensor:
     axis: int = 0
     is_variable: bool = False
     is_resource: bool = False
+    block: int = 0
 
     @property
     def is_quantized(self) -> bool:
@@ -49,7 +55,10 @@ class Tensor:
         if self.scale is None or self.zero is None:
             return codes.astype(np.float32)
         along = (-1,) + (1,) * (codes.ndim - 1 - self.axis) if self.is_per_channel else ()
-        return np.asarray((codes.astype(np.float32) - self.zero.reshape(along)) * self.scale.reshape(along), np.float32)
+        scale, zero = (
+            x.repeat(self.block, self.axis) if self.block else x.reshape(along) for x in (self.scale, self.zero)
+        )
+        return np.asarray((codes.astype(np.float32) - zero) * scale, np.float32)
 
 
 def read_tensor(stored: Any, name: str, content: np.ndarray | None) -> Tensor:
@@ -59,8 +68,11 @@ def read_tensor(stored: Any, name: str, content: np.ndarray | None) -> Tensor:
     if min(shape, default=0) < 0 or math.prod(shape) > limits.ELEMENTS or len(signature) != len(shape):
         raise ValueError(f"tensor {name!r} has the shape {list(shape)}")
     grid = stored.quantization
-    has_other_scheme = grid is not None and grid.detailsType
-    if stored.type not in DTYPES or has_other_scheme or stored.externalBuffer:
+    if stored.type == BFLOAT16 and content is not None:  # a constant, whose values float32 holds exactly
+        data = _values(stored, content, np.dtype(ml_dtypes.bfloat16), shape).astype(np.float32)
+        return Tensor(name, data.dtype, shape, signature, data)
+    has_other_scheme = grid is not None and grid.detailsType not in (0, BLOCKWISE)
+    if stored.type not in DTYPES or has_other_scheme or getattr(stored, "externalBuffer", 0):  # old packages lack that
         return Tensor(name, None, shape, signature, is_resource=stored.type == RESOURCE)
     dtype = np.dtype(DTYPES[stored.type])
     data = None if content is None or stored.isVariable else _values(stored, content, dtype, shape)
@@ -68,6 +80,28 @@ def read_tensor(stored: Any, name: str, content: np.ndarray | None) -> Tensor:
         data = np.zeros(shape, dtype)
     scale, zero, axis = _grid(grid, name, dtype, shape)
     return Tensor(name, dtype, shape, signature, data, scale, zero, axis, bool(stored.isVariable))
+
+
+def with_blocks(tensor: Tensor, stored: Any, tensors: Mapping[int, Tensor]) -> Tensor:
+    """Return weights that are quantized in blocks with their scales, which are other tensors. Leave others as they are.
+
+    Blocks run along the last axis. Any other form makes the tensor one of an unknown type.
+    """
+    if stored.quantization is None or stored.quantization.detailsType != BLOCKWISE:
+        return tensor
+    details, unknown = stored.quantization.details, Tensor(tensor.name, None, tensor.shape, tensor.signature)
+    if details is None or tensor.data is None or tensor.data.dtype.kind not in "iu" or not tensor.shape:
+        return unknown
+    *across, block = integers(getattr(details, "blockShape", None)) or [details.blockSize]
+    scale = tensors[details.scales].data
+    zero = np.zeros(1) if details.zeroPoints < 0 else tensors[details.zeroPoints].data
+    if scale is None or zero is None or block < 1 or tensor.shape[-1] % block or any(size != 1 for size in across):
+        return unknown
+    shape, codes = (*tensor.shape[:-1], tensor.shape[-1] // block), zero.astype(tensor.dtype)
+    if scale.size != math.prod(shape) or zero.size not in (1, scale.size) or (codes != zero).any():
+        return unknown
+    scale, zero = scale.astype(np.float32).reshape(shape), np.resize(codes, shape)
+    return replace(tensor, scale=scale, zero=zero, axis=len(shape) - 1, block=block)
 
 
 def integers(vector: Any) -> tuple[int, ...]:
@@ -91,8 +125,8 @@ def _values(stored: Any, content: np.ndarray, dtype: np.dtype, shape: tuple[int,
         ends = content[: 4 * (math.prod(shape) + 2)].view("<i4")[1:]
         texts = [content[start:end].tobytes().decode(errors="replace") for start, end in pairwise(ends)]
         return np.array(texts, object).reshape(shape)
-    if stored.type == INT4:
-        flat = (np.stack([content << 4, content], -1).view(np.int8) >> 4).ravel()
+    if bits := PACKED_BITS.get(stored.type):  # the lowest bits come first
+        flat = (np.stack([content << up for up in range(8 - bits, -1, -bits)], -1).view(dtype) >> 8 - bits).ravel()
     else:
         flat = np.require(content[: content.size // dtype.itemsize * dtype.itemsize].view(dtype), requirements="A")
     if stored.sparsity is not None:

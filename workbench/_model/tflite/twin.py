@@ -18,6 +18,7 @@ from .tensors import Tensor
 
 OPSET, IR_VERSION = 21, 10  # the first with 16-bit quantization, and with tags on nodes
 MAX_MULTIPLIER = 2.0**30  # from the scales of the inputs to that of the output, in fixed point
+MOST_CHARACTERS = 1 << 27  # each node repeats the names of its operator's tensors
 ON_RESOURCES = ("VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE")
 
 
@@ -40,8 +41,9 @@ class _Translator:
     """Translates the subgraphs of one model. All share their initializers, which are those of the main graph."""
 
     def __init__(self, model: TfliteModel, subject: object) -> None:
-        self._model, self._subject, self._operators = model, subject, 0
-        self._shared = Scope("", partial(self._inner, 0), {}, {tensor.name for tensor in model.main.tensors})
+        self._model, self._subject, self._characters = model, subject, 0
+        taken = {tensor.name for tensor in model.main.tensors}
+        self._shared = Scope("", partial(self._inner, 0), {}, taken, self._spend)
 
     def scope(self, prefix: str, depth: int) -> Scope:
         limits.require(depth, limits.NESTING, self._subject, "levels of nesting")
@@ -55,6 +57,10 @@ class _Translator:
             with refusing_damage(self._subject, f": operator {position}, {operator.name}, does not fit its tensors"):
                 nodes += _translated(scope, operator)
         return nodes
+
+    def _spend(self, characters: int) -> None:
+        self._characters += characters
+        limits.require(self._characters, MOST_CHARACTERS, self._subject, "characters of names in its ONNX twin")
 
     def _inner(self, depth: int, index: int, given: Sequence[str]) -> GraphProto:
         graph, scope = self._model.subgraphs[index], self.scope(self._shared.fresh("subgraph") + "/", depth)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
+from onnx import NodeProto
 
 from ..._core import thresholds as t
 from ..._core.grids import is_power_of_two
@@ -37,7 +38,7 @@ def is_quantized_by_device(
     """
     graph = cpu.graph
     computed = [name for name in comparable([logged], golden) if name in graph.producer]
-    if not computed or is_quantized(graph):
+    if not computed or is_quantized(graph) or (any(map(_is_dynamic_range, graph.nodes)) and not _is_stated(origin)):
         return False
 
     def grid_of(name: str) -> Activation | None:
@@ -80,6 +81,11 @@ def doubts(fit: QuantizationFit, origin: DeviceInfo, knows_the_weights: bool) ->
         yield Concern(UNPROVED)
     elif not knows_the_weights and fit.scheme.bits <= 8 and any(u.weights and u.best.error > 1 for u in fit.units):
         yield Concern(UNKNOWN_WEIGHTS)
+
+
+def _is_dynamic_range(node: NodeProto) -> bool:
+    """Tell whether the model itself has a product round its whole input. Each run puts its output on another grid."""
+    return op_traits.quantizes_within(node) and node.op_type != "MatMulNBits"
 
 
 def _is_stated(origin: DeviceInfo) -> bool:

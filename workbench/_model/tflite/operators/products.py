@@ -14,7 +14,7 @@ from .windows import SAME, channels_first, channels_last, padding, positive
 def weights(b: Builder, position: int, order: Sequence[int] | None = None) -> str:
     """Return the weights in real numbers. Old converters store signed dynamic-range weights in the type uint8."""
     tensor = b.tensor(position)
-    if is_dynamic_range(b, position) and tensor.dtype == np.uint8 and tensor.data is not None:
+    if is_dynamic_range(b, position) and tensor.dtype == np.uint8 and tensor.data is not None and not tensor.block:
         zero = np.zeros_like(tensor.scale, np.int8)
         tensor = replace(tensor, name=b.scope.fresh(tensor.name), data=tensor.data.view(np.int8), zero=zero)
     name = b.dequantized(tensor, order)
@@ -36,6 +36,8 @@ def bias(b: Builder, position: int, data: int = 0, kernel: int = 1) -> Operand:
     tensor, scales = b.tensor(position), (b.tensor(data).scale, b.tensor(kernel).scale)
     if scales[0] is None or scales[1] is None or tensor.dtype is None or tensor.dtype.kind != "i":
         return b.real(position)
+    if b.tensor(kernel).block:
+        raise Unsupported("an integer bias beside weights in blocks")
     scale = np.asarray(scales[0] * scales[1])
     if tensor.dtype == np.int32:
         return b.glue("DequantizeLinear", b.raw(position), scale, axis=0)
