@@ -6,11 +6,13 @@ from .._core.errors import DeviceLost, WorkbenchError, listing
 from .._core.values import Value, Values
 from .._logs.log import Concern, DeviceInfo
 from .._model.program import Program
-from .._model.tflite.edit import without_operators
+from .._model.tflite.edit import CALLERS, without_operators
+from .._model.tflite.flatbuffer import Operator
 from .._model.tflite.format import TfliteFormat
+from .._model.tflite.operators import TRANSLATIONS
 from .base import Compile, Run
 
-LACKS = ("unresolved custom op: {}.", "Didn't find op for builtin opcode '{}'")
+LACKS = ("unresolved custom op: {name}.", "find op for builtin opcode '{name}'", "builtin_code out of range: {code}.")
 FLEX = "Flex"  # how the names of TensorFlow's own operators start. The runtime has all of them or none
 
 
@@ -40,7 +42,9 @@ class MissingOperators:
 
     def _compiled(self, program: Program) -> Run:
         if isinstance(program.format, TfliteFormat) and self.missing:
-            program = replace(program, format=TfliteFormat(without_operators(program.format.model, self.missing)))
+            program = replace(
+                program, format=replace(program.format, model=without_operators(program.format.model, self.missing))
+            )
         return self.compile(program)
 
     def _doubts(self, origin: DeviceInfo) -> list[Concern]:
@@ -52,7 +56,15 @@ class MissingOperators:
 
 
 def _refused(program: Program, message: str) -> set[str]:
-    """Return the operators that LiteRT's message says it does not have."""
-    operators = program.format.model.main.operators if isinstance(program.format, TfliteFormat) else ()
-    named = (op.name for op in operators if any(words.format(op.name) in message for words in LACKS))
-    return {*named, *(op.name for op in operators if op.name.startswith(FLEX) and f"{FLEX} delegate" in message)}
+    """Return the operators that LiteRT's message says it lacks, of those that the CPU cannot compute in its place."""
+    if not isinstance(program.format, TfliteFormat):
+        return set()
+    main, *others = (graph.operators for graph in program.format.model.subgraphs)
+    is_inside = any(_is_lacking(operator, message) for operators in others for operator in operators)
+    lacking = (op for op in main if _is_lacking(op, message) or (is_inside and op.name.startswith(CALLERS)))
+    return {op.name for op in lacking if op.is_custom or op.name not in TRANSLATIONS}
+
+
+def _is_lacking(operator: Operator, message: str) -> bool:
+    is_flex = operator.name.startswith(FLEX) and f"{FLEX} delegate" in message
+    return is_flex or any(words.format(name=operator.name, code=operator.code) in message for words in LACKS)

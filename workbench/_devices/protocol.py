@@ -23,6 +23,8 @@ class Runtime(Protocol):
         static_shapes: true to get a model whose inputs have the feed's shapes, compiled again when these change.
         serialized: true to get the model as bytes, so that the child needs no `onnx` package.
         tflite: true to get the bytes of a .tflite file. Then it takes only TFLite models.
+        compile_stream: with `tflite`, a method like `compile` whose function keeps the model's variables from one run
+            to the next. Without it, each step's values of the variables are further inputs of the model.
         profile: a dict that says whether it dumps or quantizes, and which errors are its design.
         calibrate: a method that gets each calibration feed before the first compile, if its profile `quantizes`.
         open, close: methods that are called before the first compile and after the last run.

@@ -8,8 +8,8 @@ from onnx import NodeProto
 from .._core.values import Value, Values, shape_of
 from .._model import op_traits
 from .._model.regions import Region
-from .interpreter import Interpreter
-from .open_readings import OPERATORS, other_reading
+from .interpreter import Interpreter, NodeHook
+from .open_readings import other_readings
 
 # The kernels round twice: after their fixed-point product, and after their shift. With a shift of one bit, that moves
 # the point at which a value rounds up by a quarter of a step. They also differ in where ties go.
@@ -20,15 +20,15 @@ BY_TABLE, TABLE_REACH = op_traits.ABSOLUTE_ERROR | {"Exp", "Reciprocal", "Softma
 
 def nearest_right_codes(cpu: Interpreter, region: Region, inputs: Values, logged: Values) -> Iterator[dict[str, Value]]:
     """Yield, for each reading of the region, the right results that are nearest to the logged ones."""
-    for is_other in (False, True) if region.has(OPERATORS) else (False,):
-        yield _nearest(cpu, region, inputs, logged, is_other)
+    for reading in (cpu.run_node, *other_readings(cpu, region)):
+        yield _nearest(cpu, region, inputs, logged, reading)
 
 
-def _nearest(cpu: Interpreter, region: Region, inputs: Values, logged: Values, is_other: bool) -> dict[str, Value]:
+def _nearest(cpu: Interpreter, region: Region, inputs: Values, logged: Values, reading: NodeHook) -> dict[str, Value]:
     def moved(direction: int) -> dict[str, Value]:
         def run(node: NodeProto, arguments: Values) -> dict[str, Value]:
             if node.op_type != "QuantizeLinear" or node.output[0] not in region.outputs:
-                return (other_reading(cpu, node, arguments) if is_other else {}) or cpu.run_node(node, arguments)
+                return reading(node, arguments)
             real, scale, zero = (np.asarray(arguments[name]) for name in node.input)
             steps = direction * (TABLE_REACH if zero.itemsize == 2 and region.has(BY_TABLE) else REACH)
             return cpu.run_node(node, {**arguments, node.input[0]: np.asarray(real + steps * scale.min())})

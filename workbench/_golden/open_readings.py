@@ -1,4 +1,7 @@
-"""Computes a second right result, where a format leaves one open and its own tests or kernels differ from the CPU."""
+"""Computes other right results, where a format leaves one open and its own tests or kernels differ from the CPU."""
+
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from onnx import NodeProto
@@ -8,42 +11,45 @@ from .._model import ops
 from .._model.regions import Region
 from .._model.tags import LAYER, tag
 from .corrections import casts_float_to_sub_byte, with_attributes
-from .interpreter import Interpreter
-from .tflite_resize import BILINEAR, NEAREST, is_resize, resized
+from .interpreter import Interpreter, NodeHook
+from .tflite_resize import BILINEAR, NEAREST, Positions, as_in_xnnpack, in_fixed_point, in_float32, is_resize, resized
 
-OPERATORS = ("AveragePool", "Cast", "CastLike", "Resize")
-
-
-def as_published(cpu: Interpreter, region: Region, inputs: Values) -> dict[str, Value]:
-    """Return the region's outputs in the other reading, or {} if that is what `cpu` gives anyway."""
-    differing = []
-
-    def run(node: NodeProto, arguments: Values) -> dict[str, Value]:
-        if other := other_reading(cpu, node, arguments):
-            differing.append(node)
-            return other
-        return cpu.run_node(node, arguments)
-
-    outputs = cpu.run(region.nodes, inputs, region.outputs, run) if region.has(OPERATORS) else {}
-    return outputs if differing else {}
+OPERATORS = ("AveragePool", "Cast", "CastLike")
 
 
-def other_reading(cpu: Interpreter, node: NodeProto, arguments: Values) -> dict[str, Value]:
-    """Return the node's outputs in the other reading, or {} if it has none."""
-    if node.domain:
-        return {}
-    return _cast(cpu, node, arguments) or _pool(cpu, node, arguments) or _resize(cpu, node, arguments)
+def other_results(cpu: Interpreter, region: Region, inputs: Values) -> Iterator[dict[str, Value]]:
+    """Yield the region's outputs in each other reading that concerns one of its nodes."""
+    return (cpu.run(region.nodes, inputs, region.outputs, run) for run in other_readings(cpu, region))
 
 
-def _resize(cpu: Interpreter, node: NodeProto, arguments: Values) -> dict[str, Value]:
-    """Break a TFLite resize's ties as ONNX Runtime does, or step through signed codes as LiteRT's own kernels do."""
+def other_readings(cpu: Interpreter, region: Region) -> Iterator[NodeHook]:
+    """Yield a way to run the region's nodes for each such reading."""
+    if region.has(OPERATORS) or any(is_resize(node, NEAREST) for node in region.nodes):
+        yield partial(_as_in_onnx, cpu)
+    if any(is_resize(node, BILINEAR) for node in region.nodes):
+        yield partial(_as_in_litert, cpu, None)
+        yield partial(_as_in_litert, cpu, as_in_xnnpack)
+
+
+def _as_in_onnx(cpu: Interpreter, node: NodeProto, arguments: Values) -> dict[str, Value]:
+    """Run a node as ONNX's node tests have it. A TFLite resize breaks its ties as ONNX Runtime does."""
     if is_resize(node, NEAREST):
         return cpu.run_node(with_attributes(node), arguments)  # the copy has no tags
-    is_signed = is_resize(node, BILINEAR) and _gives_signed_codes(cpu, node)
-    return resized(node, arguments) if is_signed else {}
+    other = {} if node.domain else _cast(cpu, node, arguments) or _pool(cpu, node, arguments)
+    return other or cpu.run_node(node, arguments)
+
+
+def _as_in_litert(
+    cpu: Interpreter, positions: Positions | None, node: NodeProto, arguments: Values
+) -> dict[str, Value]:
+    """Run a node. A bilinear resize gets these positions, or else those of LiteRT's own kernel for its type."""
+    if not is_resize(node, BILINEAR):
+        return cpu.run_node(node, arguments)
+    return resized(node, arguments, positions or (in_fixed_point if _gives_signed_codes(cpu, node) else in_float32))
 
 
 def _gives_signed_codes(cpu: Interpreter, node: NodeProto) -> bool:
+    """Tell whether a TFLite operator gives int8 or int16. The kernel for uint8 computes in floats."""
     quantizers = (n for n in cpu.graph.nodes if n.op_type == "QuantizeLinear" and tag(n, LAYER) == node.name)
     return any(np.asarray(cpu.constant(n.input[2])).dtype.kind == "i" for n in quantizers)
 

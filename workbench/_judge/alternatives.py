@@ -15,7 +15,7 @@ from .._core.thresholds import LEEWAY, RECOMPUTED_LAYERS
 from .._core.values import Values, is_float, joined
 from .._golden.double_rounding import nearest_right_codes
 from .._golden.interpreter import Interpreter
-from .._golden.open_readings import as_published
+from .._golden.open_readings import other_results
 from .._golden.ort_kernels import in_one_session
 from .._model import op_traits
 from .._model.regions import Region, Regions
@@ -46,8 +46,7 @@ class Alternatives:
                 yield from map(
                     floor.with_expected, nearest_right_codes(self.cpu, region, floor.replay.inputs, self.logged)
                 )
-            if published := as_published(self.cpu, region, floor.replay.inputs):
-                yield floor.with_expected(published)
+            yield from map(floor.with_expected, other_results(self.cpu, region, floor.replay.inputs))
             is_narrow = floor.precision is not FLOAT32
             if unread := self._unread(region, region.is_elementwise):
                 yield (floor := floor_of(self._merged(region, unread)))

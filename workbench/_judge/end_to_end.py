@@ -11,6 +11,7 @@ from .._core.metrics import Metrics
 from .._core.precision import FLOAT32, Precision
 from .._core.thresholds import BISECT_ENERGY_RATIO, DRAWS, DRIFT, FAR_BEYOND, FEW_QUANTIZERS, LEEWAY, TAIL_SHARE
 from .._core.values import Value, Values, same_bits
+from .._golden.open_readings import other_results
 from .._model import op_traits
 from .._model.layers import Layer
 from .._model.regions import Region, Regions
@@ -104,6 +105,10 @@ class EndToEndChecker:
             if any(check.failed for check in path) or (unchecked and not self._checker.expectation.is_cpu):
                 continue
             if not (score := far(self._tail, DRAWS[:2]) and far(self._smooth)):
+                continue
+            whole = self._smooth.replay
+            others = other_results(whole.cpu, whole.region, whole.inputs) if self._checker.expectation.is_cpu else ()
+            if not all(far(self._smooth.with_expected(other)) for other in others):
                 continue
             if unchecked:
                 yield replace(self._found("unexplained", name, actual, score), region=unchecked[0].region)

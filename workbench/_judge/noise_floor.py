@@ -19,6 +19,7 @@ from .bounds import Bound, bound_of
 from .noise import Noise, coarsest, is_rounded, scale_of
 from .replay import Replay
 from .score import NoiseStats, Parts, Score
+from .state_noise import with_noisy_state
 
 ALL_DRAWS = DRAWS[-1]
 
@@ -193,6 +194,7 @@ class NoiseFloor:
         for seed in range(self.noise[replay.region.outputs[0]].draws, total):
             drawn = replay.computed
             with ignoring_errors("Noise changed an index or a size, so this draw is left out"):
-                drawn = replay.run(Noise(replay, self.device, seed, not (self.whole_run or replay.single_node)))
+                noise = Noise(replay, self.device, seed, not (self.whole_run or replay.single_node))
+                drawn = with_noisy_state(replay, self.device, seed, self.whole_run).run(noise)
             for name, centre in replay.computed.items():
                 self.noise[name].add(drawn[name], centre)

@@ -13,6 +13,7 @@ from .._core.thresholds import LEAST_VALUES
 from .._core.values import SAMPLED, Value, Values, distinct, is_float, joined, same_bits, subsample
 from .._golden.interpreter import Interpreter, NodeHook
 from .._golden.precise import IMPROVED, PreciseInterpreter
+from .._logs.stream import carried_in
 from .._model import op_traits, ops
 from .._model.quant_params import integer_range
 from .._model.regions import Region
@@ -114,7 +115,9 @@ class Replay:
 
     @cached_property
     def requantizes(self) -> bool:
-        """Whether the region rounds to integers at a place that is not logged."""
+        """Whether the region rounds to integers at a place that is not logged, in this step or an earlier one."""
+        if any(is_codes(x.dtype) and not x.is_logged for x in carried_in(self.inputs).values()):
+            return True
         return bool(inner_quantizers(self.region)) or any(n.name in self.cpu.graph.rounding for n in self.region.nodes)
 
     @cached_property

@@ -61,6 +61,7 @@ class DeviceInfo:
     partial: str = ""  # why its data set was not finished
     concerns: Sequence[Concern] = ()
     in_parts: Sequence[str] = ()  # the tensors after which a dump names partial results of its compiler's own graph
+    keeps_variables: bool = False  # a live device kept the model's variables itself from step to step
 
 
 class Match(NamedTuple):

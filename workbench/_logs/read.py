@@ -10,6 +10,7 @@ from .._core.errors import WorkbenchError, listing
 from .._core.values import Value, Values, checked_value, is_float
 from .._io.paths import PathLike
 from .._model.graph import Graph
+from .._model.load import with_variables_as_inputs
 from .log import DeviceInfo, Log, Sample, load_log
 
 
@@ -21,6 +22,7 @@ def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
         log = _from_arrays(source, graph)
     else:
         log = load_log(source)
+    graph = with_variables_as_inputs(graph) if graph.program.format.are_steps(log.inputs) else graph
     if not any(name in graph.producer for name in log):
         raise WorkbenchError(
             f"The log holds no tensor that {graph.name} computes, so nothing can be checked: it has "

@@ -19,7 +19,8 @@ from .other_formats import refuse_other_format
 from .program import PROTOBUF_LIMIT, Program
 from .protobuf_scan import read_apart
 from .size_limits import check_sizes, check_structure
-from .tflite.flatbuffer import is_tflite, read_tflite
+from .tflite.edit import of_signature
+from .tflite.flatbuffer import TfliteModel, is_tflite, read_tflite
 from .tflite.format import TfliteFormat
 from .tflite.twin import twin_of
 from .toposort import put_in_order
@@ -51,10 +52,18 @@ def model_files(model: Model) -> list[Path]:
     return [path, *(path.parent / location for location in external_locations(proto))] if path else []
 
 
-def load_graph(model: Model) -> Graph:
-    """Read and check a model, and return its graph with the nodes named and sorted."""
+def load_graph(model: Model, signature: str | None = None) -> Graph:
+    """Read and check a model, and return its graph with the nodes named and sorted.
+
+    `signature` chooses among the entry points of a TFLite model.
+    """
     if (content := _tflite_content(model)) is not None:
-        return _twin_graph(content, model_path(model))
+        subject = (path := model_path(model)) or "The model"
+        tflite = read_tflite(content, subject)
+        tflite = tflite if signature is None else read_tflite(of_signature(tflite, signature), subject)
+        return _twin_graph(tflite, subject, path.name if path else "model")
+    if signature is not None:
+        raise WorkbenchError("signature= chooses among the entry points of a .tflite file. Leave it out here.")
     proto, lifted, path = _parse(model)
     if not proto.graph.output or not proto.opset_import:
         _refuse_other_format(model)
@@ -82,6 +91,14 @@ def load_graph(model: Model) -> Graph:
     )
     put_in_order(skeleton.graph, given)
     check_sizes(skeleton.graph.node, graph.initializers)
+    return graph
+
+
+def with_variables_as_inputs(graph: Graph) -> Graph:
+    """Return the graph of one step of a model: it takes the variables that the last step left as further inputs."""
+    own = graph.program.format
+    if isinstance(own, TfliteFormat) and own.has_variables and not own.variables:
+        return _twin_graph(own.model, graph.name, graph.name, in_steps=True)
     return graph
 
 
@@ -114,14 +131,13 @@ def _tflite_content(model: Model) -> bytes | None:
     return None
 
 
-def _twin_graph(content: bytes, path: Path | None) -> Graph:
-    tflite = read_tflite(content, path or "The model")
-    skeleton, initializers = twin_of(tflite, path or "The model")
+def _twin_graph(tflite: TfliteModel, subject: object, name: str, in_steps: bool = False) -> Graph:
+    skeleton, initializers, variables = twin_of(tflite, subject, in_steps)
     weights = {name: value for name, value in initializers.items() if is_weight(value)}
     skeleton.graph.initializer.extend(from_array(x, name) for name, x in initializers.items() if name not in weights)
     put_in_order(skeleton.graph, {*initializers, *(info.name for info in skeleton.graph.input)})
     check_sizes(skeleton.graph.node, initializers)
-    return Graph(path.name if path else "model", Program(skeleton, weights, format=TfliteFormat(tflite)), initializers)
+    return Graph(name, Program(skeleton, weights, format=TfliteFormat(tflite, variables)), initializers)
 
 
 def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None]:

@@ -26,6 +26,14 @@ class InputCoding(NamedTuple):
     dtype: np.dtype
 
 
+class Variable(NamedTuple):
+    """What a model keeps from step to step: the twin's input for it, the tensor with its next value, and its first."""
+
+    before: str
+    after: str
+    first: np.ndarray
+
+
 class ModelFormat:
     """ONNX. An instance of a subclass holds one model of another format."""
 
@@ -37,9 +45,31 @@ class ModelFormat:
     # The name and the options of the device that has the format's reference kernels. ONNX's need no device.
     reference_kernels: ClassVar[tuple[str, Mapping[str, Any]] | None] = None
 
+    variables: tuple[Variable, ...] = ()  # those that the twin takes as inputs
+    keeps_variables: bool = (
+        False  # whether the runtime keeps them itself, so that the exported model has no such inputs
+    )
+
+    @property
+    def has_variables(self) -> bool:
+        """Whether the model keeps values inside itself from one run to the next."""
+        return False
+
+    def keeping_variables(self) -> "ModelFormat":
+        """Return the format for a runtime that keeps the variables itself."""
+        return self
+
+    def are_steps(self, inputs: Collection[str]) -> bool:
+        """Tell whether a log with inputs of these names was recorded in steps, so that it holds the variables too."""
+        return False
+
     def export(self, skeleton: ModelProto, complete: Callable[[], ModelProto]) -> ModelProto | bytes:
         """Return the model with the inputs and the outputs of `skeleton`. `complete` gives that with its weights."""
         return complete()
+
+    def is_whole(self, skeleton: ModelProto) -> bool:
+        """Tell whether a program of a twin has the model's own inputs and outputs, and perhaps taps."""
+        return False
 
     def own_tensors(self) -> Collection[str]:
         """Return the twin's tensors that the model's own file has too."""

@@ -53,6 +53,10 @@ class Program:
         """Return the model in its own format: a new `ModelProto`, or the bytes of another format's file."""
         return self.format.export(self.skeleton, self.complete)
 
+    def as_given(self) -> ModelProto | bytes:
+        """Return the whole model in its own format, with no inputs for its variables."""
+        return self.format.keeping_variables().export(self.skeleton, self.complete)
+
     def with_placeholders(self) -> ModelProto:
         """Return a new model whose weights have a type and a shape, but no values.
 

@@ -212,7 +212,8 @@ class Agent:
         if not callable(getattr(self.runtime, "compile", None)):
             raise TypeError(f"{entry} gave a {type(self.runtime).__name__}, which has no compile(model) method")
         getattr(self.runtime, "open", lambda: None)()
-        return {**_facts(self.runtime), "took_precision": "precision" in options, "dumps": _dumps(self.runtime)}, {}
+        abilities = {"dumps": _dumps(self.runtime), "streams": hasattr(self.runtime, "compile_stream")}
+        return {**_facts(self.runtime), "took_precision": "precision" in options, **abilities}, {}
 
     def plugins(self, *_: Any) -> tuple[Any, dict[str, Any]]:
         return sorted(installed_plugins()), {}
@@ -240,7 +241,8 @@ class Agent:
             model = importlib.import_module("onnx").load_from_string(model)
         weights = {name: self.parts[f"array/{name}"] for name in facts.get("arrays", ())}
         self.programs.pop(facts["label"], None)
-        run = self.runtime.compile(model, weights) if weights else self.runtime.compile(model)
+        compile = self.runtime.compile_stream if facts.get("stream") else self.runtime.compile
+        run = compile(model, weights) if weights else compile(model)
         if not callable(run):
             raise TypeError(f"compile() returned a {type(run).__name__}. Return a function run(feed)")
         self.programs[facts["label"]] = run, facts["outputs"]

@@ -9,6 +9,7 @@ from ..._core.values import Values
 from ..._model.program import Program
 from ..base import Compile, Launched, Outputs, Run
 from ..declared_profile import declared_profile
+from ..kept_variables import KeptVariables
 from ..missing_operators import MissingOperators
 from .connection import Connection
 
@@ -49,4 +50,7 @@ class InBackground(Launched):
     @cached_property
     def _compiler(self) -> Compile:
         connection = self.connection.result()
-        return MissingOperators(connection.compile) if connection.facts.get("tflite") else connection.compile
+        compile: Compile = (
+            MissingOperators(connection.compile) if connection.facts.get("tflite") else connection.compile
+        )
+        return KeptVariables(compile) if connection.facts["streams"] else compile

@@ -111,7 +111,8 @@ class Connection:
         doing, graph = f"compiling the model {program.label}", program.skeleton.graph
         self.request(doing, "store", {}, {"flatbuffer": np.frombuffer(content, np.uint8)})
         outputs = [info.name for info in graph.output]
-        self.request(doing, "compile", {"label": program.label, "parts": ["flatbuffer"], "outputs": outputs})
+        request = {"label": program.label, "parts": ["flatbuffer"], "outputs": outputs}
+        self.request(doing, "compile", request | {"stream": program.format.keeps_variables})
         return DtypeBridge(graph)  # a twin has no type that needs a cast, so it stays as it is
 
     def _without_weights(self, program: Program) -> ModelProto:

@@ -50,8 +50,10 @@ model, like = CompiledModel.from_file(MODEL, options=options), np.load(HERE / "a
 
 
 def run(feed):
-    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
     names = model.get_signature_by_index(0)
+    for at, name in enumerate(names["inputs"]):
+        model.resize_input_tensor(at, feed[name].shape, strict=False)
+    inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
     for buffer, name in zip(inputs, names["inputs"]):
         buffer.write(feed[name])
     model.run_by_index(0, inputs, outputs)
@@ -106,6 +108,11 @@ class LiteRt:
     def compile(self, model: bytes) -> _Interpreted | _OnGpu:
         return _OnGpu(self, model) if self.kernels == "gpu" else _Interpreted(self, model)
 
+    def compile_stream(self, model: bytes) -> _Interpreted | _OnGpu:
+        compiled = self.compile(model)
+        compiled.resets = False
+        return compiled
+
     def interpreter(self, model: bytes) -> Any:
         """Return a new interpreter. Each has its own delegate, because some keep a single compiled graph."""
         try:
@@ -128,7 +135,9 @@ class LiteRt:
 
 
 class _Interpreted:
-    """A model in LiteRT's interpreter. Each run starts from the model's initial state."""
+    """A model in LiteRT's interpreter. If it `resets`, each run starts from the model's initial state."""
+
+    resets = True
 
     def __init__(self, runtime: LiteRt, model: bytes) -> None:
         self._runtime, self._model, self._interpreter = runtime, model, runtime.interpreter(model)
@@ -137,22 +146,23 @@ class _Interpreted:
     def __call__(self, feed: dict[str, Any]) -> list[Any]:
         interpreter = self._interpreter or self._runtime.interpreter(self._model)
         inputs = [(found, _as_input(feed[found["name"]], found["dtype"])) for found in interpreter.get_input_details()]
-        for found, value in inputs:
-            if tuple(found["shape"]) != value.shape:
-                interpreter.resize_tensor_input(found["index"], value.shape)
-        interpreter.allocate_tensors()
+        resized = [(found, value) for found, value in inputs if tuple(found["shape"]) != value.shape]
+        for found, value in resized:
+            interpreter.resize_tensor_input(found["index"], value.shape)
+        if resized or self.resets or self._has_state is None:  # it may set the state of recurrent layers to zero
+            interpreter.allocate_tensors()
         for found, value in inputs:
             interpreter.set_tensor(found["index"], value)
         interpreter.invoke()
         if self._has_state is None:
             self._describe(interpreter)
-        self._interpreter = None if self._has_state else interpreter  # no call resets the state in a delegate
+        self._interpreter = None if self._has_state and self.resets else interpreter  # no call resets a delegate
         return [_as_output(interpreter.get_tensor(found["index"])) for found in interpreter.get_output_details()]
 
     def _describe(self, interpreter: Any) -> None:
         """Find out whether the model has a state, and where each operator runs."""
         nodes, runtime = _nodes(interpreter), self._runtime
-        self._has_state = any(word in node["op_name"] for node in nodes for word in WITH_STATE)
+        self._has_state = _has_state(nodes)
         taken = _delegated(nodes)
         if not taken and not runtime.delegate:
             self.placement: Any = "device"
@@ -170,6 +180,10 @@ def _nodes(interpreter: Any) -> list[dict[str, Any]]:
         {"op_name": own.NodeName(at), "inputs": own.NodeInputs(at), "outputs": own.NodeOutputs(at)}
         for at in range(own.NumNodes())
     ]
+
+
+def _has_state(nodes: list[dict[str, Any]]) -> bool:
+    return any(word in node["op_name"] for node in nodes for word in WITH_STATE)
 
 
 def _delegated(nodes: list[dict[str, Any]]) -> set[int]:
@@ -192,22 +206,47 @@ def _delegated(nodes: list[dict[str, Any]]) -> set[int]:
 class _OnGpu:
     """A model on LiteRT's GPU accelerator, which only says whether it took all layers."""
 
+    resets = True
+
     def __init__(self, runtime: LiteRt, model: bytes) -> None:
+        self._runtime, self._model, ports = runtime, model, runtime.litert.Interpreter(model_content=model)
+        self._has_state, self._compiled = _has_state(_nodes(ports)), self._compile()
+        self._inputs, self._outputs = ports.get_input_details(), ports.get_output_details()
+        # The buffers are in the order of the file's signature, if it has one.
+        names = self._compiled.get_signature_by_index(0)
+        stated = ports._get_full_signature_list().get(names["key"])
+        self._order = {
+            side: [stated[side][name] for name in names[side]] if stated else [found["index"] for found in own]
+            for side, own in (("inputs", self._inputs), ("outputs", self._outputs))
+        }
+
+    def __call__(self, feed: dict[str, Any]) -> list[Any]:
+        compiled = self._compiled or self._compile()
+        self._compiled = None if self._has_state and self.resets else compiled
+        given = {found["index"]: _as_input(feed[found["name"]], found["dtype"]) for found in self._inputs}
+        values = [given[index] for index in self._order["inputs"]]
+        for at, (value, buffer) in enumerate(zip(values, compiled.create_input_buffers(0))):
+            if tuple(buffer.get_tensor_details()["shape"]) != value.shape:
+                compiled.resize_input_tensor(at, value.shape, strict=False)
+        inputs, outputs = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
+        for buffer, value in zip(inputs, values):
+            buffer.write(value)
+        compiled.run_by_index(0, inputs, outputs)
+        self.placement = "device" if compiled.is_fully_accelerated() else "unknown"
+        buffers = dict(zip(self._order["outputs"], outputs))
+        return [_read(buffers[found["index"]], found["dtype"]) for found in self._outputs]
+
+    def _compile(self) -> Any:
         from ai_edge_litert.compiled_model import CompiledModel, HardwareAccelerator, Options
 
         options = Options(HardwareAccelerator.GPU | HardwareAccelerator.CPU)
-        options.gpu_options.enforce_f32 = runtime.precision == "float32"
-        self._model, self._compiled = model, CompiledModel.from_buffer(model, options=options)
-        self._ports = runtime.litert.Interpreter(model_content=model)
-        self.placement = "device" if self._compiled.is_fully_accelerated() else "unknown"
+        options.gpu_options.enforce_f32 = self._runtime.precision == "float32"
+        return CompiledModel.from_buffer(self._model, options=options)
 
-    def __call__(self, feed: dict[str, Any]) -> list[Any]:
-        inputs, outputs = self._compiled.create_input_buffers(0), self._compiled.create_output_buffers(0)
-        for buffer, found in zip(inputs, self._ports.get_input_details()):
-            buffer.write(feed[found["name"]])
-        self._compiled.run_by_index(0, inputs, outputs)
-        ports = zip(outputs, self._ports.get_output_details())
-        return [buffer.read(int(at["shape"].prod()), at["dtype"]).reshape(at["shape"]) for buffer, at in ports]
+
+def _read(buffer: Any, dtype: Any) -> np.ndarray:
+    shape = buffer.get_tensor_details()["shape"]
+    return buffer.read(int(np.prod(shape)), dtype).reshape(shape)
 
 
 def _as_input(value: np.ndarray, dtype: Any) -> np.ndarray:

@@ -25,6 +25,7 @@ from ..._model.layers import find_layers
 from ..._model.types import dimensions
 from ..encodings import Encoding
 from ..log import Concern, DeviceInfo, Log, Match
+from ..stream import Stream
 from . import nncase, rknn
 from .direction import match_either_way
 from .entry import DumpArray
@@ -69,8 +70,11 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
             f"Pass the folder that the tool dumped into. Its files end in {', '.join(SUFFIXES)}."
         )
 
+    stream = Stream(cpu, layers) if graph.program.format.variables else None
+
     def match_run(feed: Values | None, run: Sequence[DumpArray]) -> Matched:
-        return match_sample(cpu, layers, {entry: _name_match(entry, names, mapping) for entry in run}, feed)
+        named = {entry: _name_match(entry, names, mapping) for entry in run}
+        return match_sample(cpu, layers, named, feed, stream.state if stream else {})
 
     samples, notes, normalized, concerns, in_parts = [], [], False, list[Concern](), list[str]()
     for run, feed in zip(runs, repeat(None) if given is None else given, strict=False):
@@ -79,6 +83,8 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         except WorkbenchError as error:
             raise WorkbenchError(f"In {path}: {error}") from error
         keep_run(graph, matched.golden)
+        if stream:
+            stream.advance(matched.golden, matched.sample.tensors)
         samples.append(matched.sample)
         matches |= matched.matches
         notes += matched.notes

@@ -1,6 +1,6 @@
 """Writes the ONNX nodes that stand for one TFLite operator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -11,6 +11,7 @@ from onnx import GraphProto, NodeProto, helper
 from .. import tags
 from .flatbuffer import Operator
 from .tensors import Tensor
+from .variables import BEFORE, zeros
 
 # The name of an ONNX tensor, or the value of a constant. "" leaves an optional input out.
 Operand: TypeAlias = str | np.ndarray | Sequence[int] | float
@@ -39,6 +40,17 @@ class Scope:
     aliases: dict[Tensor, str] = field(default_factory=dict)  # inputs of an inner subgraph
     handles: dict[Tensor, object] = field(default_factory=dict)  # the variable that a resource tensor stands for
     variables: dict[object, str] = field(default_factory=dict)  # the tensor that holds each variable's value by now
+    assigned: set[object] = field(default_factory=set)  # the variables that this run has set by now
+    # With steps: the variables that change and whether they can be followed, and the input and first value of each.
+    changing: Mapping[object, bool] = field(default_factory=dict)
+    carried: dict[object, tuple[Tensor, np.ndarray]] = field(default_factory=dict)
+
+    def carry(self, variable: object, like: Tensor, first: np.ndarray) -> Tensor:
+        """Return a new input of the twin, which has the value that the last step left in a variable."""
+        before = replace(like, name=like.name + BEFORE, is_variable=False)
+        self.carried[variable] = before, first
+        self.taken.add(before.name)
+        return before
 
     def name(self, tensor: Tensor) -> str:
         return self.aliases.get(tensor) or self.prefix + tensor.name
@@ -62,6 +74,7 @@ class Builder:
     def __init__(self, scope: Scope, operator: Operator, copies: bool = False) -> None:
         self.scope, self.operator, self.option, self._copies = scope, operator, operator.option, copies
         self.nodes: list[NodeProto] = []
+        self._kept: dict[Tensor, str] = {}
         self._layer = scope.name(operator.outputs[0]) if operator.outputs else scope.prefix + operator.name
 
     @property
@@ -92,13 +105,22 @@ class Builder:
         return self._stored(self.tensor(position))
 
     def real(self, position: int = 0, order: Sequence[int] | None = None) -> str:
-        """Return an input in real numbers, and with its axes in `order`. A state is zero when a run starts."""
+        """Return an input in real numbers, and with its axes in `order`. Without steps, a state is zero."""
         tensor = self.tensor(position)
+        if tensor.is_variable and self.scope.changing:
+            if not self.scope.changing.get(tensor):
+                raise Unsupported("a state that lies in a subgraph, or that other operators share")
+            return self.dequantized(self.scope.carry(tensor, tensor, zeros(tensor)), order)
         if tensor.is_variable:
             return self.constant(np.zeros(tensor.shape, np.float32))
         if self._copies and tensor.is_quantized and self.output.is_quantized and not tensor.is_per_channel:
             tensor = self._like_output(tensor)
         return self.dequantized(tensor, order)
+
+    def keep(self, position: int, value: str) -> None:
+        """Leave real numbers in the state at this input, for the next step."""
+        if (tensor := self.tensor(position)) in self.scope.carried:
+            self._kept[tensor] = value
 
     def reals(self) -> list[str]:
         """Return all inputs in real numbers."""
@@ -174,7 +196,8 @@ class Builder:
     def finish(self, results: Sequence[str]) -> list[NodeProto]:
         """Return the nodes, with the results quantized and written to the operator's outputs."""
         renamed: dict[str, str] = {}
-        for name, tensor in zip(results, self.operator.outputs, strict=True):
+        written = [*zip(results, self.operator.outputs, strict=True), *((x, t) for t, x in self._kept.items())]
+        for name, tensor in written:
             if tensor.dtype is None:
                 continue
             if tensor.is_quantized:
@@ -182,6 +205,7 @@ class Builder:
             elif name in renamed or not self._writes(name):
                 name = self.glue("Identity", name)
             renamed[name] = self.scope.name(tensor)
+        self.scope.variables.update({tensor: tensor.name for tensor in self._kept})
         for node in self.nodes:
             for names in (node.input, node.output):
                 names[:] = [renamed.get(name, name) for name in names]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.errors import WorkbenchError, listing
-from .flatbuffer import IDENTIFIER, Subgraph, TfliteModel, schema, stored_name
+from ..._core.errors import WorkbenchError, choices, listing
+from .flatbuffer import IDENTIFIER, Subgraph, TfliteModel, schema, signatures, stored_name
 from .tensors import COMPLEX, Tensor, integers
 
 CALLERS = ("CALL_ONCE", "IF", "WHILE", "STABLEHLO_")  # operators that may run other subgraphs
@@ -31,10 +31,10 @@ def edited(model: TfliteModel, inputs: Mapping[str, Shape], outputs: Sequence[st
     if is_whole and has_own_names and model.content and [*outputs] == [tensor.name for tensor in main.outputs]:
         return model.content
     graph = copy(stored)
-    graph.tensors = [_named(source, tensor.name) for source, tensor in zip(stored.tensors, main.tensors, strict=True)]
+    graph.tensors = [named(source, tensor.name) for source, tensor in zip(stored.tensors, main.tensors, strict=True)]
     for name, source in cut.items():
         index[name] = len(graph.tensors)
-        graph.tensors.append(_named(graph.tensors[index[source]], name))
+        graph.tensors.append(named(graph.tensors[index[source]], name))
     for name, shape in inputs.items():
         tensor = graph.tensors[index[name]]
         if not is_whole and shape is not None and all(isinstance(size, int) for size in shape):
@@ -46,7 +46,20 @@ def edited(model: TfliteModel, inputs: Mapping[str, Shape], outputs: Sequence[st
     for operator in graph.operators:
         operator.inputs = [stand_ins.get(at, at) for at in integers(operator.inputs)]
     calls = any(main.operators[at].name.startswith(CALLERS) for at in kept)
-    return _packed(model, [graph, *(model.stored.subgraphs[1:] if calls else ())], keeps_metadata=is_whole)
+    return packed(model, [graph, *(model.stored.subgraphs[1:] if calls else ())], keeps_metadata=is_whole)
+
+
+def of_signature(model: TfliteModel, key: str) -> bytes:
+    """Return a flatbuffer whose only entry point is the signature with this name."""
+    known = signatures(model)
+    if not isinstance(key, str) or key not in known:
+        way_out = choices(key, known) if known else "It has none, so leave signature= out."
+        raise WorkbenchError(f"The model has no signature {key!r}. {way_out}")
+    graph, others = model.stored.subgraphs[known[key]], model.stored.subgraphs[1:]
+    calls = any(operator.name.startswith(CALLERS) for operator in model.subgraphs[known[key]].operators)
+    unused = schema().SubGraphT(tensors=[], operators=[])  # it keeps the numbers of the subgraphs after it
+    others = [unused if at in known.values() else other for at, other in enumerate(others, 1) if calls]
+    return packed(model, [graph, *others], keeps_metadata=False)
 
 
 def without_operators(model: TfliteModel, names: Container[str]) -> TfliteModel:
@@ -72,7 +85,8 @@ def _zeros(tensor: Tensor) -> np.ndarray:
     return np.full(tensor.shape, tensor.zero if tensor.is_quantized else 0, tensor.dtype).ravel().view(np.uint8)
 
 
-def _named(stored: Any, name: str) -> Any:
+def named(stored: Any, name: str) -> Any:
+    """Return a copy of the schema's tensor with this name."""
     tensor = copy(stored)
     tensor.name = name
     return tensor
@@ -86,7 +100,7 @@ def _needed(main: Subgraph, given: set[str], outputs: Sequence[str]) -> list[int
     wanted, needed = {*outputs} - given, []
     for at, operator in reversed(list(enumerate(main.operators))):
         reads: list[Tensor] = [tensor for tensor in operator.inputs if tensor]
-        touched = [*operator.outputs, *(tensor for tensor in reads if tensor.is_resource)]
+        touched = [*operator.outputs, *(tensor for tensor in reads if tensor.is_resource or tensor.is_variable)]
         is_initializer = operator.name == "CALL_ONCE" and any(t.is_resource and t.name in wanted for t in main.tensors)
         if is_initializer or any(tensor.name in wanted for tensor in touched):
             needed.append(at)
@@ -98,21 +112,21 @@ def _needed(main: Subgraph, given: set[str], outputs: Sequence[str]) -> list[int
     return needed[::-1]
 
 
-def _packed(model: TfliteModel, graphs: Sequence[Any], keeps_metadata: bool) -> bytes:
+def packed(model: TfliteModel, graphs: Sequence[Any], keeps_metadata: bool) -> bytes:
     """Return a flatbuffer of these subgraphs, with only the tensors, buffers and operator codes that they use."""
     import flatbuffers
 
     buffers, codes = {0: 0}, dict[int, int]()
-    packed = schema().ModelT()
-    packed.version, packed.description = model.stored.version, model.stored.description
-    packed.subgraphs = [_renumbered(graph, buffers, codes) for graph in graphs]
-    packed.metadata = [copy(entry) for entry in model.stored.metadata or () if keeps_metadata]
-    for entry in packed.metadata:
+    new = schema().ModelT()
+    new.version, new.description = model.stored.version, model.stored.description
+    new.subgraphs = [_renumbered(graph, buffers, codes) for graph in graphs]
+    new.metadata = [copy(entry) for entry in model.stored.metadata or () if keeps_metadata]
+    for entry in new.metadata:
         entry.buffer = buffers.setdefault(entry.buffer, len(buffers))
-    packed.buffers = [_AlignedBuffer(model.stored.buffers[at]) for at in buffers]
-    packed.operatorCodes = [model.stored.operatorCodes[at] for at in codes]
+    new.buffers = [_AlignedBuffer(model.stored.buffers[at]) for at in buffers]
+    new.operatorCodes = [model.stored.operatorCodes[at] for at in codes]
     builder = flatbuffers.Builder(len(model.content) if keeps_metadata else 1024)
-    builder.Finish(packed.Pack(builder), IDENTIFIER)
+    builder.Finish(new.Pack(builder), IDENTIFIER)
     return bytes(builder.Output())
 
 

@@ -14,6 +14,7 @@ from .sizes import MeteredBytes, check_tables, check_vectors
 from .tensors import Tensor, integers, read_tensor, with_blocks
 
 IDENTIFIER = b"TFL3"
+CUSTOM = 32  # the code of each custom operator
 NO_LITERT = 'A .tflite model is read with the package ai-edge-litert. Install it, or the extra "litert" of Workbench.'
 # A compiler replaces the layers that its chip runs by one custom operator.
 COMPILED = {"ethos-u": "Vela", "edgetpu-custom-op": "the Edge TPU compiler", "vsi-npu": "VeriSilicon's compiler"}
@@ -25,11 +26,15 @@ class Operator:
     """An operator of a subgraph. `name` is the builtin's, such as CONV_2D, or the custom code."""
 
     name: str
-    is_custom: bool
+    code: int  # of the schema's BuiltinOperator
     inputs: tuple[Tensor | None, ...]  # None stands for an optional input that is left out
     outputs: tuple[Tensor, ...]
     intermediates: tuple[Tensor, ...]
     options: Any
+
+    @property
+    def is_custom(self) -> bool:
+        return self.code == CUSTOM
 
     def input(self, position: int) -> Tensor | None:
         """Return an input, or None if the operator does not have it."""
@@ -109,6 +114,8 @@ def read_tflite(content: bytes, subject: object) -> TfliteModel:
         for entry in stored.metadata or ():
             if entry.buffer >= len(stored.buffers):
                 raise ValueError("its metadata lies in a buffer that it does not have")
+        if any(subgraph >= len(model.subgraphs) for subgraph in signatures(model).values()):
+            raise ValueError("a signature names a subgraph that it does not have")
         if not model.main.outputs:
             raise ValueError("it has no outputs")
     if compiled := [operator.name for operator in model.main.operators if operator.name in COMPILED]:
@@ -117,6 +124,12 @@ def read_tflite(content: bytes, subject: object) -> TfliteModel:
             f"{compiled[0]!r}. Pass the original .tflite file, from before that step."
         )
     return model
+
+
+def signatures(model: TfliteModel) -> dict[str, int]:
+    """Return the subgraph of each of the file's entry points, by its name."""
+    listed = model.stored.signatureDefs or ()
+    return {(found.signatureKey or b"").decode(errors="replace"): found.subgraphIndex for found in listed}
 
 
 def stored_name(stored: Any) -> str:
@@ -136,18 +149,17 @@ def _take_in_outer_data(stored: Any, content: bytes) -> None:
             operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
 
 
-def _operator_names(stored: Any) -> list[tuple[str, bool]]:
-    """Return the name of each operator code, and whether it is custom."""
+def _operator_names(stored: Any) -> list[tuple[str, int]]:
+    """Return the name and the number of each operator code."""
     builtins = {number: name for name, number in vars(schema().BuiltinOperator).items() if name.isupper()}
     numbers = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in stored.operatorCodes or ()]
-    names = [builtins.get(number, f"BUILTIN_{number}") for number in numbers]
     return [
-        (code.customCode.decode(errors="replace"), True) if name == "CUSTOM" else (name, False)
-        for name, code in zip(names, stored.operatorCodes or (), strict=True)
+        (code.customCode.decode(errors="replace") if n == CUSTOM else builtins.get(n, f"BUILTIN_{n}"), n)
+        for n, code in zip(numbers, stored.operatorCodes or (), strict=True)
     ]
 
 
-def _subgraph(model: Any, graph: Any, operator_names: Sequence[tuple[str, bool]]) -> Subgraph:
+def _subgraph(model: Any, graph: Any, operator_names: Sequence[tuple[str, int]]) -> Subgraph:
     tensors: dict[int, Tensor] = {}
     written = {index for operator in graph.operators or () for index in integers(operator.outputs)}
     given = {*integers(graph.inputs), *written}

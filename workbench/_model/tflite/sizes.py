@@ -14,6 +14,7 @@ LEAST_TABLE_BYTES = 8  # the offset that lists it, and that of its fields
 MOST_SUBGRAPHS = 100_000
 # A converter may share some strings and vectors. So they may come to this many times the file, and these bytes more.
 SHARING, SPARE_BYTES = 8, 1 << 20
+NO_ROOM = "it lists more tensors, operators and other tables than it has room for"
 
 
 class MeteredBytes(np.ndarray):
@@ -34,21 +35,23 @@ class MeteredBytes(np.ndarray):
 
 def check_tables(root: Any, size: int, subject: object) -> None:
     """Count the tables of the schema's `Model` before any is unpacked. Raise ValueError if `size` cannot hold them."""
+    if root.SubgraphsLength() > size:
+        raise ValueError(NO_ROOM)
     limits.require(root.SubgraphsLength(), MOST_SUBGRAPHS, subject, "subgraphs")
     graphs = [*map(root.Subgraphs, range(root.SubgraphsLength()))]
     room = size // LEAST_TABLE_BYTES
+    could_be_listed = all(max(graph.OperatorsLength(), graph.TensorsLength()) <= size for graph in graphs)  # or damaged
     for unit, count in (
         ("operators", sum(graph.OperatorsLength() for graph in graphs)),
         ("tensors", sum(graph.TensorsLength() for graph in graphs)),
     ):
-        # A damaged length is seldom one that the file could list.
-        limits.require(count if count <= size else 0, limits.NODES, subject, unit)
+        limits.require(count if could_be_listed else 0, limits.NODES, subject, unit)
         room -= count
     counts = _other_tables(root, graphs)
     while room >= 0 and (count := next(counts, None)) is not None:
         room -= count
     if room < 0:
-        raise ValueError("it lists more tensors, operators and other tables than it has room for")
+        raise ValueError(NO_ROOM)
 
 
 def check_vectors(graphs: Any, content: MeteredBytes) -> None:

@@ -69,10 +69,12 @@ def read_tensor(stored: Any, name: str, content: np.ndarray | None) -> Tensor:
         raise ValueError(f"tensor {name!r} has the shape {list(shape)}")
     grid = stored.quantization
     if stored.type == BFLOAT16 and content is not None:  # a constant, whose values float32 holds exactly
-        data = _values(stored, content, np.dtype(ml_dtypes.bfloat16), shape).astype(np.float32)
-        return Tensor(name, data.dtype, shape, signature, data)
+        wide = _values(stored, content, np.dtype(ml_dtypes.bfloat16), shape).astype(np.float32)
+        return Tensor(name, wide.dtype, shape, signature, wide)
     has_other_scheme = grid is not None and grid.detailsType not in (0, BLOCKWISE)
-    if stored.type not in DTYPES or has_other_scheme or getattr(stored, "externalBuffer", 0):  # old packages lack that
+    if (
+        stored.type not in DTYPES or has_other_scheme or getattr(stored, "externalBuffer", None)
+    ):  # old packages lack that
         return Tensor(name, None, shape, signature, is_resource=stored.type == RESOURCE)
     dtype = np.dtype(DTYPES[stored.type])
     data = None if content is None or stored.isVariable else _values(stored, content, dtype, shape)

@@ -1,7 +1,7 @@
 """Translates a TFLite model into its twin: an ONNX model with the same tensors, layouts and quantization."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,10 +11,12 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 from ..._core import limits
 from ..._core.errors import WorkbenchError, listing
 from .. import tags
+from ..model_format import Variable
 from .builder import Builder, Scope, Unsupported, real_type
 from .flatbuffer import Operator, Subgraph, TfliteModel, refusing_damage
 from .operators import COPYING, TAKING_COMPLEX, TRANSLATIONS
 from .tensors import Tensor
+from .variables import changing
 
 OPSET, IR_VERSION = 21, 10  # the first with 16-bit quantization, and with tags on nodes
 MAX_MULTIPLIER = 2.0**30  # from the scales of the inputs to that of the output, in fixed point
@@ -22,28 +24,36 @@ MOST_CHARACTERS = 1 << 27  # each node repeats the names of its operator's tenso
 ON_RESOURCES = ("VAR_HANDLE", "ASSIGN_VARIABLE", "READ_VARIABLE")
 
 
-def twin_of(model: TfliteModel, subject: object) -> tuple[ModelProto, dict[str, np.ndarray]]:
-    """Return the twin without its initializers, and those. `subject` names the model in messages."""
-    main, translator = model.main, _Translator(model, subject)
+def twin_of(
+    model: TfliteModel, subject: object, in_steps: bool = False
+) -> tuple[ModelProto, dict[str, np.ndarray], tuple[Variable, ...]]:
+    """Return the twin without its initializers, those, and its variables. `subject` names the model in messages.
+
+    `in_steps` makes each variable an input. Otherwise it has its first value.
+    """
+    main, translator = model.main, _Translator(model, subject, changing(model) if in_steps else {})
     if odd := [tensor.name for tensor in (*main.inputs, *main.outputs) if tensor.dtype is None]:
         raise WorkbenchError(f"{subject} takes or gives {listing(odd)}, which is no array of a known type. Cut it off.")
     scope = translator.scope("", 0)
     nodes = translator.nodes(main, scope)
     scope.initializers.update({t.name: data for t in main.outputs if (data := scope.folded.get(t, t).data) is not None})
-    inputs = [_info(tensor.name, tensor, sized=True) for tensor in dict.fromkeys(main.inputs)]
+    given = [*dict.fromkeys(main.inputs), *(before for before, _ in scope.carried.values())]
+    inputs = [_info(tensor.name, tensor, sized=True) for tensor in given]
+    carried = scope.carried.items()
+    variables = tuple(Variable(x.name, scope.variables.get(key, x.name), first) for key, (x, first) in carried)
     outputs = [_info(tensor.name, tensor) for tensor in dict.fromkeys(main.outputs)]
     graph = helper.make_graph(nodes, "model", inputs, outputs)
     twin = helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
-    return twin, scope.initializers
+    return twin, scope.initializers, variables
 
 
 class _Translator:
     """Translates the subgraphs of one model. All share their initializers, which are those of the main graph."""
 
-    def __init__(self, model: TfliteModel, subject: object) -> None:
+    def __init__(self, model: TfliteModel, subject: object, changing: Mapping[object, bool]) -> None:
         self._model, self._subject, self._characters = model, subject, 0
         taken = {tensor.name for tensor in model.main.tensors}
-        self._shared = Scope("", partial(self._inner, 0), {}, taken, self._spend)
+        self._shared = Scope("", partial(self._inner, 0), {}, taken, self._spend, changing=changing)
 
     def scope(self, prefix: str, depth: int) -> Scope:
         limits.require(depth, limits.NESTING, self._subject, "levels of nesting")
@@ -120,11 +130,17 @@ def _placeholder(b: Builder, reason: str) -> list[NodeProto]:
     for position, tensor in enumerate(b.operator.inputs):
         if tensor and tensor.dtype is not None and not tensor.is_variable and b.tensor(position).data is None:
             b.glue("Shape", b.raw(position))
-    results = []
-    for tensor in b.operator.outputs:
-        zeros = b.core("RandomUniform", shape=[*_stored_shape(tensor, tensor.shape), 1], low=0.0, high=0.0)
+
+    def zeros(tensor: Tensor) -> str:
+        drawn = b.core("RandomUniform", shape=[*_stored_shape(tensor, tensor.shape), 1], low=0.0, high=0.0)
         b.tag(tags.UNKNOWN, reason)
-        results.append(b.cast(b.glue("Squeeze", zeros, [-1]), real_type(tensor)))
+        return b.cast(b.glue("Squeeze", drawn, [-1]), real_type(tensor))
+
+    results = [*map(zeros, b.operator.outputs)]
+    for position, tensor in enumerate(b.operator.inputs):
+        if tensor and tensor.dtype is not None and b.scope.changing.get(tensor):
+            b.glue("Shape", b.real(position))
+            b.keep(position, zeros(tensor))
     return b.finish(results) if any(tensor.dtype is not None for tensor in b.operator.outputs) else []
 
 

@@ -58,16 +58,21 @@ class Matched:
 
 
 def match_sample(
-    cpu: Interpreter, layers: Sequence[Layer], named: Mapping[DumpArray, NameMatch | None], given: Values | None
+    cpu: Interpreter,
+    layers: Sequence[Layer],
+    named: Mapping[DumpArray, NameMatch | None],
+    given: Values | None,
+    variables: Values | None = None,
 ) -> Matched:
     """Match one run's entries to the model's tensors.
 
     Without `given` inputs, those in the dump are used. If it has none, seeded random ones at least give the shapes.
+    `variables` are those that the step before left.
     """
     compiled = any(entry.profile.dumps for entry in named)
     normalized = normalized_inputs(named, given) if compiled and given is not None else {}
-    given = None if given is None else {**given, **normalized}
-    feed = _own_inputs(cpu, named) if given is None else given
+    given = None if given is None else {**given, **normalized, **(variables or {})}
+    feed = {**_own_inputs(cpu, named), **(variables or {})} if given is None else given
     model = ExpectedTensors(cpu, layers, feed, _undeclared(cpu.graph, named))
     matched = replace(_as_own_or_rewritten(model, named, given, compiled), golden=model.golden)
     matched = replace(matched, notes=[*matched.notes, NORMALIZED], inputs_normalized=True) if normalized else matched

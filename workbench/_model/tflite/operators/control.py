@@ -1,11 +1,13 @@
 """Operators that run other subgraphs, and those of variables."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from onnx import GraphProto, TensorProto, helper
 
 from ..builder import Builder, Translation, Unsupported
+from ..variables import resource_of
 
 
 def _raws(b: Builder, start: int = 0) -> list[str]:
@@ -59,7 +61,7 @@ def _call_once(b: Builder) -> list[str]:
 
 
 def _handle(b: Builder) -> list[str]:
-    b.scope.handles[b.output] = b.option("container"), b.option("sharedName")
+    b.scope.handles[b.output] = resource_of(b.operator)
     return []
 
 
@@ -69,13 +71,20 @@ def _assign(b: Builder) -> list[str]:
         b.scope.variables.pop(variable, None)
     else:
         b.scope.variables[variable] = value
+        b.scope.assigned.update(() if b.scope.prefix else [variable])
     return []
 
 
 def _read(b: Builder) -> list[str]:
     if b.scope.prefix or (variable := b.scope.handles.get(b.tensor(0))) not in b.scope.variables:
         raise Unsupported("a variable whose value is not known")
-    return _as_real(b, [b.core("Identity", b.scope.variables[variable])])
+    scope = b.scope
+    if variable in scope.changing and variable not in scope.carried and variable not in scope.assigned:
+        if not scope.changing[variable]:
+            raise Unsupported("a variable that a subgraph changes")
+        first = scope.initializers[scope.variables[variable]]
+        scope.variables[variable] = scope.carry(variable, replace(b.output, shape=first.shape), first).name
+    return [b.core("Identity", *_as_real(b, [scope.variables[variable]]))]
 
 
 TABLE: dict[str, Translation] = {

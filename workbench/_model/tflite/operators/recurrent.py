@@ -1,4 +1,4 @@
-"""Recurrent operators, unrolled over their time steps. Each run starts from a state of zeros."""
+"""Recurrent operators, unrolled over their time steps."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,6 +16,7 @@ PROJECTION, PROJECTION_BIAS, HIDDEN = 16, 17, 18  # the cell state follows the h
 BACKWARD = 17  # a bidirectional LSTM has the inputs 1 to 17 again, this much later
 FORWARD_STATE, AUXILIARY_INPUT = 35, 39
 NORM_EPSILON = 1e-8
+GATE = 8.0  # an integer kernel keeps the input's share of a gate in 16 bits, of which 12 are the fraction
 
 
 def _product(b: Builder, add: Callable[..., str], x: str, position: int, added: Operand = "") -> str:
@@ -60,7 +61,8 @@ def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
     given = {}
     for gate in gates:
         added = "" if has_norms else bias(b, shift + BIASES + gate, kernel=shift + INPUT_WEIGHTS + gate)
-        given[gate] = _by_step(b, _product(b, b.core, rows, shift + INPUT_WEIGHTS + gate, added), steps)
+        product = _product(b, b.core, rows, shift + INPUT_WEIGHTS + gate, added)
+        given[gate] = _by_step(b, b.glue("Clip", product, -GATE, GATE) if b.output.is_quantized else product, steps)
     recurrent = {gate: weights(b, shift + RECURRENT_WEIGHTS + gate) for gate in gates}
 
     def summed(gate: int, step: int, hidden: str, cell: str) -> str:
@@ -85,6 +87,8 @@ def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
             hidden = _clipped(b, _projected(b, hidden, shift), "projClip")
         hidden = b.rounded(hidden, b.tensor(state))
         outputs.append(hidden)
+    b.keep(state, hidden)
+    b.keep(state + 1, cell)
     return _sequence(b, outputs[::order])
 
 
@@ -108,19 +112,25 @@ def _rnn(b: Builder) -> str:
     for given in _by_step(b, _product(b, b.core, rows, 1, b.real(3)), steps):
         hidden = b.activated(_product(b, b.glue, hidden, 2, given), b.glue)
         outputs.append(hidden)
+    b.keep(4, hidden)
     return _sequence(b, outputs)
 
 
 def _svdf(b: Builder) -> str:
-    """Translate SVDF. Its memory holds only the newest features, so only the last of the weights over time count."""
-    state, rank = b.tensor(4), b.option("rank")
+    """Translate SVDF. Its state holds the last few values of each feature, with the newest at the end."""
+    state, rank, (_, length) = b.tensor(4), b.option("rank"), b.tensor(2).shape
     if b.output.is_quantized and b.has(3):
-        newest = abs(b.value(2)[:, -1].astype(np.int64)).reshape(-1, rank).sum(1)
-        if (abs(b.value(3).astype(np.int64)) + newest * 2 ** (8 * b.value(2).itemsize - 1) >= 2**31).any():
-            raise Unsupported("a bias so large that an integer kernel's sum may overflow")
+        used = b.value(2) if b.scope.changing else b.value(2)[:, -1:]  # a first step has zeros for the others
+        total = abs(used.astype(np.int64)).reshape(-1, rank * used.shape[1]).sum(1)
+        if (abs(b.value(3).astype(np.int64)) + total * 2 ** (8 * b.value(2).itemsize - 1) >= 2**31).any():
+            raise Unsupported("weights or a bias so large that an integer kernel's sum may overflow")
     features = b.rounded(_product(b, b.core, b.real(), 1), state)
-    filtered = b.glue("Mul", features, b.glue("Gather", weights(b, 2), np.array(-1), axis=1))
-    y = b.glue("ReduceSum", b.glue("Reshape", filtered, [0, -1, rank]), [2], keepdims=0)
+    older = b.glue("Slice", b.glue("Reshape", b.real(4), [0, -1, length]), [1], [length], [2])
+    memory = b.glue("Concat", older, b.glue("Unsqueeze", features, [2]), axis=2)
+    b.keep(4, b.glue("Reshape", memory, [0, -1]))
+    y = b.glue(
+        "ReduceSum", b.glue("Reshape", b.glue("Mul", memory, weights(b, 2)), [0, -1, rank * length]), [2], keepdims=0
+    )
     y = b.core("Add", y, bias(b, 3, data=4, kernel=2)) if b.has(3) else y
     return y if b.output.is_quantized else b.activated(y)  # the integer kernel only clamps to its type
 
