@@ -55,6 +55,7 @@ def compare(
     preprocess: Preprocess | None = None,
     steps: int | None = None,
     advance: Advance | None = None,
+    signature: str | None = None,
     **options: Any,
 ) -> Comparison:
     """Find the layers of `model` that `device` computes wrongly.
@@ -88,6 +89,7 @@ def compare(
         steps: for a model with state, the number of steps to run from `inputs`. Each step is a sample.
         advance: a function of a step's feed and the device's outputs, which returns the next feed. Without it, a
             language model decodes greedily.
+        signature: the entry point to compare, of a TFLite model that has several.
         options: those of a device given by name, as in `device()`.
     """
     if precision is not None and registry.takes_precision(device):
@@ -99,7 +101,19 @@ def compare(
     if steps is not None and executor is not None:
         raise WorkbenchError("Each of steps= needs the one before it, so workers cannot help. Leave executor= out.")
     case = make_case(
-        model, device, inputs, options, calibration, preprocess, golden, reference, mapping, steps, advance, encodings
+        model,
+        device,
+        inputs,
+        options,
+        calibration,
+        preprocess,
+        golden,
+        reference,
+        mapping,
+        steps,
+        advance,
+        encodings,
+        signature,
     )
     case = replace(case, selection=layers, precision=precision, strict=strict, metric=metric, bound=bound)
     case = with_stated_scales(replace(case, max_probes=max_probes, memory=memory))
@@ -134,10 +148,13 @@ def record(
     preprocess: Preprocess | None = None,
     steps: int | None = None,
     advance: Advance | None = None,
+    signature: str | None = None,
     **options: Any,
 ) -> Log:
     """Run `model` on a live device, and log its layers' outputs in order. The arguments are those of `compare`."""
-    case = make_case(model, device, inputs, options, calibration, preprocess, steps=steps, advance=advance)
+    case = make_case(
+        model, device, inputs, options, calibration, preprocess, steps=steps, advance=advance, signature=signature
+    )
     return record_log(replace(case, selection=layers))
 
 
@@ -155,8 +172,8 @@ def read_log(path: PathLike, model: Model, inputs: Any = None, mapping: FileMapp
     return open_log(path, graph, None if inputs is None else Dataset(graph, inputs, None), mapping)
 
 
-def tap(model: Model, layers: Selection = None) -> Any:
+def tap(model: Model, layers: Selection = None, *, signature: str | None = None) -> Any:
     """A copy of `model` whose layers' outputs follow its own: a `ModelProto` or, for a TFLite model, its bytes."""
-    graph = load_graph(model)
+    graph = load_graph(model, signature)
     program = with_inferred_taps(graph, outputs_of(select(find_layers(graph), layers)), None)
     return program.exported()

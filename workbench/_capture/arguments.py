@@ -22,9 +22,10 @@ from .._logs.encodings import ScaleFile, read_scales
 from .._logs.log import Log
 from .._logs.open import open_log
 from .._model.graph import Graph, is_quantized
-from .._model.load import Model, load_graph
+from .._model.load import Model, load_graph, with_variables_as_inputs
 from .._pytorch.module import TorchModule, is_module
 from .case import Case
+from .variables import frames, with_carried_variables
 
 NO_CALIBRATION = (
     "is a float model, and must be calibrated before an NPU can run it. Made-up inputs would give wrong scales: pass "
@@ -52,21 +53,25 @@ def make_case(
     steps: int | None = None,
     advance: Advance | None = None,
     encodings: PathLike | None = None,
+    signature: str | None = None,
 ) -> Case:
     """Load the model, the logs and the scales. With no scales, a simulator quantizes here. No device is opened."""
     check_steps(steps, advance)
     scales = ScaleFile({}) if encodings is None else read_scales(encodings)
     if encodings is not None and not scales.encodings:
         scales = ScaleFile({}, (NO_SCALES,))
-    graph = load_graph(model)
+    graph = load_graph(model, signature)
+    logged = with_variables_as_inputs(graph) if steps else graph
     samples = None if inputs is None else Dataset(graph, inputs, preprocess)
-    source, notes = _device_or_log(graph, device, options, samples, mapping), []
+    source, notes = _device_or_log(logged, device, options, samples, mapping), []
     if isinstance(source, Device) and source.profile and source.profile.dumps and graph.program.format.has_twin:
         raise WorkbenchError(NEEDS_ONNX)
     if isinstance(source, Log):
         if steps and (held := len(source.samples)) != steps:
             raise WorkbenchError(f"The log holds {held} step(s), and cannot run more or fewer. Pass steps={held}.")
         notes += [UNUSED_ADVANCE] * (advance is not None)
+    elif steps and advance is None and logged is not graph:
+        samples = frames(graph, inputs, preprocess, int(steps))
     elif steps:
         cpu = Interpreter(graph)
 
@@ -79,14 +84,14 @@ def make_case(
         graph, source, samples, encodings=scales.encodings, has_steps=bool(steps), notes=(*notes, *scales.notes)
     )
     if reference is not None:
-        case = replace(case, reference=_device_or_log(graph, reference, {}, samples))
+        case = replace(case, reference=_device_or_log(logged, reference, {}, samples))
     for part in golden if isinstance(golden, tuple | list) else [] if golden is None else [golden]:
         case = _with_golden(case, part)
     if calibration is not None:
         calibration = samples if calibration is inputs else Dataset(graph, calibration, preprocess)
     if isinstance(source, Device):
         case = replace(case, samples=samples or calibration or SeededSample(graph))
-    case = replace(case, calibration=calibration)
+    case = with_carried_variables(replace(case, calibration=calibration))
     return case if case.can_take_scales else _quantized_by_simulator(case)
 
 

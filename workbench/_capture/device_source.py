@@ -11,6 +11,7 @@ from .._model.layers import outputs_of, select
 from .case import Case
 from .compile_cache import CompileCache
 from .sources import Ability, DeviceRun, Source
+from .variables import FED, carrying
 
 OWN_COMPILER = "The device's tool rewrites and quantizes each model anew"
 
@@ -25,13 +26,19 @@ class DeviceSource(Source):
         has_own_compiler = session.profile.dumps or session.profile.quantizes
         self.lacks = {Ability.OTHER_PROGRAMS: OWN_COMPILER} if has_own_compiler else {}
         self._last_outputs: Values = {}
+        self._last_tensors: Values = {}
 
     def items(self) -> Iterator[InputSample]:
         assert self._case.samples
-        return self._case.samples.following(lambda _: self._last_outputs)
+        return carrying(
+            self._case, self._case.samples.following(lambda _: self._last_outputs), lambda _: self._last_tensors
+        )
 
     def run_sample(self, item: InputSample, golden: Values | None) -> DeviceRun:
         run = self._run_sample(item, golden)
+        if self._graph.program.format.variables:
+            self._last_tensors = run.tensors
+            self._note(*[FED] * (not run.origin.keeps_variables))
         if self._case.has_steps:
             outputs = run.outputs(self._graph)
             self._last_outputs = cast_to_model_types(self._graph, outputs, golden) if golden else outputs

@@ -11,6 +11,7 @@ from .._model.layers import outputs_of, select
 from .._quantization.recovery.detect import is_quantized_copy
 from .case import Case
 from .sources import Ability, DeviceRun, Source
+from .variables import carrying
 
 LACKS = {
     Ability.UNTAPPED: "A log has no untapped run",
@@ -24,7 +25,7 @@ class LogSource(Source):
     """Reads samples from a log."""
 
     def __init__(self, case: Case, log: Log) -> None:
-        graph, layers = case.graph, case.layers
+        self._case, graph, layers = case, case.graph, case.layers
         self._graph, self._log, self._inputs, self._budget = graph, log, case.samples, case.cpu.budget
         self.taps = frozenset(outputs_of(select(layers, case.selection)))
         self._kept, self.lacks = {*self.taps, *graph.inputs, *graph.outputs}, LACKS
@@ -61,7 +62,7 @@ class LogSource(Source):
         for item, own in zip(given, held, strict=True):
             if other := [name for name in own.keys() & item.feed.keys() if not _is_same(own[name], item.feed[name])]:
                 raise WorkbenchError(f"The log was made from another {listing(sorted(other))}. Leave inputs= out.")
-        return iter(given)
+        return carrying(self._case, iter(given), lambda step: self._log.samples[step].tensors)
 
 
 def _is_same(logged: Value, given: Value) -> bool:

@@ -153,7 +153,7 @@ def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
         raise WorkbenchError(f"{own[0]!r} is not for --option: it has an argument of its own. See --help.")
     options = {
         name: getattr(arguments, name)
-        for name in ("layers", "precision", "python", "via", "timeout", "calibration", "steps", *more)
+        for name in ("layers", "precision", "python", "via", "timeout", "calibration", "steps", "signature", *more)
     }
     options["advance"] = imported(arguments.advance, "--advance") if arguments.advance else None
     options |= dict(arguments.option) | {"options": dict(arguments.provider_option) or None}
@@ -200,6 +200,7 @@ def _parser() -> argparse.ArgumentParser:
         "--calibration", action="extend", nargs="+", metavar="FILE", help="the samples that a simulator quantizes with"
     )
     run.add_argument("--steps", type=int, metavar="N", help="run a model with state for this many steps")
+    run.add_argument("--signature", metavar="NAME", help="the entry point, of a .tflite file that has several")
     run.add_argument("--advance", metavar="MODULE:FUNCTION", help="gives the next step's feed; greedy by default")
     run.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
     run.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")

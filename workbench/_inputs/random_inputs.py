@@ -18,9 +18,9 @@ MOST_AXES = 32
 SEEDED = "No inputs were given, so seeded random ones were used. Real inputs reach faults that these may not."
 
 
-def seeded_feed(graph: Graph) -> dict[str, Value]:
+def seeded_feed(graph: Graph, seed: int = 0) -> dict[str, Value]:
     """Return random values for the model's inputs. They are the same on every call."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     kinds = {name: _unwrapped(info.type) for name, info in graph.inputs.items()}
     shapes, total = {name: _shape(name, kind) for name, (kind, _) in kinds.items()}, 0
     for name, shape in shapes.items():

@@ -66,7 +66,7 @@ def for_faults(case: Case, profile: DeviceProfile, feed: Values, first: Comparis
     names, nodes = tuple(layer.name for layer in layers), [node.name for layer in layers for node in layer.core]
     return Remedy(
         layers=names,
-        model=graph.program.exported(),
+        model=graph.program.as_given(),
         comparison=result,
         device=device,
         nodes=nodes,
