@@ -22,7 +22,7 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
     """Yield each reason, with what to log or pass to learn more."""
     yield from (concern.text for concern in stats.origin.concerns if concern.severity == "doubt")
     if others := judge.cpu.graph.program.format.other_signatures():
-        yield f"Only the file's first subgraph was compared, and not {listing(others, 3)}. Convert each on its own."
+        yield f"Only the file's first subgraph was compared, and not {listing(others, 3)}. Choose each with signature=."
     if changed := stats.changed_answer:
         imprecise = [row.name for row in rows if row.status == "imprecise"]
         where = (

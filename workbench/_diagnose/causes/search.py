@@ -23,6 +23,7 @@ from . import (
     weights,
 )
 from .fault_injector import Candidate, FaultInjector
+from .variables import LOST, has_lost_variables
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def find_cause(mismatch: Mismatch, thorough: bool) -> Diagnosis | None:
         found = _search(mismatch, RESHAPING) if thorough else None
         clause = f"its shape is {list(actual)}, not {list(expected)}" + (f"; {found.clause}" if found else "")
         return Diagnosis(found.cause if found else "shape", "fault", clause)
+    if has_lost_variables(mismatch):
+        return Diagnosis("state", "fault", LOST)
     if mismatch.replay.in_steps(mismatch.name) and not mismatch.floor.wrong(mismatch.name, mismatch.actual).any():
         return _search(mismatch, SINGLE_STEPS if thorough else (TIES,))
     return (
