@@ -1,6 +1,7 @@
 """Runs published .tflite models on LiteRT: false alarms, planted faults, and the time against an ONNX twin.
 
 python -m benchmarks.tflite [FOLDER ...]   the models in three makers' wheels, and those in the folders
+python -m benchmarks.tflite --steps FOLDER ...   the models with state in the folders, over 30 steps
 python -m benchmarks.tflite FILE           the time of `compare` for that file
 """
 
@@ -10,18 +11,21 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import workbench
 from tests import tflite
+from workbench._core.values import Value, Values
+from workbench._inputs.random_inputs import seeded_feed
 from workbench._model.load import load_graph
 
 from .published import wheel
 
 PACKAGES = "mediapipe==0.10.14", "openwakeword==0.5.1", "basic_pitch==0.4.0"
 KERNELS = "reference", "xnnpack"
-ROUNDS = 5
+ROUNDS, STEPS, LOST_STEPS = 5, 30, 8
 # By name: the input of the layer that changes, and how.
 FAULTS = {"lost bias": (2, np.zeros_like), "reordered weights": (1, lambda weights: weights.T.reshape(weights.shape))}
 
@@ -75,6 +79,49 @@ def verdicts(folders: list[Path]) -> None:
     print(dict(totals))
 
 
+def streams(folders: list[Path]) -> None:
+    """Judge each model with state over its steps: live, by the logs of a plain interpreter, and with its state lost."""
+    totals = Counter[str]()
+    print("| model | layers checked | findings: live, tapped log, outputs alone | lost state: tapped, outputs alone |")
+    print("|---|--:|--:|--:|")
+    for path in (path for folder in folders for path in sorted(folder.rglob("*.tflite"))):
+        graph, content = load_graph(path), path.read_bytes()
+        feeds = [seeded_feed(graph, step) for step in range(STEPS)]
+        if not (has_variables := graph.program.format.has_variables) and "DTLN" not in str(path):
+            continue
+        steps = {"inputs": feeds} if has_variables else fed_back(feeds)
+        try:
+            results = [workbench.compare(content, "litert", kernels=k, steps=STEPS, **steps) for k in KERNELS]
+        except workbench.WorkbenchError as error:
+            print(f"| {path.stem} | {str(error).splitlines()[0][:150]} |", flush=True)
+            continue
+        lost = []
+        if has_variables:
+            files = workbench.tap(content), workbench.tap(content, [])  # their tensors all have names
+            for model in files:
+                for resolver in ("BUILTIN_REF", "AUTO"):
+                    log = tflite.as_log(feeds, tflite.streamed(model, feeds, resolver))
+                    results.append(workbench.compare(content, log, steps=STEPS))
+            for model in files:
+                log = tflite.as_log(feeds[:LOST_STEPS], [tflite.run(model, feed) for feed in feeds[:LOST_STEPS]])
+                lost.append(str(workbench.compare(content, log, steps=LOST_STEPS)).split(":")[0])
+        checked, findings = results[0].layers.status != "unchecked", [len(result.findings) for result in results]
+        totals.update(models=1, runs=len(results), findings=sum(findings))
+        totals.update(lost)
+        print(f"| {path.stem} | {checked.sum()} of {len(checked)} | {findings} | {lost} |", flush=True)
+    print(dict(totals))
+
+
+def fed_back(feeds: list[dict[str, Value]]) -> dict[str, Any]:
+    """Return the arguments for DTLN's steps. Its state is the input and the output that have four axes."""
+    state = next(name for name, x in feeds[0].items() if np.ndim(x) == 4)
+
+    def advance(feed: Values, outputs: Values, step: int) -> Values:
+        return feeds[step] | {state: next(x for x in outputs.values() if np.ndim(x) == 4)}
+
+    return {"inputs": feeds[0] | {state: np.zeros_like(feeds[0][state])}, "advance": advance}
+
+
 def speed(path: Path) -> None:
     """Time the file on `litert` and its twin on `cpu`, both in a child process. They take turns."""
     twin = load_graph(path).program.complete().SerializeToString()
@@ -95,5 +142,10 @@ def speed(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    paths = [Path(argument) for argument in sys.argv[1:]]
-    speed(paths[0]) if paths and paths[0].is_file() else verdicts(paths)
+    paths = [Path(argument) for argument in sys.argv[1:] if argument != "--steps"]
+    if "--steps" in sys.argv:
+        streams(paths)
+    elif paths and paths[0].is_file():
+        speed(paths[0])
+    else:
+        verdicts(paths)

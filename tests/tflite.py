@@ -6,6 +6,8 @@ import importlib.util
 import numpy as np
 import pytest
 
+from workbench._logs.log import DeviceInfo, Log, Sample
+
 needs_litert = pytest.mark.skipif(not importlib.util.find_spec("ai_edge_litert"), reason="ai-edge-litert is missing")
 if importlib.util.find_spec("ai_edge_litert"):
     import flatbuffers
@@ -158,16 +160,28 @@ def values(model, tensor):
 
 def run(content, feed, resolver="BUILTIN_REF"):
     """A right device: LiteRT in this process."""
+    return streamed(content, [feed], resolver)[0]
+
+
+def streamed(content, feeds, resolver="BUILTIN_REF"):
+    """The outputs for each feed, from one interpreter that keeps its variables."""
     model = litert.Interpreter(
         model_content=content, experimental_op_resolver_type=getattr(litert.OpResolverType, resolver)
     )
     for found in model.get_input_details():
-        model.resize_tensor_input(found["index"], feed[found["name"]].shape)
+        model.resize_tensor_input(found["index"], feeds[0][found["name"]].shape)
     model.allocate_tensors()
-    for found in model.get_input_details():
-        model.set_tensor(found["index"], feed[found["name"]])
-    model.invoke()
-    return {found["name"]: model.get_tensor(found["index"]) for found in model.get_output_details()}
+    outputs = []
+    for feed in feeds:
+        for found in model.get_input_details():
+            model.set_tensor(found["index"], feed[found["name"]])
+        model.invoke()
+        outputs.append({found["name"]: model.get_tensor(found["index"]) for found in model.get_output_details()})
+    return outputs
+
+
+def as_log(feeds, outputs):
+    return Log([*map(Sample, feeds, outputs)], DeviceInfo("board"))
 
 
 def xnnpack(content, feed):

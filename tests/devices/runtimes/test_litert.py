@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -162,7 +163,45 @@ def test_a_signature_that_was_not_compared_leaves_the_pass_inconclusive():
         tflite.schema.SignatureDefT([], [], key, at) for at, key in enumerate(["prefill", "decode"])
     ]
     [doubt] = workbench.compare(net.bytes(), "litert").doubts
-    assert "'decode'" in doubt and "prefill" not in doubt
+    assert "'decode'" in doubt and "prefill" not in doubt and "signature=" in doubt
+    for key, ops in ("decode", ["SIN"]), ("prefill", ["CONV_2D"]):
+        result = workbench.compare(net.bytes(), "litert", signature=key)
+        assert result.ok and not result.doubts and list(result.layers.op[:1]) == ops
+    assert list(tflite.run(workbench.tap(net.bytes(), signature="decode"), other.feed)) == ["sin0"]
+    with pytest.raises(WorkbenchError, match=r"no signature 'decod'.*decode"):
+        workbench.compare(net.bytes(), "litert", signature="decod")
+    with pytest.raises(WorkbenchError, match=r"entry points of a \.tflite file"):
+        workbench.compare("digits", "cpu", signature="decode")
+
+
+@pytest.mark.parametrize("code", ["STABLEHLO_SORT", "STABLEHLO_COSINE", "STABLEHLO_IOTA", 9999])
+def test_zeros_stand_in_for_a_builtin_that_neither_side_has(code):
+    net = Net()
+    x = net.op("TANH", net.input(net.random(4, 8)), name="before")
+    net.op("ADD", x, net.op(str(code), x, name="odd", shapes=[(4, 8)]), name="after", shapes=[(4, 8)])
+    if isinstance(code, int):
+        net.model.operatorCodes[1] = tflite.schema.OperatorCodeT(127, None, 1, code)
+    result = workbench.compare(net.bytes(), "litert")
+    assert list(result.layers.status) == ["ok", "unchecked", "ok"] and not result.findings
+    assert f"{code}'" in result.doubts[0]
+
+
+def test_a_builtin_that_only_the_runtime_lacks_is_unsupported_and_not_wrong():
+    net = cnn()
+    net.model.operatorCodes[3].version = 99
+    assert [(f.layers, f.cause) for f in workbench.compare(net.bytes(), "litert").findings] == [
+        (("add",), "unsupported")
+    ]
+
+
+def test_a_bfloat16_constant_is_read():
+    net = Net()
+    factors = net.random(8).astype(ml_dtypes.bfloat16)
+    stored = net.tensor("stored", (8,), "BFLOAT16", buffer=tflite.add_buffer(net.model, factors))
+    net.op("MUL", net.input(net.random(4, 8)), net.op("CAST", stored, shapes=[(8,)]), name="y", shapes=[(4, 8)])
+    result = workbench.compare(net.bytes(), "litert", net.feed)
+    assert str(result).startswith("OK")
+    np.testing.assert_array_equal(result["y"].golden, net.feed["x"] * factors.astype(np.float32))
 
 
 @old
@@ -189,3 +228,21 @@ def test_the_gpu_accelerator_passes_on_software_vulkan(precision, monkeypatch):
     result = workbench.compare(net.bytes(), "litert", net.feed, kernels="gpu", precision=precision)
     assert result.ok and set(result.layers.placement) == {"device"}
     assert not np.array_equal(result["logits"].device, result["logits"].golden)
+
+
+@pytest.mark.skipif(not VULKAN.exists(), reason="needs chromium, for its software Vulkan")
+def test_the_gpu_accelerator_takes_each_samples_sizes_and_the_order_of_the_signature(monkeypatch):
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(VULKAN))
+    net, schema = Net(), tflite.schema
+    x, y = (net.input(net.random(1, 8, 8, 3), name, shapeSignature=[-1, -1, -1, 3]) for name in "xy")
+    ends = net.conv(net.op("SUB", x, y, name="gap", options="Sub"), 4, stride=2, name="conv"), "gap"
+    for name in ends:
+        net.graph.tensors[net.index(name)].shapeSignature = [-1, -1, -1, net.shape(name)[-1]]
+    sides = (
+        [schema.TensorMapT(key, net.index(name)) for key, name in zip("ab", names[::-1], strict=True)]
+        for names in ((x, y), ends)
+    )
+    net.model.signatureDefs = [schema.SignatureDefT(*sides, "serving_default")]
+    samples = [{name: net.random(*shape) for name in "xy"} for shape in [(2, 6, 10, 3), (1, 8, 8, 3), (1, 5, 4, 3)]]
+    result = workbench.compare(net.bytes(*ends), "litert", samples, kernels="gpu", precision="float32")
+    assert not result.findings and len(result.samples) == 3 and set(result.layers.status) == {"ok"}

@@ -1,11 +1,15 @@
 """The twin of each operator equals LiteRT's own kernels, in each number format that they have."""
 
+from itertools import permutations
+
 import numpy as np
+import onnxruntime
 import pytest
 
 import workbench
 from tests import tflite
 from tests.tflite import RELU, RELU6, SAME, TANH, VALID, Net, converted, needs_litert, windows
+from workbench._model.load import load_graph
 from workbench._model.tflite.operators import TRANSLATIONS
 
 pytestmark = needs_litert
@@ -365,3 +369,39 @@ def test_wrong_weights_in_a_recurrent_layer_are_a_fault(name, scheme):
     layer = f"{name.lower()}0"
     (finding,) = workbench.compare(model, tflite.faulty(layer, 2, lambda x: x[::-1]), feed).findings
     assert (finding.layers, finding.severity) == ((layer,), "fault")
+
+
+def resizing(code, scheme, before, after, **how):
+    """A resize of noise, and a layer after it."""
+    net = Net()
+    y = net.op(code, net.input(net.random(1, *before, 4)), after, name="resize", options=RESIZES[code], **how)
+    net.conv(y, 4, name="conv")
+    return converted(net, scheme)
+
+
+RESIZES = {"RESIZE_BILINEAR": "ResizeBilinear", "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighbor"}
+PLACINGS = [{}, {"alignCorners": True}, {"halfPixelCenters": True}]
+
+
+@pytest.mark.parametrize("how", PLACINGS)
+@pytest.mark.parametrize("sizes", [((14, 30), [46, 110]), ((26, 6), [22, 74]), ((50, 7), [175, 1])])
+@pytest.mark.parametrize("scheme", ALL)
+@pytest.mark.parametrize("code", RESIZES)
+def test_a_resize_passes_with_litert_s_positions_and_with_exact_ones(code, scheme, sizes, how):
+    model, feed = resizing(code, scheme, *sizes, **how)
+    twin = load_graph(model).program.complete()
+    for device, layers in (tflite.run, None), (tflite.run, []), (tflite.xnnpack, None):
+        result = workbench.compare(model, device, feed, layers=layers)
+        assert not result.findings, str(result)
+    session = onnxruntime.InferenceSession(workbench.tap(twin).SerializeToString())
+    exact = dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
+    assert not workbench.compare(model, {name: exact[name] for name in ("resize", "conv")}, feed).findings
+
+
+@pytest.mark.parametrize("scheme", SIGNED)
+@pytest.mark.parametrize("code", RESIZES)
+@pytest.mark.parametrize(("right", "wrong"), [*permutations(PLACINGS, 2)])
+def test_a_resize_that_places_its_pixels_in_another_way_is_a_fault(code, scheme, right, wrong):
+    (model, feed), (other, _) = (resizing(code, scheme, (14, 30), [46, 110], **how) for how in (right, wrong))
+    log = {"resize": workbench.record(other, tflite.run, feed)["resize"]}
+    assert [(f.layers, f.severity) for f in workbench.compare(model, log, feed).findings] == [(("resize",), "fault")]

@@ -2,6 +2,8 @@
 
 import pickle
 import sys
+import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -86,6 +88,141 @@ def test_four_bit_weights_are_unpacked():
     codes = (tflite.values(model, weights) // 19).ravel().view(np.uint8)
     weights.type, weights.buffer = 17, tflite.add_buffer(model, codes[::2] & 15 | codes[1::2] << 4)
     assert statuses(pack(model), feed) == {"y": "ok"}
+
+
+def packed_codes(codes, bits):
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    return np.bitwise_or.reduce((codes.astype(np.uint8).reshape(-1, len(shifts)) & 2**bits - 1) << shifts, 1)
+
+
+def in_blocks(block=32):
+    """A product whose 4-bit weights have a scale for each block, between two other layers. Also their real values."""
+    net, schema = Net(), tflite.schema
+    x = net.op("TANH", net.input(net.random(3, 128)), name="before")
+    codes, scales = net.rng.integers(-8, 8, (16, 128)), net.rng.uniform(0.01, 0.1, (16, 128 // block)).astype("f2")
+    details = schema.BlockwiseQuantizationT(net.index(net.constant(scales, "scales")), -1, block)
+    grid = schema.QuantizationParametersT(detailsType=schema.QuantizationDetails.BlockwiseQuantization, details=details)
+    w = net.tensor(
+        "w", (16, 128), "INT4", buffer=tflite.add_buffer(net.model, packed_codes(codes, 4)), quantization=grid
+    )
+    y = net.op("FULLY_CONNECTED", x, w, net.random(16), name="product", shapes=[(3, 16)], options="FullyConnected")
+    net.op("TANH", y, name="after", shapes=[(3, 16)])
+    return net, codes * scales.astype(np.float32).repeat(block, 1)
+
+
+@pytest.mark.parametrize("block", [32, 64, 128])
+def test_weights_in_blocks_are_checked(block):
+    net, weights = in_blocks(block)
+    result = workbench.compare(net.bytes(), tflite.xnnpack, net.feed)
+    assert not result.findings and set(result.layers.status) == {"ok"}
+    bias = tflite.values(net.model, net.graph.tensors[net.index("product") - 1])
+    np.testing.assert_allclose(result["product"].golden, np.tanh(net.feed["x"]) @ weights.T + bias, atol=1e-4)
+
+
+def test_scales_of_the_wrong_blocks_are_a_fault_whose_repro_has_its_scales(tmp_path):
+    def device(content, feed):
+        model = unpack(content)
+        for tensor in (tensor for tensor in model.subgraphs[0].tensors if tensor.name == b"scales"):
+            tensor.buffer = tflite.add_buffer(model, tflite.values(model, tensor)[:, ::-1])
+        return tflite.xnnpack(pack(model), feed)
+
+    net, _ = in_blocks()
+    (finding,) = workbench.compare(net.bytes(), device, net.feed).findings
+    assert (finding.layers, finding.severity) == (("product",), "fault")
+    graph = unpack((finding.export(tmp_path) / "model.tflite").read_bytes()).subgraphs[0]
+    assert graph.tensors[graph.tensors[graph.operators[0].inputs[1]].quantization.details.scales].name == b"scales"
+
+
+def test_blocks_of_another_form_are_unchecked():
+    net, _ = in_blocks()
+    log = workbench.record(net.bytes(), tflite.xnnpack, net.feed)
+    net.graph.tensors[net.index("w")].quantization.details.blockSize = 48
+    assert statuses(net.bytes(), device=log) == {"before": "ok", "product": "unchecked", "after": "ok"}
+
+
+def test_two_bit_weights_are_unpacked():
+    net = Net()
+    x, codes = net.input(net.random(4, 64)), net.rng.integers(-2, 2, (16, 64))
+    grid = tflite.schema.QuantizationParametersT(scale=np.linspace(0.1, 0.2, 16, dtype=np.float32), zeroPoint=[0] * 16)
+    w = net.tensor(
+        "w", (16, 64), "INT2", buffer=tflite.add_buffer(net.model, packed_codes(codes, 2)), quantization=grid
+    )
+    net.op("FULLY_CONNECTED", x, w, None, name="y", shapes=[(4, 16)], options="FullyConnected")
+    assert statuses(net.bytes(), net.feed, tflite.xnnpack) == {"y": "ok"}
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+def test_a_dynamic_range_model_is_not_taken_for_one_that_the_device_quantized(wrong):
+    net = Net()
+    x = net.input(net.random(1, 96))
+    for name, units in ("first", 384), ("second", 384), ("third", 48):
+        weights = net.random(units, net.shape(x)[1], scale=0.05)
+        weights[1, 1] = 2  # so most codes are small, and the outputs lie on a coarse grid
+        x = net.op("TANH", net.op("FULLY_CONNECTED", x, weights, None, name=name, options="FullyConnected"))
+    device = tflite.faulty("second" if wrong else None, 1, lambda w: w[::-1], tflite.xnnpack)
+    result = workbench.compare(converted(net, "dynamic")[0], device, [net.random(1, 96) for _ in range(4)])
+    assert [f.layers for f in result.findings] == [("second",)] * wrong and len(result.samples) == 4
+    assert "quantized the model" not in str(result)
+
+
+def test_a_package_whose_schema_has_no_external_buffers_reads_a_file(monkeypatch):
+    model, unpacking = cnn().bytes(), tflite.schema.TensorT._UnPack
+
+    def as_in_old_packages(tensor, stored):
+        unpacking(tensor, stored)
+        del tensor.externalBuffer
+
+    monkeypatch.setattr(tflite.schema.TensorT, "_UnPack", as_in_old_packages)
+    assert load_graph(model).outputs == ["classes"]
+
+
+def with_shared_parts(tensors=2, operators=1, subgraphs=1, name=1, rank=2, inputs=1, are_shared=False):
+    """A file whose tensors have one name and one shape between them, and whose operators one list of inputs."""
+    b, schema = tflite.flatbuffers.Builder(), tflite.schema
+
+    def table(kind, **fields):
+        getattr(schema, f"{kind}Start")(b)
+        for field, value in fields.items():
+            getattr(schema, f"{kind}Add{field}")(b, value)
+        return getattr(schema, f"{kind}End")(b)
+
+    def listed(count, kind, **fields):
+        offsets = [table(kind, **fields)] * count if are_shared else [table(kind, **fields) for _ in range(count)]
+        b.StartVector(4, count, 4)
+        for offset in offsets:
+            b.PrependUOffsetTRelative(offset)
+        return b.EndVector()
+
+    first, second, shape, read = (b.CreateNumpyVector(np.int32(x)) for x in ([0], [1], [1] * rank, [0] * inputs))
+    graph = {"Tensors": listed(tensors, "Tensor", Name=b.CreateString("n" * name), Shape=shape)}
+    graph |= {"Operators": listed(operators, "Operator", Inputs=read, Outputs=second), "Inputs": first}
+    graphs, codes = listed(subgraphs, "SubGraph", Outputs=second, **graph), listed(1, "OperatorCode", BuiltinCode=28)
+    b.Finish(table("Model", Version=3, Subgraphs=graphs, OperatorCodes=codes), b"TFL3")
+    return bytes(b.Output())
+
+
+@pytest.mark.parametrize(
+    ("parts", "words"),
+    [
+        ({"operators": 2000, "subgraphs": 600}, "over 1,000,000 operators"),
+        ({"tensors": 2000, "subgraphs": 600}, "over 1,000,000 tensors"),
+        ({"subgraphs": 100_001, "are_shared": True}, "over 100,000 subgraphs"),
+        ({"operators": 100_000, "are_shared": True}, "than it has room for"),
+        ({"tensors": 5000, "name": 200_000}, "many times its own size"),
+        ({"tensors": 2000, "rank": 50_000}, "many times its own size"),
+        ({"operators": 2000, "inputs": 50_000}, "many times its own size"),
+        ({"operators": 5000, "name": 200_000}, "characters of names"),
+    ],
+)
+def test_a_small_file_that_unpacks_to_a_large_one_is_refused_at_little_cost(parts, words):
+    model, start = with_shared_parts(**parts), time.process_time()
+    tracemalloc.start()
+    try:
+        with pytest.raises(WorkbenchError, match=words):
+            load_graph(model)
+        assert tracemalloc.get_traced_memory()[1] < 2**28 and time.process_time() - start < 10
+    finally:
+        tracemalloc.stop()
 
 
 def test_float_inputs_and_outputs_of_a_quantized_model_are_layers():
