@@ -101,7 +101,7 @@ def _tap(arguments: argparse.Namespace) -> int:
     path = as_path(arguments.output)
     is_file = path.suffix in (".onnx", ".tflite")
     _protect(arguments, [path] if is_file else replaced_by_kit(path))
-    model = tap(arguments.model, arguments.layers)
+    model = tap(arguments.model, arguments.layers, signature=arguments.signature)
     graph, suffix = load_graph(model), ".tflite" if isinstance(model, bytes) else ".onnx"
     if is_file and path.suffix != suffix:
         raise WorkbenchError(f"The tapped model is a {suffix} file too. Give --output that suffix, not {path.suffix}.")
@@ -189,6 +189,7 @@ def _parser() -> argparse.ArgumentParser:
         "--layers", action="extend", nargs="*", metavar="NAME", help="tap only these layers; with no name, only outputs"
     )
     model.add_argument("--inputs", action="extend", nargs="+", metavar="FILE", help="array files, pictures, folders")
+    model.add_argument("--signature", metavar="NAME", help="the entry point, of a .tflite file that has several")
 
     place = argparse.ArgumentParser(add_help=False)
     place.add_argument("--via", metavar="COMMAND", help="how to reach a board, such as 'ssh board'")
@@ -200,7 +201,6 @@ def _parser() -> argparse.ArgumentParser:
         "--calibration", action="extend", nargs="+", metavar="FILE", help="the samples that a simulator quantizes with"
     )
     run.add_argument("--steps", type=int, metavar="N", help="run a model with state for this many steps")
-    run.add_argument("--signature", metavar="NAME", help="the entry point, of a .tflite file that has several")
     run.add_argument("--advance", metavar="MODULE:FUNCTION", help="gives the next step's feed; greedy by default")
     run.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
     run.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")
