@@ -38,6 +38,14 @@ def models(folders: list[Path]) -> Iterator[tuple[str, bytes]]:
         yield from ((path.stem, path.read_bytes()) for path in sorted(folder.rglob("*.tflite")))
 
 
+def on_litert(content: bytes, **options: Any) -> list[workbench.Comparison]:
+    """Compare on each set of kernels. Raise if LiteRT cannot run a layer: it would end this process too."""
+    results = [workbench.compare(content, "litert", kernels=kernels, **options) for kernels in KERNELS]
+    if refused := [found for result in results for found in result.findings if found.cause == "unsupported"]:
+        raise workbench.WorkbenchError(refused[0].evidence)
+    return results
+
+
 def planted(content: bytes, healthy: workbench.Comparison, rng: np.random.Generator) -> Iterator[tuple[str, bool]]:
     """Plant each fault in a random product, and tell whether that layer alone is accused.
 
@@ -61,7 +69,7 @@ def verdicts(folders: list[Path]) -> None:
     print("| model | layers | checked | findings: reference kernels, XNNPACK | faults pinned |\n|---|--:|--:|--:|--:|")
     for name, content in models(folders):
         try:
-            results = [workbench.compare(content, "litert", kernels=kernels) for kernels in KERNELS]
+            results = on_litert(content)
         except workbench.WorkbenchError as error:
             print(f"| {name} | {str(error).splitlines()[0][:150]} |", flush=True)
             totals["models that did not run"] += 1
@@ -91,7 +99,7 @@ def streams(folders: list[Path]) -> None:
             continue
         steps = {"inputs": feeds} if has_variables else fed_back(feeds)
         try:
-            results = [workbench.compare(content, "litert", kernels=k, steps=STEPS, **steps) for k in KERNELS]
+            results = on_litert(content, steps=STEPS, **steps)
         except workbench.WorkbenchError as error:
             print(f"| {path.stem} | {str(error).splitlines()[0][:150]} |", flush=True)
             continue

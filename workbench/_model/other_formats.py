@@ -32,7 +32,7 @@ FORMATS = (
     OtherFormat(
         "an OpenVINO IR model",
         rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>)?\s*<net[\s>]",
-        (),
+        (".xml",),
         f'{SOURCE}, with the device "openvino".',
     ),
     OtherFormat(
