@@ -97,27 +97,30 @@ def streams(folders: list[Path]) -> None:
         feeds = [seeded_feed(graph, step) for step in range(STEPS)]
         if not (has_variables := graph.program.format.has_variables) and "DTLN" not in str(path):
             continue
-        steps = {"inputs": feeds} if has_variables else fed_back(feeds)
         try:
-            results = on_litert(content, steps=STEPS, **steps)
+            results = on_litert(content, steps=STEPS, **({"inputs": feeds} if has_variables else fed_back(feeds)))
+            healthy, lost = by_logs(content, feeds) if has_variables else ([], [])
         except workbench.WorkbenchError as error:
             print(f"| {path.stem} | {str(error).splitlines()[0][:150]} |", flush=True)
             continue
-        lost = []
-        if has_variables:
-            files = workbench.tap(content), workbench.tap(content, [])  # their tensors all have names
-            for model in files:
-                for resolver in ("BUILTIN_REF", "AUTO"):
-                    log = tflite.as_log(feeds, tflite.streamed(model, feeds, resolver))
-                    results.append(workbench.compare(content, log, steps=STEPS))
-            for model in files:
-                log = tflite.as_log(feeds[:LOST_STEPS], [tflite.run(model, feed) for feed in feeds[:LOST_STEPS]])
-                lost.append(str(workbench.compare(content, log, steps=LOST_STEPS)).split(":")[0])
+        results += healthy
         checked, findings = results[0].layers.status != "unchecked", [len(result.findings) for result in results]
         totals.update(models=1, runs=len(results), findings=sum(findings))
         totals.update(lost)
         print(f"| {path.stem} | {checked.sum()} of {len(checked)} | {findings} | {lost} |", flush=True)
     print(dict(totals))
+
+
+def by_logs(content: bytes, feeds: list[dict[str, Value]]) -> tuple[list[workbench.Comparison], list[str]]:
+    """Return the results of healthy logs, and the verdicts on those of a new interpreter for each step."""
+    healthy, lost = [], []
+    for model in workbench.tap(content), workbench.tap(content, []):
+        for resolver in "BUILTIN_REF", "AUTO":
+            log = tflite.as_log(feeds, tflite.streamed(model, feeds, resolver))
+            healthy.append(workbench.compare(content, log, steps=STEPS))
+        log = tflite.as_log(feeds[:LOST_STEPS], [tflite.run(model, feed) for feed in feeds[:LOST_STEPS]])
+        lost.append(str(workbench.compare(content, log, steps=LOST_STEPS)).split(":")[0])
+    return healthy, lost
 
 
 def fed_back(feeds: list[dict[str, Value]]) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from tests.model.tflite.test_operators import built
 from tests.tflite import RELU, VALID, Net, as_log, converted, needs_litert, pack, streamed, unpack
 from workbench import WorkbenchError
 from workbench._cli.main import main
+from workbench._model.load import load_graph, with_variables_as_inputs
+from workbench._model.program import Program
 
 pytestmark = needs_litert
 STEPS = 10
@@ -109,6 +111,17 @@ def test_the_log_of_a_healthy_stream_passes_and_that_of_a_lost_state_fails(name,
     assert {(f.severity, f.side, f.cause, f.sample) for f in found} == {("fault", "device", "state", 2)}
 
 
+@pytest.mark.parametrize(("leak", "is_right"), [(1, True), (0.99, False)])
+def test_rounding_that_builds_up_in_a_variable_which_is_not_logged_passes_and_a_leak_fails(leak, is_right):
+    model, feeds = stream("READ_VARIABLE", "float32", 150)  # it adds up its inputs
+    total, outputs = with_variables_as_inputs(load_graph(model)).program.format.variables[0].first, []
+    for feed in feeds:
+        total = (leak * total + feed["x"]).astype(np.float16).astype(np.float32)
+        outputs.append({"y": np.tanh(total).astype(np.float16).astype(np.float32)})
+    result = workbench.compare(model, as_log(feeds, outputs), steps=150, precision="float16")
+    assert bool(result.findings) != is_right, str(result)
+
+
 @pytest.mark.parametrize("scheme", ["float32", "int8"])
 def test_a_dump_with_no_names_is_matched_at_each_step(scheme, tmp_path):
     model, feeds = stream("wake word", scheme, 5)
@@ -148,8 +161,8 @@ def test_a_runtime_that_loses_a_variable_is_found_at_its_read(monkeypatch):
         return pack(model)
 
     model, feeds = stream("wake word", "float32")
-    exported = workbench._model.program.Program.exported
-    monkeypatch.setattr(workbench._model.program.Program, "exported", lambda p: without_an_assignment(exported(p)))
+    exported = Program.exported
+    monkeypatch.setattr(Program, "exported", lambda p: without_an_assignment(exported(p)))
     result = workbench.compare(model, "litert", feeds, steps=STEPS, kernels="builtin")
     assert [(f.layers, f.cause, f.sample) for f in result.findings] == [(("read1",), "state", 1)]
 

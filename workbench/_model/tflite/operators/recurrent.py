@@ -16,7 +16,9 @@ PROJECTION, PROJECTION_BIAS, HIDDEN = 16, 17, 18  # the cell state follows the h
 BACKWARD = 17  # a bidirectional LSTM has the inputs 1 to 17 again, this much later
 FORWARD_STATE, AUXILIARY_INPUT = 35, 39
 NORM_EPSILON = 1e-8
-GATE = 8.0  # an integer kernel keeps the input's share of a gate in 16 bits, of which 12 are the fraction
+GATE = (
+    8.0  # an integer kernel keeps a gate's sum, and the input's share of it, in 16 bits, of which 12 are the fraction
+)
 
 
 def _product(b: Builder, add: Callable[..., str], x: str, position: int, added: Operand = "") -> str:
@@ -51,6 +53,10 @@ def _clipped(b: Builder, x: str, option: str) -> str:
     return b.glue("Clip", x, -b.option(option), b.option(option)) if b.option(option) > 0 else x
 
 
+def _saturated(b: Builder, x: str) -> str:
+    return b.glue("Clip", x, -GATE, GATE) if b.output.is_quantized else x
+
+
 def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
     """Return the output of one direction. Its weights lie `shift` after the usual places, and its states at `state`."""
     rows, steps = _time_major(b)
@@ -62,7 +68,7 @@ def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
     for gate in gates:
         added = "" if has_norms else bias(b, shift + BIASES + gate, kernel=shift + INPUT_WEIGHTS + gate)
         product = _product(b, b.core, rows, shift + INPUT_WEIGHTS + gate, added)
-        given[gate] = _by_step(b, b.glue("Clip", product, -GATE, GATE) if b.output.is_quantized else product, steps)
+        given[gate] = _by_step(b, _saturated(b, product), steps)
     recurrent = {gate: weights(b, shift + RECURRENT_WEIGHTS + gate) for gate in gates}
 
     def summed(gate: int, step: int, hidden: str, cell: str) -> str:
@@ -74,14 +80,15 @@ def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
             return b.glue(
                 "LayerNormalization", total, b.real(NORMS + gate), b.real(BIASES + gate), epsilon=NORM_EPSILON
             )
-        return total
+        return _saturated(b, total)
 
     hidden, cell, outputs = b.real(state), b.real(state + 1), []
     for step in range(steps)[::order]:
         forget = b.glue("Sigmoid", summed(1, step, hidden, cell))
         remember = b.glue("Sigmoid", summed(0, step, hidden, cell)) if 0 in gates else b.glue("Sub", 1.0, forget)
         news = b.glue("Mul", remember, b.activated(summed(2, step, hidden, cell), b.glue))
-        cell = b.rounded(_clipped(b, b.glue("Add", b.glue("Mul", forget, cell), news), "cellClip"), b.tensor(state + 1))
+        terms = (b.rounded(term, b.tensor(state + 1)) for term in (b.glue("Mul", forget, cell), news))
+        cell = b.rounded(_clipped(b, b.glue("Add", *terms), "cellClip"), b.tensor(state + 1))
         hidden = b.glue("Mul", b.glue("Sigmoid", summed(3, step, hidden, cell)), b.activated(cell, b.glue))
         if b.has(shift + PROJECTION):
             hidden = _clipped(b, _projected(b, hidden, shift), "projClip")
