@@ -13,6 +13,7 @@ from .._model.layers import outputs_of, select
 from .._quantization.recovery.detect import is_quantized_copy
 from .case import Case
 from .sources import Ability, DeviceRun, OtherInputs, Source
+from .variables import carrying
 
 LACKS = {
     Ability.UNTAPPED: "A log has no untapped run",
@@ -26,7 +27,7 @@ class LogSource(Source):
     """Reads samples from a log."""
 
     def __init__(self, case: Case, log: Log) -> None:
-        graph, layers = case.graph, case.layers
+        self._case, graph, layers = case, case.graph, case.layers
         self._graph, self._log, self._inputs, self._budget = graph, log, case.samples, case.cpu.budget
         self.taps = frozenset(outputs_of(select(layers, case.selection)))
         self._kept, self.lacks = {*self.taps, *graph.inputs, *graph.outputs}, LACKS
@@ -64,7 +65,7 @@ class LogSource(Source):
         self.other_inputs = [other for other in others if other.logged]
         for other in self.other_inputs:
             given[other.sample] = replace(given[other.sample], feed={**other.given, **other.logged})
-        return iter(given)
+        return carrying(self._case, iter(given), lambda step: self._log.samples[step].tensors)
 
     def _other(self, item: InputSample, own: Values) -> OtherInputs:
         """Return the log's inputs that differ from the given ones, or raise if the model cannot run on them."""

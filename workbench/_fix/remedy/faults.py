@@ -67,7 +67,7 @@ def for_faults(case: Case, profile: DeviceProfile, feed: Values, first: Comparis
     given = (case.quantized and case.original) or case.graph
     return Remedy(
         layers=names,
-        model=graph.program.exported(),
+        model=graph.program.as_given(),
         comparison=result,
         device=device,
         nodes=nodes,
