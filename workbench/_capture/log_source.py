@@ -64,7 +64,8 @@ class LogSource(Source):
         others = (self._other(item, own) for item, own in zip(given, held, strict=True))
         self.other_inputs = [other for other in others if other.logged]
         for other in self.other_inputs:
-            given[other.sample] = replace(given[other.sample], feed={**other.given, **other.logged})
+            intended = {name: other.given[name] for name in other.logged}
+            given[other.sample] = replace(given[other.sample], feed={**other.given, **other.logged}, intended=intended)
         return carrying(self._case, iter(given), lambda step: self._log.samples[step].tensors)
 
     def _other(self, item: InputSample, own: Values) -> OtherInputs:

@@ -4,7 +4,7 @@ import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
 from typing import Any
@@ -30,11 +30,15 @@ LABEL_LENGTH = 80
 
 @dataclass(frozen=True)
 class InputSample:
-    """One checked feed, with its position in the data set. `label` is its file's name, or the start of its text."""
+    """One checked feed, with its position in the data set. `label` is its file's name, or the start of its text.
+
+    `intended` holds the user's inputs in whose place `feed` has those that a log was really made from.
+    """
 
     index: int
     feed: dict[str, Value]
     label: str = ""
+    intended: Values = field(default_factory=dict)
 
     @property
     def name(self) -> str:

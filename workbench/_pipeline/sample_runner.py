@@ -120,7 +120,7 @@ class SampleRunner:
             values = {} if original.label == MODULE else self._whole_original(item.feed)
         finally:
             run = wait()
-        if run.inputs or not (outputs := run.outputs(graph)).keys() >= self._like.keys():
+        if run.inputs or item.intended or not (outputs := run.outputs(graph)).keys() >= self._like.keys():
             capture = self.capture(item, run)
             return self._accuracy(capture, original.values(capture.item.feed, capture.golden))[1]
         outputs = cast_to_model_types(graph, with_model_shapes(outputs, run.origin, self._like)[0], self._like)
@@ -157,7 +157,9 @@ class SampleRunner:
         truth = original.truth(originals)
         source = final = original.source(originals, truth)
         if self.own_state:
-            final = self.own_state.step(item.feed, outputs, original.source_for)
+            final = self.own_state.step({**item.feed, **item.intended}, outputs, original.source_for)
+        elif item.intended:
+            final = original.source_for({**item.feed, **item.intended})
         given = {**({} if original.label == ITSELF else self._like), **outputs}
         score = self._scorer.score(item.index, item.feed, given, self._repeatable(final))
         stages = self._repeatable(truth)

@@ -68,6 +68,14 @@ def test_the_device_is_judged_on_the_logs_own_input():
     assert sorted(sides(workbench.compare(MODEL, log, FEED))) == [("device", "scale"), ("host", "input")]
 
 
+@pytest.mark.parametrize("function", [workbench.compare, workbench.evaluate])
+def test_the_accuracy_is_that_of_the_given_input(function):
+    name, logs = MODEL.graph.output[0].name, [fakes.plain(MODEL, feed) for feed in (FEED, MADE)]
+    result = function(MODEL, workbench.record(MODEL, "cpu", [FEED] + [MADE] * 7), [FEED] * 8)
+    expected = 10 * np.log10(np.sum(logs[0][name] ** 2) / np.sum((logs[1][name] - logs[0][name]) ** 2))
+    assert list(result.samples["sqnr_db"][1:]) == pytest.approx([expected] * 7, abs=0.01)
+
+
 def test_a_file_of_arrays_may_hold_the_hosts_input(tmp_path):
     np.savez(tmp_path / "log.npz", **fakes.plain(MODEL, MADE), **MADE)
     assert sides(workbench.compare(MODEL, tmp_path / "log.npz", FEED)) == [("host", "input")]
