@@ -46,9 +46,7 @@ class ModelFormat:
     reference_kernels: ClassVar[tuple[str, Mapping[str, Any]] | None] = None
 
     variables: tuple[Variable, ...] = ()  # those that the twin takes as inputs
-    keeps_variables: bool = (
-        False  # whether the runtime keeps them itself, so that the exported model has no such inputs
-    )
+    keeps_variables: bool = False  # whether the runtime keeps them, so that the exported model has no such inputs
 
     @property
     def has_variables(self) -> bool:

@@ -78,7 +78,7 @@ class HostSlips:
                 wrong = [lead, *(check for check in proof.readers(other.names) if check.failed)]
                 pictures = input_pictures(x, other.values)
                 if other.is_proved:
-                    text = f"The device computes rightly, on other values than the given ones: {other.words}."
+                    text = f"The device {_computes(wrong)} rightly, on other values than the given ones: {other.words}."
                     yield replace(self._finding(wrong, "input", text), pictures=pictures)
                 else:
                     self._suspected |= {check.name: (other.words, pictures) for check in wrong}
@@ -98,7 +98,7 @@ class HostSlips:
         alone = [check for check, (_, names) in slips.items() if len(names) == 1]
         for group in filter(None, [swapped, alone]):
             words = "; ".join(slips[check][0] for check in group)
-            yield self._finding(group, "output", f"The device computes rightly, and is read wrongly: {words}.")
+            yield self._finding(group, "output", f"The device {_computes(group)} rightly, and is misread: {words}.")
 
     def _was_read_by_device(self, name: str) -> bool:
         """Tell whether later layers computed from the tensor as it is logged, so that the device itself held that."""
@@ -128,6 +128,11 @@ class HostSlips:
         layers = tuple(dict.fromkeys(name for check in checks for name in check.region.names))
         text += IN_DOUBT if len(checks[0].region.layers) > 1 else ""
         return FindingData(layers, "fault", cause, text, checks[0].sample, checks[0].name, side="host")
+
+
+def _computes(checks: Sequence[TensorCheck]) -> str:
+    """Among merged layers, a fault of the device can give the same values as a slip."""
+    return "seems to compute" if len(checks[0].region.layers) > 1 else "computes"
 
 
 def _may_be_another_input(lead: TensorCheck, readers: Sequence[TensorCheck]) -> bool:
