@@ -122,13 +122,13 @@ def test_a_remedy_is_advised_only_where_it_can_run(tmp_path):
 
 def test_where_only_inputs_are_quantized_the_layer_before_a_float_one_stays_quantized():
     original, model = models.quantized_at_inputs([1 / 255, 0.01, 0.15])
-    remedy = workbench.compare(model, "cpu", pictures(), golden=original).remedy(sqnr_db=35, allow=["float"])
+    remedy = workbench.compare(model, fakes.plain, pictures(), golden=original).remedy(sqnr_db=35, allow=["float"])
     assert remedy.layers == ("flat", "dense") and reached_db(remedy, original) > 33
 
 
 def test_quantizing_again_leaves_no_product_in_float():
     original, model = models.quantized_at_inputs([1 / 255, 0.15, 0.15])
-    remedy = workbench.compare(model, "cpu", pictures(), golden=original).remedy(sqnr_db=28)
+    remedy = workbench.compare(model, fakes.plain, pictures(), golden=original).remedy(sqnr_db=28)
     real = {node.output[0] for node in remedy.model.graph.node if node.op_type == "DequantizeLinear"}
     products = [node for node in remedy.model.graph.node if node.op_type in ("Conv", "MatMul")]
     assert remedy.layers == () and [real.issuperset(node.input) for node in products] == [True] * 3

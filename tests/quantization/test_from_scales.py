@@ -17,6 +17,7 @@ from workbench._cli.main import main
 
 CASES = Path(__file__).parents[1] / "cases/scales"
 MODEL, FEED = build.cnn()
+EXACT = fakes.plain  # without VNNI, "cpu" really is wrong on signed weights
 
 
 def output(model, feed):
@@ -29,7 +30,7 @@ def entries():
     return entries_of(quantize(MODEL, [FEED]))
 
 
-@pytest.mark.parametrize("device", ["cpu", "vsi-sim"])
+@pytest.mark.parametrize("device", [EXACT, "vsi-sim"])
 @pytest.mark.parametrize("kind", ["uint8", "int8"])
 def test_acuitys_file_gives_the_outputs_that_acuity_computed(kind, device):
     folder = CASES / "acuity"
@@ -37,14 +38,14 @@ def test_acuitys_file_gives_the_outputs_that_acuity_computed(kind, device):
     result = workbench.compare(folder / "model.onnx", device, feed, encodings=folder / f"{kind}.quantize")
     assert result.usable and "acuity_mark_perm" in str(result) and "no scales for" not in str(result)
     np.testing.assert_allclose(output(result.quantized_model, feed), np.load(folder / "outputs.npz")[kind], atol=1e-5)
-    assert device == "cpu" or (result.ok and set(result.layers.placement) == {"device"})
+    assert device is EXACT or (result.ok and set(result.layers.placement) == {"device"})
 
 
 def test_sophgos_table_gives_the_loss_of_its_own_run():
     folder = CASES / "tpu-mlir"
     arguments = {"inputs": folder / "inputs.npz", "encodings": folder / "calibration_table"}
     ours, theirs = (
-        workbench.compare(folder / "model.onnx", x, **arguments) for x in ("cpu", folder / "tpu_outputs.npz")
+        workbench.compare(folder / "model.onnx", x, **arguments) for x in (EXACT, folder / "tpu_outputs.npz")
     )
     assert ours.accuracy.sqnr_db[0] == pytest.approx(theirs.accuracy.sqnr_db[0], abs=1)
     assert theirs.ok and "are those of the tool's file" in str(theirs)
@@ -63,7 +64,7 @@ def test_the_model_computes_what_the_quantizers_own_does(scheme, tmp_path):
 def test_a_narrow_range_is_named_and_mended(tmp_path):
     model, feeds = zoo.mobile()[0], zoo.pictures(32, 8)
     file = written(tmp_path, times(entries_of(quantize(model, feeds)), "head_relu", 0.02))
-    result = workbench.compare(model, "cpu", feeds, encodings=file)
+    result = workbench.compare(model, EXACT, feeds, encodings=file)
     assert result.usable is False and result.quantization.nsmallest(1, "local_sqnr_db").name.item() == "head"
     remedy = result.remedy()
     assert remedy.comparison.usable and sqnr_db(output(remedy.model, feeds[0]), output(model, feeds[0])) > 20
@@ -84,7 +85,7 @@ def test_a_device_that_quantizes_by_itself_still_gets_the_float_model(entries, t
 def test_a_tables_tensor_before_a_relu_or_with_a_mask_is_not_rounded(tmp_path):
     def rounded(built):
         write_ort_tables(built[0], [built[1]], tmp_path)
-        result = workbench.compare(built[0], "cpu", built[1], encodings=tmp_path / "calibration.flatbuffers")
+        result = workbench.compare(built[0], EXACT, built[1], encodings=tmp_path / "calibration.flatbuffers")
         assert result.ok and result.usable
         nodes = result.quantized_model.graph.node
         return {n.input[0].removesuffix("/unrounded") for n in nodes if n.op_type == "QuantizeLinear"}, str(result)
@@ -138,5 +139,5 @@ def test_the_command_fails_on_ruinous_scales(entries, tmp_path, monkeypatch):
     flags = ["--inputs", "inputs.npz", "--encodings", "model.encodings", "--usable", "--quantized", "qdq.onnx"]
     for factor, code in (1, 0), (1000, 1):
         written(tmp_path, times(entries, "softmax", factor))
-        assert main(["compare", "model.onnx", "cpu", *flags]) == code
+        assert main(["compare", "model.onnx", "vsi-sim", *flags]) == code
     assert any(node.op_type == "QuantizeLinear" for node in onnx.load("qdq.onnx").graph.node)

@@ -36,8 +36,9 @@ class Variation:
         rows = x.reshape(len(x), -1)
         rows = rows[:: len(rows) // ROWS | 1, :: rows.shape[1] // PLACES | 1].astype(np.float64)
         rows[~np.isfinite(rows)] = 0
-        means = rows.mean(0) if len(rows) > 1 else rows[0]
-        return cls({x.shape[1:]: _Moments(len(rows), means, float(np.square(rows - means).sum()))})
+        with np.errstate(all="ignore"):  # float64 values may be too large to square
+            means = rows.mean(0) if len(rows) > 1 else rows[0]
+            return cls({x.shape[1:]: _Moments(len(rows), means, float(np.square(rows - means).sum()))})
 
     def __add__(self, other: "Variation") -> "Variation":
         known = self.by_shape

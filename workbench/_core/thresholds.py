@@ -33,6 +33,8 @@ MASK_LEVELS, MASK_LEVEL_FACTOR = 8, 1.05
 
 # One noisy replay clears most layers. The others get more, since a single draw can be low by chance, or miss a step.
 DRAWS = (1, 4, 16)
+# Two steps' seeds lie this far apart: over the number of draws, and even, since a seed's lowest bits have meanings.
+SEEDS_A_STEP = 1 << 10
 # Two sizes of error that are within this factor are not told apart, since each is one outcome of random rounding. So
 # one element or channel may be this much further out than a tensor's RMS allows, and an output is worse than another
 # only beyond it.

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from .._core.precision import Precision
+from .._core.thresholds import SEEDS_A_STEP
 from .._golden.interpreter import NodeHook
 from .._logs.stream import carried_in
 from .._model.regions import Region
 from .noise import Noise
 from .replay import Replay
-
-SEEDS_A_STEP = 1 << 10  # over the number of draws, and even: the lowest bits of a seed have their own meanings
 
 
 def with_noisy_state(replay: Replay, device: Precision, seed: int, whole_run: bool) -> Replay:

@@ -164,7 +164,7 @@ def test_a_slip_must_fit_every_output():
 
 def test_no_host_is_blamed_where_workbench_fed_the_runtime(monkeypatch, tmp_path):
     model, feed = build.cnn()
-    run = cpu._CpuSession.run
-    monkeypatch.setattr(cpu._CpuSession, "run", lambda self, given: run(self, {"x": given["x"][:, ::-1].copy()}))
+    run = cpu.CpuSession.run
+    monkeypatch.setattr(cpu.CpuSession, "run", lambda self, given: run(self, {"x": given["x"][:, ::-1].copy()}))
     assert blamed(workbench.compare(model, "cpu", feed)) == {"device"}
     assert blamed(workbench.compare(model, workbench.record(model, "cpu", feed).save(tmp_path / "log"))) == {"device"}

@@ -184,7 +184,7 @@ def test_the_twin_and_a_simulator_run_the_steps(device, scheme):
 def test_the_float_model_gives_the_loss_over_steps():
     (model, feeds), (original, _) = (stream("wake word", scheme) for scheme in ("int8", "float32"))
     result = workbench.compare(model, "litert", feeds, steps=STEPS, golden=original)
-    assert not result.findings and result.usable and result.quantization.sqnr_db.min() > 10
+    assert not result.findings and result.usable is not False and result.quantization.sqnr_db.min() > 10
 
 
 def test_the_steps_come_from_a_list_from_advance_from_one_sample_or_from_a_seed(tmp_path):

@@ -17,6 +17,7 @@ OPERATORS = {
     "SkipLayerNormalization": (True, 1, 2, 3, 4),
     "SkipSimplifiedLayerNormalization": (False, 1, 2, None, 3),
 }
+DEFAULT_EPSILON, SKIP_EPSILON = 1e-5, 1e-12  # where the node states none: of ONNX's operators, and of those with a skip
 
 
 @dataclass(frozen=True)
@@ -67,5 +68,5 @@ def _spelled_out(injector: FaultInjector, node: NodeProto) -> _Norm:
     given = (None if at is None else injector.input(node, at) for at in (0, *positions))
     x, residual, gain, bias, added = (np.zeros(()) if value is None else value.astype(np.float64) for value in given)
     axes = tuple(range(ops.attribute(node, "axis", -1) % x.ndim, x.ndim))
-    epsilon = ops.attribute(node, "epsilon", 1e-5 if positions[0] is None else 1e-12)
+    epsilon = ops.attribute(node, "epsilon", DEFAULT_EPSILON if positions[0] is None else SKIP_EPSILON)
     return _Norm(x + added, residual, gain, bias, axes, epsilon, centres)

@@ -13,8 +13,8 @@ from ..._report.schema import FindingData
 from .input_difference import input_difference
 
 # Values that differ by no more than this share of their range may be two decoders' results for one picture.
-ONE_LEVEL = 1 / 255
-JUDGED = "The layers and the accuracy were judged on the log's own input."
+ONE_LEVEL = 1.001 / 255  # with room for rounding
+JUDGED = "The layers were judged on the log's own input."
 
 
 def of_logged_inputs(others: Sequence[OtherInputs], layers: Sequence[Layer]) -> Iterator[FindingData]:
@@ -41,4 +41,4 @@ def _severity(other: OtherInputs, name: str) -> Severity:
         return "fault"
     with np.errstate(all="ignore"):
         a, b = given.astype(np.float64), logged.astype(np.float64)
-        return "imprecise" if np.abs(a - b).max() <= ONE_LEVEL * np.ptp(a) * (1 + 1e-3) else "fault"
+        return "imprecise" if np.abs(a - b).max() <= ONE_LEVEL * np.ptp(a) else "fault"
