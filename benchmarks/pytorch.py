@@ -25,6 +25,7 @@ from torch.onnx.verification import verify_onnx_program
 import workbench
 
 from . import models
+from .detector import detector
 
 # The operator, its position among those of its kind, and the attributes that it gets.
 CHANGES = {
@@ -62,6 +63,8 @@ class LastStates(nn.Module):
 
 def load(name: str) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
     photo = (torch.from_numpy(models.photos()[0]["image"]),)
+    if name == "detector":
+        return detector(*photo), photo
     if name == "dinov2":
         return LastStates("facebook/dinov2-small").eval(), photo
     if name == "minilm":

@@ -22,6 +22,7 @@ ORDER = [
     "_report",
     "_logs",
     "_quantization",
+    "_lineage",
     "_pytorch",
     "_accuracy",
     "_devices",

@@ -91,8 +91,8 @@ def compare(
         mapping: for a dump, file name → tensor or layer name, or None to leave the file out.
         encodings: the file in which a vendor's tool wrote the scales that it chose for a float `model`. With no
             log, the model is quantized with them, and the device runs that.
-        golden: the float model that a quantized `model` came from, to measure quantization loss; the
-            `torch.nn.Module` that `model` was exported from, to check the export; or a tuple of both.
+        golden: what `model` was made from: the float model of a quantized one, to measure quantization loss; an ONNX
+            or TFLite model or a `torch.nn.Module`, to check the conversion or the export; or a tuple, oldest first.
         calibration: the samples with which a simulator quantizes a float model, if not `inputs`.
         preprocess: returns an array or a dict of arrays for a picture, which it gets as a PIL image in RGB; for a text;
             and for the path of any file that holds no arrays, such as a .wav file.

@@ -9,10 +9,11 @@ import numpy as np
 from .._core.values import Value, Values, is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._golden.ort_kernels import widen
+from .._lineage.ancestor import Ancestor
+from .._lineage.lineage import Lineage
 from .._model import op_traits
-from .._model.graph import Graph, holds_codes
+from .._model.graph import Graph
 from .._model.state_outputs import state_outputs
-from .._pytorch.module import TorchModule
 from .._quantization.loss.analysis import LossAnalysis
 from .heads import Head, head_of
 from .output_error import OutputError, output_error
@@ -20,7 +21,7 @@ from .parts import Assembly, Part
 from .widen import WideInterpreter, can_widen, computes_in_halves
 
 FLOAT_MODEL, IN_FLOAT32, ITSELF = "the float model", "the model in float32", "the CPU"
-MODULE = "the PyTorch module"
+ANCESTOR = "what the model was made from"
 SELECTIONS = op_traits.SIZED_BY_DATA | {"TopK"}
 
 
@@ -39,11 +40,13 @@ class Original:
     """The original of the model that `shipped` runs.
 
     It is the float model of `loss` or, without one, the shipped model itself, in float32 if it has 16-bit floats.
-    `module` is what that was exported from. It takes that model's place if that is quantized, and so no mere export.
+    `lineage` is what that was made from. It takes that model's place if that was quantized, and not only converted.
     """
 
-    def __init__(self, shipped: Interpreter, loss: LossAnalysis | None, module: TorchModule | None = None) -> None:
-        self.shipped, self.loss, self.module = shipped, loss, module
+    def __init__(
+        self, shipped: Interpreter, loss: LossAnalysis | None, ancestors: Sequence[Ancestor | Graph] = ()
+    ) -> None:
+        self.shipped, self.loss = shipped, loss
         self._tables: dict[str, Collection[int]] = {}
         if loss:
             self.label, self.cpu = FLOAT_MODEL, loss.original
@@ -51,8 +54,9 @@ class Original:
             self.label, self.cpu = IN_FLOAT32, WideInterpreter(shipped.graph)
         else:
             self.label, self.cpu = ITSELF, shipped
-        if module and holds_codes(self.cpu.graph):
-            self.label = MODULE
+        self.lineage = Lineage(loss.original if loss else shipped, ancestors) if ancestors else None
+        if self.lineage and self.lineage.ends_quantized:
+            self.label = ANCESTOR
 
     @cached_property
     def assemblies(self) -> dict[str, Assembly]:
@@ -120,11 +124,11 @@ class Original:
         known = {name: assembly for name, assembly in self.assemblies.items() if assembly.output in values}
         outputs = {name: values[assembly.output] for name, assembly in known.items()}
         truth = Truth(outputs, {n: () if n in self.states else known[n].parts(self.cpu, values) for n in known})
-        return self._of_module(values, truth) if self.label == MODULE else truth
+        return self._of_ancestor(values, truth) if self.label == ANCESTOR else truth
 
     def source(self, values: Values, truth: Truth) -> Truth:
-        """Return the outputs of the module that the original was exported from or, without one, its own `truth`."""
-        return self._of_module(values, truth) if self.module and self.label != MODULE else truth
+        """Return the outputs of what the original was made from or, if that is not known, its own `truth`."""
+        return self._of_ancestor(values, truth) if self.lineage and self.label != ANCESTOR else truth
 
     def source_for(self, feed: Values) -> Truth:
         """Return the outputs of `source` for inputs of the shipped model."""
@@ -150,11 +154,9 @@ class Original:
         pairs = {name: [_real(self.shipped, name, run[name]) for run in (outputs, others)] for name in names}
         return {name: output_error(a, b, (), name in self._selected) for name, (a, b) in pairs.items()}
 
-    def _of_module(self, values: Values, truth: Truth) -> Truth:
-        assert self.module
-        graph = self.cpu.graph
-        inputs, like = [values[name] for name in graph.inputs], {n: values[n] for n in graph.outputs if n in values}
-        given = self.module.outputs(inputs, like)
+    def _of_ancestor(self, values: Values, truth: Truth) -> Truth:
+        assert self.lineage
+        given = self.lineage.outputs(values)
         ends = {name: self.assemblies[name].output for name in truth.outputs}
         return Truth({name: given[end] for name, end in ends.items() if end in given}, truth.parts)
 

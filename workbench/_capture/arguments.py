@@ -18,6 +18,7 @@ from .._inputs.seeded import SeededSample
 from .._inputs.steps import Advance, Steps, check_steps
 from .._inputs.texts import Vocabulary
 from .._io.paths import PathLike, as_path
+from .._lineage.narrowness import Narrowness
 from .._logs.dumps.read import FileMapping
 from .._logs.encodings import ScaleFile, read_scales
 from .._logs.log import Log
@@ -81,10 +82,7 @@ def make_case(
     )
     if reference is not None:
         case = replace(case, reference=_device_or_log(graph, reference, {}, samples))
-    for part in golden if isinstance(golden, tuple | list) else [] if golden is None else [golden]:
-        case = _with_golden(case, part)
-    if case.module:
-        case = replace(case, module=replace(case.module, names=tuple((case.original or graph).inputs)))
+    case = _with_golden(case, golden)
     if calibration is not None:
         calibration = samples if calibration is inputs else Dataset(graph, calibration, preprocess, vocabulary)
     if isinstance(source, Device):
@@ -141,11 +139,15 @@ def _device_or_log(
 
 
 def _with_golden(case: Case, golden: Any) -> Case:
-    if case.module if is_module(golden) else case.original:
-        raise WorkbenchError("golden= is a float model, a PyTorch module, or a tuple with one of each.")
-    return (
-        replace(case, module=TorchModule(golden)) if is_module(golden) else replace(case, original=load_graph(golden))
-    )
+    """Add what the model was made from. The last of that is its float model, if it has its format and more bits."""
+    parts = list(golden) if isinstance(golden, tuple | list) else [] if golden is None else [golden]
+    modules = [TorchModule.of(part) for part in parts if is_module(part)]
+    if len(modules) > 1:
+        raise WorkbenchError("golden= takes one PyTorch module at most, and then the models that were made from it.")
+    graphs, graph = [load_graph(part) for part in parts if not is_module(part)], case.graph
+    is_same_format = graphs and graphs[-1].program.format.name == graph.program.format.name
+    original = graphs.pop() if is_same_format and Narrowness.of(graph) > Narrowness.of(graphs[-1]) else None
+    return replace(case, original=original, ancestors=(*modules, *graphs))
 
 
 def _looks_like_path(text: str) -> bool:

@@ -38,7 +38,7 @@ class Case:
     samples: Dataset | None  # a log may hold its own
     reference: Device | Log | None = None  # what takes the CPU's place
     original: Graph | None = None  # the float model that `graph` came from
-    module: TorchModule | None = None  # what the float model was exported from
+    ancestors: tuple[TorchModule | Graph, ...] = ()  # what `original`, or else `graph`, was made from; oldest first
     calibration: Dataset | None = None
     quantized: ModelProto | Program | None = None  # `graph`, if it was quantized or recovered here
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a quantized model has taken them in

@@ -49,7 +49,7 @@ def _compare(arguments: argparse.Namespace) -> int:
     arguments.mapping = {file: tensor or None for file, tensor in arguments.map} or None
     arguments.metric = imported(arguments.metric, "--metric") if arguments.metric else None
     if arguments.torch:
-        arguments.golden = (torch_module(arguments.torch), *filter(None, [arguments.golden]))
+        arguments.golden = [torch_module(arguments.torch), *(arguments.golden or ())]
     for name in ("at_least", "at_most"):
         setattr(arguments, name, (bounds := dict(getattr(arguments, name))).get("", bounds or None))
     result = arguments.function(
@@ -226,7 +226,9 @@ def _parser() -> argparse.ArgumentParser:
 
     comparing = argparse.ArgumentParser(add_help=False, parents=[run])
     comparing.add_argument("--strict", action="store_true", help="demand equal bits")
-    comparing.add_argument("--golden", metavar="FILE", help="the float model that a quantized one came from")
+    comparing.add_argument(
+        "--golden", metavar="FILE", action="append", help="a model that this one was made from; repeat it, oldest first"
+    )
     comparing.add_argument(
         "--torch", metavar="MODULE:NAME", help="the exported PyTorch module, or a function that builds it"
     )

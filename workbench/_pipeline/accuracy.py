@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from .._accuracy.input_ranges import unlike_calibration
-from .._accuracy.original import ITSELF, MODULE
+from .._accuracy.original import ITSELF
 from .._accuracy.output_error import summed
 from .._accuracy.own_metric import knows_the_sample
 from .._accuracy.reasons import explain, of_rounding
@@ -43,13 +43,13 @@ def with_accuracy(found: Investigation) -> Investigation:
         verdict = original.loss.added_to(verdict, losses, costs, answers)
     if not found.case.has_seeded_inputs:
         reasons = [*unlike_calibration(tally.inputs), *reasons]
-    is_own, metrics = original.label == ITSELF and not original.module, board.metrics()
+    is_own, metrics = original.label == ITSELF and not original.lineage, board.metrics()
     # Two right float32 runs of one model may differ at will, where it is ill-conditioned. Neither is then the original.
     is_excused = is_own and verdict.precision == FLOAT32.name and not verdict.findings and stats.reference is None
     judged = sum(row.status != "unchecked" for row in verdict.sample_rows)
     verdict = replace(
         verdict,
-        original=MODULE if original.module else original.label,
+        original=original.lineage.label if original.lineage else original.label,
         accuracy=tuple(accuracy_rows(original, board.errors, tally, states, is_excused)),
         metrics=metrics,
         regressions=board.regressions,

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from .._accuracy.original import MODULE
 from .._capture.sources import Ability, Source
 from .._diagnose.bisect_taps import bisect_taps, hidden_faults
 from .._diagnose.build_result import build_result
@@ -11,7 +10,7 @@ from .._diagnose.cut_model import merged_faults, narrow_by_cutting
 from .._diagnose.repeats import faults_to_repeat, repeat_faults
 from .._report.schema import CheckRow
 from .accuracy import with_accuracy
-from .export import with_export_findings
+from .export import why_no_step_is_checked, with_export_findings
 from .inside import faults_with_a_body, with_inner_layers
 from .investigation import Investigation
 from .resolution import with_resolutions
@@ -64,11 +63,7 @@ ONNX_MODEL = _need(
     lambda found: found.case.graph.program.format.has_twin,
     "Only the bodies of an ONNX model can run on their own",
 )
-FLOAT_EXPORT = _need(
-    "the float export",
-    lambda found: found.runner.original.label == MODULE,
-    "The model is quantized, and golden=(module, 'float.onnx') did not give its float export",
-)
+FLOAT_EXPORT = Need("the float export", why_no_step_is_checked)
 
 
 def _repeats(found: Investigation) -> Investigation:
@@ -131,7 +126,7 @@ CHECKS = (
     Check(
         "export",
         with_export_findings,
-        lambda found: found.case.module,
+        lambda found: found.case.ancestors,
         (FLOAT_EXPORT,),
         "its export was not checked, and counts as part of the quantization",
     ),

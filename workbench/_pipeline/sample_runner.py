@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
-from .._accuracy.original import FLOAT_MODEL, IN_FLOAT32, ITSELF, MODULE, Original, Truth
+from .._accuracy.original import ANCESTOR, FLOAT_MODEL, IN_FLOAT32, ITSELF, Original, Truth
 from .._accuracy.own_state import OwnState
 from .._accuracy.score import SampleScore, Scorer
 from .._accuracy.tally import Tally, tally_sample
@@ -45,7 +45,7 @@ class SampleRunner:
         case, reference = opened.case, Reference(opened.case, opened.reference) if opened.reference else None
         self.judge = Judge(case.cpu, case.layers, case.strict, case.precision, reference)
         loss = LossAnalysis(case.cpu, case.layers, case.original) if case.original else None
-        self.original = Original(case.cpu, loss, case.module)
+        self.original = Original(case.cpu, loss, case.ancestors)
         self.own_state = OwnState() if case.has_steps else None
         self._scorer = Scorer(self.original, case.metric, case.labels is not None)
         self._loss_samples = LOSS_SAMPLES
@@ -117,14 +117,14 @@ class SampleRunner:
         original, graph = self.original, self.case.graph
         wait = (lambda: given) if given else self.source.start_shipped(item)
         try:
-            values = {} if original.label == MODULE else self._whole_original(item.feed)
+            values = {} if original.label == ANCESTOR else self._whole_original(item.feed)
         finally:
             run = wait()
         if run.inputs or not (outputs := run.outputs(graph)).keys() >= self._like.keys():
             capture = self.capture(item, run)
             return self._accuracy(capture, original.values(capture.item.feed, capture.golden))[1]
         outputs = cast_to_model_types(graph, with_model_shapes(outputs, run.origin, self._like)[0], self._like)
-        if not values:  # the module needs the shapes of the outputs
+        if not values:  # an ancestor needs the shapes of the outputs
             values = original.values(item.feed) if original.loss else {**item.feed, **outputs}
         source = original.source(values, original.truth(values))
         return self._scorer.score(item.index, item.feed, outputs, self._repeatable(source))

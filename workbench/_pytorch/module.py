@@ -1,18 +1,21 @@
-"""Calls the user's module on a model's inputs, and pairs its outputs with the model's."""
+"""Calls the user's module on a model's inputs, as the export saw it."""
 
 import inspect
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._core.errors import WorkbenchError, listing
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, TF32, Precision
-from .._core.values import Value, Values, as_tensor, is_exotic, is_float, shape_of
+from .._core.values import Values, as_tensor, is_exotic
+from .._lineage.ancestor import Operation, Trace
+from .tensors import tensors_in
+from .trace import Recorder
 
 # Workers in threads share the module, whose mode is changed for each call.
 _CALLING = threading.Lock()
@@ -28,13 +31,17 @@ def is_module(value: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class TorchModule:
-    """The user's `torch.nn.Module`. It is called in evaluation mode, and left as it was.
-
-    `names` are those of the model's inputs, by which a Hugging Face module takes them.
-    """
+    """The user's `torch.nn.Module`, as an `Ancestor`. It is called in evaluation mode, and left as it was."""
 
     module: Any
-    names: tuple[str, ...] = ()
+    label: ClassVar[str] = "the PyTorch module"
+    noun: ClassVar[str] = "module"
+    graph: ClassVar[None] = None
+
+    @classmethod
+    def of(cls, module: Any) -> "TorchModule":
+        """Take the module out of the wrapper of `torch.compile`, whose name is no part of its submodules' paths."""
+        return cls(getattr(module, "_orig_mod", module))
 
     @property
     def precision(self) -> Precision:
@@ -43,7 +50,25 @@ class TorchModule:
         narrow = {"torch.float16": FLOAT16, "torch.bfloat16": BFLOAT16}
         return narrow.get(str(weight.dtype), FLOAT32 if weight.device.type == "cpu" else TF32)
 
-    def arguments(self, inputs: Sequence[Value]) -> list[Any]:
+    def outputs(self, feed: Values) -> dict[str, np.ndarray]:
+        return {key: as_tensor(x) for key, x in self._call(self._arguments(feed)).items()}
+
+    def trace(self, feed: Values) -> Trace:
+        recorder, arguments = Recorder(self.module), self._arguments(feed)
+        for _, tensor in tensors_in(arguments):
+            recorder.add("input", tensor, ())
+        given = self._call(arguments, recorder.watching())
+        outputs = {key: (recorder.add("output", x, recorder.sources(x)), as_tensor(x)) for key, x in given.items()}
+        return Trace(recorder.operations, outputs)
+
+    def describe(self, operations: Sequence[Operation]) -> str:
+        first = operations[0]
+        others = [name for name in dict.fromkeys(op.module for op in operations) if name not in (first.module, "")]
+        where = f"module {first.module!r} ({first.kind})" if first.module else f"{first.kind}.forward"
+        step = "" if first.function in ("input", "output") else f"{first.function}() in "
+        return f"{step}{where}" + (f" with {listing(others, 3)}" if others else "")
+
+    def _arguments(self, feed: Values) -> dict[str, Any]:
         """Return copies of the inputs as tensors, on the module's device and in its float type."""
         import torch
 
@@ -53,16 +78,16 @@ class TorchModule:
             made = torch.tensor(x.astype(np.float32) if is_exotic(x.dtype) else x, device=weight.device)
             return made.to(weight.dtype) if made.is_floating_point() else made
 
-        return [list(map(tensor, x)) if isinstance(x, list) else tensor(x) for x in inputs]
+        return {name: list(map(tensor, x)) if isinstance(x, list) else tensor(x) for name, x in feed.items()}
 
-    def call(self, arguments: Sequence[Any], watching: AbstractContextManager | None = None) -> dict[str, Any]:
+    def _call(self, arguments: dict[str, Any], watching: AbstractContextManager | None = None) -> dict[str, Any]:
         """Return the tensors that the module gives, by their key or position. `watching` is entered around the call."""
         import torch
 
         with _CALLING, self._as_exported(), torch.no_grad(), watching or nullcontext():
             try:
                 keywords = self._keywords(arguments)
-                result = self.module(**keywords) if keywords else self.module(*arguments)
+                result = self.module(**keywords) if keywords else self.module(*arguments.values())
             except Exception as error:  # the user's code may raise anything
                 raise WorkbenchError(
                     f"golden= raised {error!r}. The module is called with the model's {len(arguments)} input(s), in "
@@ -70,18 +95,13 @@ class TorchModule:
                 ) from error
         return dict(tensors_in(result))
 
-    def outputs(self, inputs: Sequence[Value], like: Values) -> dict[str, np.ndarray]:
-        """Return the module's value for each of the model's outputs. `like` has the model's own values."""
-        given = self.call(self.arguments(inputs))
-        return {name: as_output(as_tensor(x), like[name]) for name, x in paired(given, like).items()}
-
-    def _keywords(self, arguments: Sequence[Any]) -> dict[str, Any]:
+    def _keywords(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments as a Hugging Face module takes them, with keys and values in its cache; else {}."""
         library = sys.modules.get("transformers")
         if library is None or not isinstance(self.module, library.PreTrainedModel):
             return {}
-        named = dict(zip(self.names, arguments, strict=True))
-        past = [named.pop(name) for name in self.names if name.startswith("past")]
+        named = dict(arguments)
+        past = [named.pop(name) for name in arguments if name.startswith("past")]
         named.pop("use_cache_branch", None)
         if not named.keys() <= inspect.signature(self.module.forward).parameters.keys():
             return {}
@@ -97,10 +117,16 @@ class TorchModule:
 
     @contextmanager
     def _as_exported(self) -> Iterator[None]:
-        """Switch off training, and torch's fast paths for attention. No export has those, and they zero the padding."""
+        """Switch off training, compilation and the fast paths for attention, which zero the padding.
+
+        No export has those, and Dynamo would trace into the recorder.
+        """
+        import torch
         from torch.backends import mha
 
         with ExitStack() as stack:
+            if "torch._dynamo" in sys.modules:  # else nothing was compiled, and importing it takes seconds
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
             mha.set_fastpath_enabled(False)
             for part in self.module.modules():
@@ -108,45 +134,3 @@ class TorchModule:
                     stack.callback(setattr, part, switch, True)
                     setattr(part, switch, False)
             yield
-
-
-def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the tensors in nested tuples, lists, dicts and dataclasses, each with its path."""
-    import torch
-
-    if isinstance(value, torch.Tensor):
-        yield key, value
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from tensors_in(item, f"{key}.{name}" if key else str(name))
-    elif isinstance(value, list | tuple):
-        yield from tensors_in(dict(enumerate(value)), key)
-    elif hasattr(value, "get_seq_length") and hasattr(value, "layers"):  # a cache of Hugging Face
-        yield from tensors_in([(layer.keys, layer.values) for layer in value.layers], key)
-    elif is_dataclass(value):
-        yield from tensors_in({field.name: getattr(value, field.name) for field in fields(value)}, key)
-
-
-def paired(given: Mapping[str, Any], like: Values) -> dict[str, Any]:
-    """Return the module's tensor for each output: by name, by position if they are as many, or else by shape."""
-    names = [name for name, value in like.items() if isinstance(value, np.ndarray)]
-    found = {name: given[name] for name in names if name in given and not name.isdigit()}
-    rest, keys = [name for name in names if name not in found], [key for key in given if key not in found]
-    by_position = len(rest) == len(keys)
-    for name in rest:
-        key = next((key for key in keys if by_position or tuple(given[key].shape) == shape_of(like[name])), None)
-        if key is not None:
-            found[name] = given[key]
-            keys.remove(key)
-    if not found:
-        raise WorkbenchError(
-            f"golden= returns tensors of the shapes [{listing((list(x.shape) for x in given.values()), 3)}], and none "
-            f"fits the model's outputs {listing(like, 3)}. Pass the module that was exported."
-        )
-    return found
-
-
-def as_output(x: np.ndarray, like: Value) -> np.ndarray:
-    """Return the module's value with floats in at least float32, and with the model's axes of length 1."""
-    x = x.astype(np.float32) if is_float(x.dtype) and x.itemsize < 4 else x
-    return x.reshape(shape_of(like)) if np.squeeze(x).shape == np.squeeze(like).shape else x

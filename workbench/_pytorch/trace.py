@@ -1,57 +1,21 @@
 """Records every tensor that a module computes from its inputs, with the submodule and the function that made it."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._core.values import Value, Values, as_tensor, same_bits
-from .module import TorchModule, as_output, paired, tensors_in
+from .._core.values import as_tensor
+from .._lineage.ancestor import Operation, record
+from .tensors import tensors_in
 
 
-@dataclass(frozen=True, eq=False)
-class Operation:
-    """One result of a torch function. `value` is a copy, which a later in-place operator does not change.
+class Recorder:
+    """Collects the operations of one call."""
 
-    `module` is the path of the innermost submodule that was running, and `kind` is its class.
-    """
-
-    index: int
-    function: str
-    module: str
-    kind: str
-    value: np.ndarray
-    sources: tuple["Operation", ...]
-
-
-@dataclass(frozen=True)
-class Trace:
-    """The operations in order. `outputs` has the one for each output of the model, with its value in that shape."""
-
-    operations: Sequence[Operation]
-    outputs: dict[str, tuple[Operation, np.ndarray]]
-
-    def repeats(self, operation: Operation) -> bool:
-        """Tell whether this run gave the same value as an operation of another run did."""
-        same_place = self.operations[operation.index : operation.index + 1]
-        return any(same_bits(own.value, operation.value) for own in same_place)
-
-
-def trace(module: TorchModule, inputs: Sequence[Value], like: Values) -> Trace:
-    """Run the module, and return what it computed. `like` has the model's outputs."""
-    recorder, arguments = _Recorder(module.module), module.arguments(inputs)
-    for _, tensor in tensors_in(arguments):
-        recorder.add("input", tensor, ())
-    given = paired(module.call(arguments, recorder.watching()), like)
-    outputs = {name: (recorder.add("output", x, recorder.sources(x)), as_tensor(x)) for name, x in given.items()}
-    return Trace(recorder.operations, {name: (op, as_output(x, like[name])) for name, (op, x) in outputs.items()})
-
-
-class _Recorder:
     def __init__(self, module: Any) -> None:
         self._module, self._running = module, [("", type(module).__name__)]
         self._latest: dict[int, tuple[weakref.ref, Operation]] = {}  # by the tensor's id
@@ -64,11 +28,7 @@ class _Recorder:
 
     def add(self, function: str, tensor: Any, sources: tuple[Operation, ...]) -> Operation:
         """Record a result. A view or a copy that has its source's values, in their order, counts as that source."""
-        value = np.array(as_tensor(tensor))
-        same = (op for op in sources if op.value.dtype == value.dtype and same_bits(op.value.ravel(), value.ravel()))
-        if (operation := next(same, None)) is None:
-            operation = Operation(len(self.operations), function, *self._running[-1], value, sources)
-            self.operations.append(operation)
+        operation = record(self.operations, (function, *self._running[-1]), np.array(as_tensor(tensor)), sources)
         self._latest[id(tensor)] = weakref.ref(tensor), operation
         return operation
 

@@ -29,6 +29,10 @@ BY_CAUSE = {
 DISPUTED = "Check this operator against its specification: the CPU's kernel may be the wrong one."
 SMALL = "The error is near the rounding noise. Check the model's accuracy on real data before you spend time on it."
 NEW_BASELINE = "Nothing is wrong with the device here: it is the reference that is off. Record a new reference."
+CONVERT_AGAIN = (
+    "Convert again from this very original. If the difference stays, switch off the converter's optimization of this "
+    "node or try another version, and send its makers both nodes."
+)
 EXPORT_AGAIN = (
     "Export the model again from this very module, in evaluation mode. If the difference stays, try the other exporter "
     "or a newer opset, and check each tool that edited the model afterwards."
@@ -52,7 +56,7 @@ def advice(finding: FindingData) -> str:
     if finding.accepted:
         return ACCEPTED
     if finding.side == "model":
-        return EXPORT_AGAIN
+        return CONVERT_AGAIN if finding.step.startswith("conversion") else EXPORT_AGAIN
     if MATCHES_CPU in finding.hints:
         return NEW_BASELINE
     if finding.severity == "disputed":

@@ -34,7 +34,7 @@ class FindingData:
     `layers` are node names, with the main operator first. `sample` is the index of the input that shows it best, in
     `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
     `tap` is the tensor that blocks a bad fusion when it is made an output. `sqnr_db` is that of its wrong tensor.
-    `module` is the path of the PyTorch submodule that was exported wrongly.
+    `module` is the PyTorch submodule, or the node of the original, that `step` got wrong.
     """
 
     layers: tuple[str, ...]
@@ -50,6 +50,7 @@ class FindingData:
     side: Side = "device"
     sqnr_db: float | None = None
     module: str = ""
+    step: str = ""  # such as "conversion of a.onnx into b.tflite". It is empty if a module's export is the only one
 
     @property
     def fails(self) -> bool:

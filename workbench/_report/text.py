@@ -59,7 +59,9 @@ def headline(verdict: ResultData) -> str:
     if verdict.findings[0].side == "model":
         sides = {finding.side for finding in verdict.findings if finding.fails}
         right = f" The run on {device_label(verdict)} matches {verdict.reference}." if sides == {"model"} else ""
-        return f"{verdict.model} was exported wrongly {place(verdict.findings[0])}{more}.{right}"
+        step = verdict.findings[0].step
+        wrong = f"The {step} is wrong" if step else f"{verdict.model} was exported wrongly"
+        return f"{wrong} {place(verdict.findings[0])}{more}.{right}"
     if verdict.findings[0].cause == "unsupported":
         return f"{run} cannot run {listing(verdict.findings[0].layers, 2)}{more}."
     verb = "is wrong" if verdict.findings[0].severity == "fault" else f"disagrees with {verdict.reference}"

@@ -1,6 +1,6 @@
-"""Finds the tensors at which a model first departs from its module.
+"""Finds the tensors at which a model first departs from its ancestor.
 
-A tensor is such a place if the module's value, put in its place, makes later tensors match that did not before.
+A tensor is such a place if the ancestor's value, put in its place, makes later tensors match that did not before.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -14,13 +14,16 @@ from onnx import NodeProto
 
 from ..._core.errors import ignoring_errors
 from ..._core.values import Value, is_blank, is_float, joined, shape_of
+from ..._lineage.ancestor import Operation, Trace
+from ..._lineage.model import data_tensors, is_glue
+from ..._lineage.outputs import likeness_db
 from ..._model import op_traits
-from ..._pytorch.trace import Operation, Trace
-from .match import Matching, likeness_db
+from .index import in_shape
+from .match import Matching
 
-# A tensor that leads to no wrong output is tried only against a value of the module that is at least this near.
+# A tensor that leads to no wrong output is tried only against a value of the ancestor that is at least this near.
 NEAR_DB = 30.0
-# The tensors that are tried as the first wrong one, the module's values for each, and the nodes that are run on each
+# The tensors that are tried as the first wrong one, the ancestor's values for each, and the nodes that are run on each
 # value. Attention, the largest operator that exporters split, takes about 30 nodes.
 MOST_SUSPECTS, TRIED_OPERATIONS, FOLLOWING_NODES = 64, 8, 48
 # The search ends after this many wrong places, because the model is run again after each.
@@ -28,14 +31,13 @@ MOST_DEPARTURES = 32
 
 Item = TypeVar("Item")
 CHOICES = ("ArgMax", "ArgMin", "TopK")
-OF_SHAPE = ("Shape", "Size")
 
 
 @dataclass(frozen=True)
 class Departure:
     """A `tensor` whose `value` should be `expected`, the result of `operation`.
 
-    `nodes` compute it from `inputs`, on which both sides agree. `operations` are the module's steps for the same.
+    `nodes` compute it from `inputs`, on which both sides agree. `operations` are the ancestor's steps for the same.
     """
 
     tensor: str
@@ -53,7 +55,7 @@ def departures(matching: Matching, trace: Trace) -> Iterator[Departure]:
     while len(done) < MOST_DEPARTURES and (found := _DepartureSearch(matching, trace, done).first()):
         yield found
         done.add(found.tensor)
-        with ignoring_errors("The model cannot go on from the module's value, so later nodes are not checked"):
+        with ignoring_errors("The model cannot go on from the ancestor's value, so later nodes are not checked"):
             matching.mend(found.tensor, found.operation, found.expected)
             continue
         return
@@ -76,13 +78,13 @@ class _DepartureSearch:
                 return self._departure(name, *ends[name])
             if name in self._data and name not in self._matching.matched and tries < MOST_SUSPECTS:
                 tries += name in suspects
-                for operation, value in self._candidates(name, name in suspects):
-                    if self._mends(name, operation, value):
+                for operation, values in self._candidates(name, name in suspects):
+                    if (value := self._mending(name, operation, values)) is not None:
                         return self._departure(name, operation, value)
         return next((self._departure(name, *end) for name, end in ends.items()), None)
 
     def _wrong_ends(self) -> Iterator[tuple[str, tuple[Operation, np.ndarray]]]:
-        """Yield the outputs that differ from the module's, and the scores that differ before an equal choice."""
+        """Yield the outputs that differ from the ancestor's, and the scores that differ before an equal choice."""
         matching, ends = self._matching, dict(self._trace.outputs)
         for node in (node for node in self._graph.nodes if node.op_type in CHOICES):
             choice, name = matching.matched.get(node.output[-1]), node.input[0]
@@ -95,12 +97,15 @@ class _DepartureSearch:
                 if shape_of(own) != value.shape or likeness_db(own, value) < matching.equal_db:
                     yield name, (operation, value.astype(joined(own).dtype))
 
-    def _candidates(self, name: str, is_suspect: bool) -> Iterator[tuple[Operation, np.ndarray]]:
-        """Yield the values that the tensor may stand for. If it leads to no wrong end, that is only a near one."""
-        own, (sqnr_db, nearest) = self._matching.values[name], self._matching.near[name]
+    def _candidates(self, name: str, is_suspect: bool) -> Iterator[tuple[Operation, list[np.ndarray]]]:
+        """Yield the operations that the tensor may stand for, each with its value in the layouts that it may have.
+
+        If the tensor leads to no wrong end, that is only a near operation.
+        """
+        own, near = self._matching.values[name], self._matching.near[name]
         if not isinstance(own, np.ndarray):
             return
-        found = [nearest] if nearest and nearest not in self._taken and sqnr_db > NEAR_DB else []
+        found = [near.operation] if near and near.operation not in self._taken and near.sqnr_db > NEAR_DB else []
         if is_suspect:
             border = {self._matching.matched[n] for n in self._above(name)[1] if n in self._matching.matched}
             following = [op for op, roots in self._roots.items() if op not in self._taken and roots & border]
@@ -109,27 +114,46 @@ class _DepartureSearch:
             skipped = sorted((op for op in border if op.value.size == own.size), key=lambda op: op.index)
             found = [*islice(same, TRIED_OPERATIONS), *found, *islice(other, TRIED_OPERATIONS), *skipped]
         for operation in dict.fromkeys(found):
-            if is_float((x := operation.value).dtype) == is_float(own.dtype):
-                shapes = [own.shape] * (x.size == own.size) + [x.shape] * (x.ndim == own.ndim)
-                yield from ((operation, x.reshape(shape).astype(own.dtype)) for shape in dict.fromkeys(shapes))
+            if is_float((x := operation.value).dtype) != is_float(own.dtype):
+                continue
+            if near and near.operation is operation and near.sqnr_db > NEAR_DB:
+                yield operation, [near.value.astype(own.dtype)]
+            elif x.size == own.size:
+                moves = self._matching.moves_axes or any(map(self._matching.is_moved, self._above(name)[1]))
+                yield (
+                    operation,
+                    [y.astype(own.dtype) for y in (in_shape(x, own.shape) if moves else [x.reshape(own.shape)])],
+                )
+            if x.ndim == own.ndim and x.shape != own.shape:
+                yield operation, [x.astype(own.dtype)]
+                if self._matching.moves_axes and x.ndim > 2 and x.size != own.size:
+                    yield operation, [np.ascontiguousarray(np.moveaxis(x, 1, -1), own.dtype)]
 
-    def _mends(self, name: str, operation: Operation, value: np.ndarray) -> bool:
-        """Tell whether this value for the tensor makes one of the next nodes give a later operation's value.
+    def _mending(self, name: str, operation: Operation, values: list[np.ndarray]) -> np.ndarray | None:
+        """Return the value that makes most later tensors match, if one makes any.
 
-        Nodes that only move the value prove nothing: the module may move another tensor in the same way.
+        An activation matches after any layout, so among several layouts the first match does not decide.
+        """
+        most = None if values[1:] else 1
+        counts = [len(list(islice(self._mended(name, operation, value), most))) for value in values]
+        return values[int(np.argmax(counts))] if any(counts) else None
+
+    def _mended(self, name: str, operation: Operation, value: np.ndarray) -> Iterator[str]:
+        """Yield the outputs of the next nodes that this value for the tensor makes equal to a later operation's.
+
+        Nodes that only move the value prove nothing: the ancestor may move another tensor in the same way.
         """
         matching, cpu, changed, moved = self._matching, self._matching.cpu, dict[str, Value]({name: value}), {name}
-        with ignoring_errors("The next nodes do not take this value of the module, so it is not the tensor's"):
+        with ignoring_errors("The next nodes do not take this value of the ancestor, so it is not the tensor's"):
             for node in islice(cpu.after([name], self._graph.nodes), FOLLOWING_NODES):
                 changed |= cpu.run([node], matching.values | changed, node.output)
                 if node.op_type in op_traits.MOVEMENT and moved.issuperset(changed.keys() & set(node.input)):
                     moved.update(node.output)
                 for output in self._data.intersection(node.output) - moved:
-                    sqnr_db, found = matching.index.nearest(changed[output])
-                    is_new = found and found not in self._taken and found.index > operation.index
-                    if is_new and sqnr_db >= matching.equal_db and not is_blank(changed[output]):
-                        return True
-        return False
+                    found = matching.nearest(output, changed[output])
+                    is_new = found and found.operation not in self._taken and found.operation.index > operation.index
+                    if found and is_new and found.sqnr_db >= matching.equal_db and not is_blank(changed[output]):
+                        yield output
 
     def _departure(self, name: str, operation: Operation, expected: np.ndarray) -> Departure:
         (nodes, border), values = self._above(name), self._matching.values
@@ -145,7 +169,9 @@ class _DepartureSearch:
 
         def is_border(other: str) -> bool:
             is_size = other not in self._data and not is_float(joined(matching.values[other]).dtype)
-            return other != name and (other in matching.matched or other in graph.inputs or is_size)
+            node = graph.producer.get(other)  # a match in another layout does not show that a Transpose is right
+            is_open = node and node.op_type == "Transpose" and not is_glue(node) and matching.is_moved(other)
+            return other != name and not is_open and (other in matching.matched or other in graph.inputs or is_size)
 
         def sources(other: str) -> Iterable[str]:
             return (
@@ -160,12 +186,7 @@ class _DepartureSearch:
 
     @cached_property
     def _data(self) -> set[str]:
-        """The tensors that depend on the inputs' values, and not only on their shapes."""
-        found = set(self._graph.inputs)
-        for node in self._graph.nodes:
-            if node.op_type not in OF_SHAPE and not found.isdisjoint(self._graph.reads[node.name]):
-                found.update(filter(None, node.output))
-        return found
+        return set(data_tensors(self._graph))
 
     @cached_property
     def _roots(self) -> dict[Operation, frozenset[Operation]]:
