@@ -102,7 +102,7 @@ def _tap(arguments: argparse.Namespace) -> int:
     path = as_path(arguments.output)
     is_file = path.suffix in (".onnx", ".tflite")
     _protect(arguments, [path] if is_file else replaced_by_kit(path))
-    model = tap(arguments.model, arguments.layers)
+    model = tap(arguments.model, arguments.layers, signature=arguments.signature)
     graph, suffix = load_graph(model), ".tflite" if isinstance(model, bytes) else ".onnx"
     if is_file and path.suffix != suffix:
         raise WorkbenchError(f"The tapped model is a {suffix} file too. Give --output that suffix, not {path.suffix}.")
@@ -157,7 +157,7 @@ def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
         raise WorkbenchError(f"{own[0]!r} is not for --option: it has an argument of its own. See --help.")
     options = {
         name: getattr(arguments, name)
-        for name in ("layers", "precision", "python", "via", "timeout", "calibration", "steps", *more)
+        for name in ("layers", "precision", "python", "via", "timeout", "calibration", "steps", "signature", *more)
     }
     options |= {n: imported(given, f"--{n}") for n in ("advance", "preprocess") if (given := getattr(arguments, n))}
     options |= dict(arguments.option) | {"options": dict(arguments.provider_option) or None}
@@ -195,6 +195,7 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--inputs", action="extend", nargs="+", metavar="FILE", help="array files, pictures, texts, folders"
     )
+    model.add_argument("--signature", metavar="NAME", help="the entry point, of a .tflite file that has several")
 
     place = argparse.ArgumentParser(add_help=False)
     place.add_argument("--via", metavar="COMMAND", help="how to reach a board, such as 'ssh board'")

@@ -1,4 +1,4 @@
-"""Runs a TFLite model on a runtime that lacks some of its custom operators, so that the other layers can be judged."""
+"""Runs a TFLite model on a runtime that lacks some of its operators, so that the other layers can be judged."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,16 +6,19 @@ from .._core.errors import DeviceLost, WorkbenchError, listing
 from .._core.values import Value, Values
 from .._logs.log import Concern, DeviceInfo
 from .._model.program import Program
-from .._model.tflite.edit import without_operators
+from .._model.tflite.edit import CALLERS, without_operators
+from .._model.tflite.flatbuffer import Operator
 from .._model.tflite.format import TfliteFormat
+from .._model.tflite.operators import TRANSLATIONS
 from .base import Compile, Run
 
+LACKS = ("unresolved custom op: {name}.", "find op for builtin opcode '{name}'", "builtin_code out of range: {code}.")
 FLEX = "Flex"  # how the names of TensorFlow's own operators start. The runtime has all of them or none
 
 
 @dataclass
 class MissingOperators:
-    """Compiles programs. A custom operator that the runtime refuses is replaced by zeros from then on."""
+    """Compiles programs. An operator that the runtime lacks is replaced by zeros from then on."""
 
     compile: Compile
     missing: set[str] = field(default_factory=set)
@@ -39,7 +42,9 @@ class MissingOperators:
 
     def _compiled(self, program: Program) -> Run:
         if isinstance(program.format, TfliteFormat) and self.missing:
-            program = replace(program, format=TfliteFormat(without_operators(program.format.model, self.missing)))
+            program = replace(
+                program, format=replace(program.format, model=without_operators(program.format.model, self.missing))
+            )
         return self.compile(program)
 
     def _doubts(self, origin: DeviceInfo) -> list[Concern]:
@@ -51,10 +56,15 @@ class MissingOperators:
 
 
 def _refused(program: Program, message: str) -> set[str]:
-    """Return the custom operators that LiteRT's message says it does not have."""
-    operators = program.format.model.main.operators if isinstance(program.format, TfliteFormat) else ()
-    custom = {op.name for op in operators if op.is_custom}
-    is_flex = f"{FLEX} delegate" in message
-    return {
-        name for name in custom if f"unresolved custom op: {name}." in message or (is_flex and name.startswith(FLEX))
-    }
+    """Return the operators that LiteRT's message says it lacks, of those that the CPU cannot compute in its place."""
+    if not isinstance(program.format, TfliteFormat):
+        return set()
+    main, *others = (graph.operators for graph in program.format.model.subgraphs)
+    is_inside = any(_is_lacking(operator, message) for operators in others for operator in operators)
+    lacking = (op for op in main if _is_lacking(op, message) or (is_inside and op.name.startswith(CALLERS)))
+    return {op.name for op in lacking if op.is_custom or op.name not in TRANSLATIONS}
+
+
+def _is_lacking(operator: Operator, message: str) -> bool:
+    is_flex = operator.name.startswith(FLEX) and f"{FLEX} delegate" in message
+    return is_flex or any(words.format(name=operator.name, code=operator.code) in message for words in LACKS)

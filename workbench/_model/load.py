@@ -18,10 +18,12 @@ from .._io.paths import as_path
 from . import ops
 from .genai_folder import model_in
 from .graph import Graph
+from .other_formats import refuse_other_format
 from .program import PROTOBUF_LIMIT, Program
 from .protobuf_scan import read_apart
 from .size_limits import check_sizes, check_structure
-from .tflite.flatbuffer import is_tflite, read_tflite
+from .tflite.edit import of_signature
+from .tflite.flatbuffer import TfliteModel, is_tflite, read_tflite
 from .tflite.format import TfliteFormat
 from .tflite.twin import twin_of
 from .toposort import put_in_order
@@ -53,12 +55,21 @@ def model_files(model: Model) -> list[Path]:
     return [path, *(path.parent / location for location in external_locations(proto))] if path else []
 
 
-def load_graph(model: Model) -> Graph:
-    """Read and check a model, and return its graph with the nodes named and sorted."""
+def load_graph(model: Model, signature: str | None = None) -> Graph:
+    """Read and check a model, and return its graph with the nodes named and sorted.
+
+    `signature` chooses among the entry points of a TFLite model.
+    """
     if (content := _tflite_content(model)) is not None:
-        return _twin_graph(content, model_path(model))
+        subject = (path := model_path(model)) or "The model"
+        tflite = read_tflite(content, subject)
+        tflite = tflite if signature is None else read_tflite(of_signature(tflite, signature), subject)
+        return _twin_graph(tflite, subject, path.name if path else "model")
+    if signature is not None:
+        raise WorkbenchError("signature= chooses among the entry points of a .tflite file. Leave it out here.")
     proto, lifted, path = _parse(model)
     if not proto.graph.output or not proto.opset_import:
+        _refuse_other_format(model)
         raise WorkbenchError(
             f"{path or 'The model'} is not a whole ONNX model: it has no outputs or no opset. Export or copy it again."
         )
@@ -85,6 +96,14 @@ def load_graph(model: Model) -> Graph:
     check_sizes(skeleton.graph.node, graph.initializers)
     names = Counter(node.name for node in proto.graph.node)
     return replace(graph, unnamed=frozenset(node.name for node in skeleton.graph.node if names[node.name] != 1))
+
+
+def with_variables_as_inputs(graph: Graph) -> Graph:
+    """Return the graph of one step of a model: it takes the variables that the last step left as further inputs."""
+    own = graph.program.format
+    if isinstance(own, TfliteFormat) and own.has_variables and not own.variables:
+        return _twin_graph(own.model, graph.name, graph.name, in_steps=True)
+    return graph
 
 
 def graph_of(program: Program, name: str = "model") -> Graph:
@@ -116,14 +135,13 @@ def _tflite_content(model: Model) -> bytes | None:
     return None
 
 
-def _twin_graph(content: bytes, path: Path | None) -> Graph:
-    tflite = read_tflite(content, path or "The model")
-    skeleton, initializers = twin_of(tflite, path or "The model")
+def _twin_graph(tflite: TfliteModel, subject: object, name: str, in_steps: bool = False) -> Graph:
+    skeleton, initializers, variables = twin_of(tflite, subject, in_steps)
     weights = {name: value for name, value in initializers.items() if is_weight(value)}
     skeleton.graph.initializer.extend(from_array(x, name) for name, x in initializers.items() if name not in weights)
     put_in_order(skeleton.graph, {*initializers, *(info.name for info in skeleton.graph.input)})
     check_sizes(skeleton.graph.node, initializers)
-    return Graph(path.name if path else "model", Program(skeleton, weights, format=TfliteFormat(tflite)), initializers)
+    return Graph(name, Program(skeleton, weights, format=TfliteFormat(tflite, variables)), initializers)
 
 
 def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None]:
@@ -141,6 +159,7 @@ def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None
             f"{listing(DEMO_MODELS)}."
         ) from error
     except DecodeError as error:
+        _refuse_other_format(model)
         if "MaxDepth" in str(error):
             limits.require(limits.NESTING + 1, limits.NESTING, path or "The model", "levels of nesting")
         raise WorkbenchError(
@@ -148,8 +167,15 @@ def _parse(model: Model) -> tuple[ModelProto, dict[int, np.ndarray], Path | None
         ) from error
 
 
+def _refuse_other_format(model: Model) -> None:
+    if not isinstance(model, ModelProto):
+        refuse_other_format(model_path(model) or bytes(model))  # type: ignore[arg-type]
+
+
 def _read(path: Path) -> tuple[bytes, dict[int, np.ndarray]]:
     size = path.stat().st_size
+    if not path.is_file() or size > PROTOBUF_LIMIT:
+        refuse_other_format(path)
     if not path.is_file():
         raise WorkbenchError(f"Cannot read the model {path}: it is not a regular file. Pass an .onnx or .tflite file.")
     if size > PROTOBUF_LIMIT:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import limits
 from ..._core.errors import WorkbenchError
-from .tensors import Tensor, integers, read_tensor
+from .sizes import MeteredBytes, check_tables, check_vectors
+from .tensors import Tensor, integers, read_tensor, with_blocks
 
 IDENTIFIER = b"TFL3"
+CUSTOM = 32  # the code of each custom operator
 NO_LITERT = 'A .tflite model is read with the package ai-edge-litert. Install it, or the extra "litert" of Workbench.'
 # A compiler replaces the layers that its chip runs by one custom operator.
 COMPILED = {"ethos-u": "Vela", "edgetpu-custom-op": "the Edge TPU compiler", "vsi-npu": "VeriSilicon's compiler"}
@@ -25,11 +26,15 @@ class Operator:
     """An operator of a subgraph. `name` is the builtin's, such as CONV_2D, or the custom code."""
 
     name: str
-    is_custom: bool
+    code: int  # of the schema's BuiltinOperator
     inputs: tuple[Tensor | None, ...]  # None stands for an optional input that is left out
     outputs: tuple[Tensor, ...]
     intermediates: tuple[Tensor, ...]
     options: Any
+
+    @property
+    def is_custom(self) -> bool:
+        return self.code == CUSTOM
 
     def input(self, position: int) -> Tensor | None:
         """Return an input, or None if the operator does not have it."""
@@ -98,27 +103,33 @@ def refusing_damage(subject: object, where: str = "") -> Iterator[None]:
 def read_tflite(content: bytes, subject: object) -> TfliteModel:
     """Return the model in these bytes. `subject` names it in messages."""
     with refusing_damage(subject):
-        root = schema().Model.GetRootAs(content, 0)
-        # Tables may share their vectors, so a small file could unpack to any size.
-        graphs = map(root.Subgraphs, range(root.SubgraphsLength()))
-        if sum(graph.TensorsLength() + graph.OperatorsLength() for graph in graphs) > len(content) // 4:
-            raise ValueError("it lists more tensors and operators than it has room for")
+        metered = np.frombuffer(content, np.uint8).view(MeteredBytes)
+        root = schema().Model.GetRootAs(metered, 0)
+        check_tables(root, len(content), subject)
         stored = schema().ModelT.InitFromObj(root)
+        check_vectors(stored.subgraphs, metered)
         _take_in_outer_data(stored, content)
         names = _operator_names(stored)
         model = TfliteModel(content, stored, tuple(_subgraph(stored, graph, names) for graph in stored.subgraphs))
         for entry in stored.metadata or ():
             if entry.buffer >= len(stored.buffers):
                 raise ValueError("its metadata lies in a buffer that it does not have")
+        if any(subgraph >= len(model.subgraphs) for subgraph in signatures(model).values()):
+            raise ValueError("a signature names a subgraph that it does not have")
         if not model.main.outputs:
             raise ValueError("it has no outputs")
-    limits.require(sum(len(graph.operators) for graph in model.subgraphs), limits.NODES, subject, "operators")
     if compiled := [operator.name for operator in model.main.operators if operator.name in COMPILED]:
         raise WorkbenchError(
             f"{subject} was already compiled by {COMPILED[compiled[0]]}, which has merged its layers into the operator "
             f"{compiled[0]!r}. Pass the original .tflite file, from before that step."
         )
     return model
+
+
+def signatures(model: TfliteModel) -> dict[str, int]:
+    """Return the subgraph of each of the file's entry points, by its name."""
+    listed = model.stored.signatureDefs or ()
+    return {(found.signatureKey or b"").decode(errors="replace"): found.subgraphIndex for found in listed}
 
 
 def stored_name(stored: Any) -> str:
@@ -138,18 +149,17 @@ def _take_in_outer_data(stored: Any, content: bytes) -> None:
             operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
 
 
-def _operator_names(stored: Any) -> list[tuple[str, bool]]:
-    """Return the name of each operator code, and whether it is custom."""
+def _operator_names(stored: Any) -> list[tuple[str, int]]:
+    """Return the name and the number of each operator code."""
     builtins = {number: name for name, number in vars(schema().BuiltinOperator).items() if name.isupper()}
     numbers = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in stored.operatorCodes or ()]
-    names = [builtins.get(number, f"BUILTIN_{number}") for number in numbers]
     return [
-        (code.customCode.decode(errors="replace"), True) if name == "CUSTOM" else (name, False)
-        for name, code in zip(names, stored.operatorCodes or (), strict=True)
+        (code.customCode.decode(errors="replace") if n == CUSTOM else builtins.get(n, f"BUILTIN_{n}"), n)
+        for n, code in zip(numbers, stored.operatorCodes or (), strict=True)
     ]
 
 
-def _subgraph(model: Any, graph: Any, operator_names: Sequence[tuple[str, bool]]) -> Subgraph:
+def _subgraph(model: Any, graph: Any, operator_names: Sequence[tuple[str, int]]) -> Subgraph:
     tensors: dict[int, Tensor] = {}
     written = {index for operator in graph.operators or () for index in integers(operator.outputs)}
     given = {*integers(graph.inputs), *written}
@@ -158,6 +168,7 @@ def _subgraph(model: Any, graph: Any, operator_names: Sequence[tuple[str, bool]]
         content = model.buffers[stored.buffer].data if stored.buffer and index not in given else None
         tensor = read_tensor(stored, name, content if content is not None and len(content) else None)
         tensors[index] = replace(tensor, data=None) if index in given else tensor
+    tensors |= {index: with_blocks(tensor, graph.tensors[index], tensors) for index, tensor in tensors.items()}
 
     def look_up(vector: Any) -> tuple[Tensor, ...]:
         return tuple(tensors[index] for index in integers(vector))

@@ -1,4 +1,4 @@
-"""Recurrent operators, unrolled over their time steps. Each run starts from a state of zeros."""
+"""Recurrent operators, unrolled over their time steps."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,6 +16,9 @@ PROJECTION, PROJECTION_BIAS, HIDDEN = 16, 17, 18  # the cell state follows the h
 BACKWARD = 17  # a bidirectional LSTM has the inputs 1 to 17 again, this much later
 FORWARD_STATE, AUXILIARY_INPUT = 35, 39
 NORM_EPSILON = 1e-8
+GATE = (
+    8.0  # an integer kernel keeps a gate's sum, and the input's share of it, in 16 bits, of which 12 are the fraction
+)
 
 
 def _product(b: Builder, add: Callable[..., str], x: str, position: int, added: Operand = "") -> str:
@@ -50,6 +53,10 @@ def _clipped(b: Builder, x: str, option: str) -> str:
     return b.glue("Clip", x, -b.option(option), b.option(option)) if b.option(option) > 0 else x
 
 
+def _saturated(b: Builder, x: str) -> str:
+    return b.glue("Clip", x, -GATE, GATE) if b.output.is_quantized else x
+
+
 def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
     """Return the output of one direction. Its weights lie `shift` after the usual places, and its states at `state`."""
     rows, steps = _time_major(b)
@@ -60,7 +67,8 @@ def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
     given = {}
     for gate in gates:
         added = "" if has_norms else bias(b, shift + BIASES + gate, kernel=shift + INPUT_WEIGHTS + gate)
-        given[gate] = _by_step(b, _product(b, b.core, rows, shift + INPUT_WEIGHTS + gate, added), steps)
+        product = _product(b, b.core, rows, shift + INPUT_WEIGHTS + gate, added)
+        given[gate] = _by_step(b, _saturated(b, product), steps)
     recurrent = {gate: weights(b, shift + RECURRENT_WEIGHTS + gate) for gate in gates}
 
     def summed(gate: int, step: int, hidden: str, cell: str) -> str:
@@ -72,19 +80,22 @@ def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
             return b.glue(
                 "LayerNormalization", total, b.real(NORMS + gate), b.real(BIASES + gate), epsilon=NORM_EPSILON
             )
-        return total
+        return _saturated(b, total)
 
     hidden, cell, outputs = b.real(state), b.real(state + 1), []
     for step in range(steps)[::order]:
         forget = b.glue("Sigmoid", summed(1, step, hidden, cell))
         remember = b.glue("Sigmoid", summed(0, step, hidden, cell)) if 0 in gates else b.glue("Sub", 1.0, forget)
         news = b.glue("Mul", remember, b.activated(summed(2, step, hidden, cell), b.glue))
-        cell = b.rounded(_clipped(b, b.glue("Add", b.glue("Mul", forget, cell), news), "cellClip"), b.tensor(state + 1))
+        terms = (b.rounded(term, b.tensor(state + 1)) for term in (b.glue("Mul", forget, cell), news))
+        cell = b.rounded(_clipped(b, b.glue("Add", *terms), "cellClip"), b.tensor(state + 1))
         hidden = b.glue("Mul", b.glue("Sigmoid", summed(3, step, hidden, cell)), b.activated(cell, b.glue))
         if b.has(shift + PROJECTION):
             hidden = _clipped(b, _projected(b, hidden, shift), "projClip")
         hidden = b.rounded(hidden, b.tensor(state))
         outputs.append(hidden)
+    b.keep(state, hidden)
+    b.keep(state + 1, cell)
     return _sequence(b, outputs[::order])
 
 
@@ -108,19 +119,25 @@ def _rnn(b: Builder) -> str:
     for given in _by_step(b, _product(b, b.core, rows, 1, b.real(3)), steps):
         hidden = b.activated(_product(b, b.glue, hidden, 2, given), b.glue)
         outputs.append(hidden)
+    b.keep(4, hidden)
     return _sequence(b, outputs)
 
 
 def _svdf(b: Builder) -> str:
-    """Translate SVDF. Its memory holds only the newest features, so only the last of the weights over time count."""
-    state, rank = b.tensor(4), b.option("rank")
+    """Translate SVDF. Its state holds the last few values of each feature, with the newest at the end."""
+    state, rank, (_, length) = b.tensor(4), b.option("rank"), b.tensor(2).shape
     if b.output.is_quantized and b.has(3):
-        newest = abs(b.value(2)[:, -1].astype(np.int64)).reshape(-1, rank).sum(1)
-        if (abs(b.value(3).astype(np.int64)) + newest * 2 ** (8 * b.value(2).itemsize - 1) >= 2**31).any():
-            raise Unsupported("a bias so large that an integer kernel's sum may overflow")
+        used = b.value(2) if b.scope.changing else b.value(2)[:, -1:]  # a first step has zeros for the others
+        total = abs(used.astype(np.int64)).reshape(-1, rank * used.shape[1]).sum(1)
+        if (abs(b.value(3).astype(np.int64)) + total * 2 ** (8 * b.value(2).itemsize - 1) >= 2**31).any():
+            raise Unsupported("weights or a bias so large that an integer kernel's sum may overflow")
     features = b.rounded(_product(b, b.core, b.real(), 1), state)
-    filtered = b.glue("Mul", features, b.glue("Gather", weights(b, 2), np.array(-1), axis=1))
-    y = b.glue("ReduceSum", b.glue("Reshape", filtered, [0, -1, rank]), [2], keepdims=0)
+    older = b.glue("Slice", b.glue("Reshape", b.real(4), [0, -1, length]), [1], [length], [2])
+    memory = b.glue("Concat", older, b.glue("Unsqueeze", features, [2]), axis=2)
+    b.keep(4, b.glue("Reshape", memory, [0, -1]))
+    y = b.glue(
+        "ReduceSum", b.glue("Reshape", b.glue("Mul", memory, weights(b, 2)), [0, -1, rank * length]), [2], keepdims=0
+    )
     y = b.core("Add", y, bias(b, 3, data=4, kernel=2)) if b.has(3) else y
     return y if b.output.is_quantized else b.activated(y)  # the integer kernel only clamps to its type
 
