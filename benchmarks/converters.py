@@ -1,24 +1,30 @@
-"""Runs one real converter: `python -m benchmarks.converters TOOL SOURCE TARGET`, in a Python that has the tool.
+"""Runs a real converter, in a Python that has it: `python -m benchmarks.converters TOOL SOURCE TARGET ...`.
 
-The source is an ONNX file or, for litert-torch, the name of a model in `benchmarks.pytorch`.
+Each source is an ONNX file or, for litert-torch, a program that `torch.export` saved.
 """
 
 import contextlib
+import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
+
+# The variable that names the Python of each tool that needs its own.
+PYTHONS = {"onnx2tf": "WORKBENCH_TEST_ONNX2TF_PYTHON", "litert_torch": "WORKBENCH_TEST_LITERT_TORCH_PYTHON"}
 
 
 def onnxslim(source: str, target: Path) -> None:
+    import onnx
     import onnxslim
 
     onnx.save(onnxslim.slim(onnx.load(source)), target)
 
 
 def onnxsim(source: str, target: Path) -> None:
+    import onnx
     import onnxsim
 
     onnx.save(onnxsim.simplify(onnx.load(source))[0], target)
@@ -32,6 +38,7 @@ def ort_optimizer(source: str, target: Path) -> None:
 
 def onnx2tf(source: str, target: Path) -> None:
     """The tool tries layouts on pictures of its own, and downloads those unless they lie in the current folder."""
+    import onnx
     import onnx2tf
 
     model = onnx.load(source)
@@ -46,13 +53,25 @@ def onnx2tf(source: str, target: Path) -> None:
 
 def litert_torch(source: str, target: Path) -> None:
     import litert_torch
+    import torch
 
-    from .pytorch import load
-
-    litert_torch.convert(*load(source)).export(str(target))
+    program = torch.export.load(source)
+    litert_torch.convert(program.module(), program.example_inputs[0]).export(str(target))
 
 
 TOOLS = {tool.__name__: tool for tool in (onnxslim, onnxsim, ort_optimizer, onnx2tf, litert_torch)}
 
+
+def convert(tool: str, targets: dict[Path, Path]) -> None:
+    """Convert each source into its target, in one process of the tool's Python."""
+    python = os.environ[PYTHONS[tool]] if tool in PYTHONS else sys.executable
+    files = [str(file.resolve()) for pair in targets.items() for file in pair]
+    command, root = [python, "-m", "benchmarks.converters", tool, *files], Path(__file__).parent.parent
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{tool} failed: {(done.stdout + done.stderr)[-3000:]}")
+
+
 if __name__ == "__main__":
-    TOOLS[sys.argv[1]](sys.argv[2], Path(sys.argv[3]).resolve())
+    for source, target in zip(sys.argv[2::2], sys.argv[3::2], strict=True):
+        TOOLS[sys.argv[1]](source, Path(target))

@@ -246,7 +246,7 @@ def test_a_scripted_module_is_checked_at_its_outputs():
 def test_a_module_that_does_not_fit_is_refused():
     with pytest.raises(workbench.WorkbenchError, match="called with the model's 1 input"):
         workbench.compare(exported(Cnn), "cpu", made(Cnn)[1], golden=made(Encoder)[0])
-    with pytest.raises(workbench.WorkbenchError, match="one of each"):
+    with pytest.raises(workbench.WorkbenchError, match="one PyTorch module at most"):
         workbench.compare(exported(Cnn), "cpu", made(Cnn)[1], golden=(made(Cnn)[0],) * 2)
 
 

@@ -51,7 +51,8 @@ def with_carried_variables(case: Case) -> Case:
     if not case.has_steps and not (log and own.program.format.are_steps(log.inputs)):
         return case if case.sample_count == 1 else replace(case, notes=(*case.notes, RESET))
     original = case.original and with_variables_as_inputs(case.original)
-    case = replace(case, graph=with_variables_as_inputs(own), original=original, has_steps=True)
+    ancestors = tuple(with_variables_as_inputs(one) if isinstance(one, Graph) else one for one in case.ancestors)
+    case = replace(case, graph=with_variables_as_inputs(own), original=original, ancestors=ancestors, has_steps=True)
     if log is None:
         return case if case.graph.program.format.variables else replace(case, notes=(*case.notes, UNFOLLOWED))
     samples = [Sample({n: x for n, x in one.inputs.items() if n in own.inputs}, one.tensors) for one in log.samples]

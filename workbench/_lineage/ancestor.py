@@ -16,13 +16,14 @@ class Operation:
     """One result of a torch function or of a node. No later in-place operator changes its `value`.
 
     `module` is the path of the innermost submodule that was running, and `kind` is its class. For a model, `module` is
-    the node's name, and `function` its operator.
+    the node's name, `function` its operator, and `tensor` the name of its output.
     """
 
     index: int
     function: str
     module: str
     kind: str
+    tensor: str
     value: np.ndarray
     sources: tuple["Operation", ...]
 
@@ -41,9 +42,9 @@ class Trace:
 
 
 def record(
-    operations: list[Operation], place: tuple[str, str, str], value: np.ndarray, sources: tuple[Operation, ...]
+    operations: list[Operation], place: tuple[str, str, str, str], value: np.ndarray, sources: tuple[Operation, ...]
 ) -> Operation:
-    """Append a result, with its function, module and kind. One with a source's values in their order is that source."""
+    """Append a result, with its function, module, kind and tensor. One that only reshapes a source is that source."""
     for source in (op for op in sources if (op.value.dtype, op.value.size) == (value.dtype, value.size)):
         if same_bits(source.value.flat[-8:], value.flat[-8:]) and same_bits(source.value.ravel(), value.ravel()):
             return source

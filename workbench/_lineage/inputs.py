@@ -82,8 +82,8 @@ def misfit(feed: Values, ancestor: Graph) -> WorkbenchError:
     theirs = (f"{name} {list(dimensions(info.type) or ())}" for name, info in ancestor.inputs.items())
     own = (f"{name} {list(joined(x).shape)}" for name, x in feed.items())
     return WorkbenchError(
-        f"golden= takes {listing(theirs)}, and the model {listing(own)}: they differ in number, type or shape. Pass the "
-        "model that it came from."
+        f"golden= takes {listing(theirs)}, and the model {listing(own)}: they differ in number, type or shape. Pass "
+        "the model that it came from."
     )
 
 

@@ -1,16 +1,18 @@
 """One step of a model's making: an export or a conversion. It translates between the two sides' inputs and outputs."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from .._core.errors import WorkbenchError, listing
+from .._core.layouts import Layout
 from .._core.values import Value, Values, is_float
 from .._golden.interpreter import Interpreter
 from .._model.tags import LAYER, tag
+from .._report.schema import Step
 from .ancestor import Ancestor, Trace
 from .inputs import Inputs, given_to, misfit, pairings
 from .narrowness import Narrowness
@@ -53,7 +55,7 @@ class Link:
             except WorkbenchError as error:
                 errors.append(error)
                 continue
-            links.append(cls(cpu, label, ancestor, inputs, paired(given, like, moves_axes), moves_axes))
+            links.append(cls(cpu, label, ancestor, inputs, {}, moves_axes)._paired(given, like))
             if given and like and not links[-1].outputs:
                 raise _no_output_fits(given, like)
             if links[-1]._lowest_db >= CERTAIN_DB:
@@ -62,18 +64,25 @@ class Link:
             raise errors[0] if errors or not theirs else misfit(feed, theirs)
         return max(links, key=lambda link: (link._equal_tensors(values), link._lowest_db)) if links[1:] else links[0]
 
+    @property
+    def step(self) -> Step:
+        return Step("conversion" if self.ancestor.graph else "export", self.ancestor.label, self.label)
+
     @cached_property
     def keeps_codes(self) -> bool:
         return keeps_codes(self.cpu, self.ancestor)
 
     @property
     def notes(self) -> Iterator[str]:
-        """The sentence that says which inputs and outputs were taken for transposed ones."""
+        """The sentences that say which inputs and outputs were taken for transposed ones, and which are left out."""
         moved = [f"input {name!r}" for name, order in self.inputs.values() if order]
         moved += [f"output {name!r}" for name, output in self.outputs.items() if output.order]
         if moved:
             rest = f" and {len(moved) - 4} more" if moved[4:] else ""
             yield f"The axes of {', '.join(moved[:4])}{rest} are in another order than in {self.ancestor.label}."
+        theirs, kept = self.ancestor.graph, {output.name for output in self.outputs.values()}
+        if theirs and (lost := [name for name in theirs.outputs if name not in kept]):
+            yield f"{self.label} lacks the output {listing(lost, 3)} of {self.ancestor.label}."
 
     def feed(self, feed: Values) -> dict[str, Value]:
         """Return the model's inputs as the ancestor takes them."""
@@ -89,9 +98,20 @@ class Link:
         return self.ancestor.trace(self.feed(feed))
 
     def with_own_outputs(self, traced: Trace, like: Values) -> Trace:
-        """Return the ancestor's run, with its outputs as the model has them."""
-        own = self.as_own({name: value for name, (_, value) in traced.outputs.items()}, like)
-        return Trace(traced.operations, {n: (traced.outputs[self.outputs[n].name][0], x) for n, x in own.items()})
+        """Return the ancestor's run, with its outputs as the model has them.
+
+        Wrong outputs may have been paired wrongly, so those are paired again: `like` may have been mended since.
+        """
+        given = {name: value for name, (_, value) in traced.outputs.items()}
+        link = self._paired(given, like) if self.moves_axes and self._lowest_db < CERTAIN_DB else self
+        own = link.as_own(given, like)
+        return Trace(traced.operations, {n: (traced.outputs[link.outputs[n].name][0], x) for n, x in own.items()})
+
+    def _paired(self, given: Mapping[str, np.ndarray], like: Values) -> "Link":
+        orders = (order for _, order in self.inputs.values() if order)
+        has_channels_last = any(order == Layout.channels_first(len(order)).order for order in orders)
+        tensors = {name: x for name, x in like.items() if isinstance(x, np.ndarray)}
+        return replace(self, outputs=paired(given, tensors, self.moves_axes, has_channels_last))
 
     @property
     def _lowest_db(self) -> float:

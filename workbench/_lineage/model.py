@@ -49,7 +49,7 @@ class SourceModel:
             node = graph.producer.get(name)
             sources = tuple(dict.fromkeys(latest[n] for n in graph.reads[node.name] if n in latest)) if node else ()
             op, layer = shown(graph, node) if node else ("input", name)
-            latest[name] = record(operations, (op, layer, ""), np.asarray(values[name]), sources)
+            latest[name] = record(operations, (op, layer, "", name), np.asarray(values[name]), sources)
         return Trace(operations, {n: (latest[n], np.asarray(values[n])) for n in self._outputs if n in latest})
 
     def describe(self, operations: Sequence[Operation]) -> str:

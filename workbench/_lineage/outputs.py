@@ -1,6 +1,7 @@
 """Pairs a model's outputs with those of what it was made from, and finds their layouts."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -29,16 +30,20 @@ class Output(NamedTuple):
         return x.reshape(like.shape) if isinstance(like, np.ndarray) and _long(x.shape) == _long(like.shape) else x
 
 
-def paired(given: Mapping[str, np.ndarray], like: Mapping[str, np.ndarray], may_move: bool) -> dict[str, Output]:
+def paired(
+    given: Mapping[str, np.ndarray], like: Mapping[str, np.ndarray], may_move: bool, has_channels_last: bool
+) -> dict[str, Output]:
     """Return the ancestor's output for each of the model's: by name, by position if they are as many, or by shape.
 
     With `may_move`, the converter may have reordered and transposed them, so their values come before their positions.
+    Where the values show no layout, the model `has_channels_last` or else keeps the ancestor's.
     """
+    layout = partial(_nearest_layout, may_move=may_move, has_channels_last=has_channels_last)
     names = same_names([name for name in like if not name.isdigit()], list(given))
-    found = {name: _nearest_layout(key, given[key], like[name], may_move) for name, key in names.items()}
+    found = {name: layout(key, given[key], like[name]) for name, key in names.items()}
     if may_move:
         pairs = [
-            (name, _nearest_layout(key, given[key], like[name], True))
+            (name, layout(key, given[key], like[name]))
             for name in like
             for key in given
             if name not in names and key not in names.values() and given[key].size == like[name].size
@@ -50,7 +55,7 @@ def paired(given: Mapping[str, np.ndarray], like: Mapping[str, np.ndarray], may_
     by_position = len(rest) == len(keys)
     for name in rest:
         if (key := next((k for k in keys if by_position or given[k].shape == like[name].shape), None)) is not None:
-            found[name] = _nearest_layout(key, given[key], like[name], may_move)
+            found[name] = layout(key, given[key], like[name])
             keys.remove(key)
     return {name: found[name] for name in like if name in found}
 
@@ -65,9 +70,10 @@ def likeness_db(actual: Value, expected: np.ndarray) -> float:
     return measure_unmasked(actual, expected).sqnr_db
 
 
-def _nearest_layout(key: str, x: np.ndarray, like: np.ndarray, may_move: bool) -> Output:
+def _nearest_layout(key: str, x: np.ndarray, like: np.ndarray, may_move: bool, has_channels_last: bool) -> Output:
     """Return the pair in the layout that fits best. If the shapes are equal, only the channels may have moved."""
-    orders: list[Order] = [(), *channel_moves(x.ndim)] if may_move else [()]
+    moves = channel_moves(x.ndim) if may_move else []
+    orders: list[Order] = [*(moves[-1:] if has_channels_last else ()), (), *moves]
     if may_move and _long(x.shape) != _long(like.shape) and x.ndim <= MAX_PERMUTED_AXES:
         orders += permutations(range(x.ndim))
     moved = {order: x.transpose(order) if order else x for order in orders}

@@ -10,7 +10,7 @@ from .._diagnose.cut_model import merged_faults, narrow_by_cutting
 from .._diagnose.repeats import faults_to_repeat, repeat_faults
 from .._report.schema import CheckRow
 from .accuracy import with_accuracy
-from .export import why_no_step_is_checked, with_export_findings
+from .export import has_known_source, why_no_step_is_checked, with_export_findings
 from .inside import faults_with_a_body, with_inner_layers
 from .investigation import Investigation
 from .resolution import with_resolutions
@@ -126,7 +126,7 @@ CHECKS = (
     Check(
         "export",
         with_export_findings,
-        lambda found: found.case.ancestors,
+        has_known_source,
         (FLOAT_EXPORT,),
         "its export was not checked, and counts as part of the quantization",
     ),

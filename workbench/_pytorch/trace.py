@@ -28,7 +28,7 @@ class Recorder:
 
     def add(self, function: str, tensor: Any, sources: tuple[Operation, ...]) -> Operation:
         """Record a result. A view or a copy that has its source's values, in their order, counts as that source."""
-        operation = record(self.operations, (function, *self._running[-1]), np.array(as_tensor(tensor)), sources)
+        operation = record(self.operations, (function, *self._running[-1], ""), np.array(as_tensor(tensor)), sources)
         self._latest[id(tensor)] = weakref.ref(tensor), operation
         return operation
 

@@ -13,6 +13,7 @@ BY_CAUSE = {
     "layout": "Check how the kernel indexes memory: its strides, and any transpose, as for channels-last.",
     "transposed-weights": "Check how the weights are packed, and that transB and the like are honoured.",
     "missing-bias": "Check that the bias reaches the kernel, or move it into an Add of its own.",
+    "operands": "Check the order of the operands: a compiler may move a constant or a smaller one to the end.",
     "padding": "Check how the kernel reads pads and auto_pad, or move the padding into a Pad of its own.",
     "tail": "Fix the loop's remainder, or pad this axis to a multiple of the vector width.",
     "attribute": "Check that the device reads this attribute, and which default it assumes.",
@@ -60,7 +61,7 @@ def advice(finding: FindingData) -> str:
     if finding.accepted:
         return ACCEPTED
     if finding.side == "model":
-        return CONVERT_AGAIN if finding.step.startswith("conversion") else EXPORT_AGAIN
+        return CONVERT_AGAIN if finding.step and finding.step.kind == "conversion" else EXPORT_AGAIN
     if MATCHES_CPU in finding.hints:
         return NEW_BASELINE
     if finding.severity == "disputed":

@@ -11,6 +11,7 @@ CAUSES = (
     *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
     *("input", "output", "weights", "flaky", "unsupported", "packing", "attention", "rotary", "normalization"),
+    "operands",
 )
 # Who can act on a finding: the device's vendor, the author of the program that feeds it, or whoever made the model.
 Side: TypeAlias = Literal["device", "host", "model"]
@@ -25,6 +26,18 @@ MATCHES_CPU = "matches-cpu"  # the device differs from its reference, which is t
 RAN_ON_CPU = "ran-on-cpu"  # the device left these layers to the CPU
 
 STATE = "state"  # the kind of an output that the model reads again at its next step
+
+
+@dataclass(frozen=True)
+class Step:
+    """An export or a conversion: the names of its `source`, and of the model that it made."""
+
+    kind: Literal["export", "conversion"]
+    source: str
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} of {self.source} into {self.target}"
 
 
 @dataclass(frozen=True)
@@ -52,7 +65,7 @@ class FindingData:
     sqnr_db: float | None = None
     module: str = ""
     pictures: tuple[str, ...] = field(default=(), repr=False)
-    step: str = ""  # such as "conversion of a.onnx into b.tflite". It is empty if a module's export is the only one
+    step: Step | None = None  # it is None too if a module's export is the only one
 
     @property
     def fails(self) -> bool:

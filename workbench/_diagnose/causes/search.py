@@ -89,6 +89,7 @@ HYPOTHESES = (
     Hypothesis("layout", wrong_places.other_axes),
     Hypothesis("layout", wrong_places.column_major),
     Hypothesis("layout", wrong_places.operand_order),
+    Hypothesis("operands", wrong_places.swapped_operands),
     Hypothesis("zero-point", scale_and_zero_point.zero_point),
     Hypothesis("zero-point", block_weights.zero_points),
     Hypothesis("padding", padding_and_tail.padding),

@@ -11,6 +11,7 @@ import numpy as np
 from onnx import NodeProto
 
 from ..._core.layouts import MAX_PERMUTED_AXES, Shape, transpositions
+from ..._core.values import is_float
 from ..._model import op_traits, ops
 from ..places.rearrangements import rearrangement
 from .fault_injector import Candidate, FaultInjector
@@ -76,6 +77,15 @@ def operand_order(injector: FaultInjector) -> Iterator[Candidate]:
             operands = {at: injector.input(node, source) for at, source in enumerate(order)}
             words = f"it joins its operands in the order {list(order)}{injector.location_text(node)}"
             yield words, injector.with_node(node, operands)
+
+
+def swapped_operands(injector: FaultInjector) -> Iterator[Candidate]:
+    """Yield candidates in which a subtraction, a division or a power takes its operands in the other order."""
+    for node in injector.nodes("Sub", "Div", "Pow"):
+        first, second = injector.input(node, 0), injector.input(node, 1)
+        if is_float(first.dtype) and is_float(second.dtype):
+            words = f"its operands are swapped{injector.location_text(node)}"
+            yield words, injector.with_node(node, {0: second, 1: first})
 
 
 def ignored_strides(injector: FaultInjector) -> Iterator[Candidate]:

@@ -49,10 +49,13 @@ class Departure:
     operations: tuple[Operation, ...]
 
 
-def departures(matching: Matching, trace: Trace) -> Iterator[Departure]:
-    """Yield each place in order. It is then mended, so that the nodes after it are checked too."""
+def departures(matching: Matching, trace: Callable[[], Trace]) -> Iterator[Departure]:
+    """Yield each place in order. It is then mended, so that the nodes after it are checked too.
+
+    `trace` gives the ancestor's run, with its outputs paired with those that the model has by then.
+    """
     done = set[str]()
-    while len(done) < MOST_DEPARTURES and (found := _DepartureSearch(matching, trace, done).first()):
+    while len(done) < MOST_DEPARTURES and (found := _DepartureSearch(matching, trace(), done).first()):
         yield found
         done.add(found.tensor)
         with ignoring_errors("The model cannot go on from the ancestor's value, so later nodes are not checked"):

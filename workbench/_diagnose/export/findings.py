@@ -1,14 +1,13 @@
 """Judges each place at which a model departs from what it was made from, and words the findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from onnx import NodeProto
 
 from ..._accuracy.widen import narrowest_float, widened
-from ..._capture.sources import DeviceRun
 from ..._core import thresholds as t
 from ..._core.errors import ignoring_errors
 from ..._core.precision import FLOAT16, FLOAT32, Precision
@@ -18,29 +17,25 @@ from ..._golden.interpreter import Interpreter
 from ..._golden.ort_kernels import widen
 from ..._judge.chance import left_to_chance
 from ..._judge.checks import TensorCheck
-from ..._judge.judge import Judge
 from ..._lineage.ancestor import Ancestor, Operation, Trace
 from ..._lineage.link import Link
 from ..._lineage.model import is_glue, shown
 from ..._lineage.narrowness import Narrowness
 from ..._lineage.outputs import likeness_db
-from ..._logs.log import DeviceInfo
 from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
-from ..._model.load import graph_of
-from ..._model.model_format import ONNX
-from ..._model.subgraph import part
 from ..._report.schema import FindingData
-from ..causes.search import Diagnosis, find_cause
+from ..causes.search import find_cause
 from .departures import Departure, departures
 from .index import in_shape
 from .match import Matching
+from .part import Part
 
 # The causes that an export can have. The others are faults of a kernel's arithmetic.
 CAUSES = (
-    *("activation", "attribute", "layout", "missing-bias", "padding", "saturation", "scale", "shape"),
-    *("transposed-weights", "weights"),
+    *("activation", "attribute", "layout", "missing-bias", "operands", "padding", "saturation", "scale"),
+    *("shape", "transposed-weights", "weights"),
 )
 NO_SUCH_OUTPUT = "it returns no such tensor"
 
@@ -53,6 +48,16 @@ class ExportCheck:
     uncompared: Mapping[str, str]
 
 
+@dataclass(frozen=True)
+class Why:
+    """The cause of a difference, and its sentence. `own_clause` may name the model's node that has it."""
+
+    severity: Severity
+    cause: str = "unknown"
+    sentence: str = ""
+    own_clause: str = ""
+
+
 def check_export(link: Link, sample: int, feed: Values) -> ExportCheck:
     """Find each place at which the model does not compute what its ancestor does on this sample."""
     graph, ancestor = link.cpu.graph, link.ancestor
@@ -63,9 +68,11 @@ def check_export(link: Link, sample: int, feed: Values) -> ExportCheck:
     traced, again = link.trace(feed), cache(lambda: link.trace(feed))
     equal_db = -20 * np.log10(precision.ulp * (t.EQUAL_ULPS if precision is FLOAT32 else t.EQUAL_NARROW_ULPS))
     matching, findings, unjudged = Matching(cpu, own, traced.operations, equal_db, link.moves_axes), [], list[str]()
-    outputs = {name: matching.values[name] if name in matching.values else cpu.constant(name) for name in graph.outputs}
-    traced = link.with_own_outputs(traced, outputs)
-    for found in departures(matching, traced):
+
+    def with_outputs() -> Trace:
+        return link.with_own_outputs(traced, matching.outputs)
+
+    for found in departures(matching, with_outputs):
         sqnr_db = likeness_db(found.value, found.expected) if shape_of(found.value) == found.expected.shape else None
         if sqnr_db is not None and sqnr_db > equal_db - t.DEPARTURE_MARGIN_DB:
             continue
@@ -73,14 +80,35 @@ def check_export(link: Link, sample: int, feed: Values) -> ExportCheck:
             findings += (
                 [_of_random(ancestor, random, found, sample, sqnr_db)] if again().repeats(found.operation) else []
             )
-        elif not (check := _checked(cpu.graph, found, precision)) or check.score.status == "unchecked":
+            continue
+        check = Part.of_model(cpu.graph, found).checked(precision)
+        theirs = Part.of_original(ancestor.graph, traced, found) if ancestor.graph else None
+        is_out_of_range = precision is FLOAT16 and theirs and not theirs.fits_float16  # which is the format's loss
+        if not check or check.score.status == "unchecked" or (check.mismatch and is_out_of_range):
             unjudged.append(found.tensor)
-        elif check.mismatch:
-            diagnosis = find_cause(check.mismatch, thorough=True)
-            diagnosis = None if diagnosis and diagnosis.shared else diagnosis  # a habit of a device, which this is not
-            if not diagnosis or diagnosis.severity == "fault":
-                findings.append(_finding(ancestor, matching, found, check, diagnosis, sample, sqnr_db))
-    return ExportCheck(findings, dict(_uncompared(matching, traced, outputs, unjudged)))
+        elif check.mismatch and (why := _why(ancestor, check, theirs, precision)):
+            findings.append(_finding(ancestor, matching, found, why, sample, sqnr_db))
+    return ExportCheck(findings, dict(_uncompared(matching, with_outputs(), unjudged)))
+
+
+def _why(ancestor: Ancestor, check: TensorCheck, theirs: Part | None, precision: Precision) -> Why | None:
+    """Return the cause of a difference, or None if it is a choice of design, such as a narrower float format.
+
+    The mistakes are made in the original's nodes, if it has any, and then in the model's.
+    """
+    assert check.mismatch
+    with ignoring_errors("The original's nodes do not run alone, so no cause is searched for in them"):
+        mismatch = (other := theirs and theirs.checked(precision)) and other.mismatch
+        if mismatch and (found := find_cause(mismatch, thorough=True)) and found.cause in CAUSES:
+            return Why("fault", found.cause, f" It differs from the original in this way: {found.clause}.")
+    found = find_cause(check.mismatch, thorough=True)
+    found = None if found and found.shared else found  # a habit of a device, which this is not
+    if found and found.severity != "fault":
+        return None
+    if found and found.cause in CAUSES:
+        sentence = f" The {ancestor.noun} differs from the node in this way: {found.clause}."
+        return Why("fault", found.cause, sentence, found.clause)
+    return Why("fault" if found or check.score.status == "fault" else "imprecise")
 
 
 def _precision(graph: Graph, ancestor: Ancestor) -> Precision:
@@ -90,9 +118,10 @@ def _precision(graph: Graph, ancestor: Ancestor) -> Precision:
     return min(formats, key=lambda found: found.bits)
 
 
-def _uncompared(matching: Matching, traced: Trace, outputs: Values, unjudged: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield each of the model's `outputs` that was not shown to be the ancestor's, with the reason."""
-    cpu, values = matching.cpu, {**outputs, **matching.values}
+def _uncompared(matching: Matching, traced: Trace, unjudged: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield each of the model's outputs that was not shown to be the ancestor's, with the reason."""
+    cpu, outputs = matching.cpu, matching.outputs
+    values = {**outputs, **matching.values}
     random = left_to_chance(cpu, find_layers(cpu.graph), values)
     doubted = {*unjudged, *(name for node in cpu.after(unjudged, cpu.graph.nodes) for name in node.output)}
     for name in outputs:
@@ -125,43 +154,26 @@ def _of_random(
     return FindingData(names, "fault", "unknown", text, sample, side="model", sqnr_db=sqnr_db)
 
 
-def _checked(graph: Graph, found: Departure, precision: Precision) -> TensorCheck | None:
-    """Judge the ancestor's value as if a device had given it for these nodes."""
-    cut = graph_of(replace(part(graph, found.inputs, {found.tensor: found.value}, "cut at a difference"), format=ONNX))
-    judge = Judge(Interpreter(cut), find_layers(cut), False, precision.name)
-    run = DeviceRun({found.tensor: found.expected}, DeviceInfo("the original"))
-    return judge.judge(0, judge.golden(found.inputs), run, None).checks.get(found.tensor)
-
-
 def _finding(
-    ancestor: Ancestor,
-    matching: Matching,
-    found: Departure,
-    check: TensorCheck,
-    diagnosis: Diagnosis | None,
-    sample: int,
-    sqnr_db: float | None,
+    ancestor: Ancestor, matching: Matching, found: Departure, why: Why, sample: int, sqnr_db: float | None
 ) -> FindingData:
-    severity: Severity = "fault" if diagnosis or check.score.status == "fault" else "imprecise"
-    diagnosis = diagnosis if diagnosis and diagnosis.cause in CAUSES else None
-    nodes, steps = _main_first(found.nodes, diagnosis.clause if diagnosis else ""), found.operations
+    nodes, steps = _main_first(found.nodes, why.own_clause), found.operations
     if ancestor.graph:  # its steps are nodes too
         steps = tuple(sorted(steps, key=lambda step: _rank(step.function)))
     graph = matching.cpu.graph
     op, name = shown(graph, nodes[0])
     if lacking := _lacking(matching, found):
-        before, steps, diagnosis = graph.producer.get(lacking[0]), lacking[1:], None
+        before, steps, why = graph.producer.get(lacking[0]), lacking[1:], Why(why.severity)
         text = f"The model lacks {ancestor.describe(steps)}, which comes before {op} {name!r}."
         nodes = [before, *nodes] if before else nodes
     else:
         size = "" if sqnr_db is None else f": on the same inputs, the SQNR is {sqnr_db:.1f} dB"
-        text = f"{op} {name!r} is not what {ancestor.describe(steps)} computes{size}."
-        text += f" The {ancestor.noun} differs from the node in this way: {diagnosis.clause}." if diagnosis else ""
+        text = f"{op} {name!r} is not what {ancestor.describe(steps)} computes{size}.{why.sentence}"
         if op == "BatchNormalization" and any(nodes[0].output[1:]):
             text += " It was exported in training mode, and uses the statistics of each batch."
     names = tuple(dict.fromkeys(shown(graph, node)[1] for node in nodes))
-    cause = diagnosis.cause if diagnosis else "unknown"
-    return FindingData(names, severity, cause, text, sample, side="model", sqnr_db=sqnr_db, module=steps[0].module)
+    module = steps[0].module
+    return FindingData(names, why.severity, why.cause, text, sample, side="model", sqnr_db=sqnr_db, module=module)
 
 
 def _main_first(nodes: Sequence[NodeProto], clause: str) -> list[NodeProto]:

@@ -33,6 +33,11 @@ class Matching:
         nodes = [node for node in graph.nodes if not graph.constants.issuperset(filter(None, node.output))]
         cpu.run(nodes, self.values, (), self._run_node)
 
+    @property
+    def outputs(self) -> dict[str, Value]:
+        """The model's outputs, as they are after the last mending."""
+        return {n: self.values[n] if n in self.values else self.cpu.constant(n) for n in self.cpu.graph.outputs}
+
     def nearest(self, name: str, value: Value) -> Match | None:
         """Return the operation that is nearest to this value of a tensor."""
         node = self.cpu.graph.producer.get(name)
