@@ -73,7 +73,9 @@ class _DepartureSearch:
 
     def first(self) -> Departure | None:
         ends = dict(self._wrong_ends())
-        suspects = {name for end in ends for node in self._above(end)[0] for name in node.output}
+        # A wrong tensor may lead to one that matches by chance: if `a` is negated, `a + b` equals `b - a`.
+        matched = {name for end in ends for name in self._above(end)[1] if name in self._graph.producer}
+        suspects = {name for end in (*ends, *matched) for node in self._above(end)[0] for name in node.output}
         start = max((self._position(name) for name in self._done), default=0)
         tries = 0
         for name in (name for node in self._graph.nodes[start:] for name in node.output):
@@ -110,7 +112,8 @@ class _DepartureSearch:
             return
         found = [near.operation] if near and near.operation not in self._taken and near.sqnr_db > NEAR_DB else []
         if is_suspect:
-            border = {self._matching.matched[n] for n in self._above(name)[1] if n in self._matching.matched}
+            read = (n for node in self._above(name)[0] for n in self._graph.reads[node.name])
+            border = {self._matching.matched[n] for n in read if n in self._matching.matched}
             following = [op for op, roots in self._roots.items() if op not in self._taken and roots & border]
             same = (op for op in following if op.value.size == own.size)
             other = (op for op in following if op.value.size != own.size and op.value.ndim == own.ndim)

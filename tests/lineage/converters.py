@@ -1,4 +1,4 @@
-"""Runs a real converter, in a Python that has it: `python -m benchmarks.converters TOOL SOURCE TARGET ...`.
+"""Runs a real converter, in a Python that has it: `python -m tests.lineage.converters TOOL SOURCE TARGET ...`.
 
 Each source is an ONNX file or, for litert-torch, a program that `torch.export` saved.
 """
@@ -66,10 +66,24 @@ def convert(tool: str, targets: dict[Path, Path]) -> None:
     """Convert each source into its target, in one process of the tool's Python."""
     python = os.environ[PYTHONS[tool]] if tool in PYTHONS else sys.executable
     files = [str(file.resolve()) for pair in targets.items() for file in pair]
-    command, root = [python, "-m", "benchmarks.converters", tool, *files], Path(__file__).parent.parent
+    command, root = [python, "-m", "tests.lineage.converters", tool, *files], Path(__file__).parents[2]
     done = subprocess.run(command, cwd=root, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{tool} failed: {(done.stdout + done.stderr)[-3000:]}")
+
+
+def feed_for(model, feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the original's inputs as a user gives them to the converted model: in its names, layouts and types."""
+    if not isinstance(model, bytes):
+        return feed
+    from ai_edge_litert.interpreter import Interpreter
+
+    given = {}
+    for found in Interpreter(model_content=model).get_input_details():
+        x = next(x for at, (key, x) in enumerate(feed.items()) if key in found["name"] or f"args_{at}" in found["name"])
+        x = x if x.shape == tuple(found["shape"]) else np.moveaxis(x, 1, -1)
+        given[found["name"]] = np.ascontiguousarray(x, found["dtype"])
+    return given
 
 
 if __name__ == "__main__":
