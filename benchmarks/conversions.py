@@ -61,7 +61,8 @@ def wrong_nodes(name: str, model: Any) -> Iterator[tuple[str, str]]:
     """Yield two of the model's nodes, each with the export's: the one of the same weights, or the last of a kind."""
     own, theirs = changes.operators(model), changes.operators(onnx.load(exported(name)[0]))
     products = [node for node, (_, weights) in own.items() if weights is not None]
-    energy = np.square(own[middle := products[len(products) // 2]][1], dtype=float).sum()
+    op, weights = own[middle := products[len(products) // 2]]
+    energy = np.square(np.hsplit(weights, 3)[0] if op == "Attention" else weights, dtype=float).sum()  # its queries'
     distances = {n: abs(np.square(x, dtype=float).sum() - energy) for n, (_, x) in theirs.items() if x is not None}
     yield middle, min(distances, key=distances.get)
     last = [[node for node, (op, _) in side.items() if op in REPLACED[name]][-1:] for side in (own, theirs)]

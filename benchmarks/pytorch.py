@@ -23,9 +23,9 @@ from torch import nn
 from torch.onnx.verification import verify_onnx_program
 
 import workbench
+from tests.lineage.networks import detector
 
 from . import models
-from .detector import detector
 
 # The operator, its position among those of its kind, and the attributes that it gets.
 CHANGES = {

@@ -23,7 +23,7 @@ def operators(model):
     if isinstance(model, bytes):
         model = tflite.unpack(model)
         tensors, found = model.subgraphs[0].tensors, []
-        for operator in model.subgraphs[0].operators:
+        for operator in (found for found in model.subgraphs[0].operators if len(found.outputs)):
             op = tflite.op_name(model, operator)
             weights = tflite.values(model, tensors[operator.inputs[1]]) if op in PRODUCTS else None
             found.append((tensors[operator.outputs[0]].name.decode(), op, weights))
@@ -59,7 +59,8 @@ def _changed_onnx(model, name):
 def _changed_tflite(content, name):
     model = tflite.unpack(content)
     graph = model.subgraphs[0]
-    operator = next(found for found in graph.operators if graph.tensors[found.outputs[0]].name.decode() == name)
+    index = [tensor.name.decode() for tensor in graph.tensors].index(name)
+    operator = next(found for found in graph.operators if index in found.outputs)
     if (op := tflite.op_name(model, operator)) in PRODUCTS:
         return tflite.changed(content, name, 1, lambda weights: weights * FACTOR)
     if op in ORDERED:

@@ -168,7 +168,10 @@ def _finding(
         nodes = [before, *nodes] if before else nodes
     else:
         size = "" if sqnr_db is None else f": on the same inputs, the SQNR is {sqnr_db:.1f} dB"
-        text = f"{op} {name!r} is not what {ancestor.describe(steps)} computes{size}.{why.sentence}"
+        said = f"is not what {ancestor.describe(steps)} computes"
+        if any(matching.matched.get(read) is found.operation for read in found.inputs):
+            said = f"changes the result of {ancestor.describe(steps)}, which the {ancestor.noun} passes on as it is"
+        text = f"{op} {name!r} {said}{size}.{why.sentence}"
         if op == "BatchNormalization" and any(nodes[0].output[1:]):
             text += " It was exported in training mode, and uses the statistics of each batch."
     names = tuple(dict.fromkeys(shown(graph, node)[1] for node in nodes))

@@ -1,4 +1,4 @@
-"""A detector with the structure of YOLOv8n's kind, and seeded weights: split blocks, pooled pyramid, decoded boxes."""
+"""PyTorch networks with seeded weights, to be converted."""
 
 import torch
 from torch import nn
@@ -22,7 +22,7 @@ class Split(nn.Module):
 
 
 class Detector(nn.Module):
-    """Gives [1, 4 + classes, anchors] for a square picture."""
+    """Of YOLOv8's kind: split blocks, a pooled pyramid and decoded boxes. It gives [1, 4 + classes, anchors]."""
 
     def __init__(self, size: int, width: int = 16, classes: int = 80, bins: int = 16) -> None:
         super().__init__()
@@ -58,3 +58,42 @@ def detector(image: torch.Tensor, **sizes: int) -> nn.Module:
     with torch.no_grad():
         net(image)
     return net.eval()
+
+
+class Residual(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem, self.pool = nn.Conv2d(3, 8, 7, 2, 3), nn.MaxPool2d(3, 2, 1)
+        self.block = nn.Sequential(nn.Conv2d(8, 8, 3, 1, 1), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 3, 1, 1))
+        self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 10))
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        x = self.pool(self.stem(image).relu())
+        return self.head((x + self.block(x)).relu())
+
+
+class Transformer(nn.Module):
+    """One block of BERT's kind, with two heads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.softmax = nn.Embedding(30, 16), nn.Softmax(-1)
+        self.query, self.key, self.value, self.joined = (nn.Linear(16, 16) for _ in range(4))
+        self.first, self.second = nn.LayerNorm(16), nn.LayerNorm(16)
+        self.wide = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 16))
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        x = self.words(ids)
+        q, k, v = (part(x).view(1, -1, 2, 8).transpose(1, 2) for part in (self.query, self.key, self.value))
+        weights = self.softmax(q @ k.transpose(2, 3) / 8**0.5 + (1 - mask[:, None, None].float()) * -10000)
+        x = self.first(x + self.joined((weights @ v).transpose(1, 2).flatten(2)))
+        return self.second(x + self.wide(x))
+
+
+def small(name: str) -> tuple[nn.Module, dict[str, torch.Tensor]]:
+    """Return the network "residual", "detector" or "transformer", and its inputs."""
+    torch.manual_seed(0)
+    if name == "transformer":
+        return Transformer().eval(), {"ids": torch.randint(30, (1, 7)), "mask": (torch.arange(7) < 5).long()[None]}
+    image = torch.randn(1, 3, 64, 64)
+    return detector(image, width=4, classes=5, bins=6) if name == "detector" else Residual().eval(), {"image": image}
