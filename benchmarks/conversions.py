@@ -57,13 +57,19 @@ def converted(name: str, tool: str) -> tuple[Any, Path]:
     return loaded(name)[0] if tool == "litert_torch" else source, target
 
 
+def kurtosis(weights: np.ndarray) -> float:
+    """Return a figure of the weights that no layout and no folded factor changes."""
+    squares = np.square(weights, dtype=float)
+    return np.square(squares).mean() / squares.mean() ** 2
+
+
 def wrong_nodes(name: str, model: Any) -> Iterator[tuple[str, str]]:
     """Yield two of the model's nodes, each with the export's: the one of the same weights, or the last of a kind."""
     own, theirs = changes.operators(model), changes.operators(onnx.load(exported(name)[0]))
     products = [node for node, (_, weights) in own.items() if weights is not None]
     op, weights = own[middle := products[len(products) // 2]]
-    energy = np.square(np.hsplit(weights, 3)[0] if op == "Attention" else weights, dtype=float).sum()  # its queries'
-    distances = {n: abs(np.square(x, dtype=float).sum() - energy) for n, (_, x) in theirs.items() if x is not None}
+    wanted = kurtosis(np.hsplit(weights, 3)[0] if op == "Attention" else weights)  # of its queries
+    distances = {node: abs(kurtosis(x) - wanted) for node, (_, x) in theirs.items() if x is not None}
     yield middle, min(distances, key=distances.get)
     last = [[node for node, (op, _) in side.items() if op in REPLACED[name]][-1:] for side in (own, theirs)]
     yield from zip(*last, strict=False)
@@ -97,6 +103,7 @@ def row(name: str, tool: str) -> list[str]:
 def main(chosen: list[str]) -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
+    torch.set_num_threads(1)
     FOLDER.mkdir(parents=True, exist_ok=True)
     print("| model | tool | as converted | compare | with golden= | ratio | weights | operator |\n" + "|---" * 8 + "|")
     for name in [name for name in REPLACED if name in chosen] or REPLACED:

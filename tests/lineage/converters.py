@@ -37,7 +37,10 @@ def ort_optimizer(source: str, target: Path) -> None:
 
 
 def onnx2tf(source: str, target: Path) -> None:
-    """The tool tries layouts on pictures of its own, and downloads those unless they lie in the current folder."""
+    """The tool tries layouts on pictures of its own, and downloads those unless they lie in the current folder.
+
+    By default, it writes Erf as an operator of TensorFlow, which LiteRT lacks.
+    """
     import onnx
     import onnx2tf
 
@@ -46,7 +49,7 @@ def onnx2tf(source: str, target: Path) -> None:
         pictures = np.random.default_rng(0).random((20, 128, 128, 3), np.float32)
         np.save("calibration_image_sample_data_20x128x128x3_float32.npy", pictures)
         onnx.save(model, "model.onnx")
-        onnx2tf.convert("model.onnx", output_folder_path="out", non_verbose=True)
+        onnx2tf.convert("model.onnx", output_folder_path="out", non_verbose=True, replace_to_pseudo_operators=["Erf"])
         target.write_bytes(Path("out/model_float32.tflite").read_bytes())
         target.with_suffix(".f16.tflite").write_bytes(Path("out/model_float16.tflite").read_bytes())
 
@@ -67,7 +70,8 @@ def convert(tool: str, targets: dict[Path, Path]) -> None:
     python = os.environ[PYTHONS[tool]] if tool in PYTHONS else sys.executable
     files = [str(file.resolve()) for pair in targets.items() for file in pair]
     command, root = [python, "-m", "tests.lineage.converters", tool, *files], Path(__file__).parents[2]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    path = os.pathsep.join([str(Path(python).parent), os.environ["PATH"]])  # onnx2tf runs the command onnxsim
+    done = subprocess.run(command, cwd=root, env=os.environ | {"PATH": path}, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{tool} failed: {(done.stdout + done.stderr)[-3000:]}")
 

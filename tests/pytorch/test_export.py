@@ -263,3 +263,29 @@ def test_torch_is_not_imported_unless_the_user_has():
         "import sys, workbench; workbench.compare('digits', 'cpu', golden='digits'); assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("backend", ["eager", "inductor"])
+def test_a_compiled_module_is_checked_like_the_plain_one(backend):
+    model, (module, x) = exported(Cnn), made(Cnn)
+    name = change(node_of(model, "LeakyRelu"), alpha=0.3)
+    whole, in_part = torch.compile(module, backend=backend), copy.deepcopy(module)
+    in_part.blocks.compile(backend=backend)
+    for golden in whole, in_part:
+        assert places(workbench.compare(model, "cpu", x, golden=golden)) == [(name, "act", "model", "fault")]
+
+
+@pytest.mark.parametrize("masking", ["none", "causal", "booleans", "a row with no key", "floats"])
+def test_a_wrong_softmax_inside_fused_attention_is_pinned_to_its_node(masking):
+    class Attention(nn.Linear):
+        def forward(self, x):
+            seen = torch.arange(6) < torch.tensor([[4]] * 5 + [[0 if masking == "a row with no key" else 2]])
+            mask = {"none": None, "causal": None, "floats": ~seen * -1e9}.get(masking, seen)
+            return functional.scaled_dot_product_attention(super().forward(x), x, x.sin(), mask, 0, masking == "causal")
+
+    torch.manual_seed(0)
+    module, x = Attention(8, 8).eval(), torch.randn(1, 2, 6, 8)
+    model = export(module, x)
+    assert "The export computes what" in str(workbench.compare(model, "cpu", x, golden=module))
+    name = change(node_of(model, "Softmax"), axis=2)
+    assert places(workbench.compare(model, "cpu", x, golden=module)) == [(name, "", "model", "fault")]

@@ -14,7 +14,7 @@ from .output_error import OutputError, summed
 class Tally:
     """The errors of the outputs by name, on the samples whose layers are judged. `+` merges samples.
 
-    `export` is the original against its module; `model` the shipped model on the CPU against the original; and `device`
+    `export` is the original against its ancestor; `model` the shipped model on the CPU against the original; and `device`
     the device against that run. `worst` has the lowest margin in `model` or, without a loss there, the lowest SQNR in
     `device`, and its sample. `worst_export` has the same for `export`.
     """
@@ -38,7 +38,7 @@ class Tally:
 
 
 def tally_sample(original: Original, truth: Truth, source: Truth, index: int, golden: Values, outputs: Values) -> Tally:
-    """Measure one sample. `outputs` are the device's, `truth` the original's, and `source` those of its module."""
+    """Measure one sample. `outputs` are the device's, `truth` the original's, and `source` those of its ancestor."""
     export = {} if source is truth else original.errors(truth.outputs, source)
     model = {} if original.label == ITSELF else original.errors(golden, truth)
     device = original.differences({name: x for name, x in outputs.items() if name in truth.outputs}, golden)

@@ -309,9 +309,9 @@ VARIED_SAMPLES, EQUAL_SAMPLES = 1e-2, 1e-9
 # They must be this share of the channels, since a few may be nearly dead.
 CHANNEL_GAP, SMALL_CHANNELS_SHARE = 32.0, 0.2
 
-# --- Exports from PyTorch ---
+# --- Exports and conversions ---
 
-# A model's tensor equals a module's if their RMS difference is within this many ulps: in float32, and in a 16-bit
+# A model's tensor equals its ancestor's if their RMS difference is within this many ulps: in float32, and in a 16-bit
 # format, where only the weights were rounded. Two right kernels differ by up to 10 ulps on sums of thousands of terms.
 EQUAL_ULPS, EQUAL_NARROW_ULPS = 40, 2
 # A difference is reported only if it is this much larger, since the inputs may be off by what counts as equal.

@@ -25,6 +25,8 @@ def read_record(kind: type[Record], stored: Any) -> tuple[Record, list[str]]:
 
 def _convert(value: Any, kind: Any, field: str, unknown: list[str]) -> Any:
     origin, parts = get_origin(kind), get_args(kind)
+    if origin is UnionType and isinstance(value, dict):  # a record or None
+        kind = parts[0]
     if is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
         types = _field_types(kind)
         unknown += [name for name in value if name not in types]

@@ -3,13 +3,14 @@
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from .._core.values import as_tensor
 from .._lineage.ancestor import Operation, record
+from .attention import attention_steps
 from .tensors import tensors_in
 
 
@@ -56,6 +57,9 @@ class Recorder:
 
         sources, name = self.sources((arguments, keywords)), getattr(function, "__name__", "")
         result = function(*arguments, **keywords)
+        if name == "scaled_dot_product_attention" and sources:
+            steps = attention_steps(*arguments, **keywords)
+            sources = reduce(lambda before, step: (self.add(name, step, before), *sources), steps, sources)
         for _, tensor in tensors_in(arguments[0] if name == "__setitem__" else result) if sources else ():
             if tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized or tensor.is_complex()):
                 self.add(name.strip("_"), tensor, sources)

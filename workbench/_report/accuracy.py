@@ -47,7 +47,7 @@ def _of_metric(row: MetricRow) -> str:
 
 
 def _stages(row: AccuracyRow) -> str:
-    """Return the sentence that splits an output's error, if a PyTorch module shows the export's part."""
+    """Return the sentence that splits an output's error, if an ancestor shows the part of the export or conversion."""
     stages = {
         "the export": row.export_sqnr_db,
         "quantization": row.quantization_sqnr_db,

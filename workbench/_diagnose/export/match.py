@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import NodeProto
 
+from ..._core.attention_masks import mask_level
 from ..._core.values import Value, Values, joined
 from ..._golden.interpreter import Interpreter
 from ..._lineage.ancestor import Operation
@@ -60,6 +62,9 @@ class Matching:
         match = self.near[name] = self.nearest(name, value)
         self.matched.pop(name, None)
         if match and match.sqnr_db >= self.equal_db:
-            self.matched[name], value = match.operation, match.value.astype(joined(value).dtype, copy=False)
+            own = joined(value)
+            self.matched[name], value = match.operation, match.value.astype(own.dtype, copy=False)
+            if (level := mask_level(value)) > -np.inf:  # with -inf in place of a finite mask, a Softmax may give NaN
+                value = np.where(value < level, own, value)
         self.values[name] = value
         return value
