@@ -55,6 +55,7 @@ nav:
       - remedies.md
       - host.md
       - pytorch.md
+      - conversions.md
       - language.md
       - steps.md
       - quantization.md

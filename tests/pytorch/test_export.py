@@ -21,7 +21,11 @@ torch = pytest.importorskip("torch", reason="needs the extra 'torch'")
 pytest.importorskip("onnxscript", reason="needs the extra 'torch'")
 nn, functional = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:ONNX Pre", "ignore:Converting a"
+    "ignore::DeprecationWarning",
+    "ignore::FutureWarning",
+    "ignore:ONNX Pre",
+    "ignore:Converting a",
+    "ignore:torch.tensor res",
 )
 EXPORTERS = pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
 

@@ -14,9 +14,9 @@ from .output_error import OutputError, summed
 class Tally:
     """The errors of the outputs by name, on the samples whose layers are judged. `+` merges samples.
 
-    `export` is the original against its ancestor; `model` the shipped model on the CPU against the original; and `device`
-    the device against that run. `worst` has the lowest margin in `model` or, without a loss there, the lowest SQNR in
-    `device`, and its sample. `worst_export` has the same for `export`.
+    `export` is the original against its ancestor; `model` the shipped model on the CPU against the original; and
+    `device` the device against that run. `worst` has the lowest margin in `model` or, without a loss there, the lowest
+    SQNR in `device`, and its sample. `worst_export` has the same for `export`.
     """
 
     model: Mapping[str, OutputError]

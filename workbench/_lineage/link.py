@@ -12,7 +12,7 @@ from .._core.layouts import Layout
 from .._core.values import Value, Values, is_float
 from .._golden.interpreter import Interpreter
 from .._model.tags import LAYER, tag
-from .._report.schema import Step
+from .._report.schema import Derivation
 from .ancestor import Ancestor, Trace
 from .inputs import Inputs, given_to, misfit, pairings
 from .narrowness import Narrowness
@@ -65,8 +65,8 @@ class Link:
         return max(links, key=lambda link: (link._equal_tensors(values), link._lowest_db)) if links[1:] else links[0]
 
     @property
-    def step(self) -> Step:
-        return Step("conversion" if self.ancestor.graph else "export", self.ancestor.label, self.label)
+    def step(self) -> Derivation:
+        return Derivation("conversion" if self.ancestor.graph else "export", self.ancestor.label, self.label)
 
     @cached_property
     def keeps_codes(self) -> bool:

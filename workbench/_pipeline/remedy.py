@@ -37,7 +37,7 @@ NEEDS_A_LIST = (
 def find_remedy(rerunner: Rerunner, result: Comparison, request: Request) -> Remedy:
     """Return a remedy for the model's loss of accuracy, for the device's faults, or for both."""
     if wrong := next((found for found in result.findings if found.fails and found.side == "model"), None):
-        raise WorkbenchError(f"No remedy mends a wrong export. {wrong.evidence} {advice(wrong)}")
+        raise WorkbenchError(f"No remedy mends a wrong export or conversion. {wrong.evidence} {advice(wrong)}")
     compare, profile, feed = rerunner.compare, rerunner.judged.stats.origin.profile, rerunner.judged.feeds[0]
     has_original = result._verdict.original != ITSELF and is_narrow(rerunner.case.graph)
     case = _with_bound(_on_all_samples(rerunner, result), result, request, has_original)

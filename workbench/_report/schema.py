@@ -29,7 +29,7 @@ STATE = "state"  # the kind of an output that the model reads again at its next 
 
 
 @dataclass(frozen=True)
-class Step:
+class Derivation:
     """An export or a conversion: the names of its `source`, and of the model that it made."""
 
     kind: Literal["export", "conversion"]
@@ -65,7 +65,7 @@ class FindingData:
     sqnr_db: float | None = None
     module: str = ""
     pictures: tuple[str, ...] = field(default=(), repr=False)
-    step: Step | None = None  # it is None too if a module's export is the only one
+    step: Derivation | None = None  # it is None too if a module's export is the only one
 
     @property
     def fails(self) -> bool:

@@ -30,7 +30,7 @@ from ..causes.search import find_cause
 from .departures import Departure, departures
 from .index import in_shape
 from .match import Matching
-from .part import Part
+from .part import JudgedPart
 
 # The causes that an export can have. The others are faults of a kernel's arithmetic.
 CAUSES = (
@@ -81,8 +81,8 @@ def check_export(link: Link, sample: int, feed: Values) -> ExportCheck:
                 [_of_random(ancestor, random, found, sample, sqnr_db)] if again().repeats(found.operation) else []
             )
             continue
-        check = Part.of_model(cpu.graph, found).checked(precision)
-        theirs = Part.of_original(ancestor.graph, traced, found) if ancestor.graph else None
+        check = JudgedPart.of_model(cpu.graph, found).checked(precision)
+        theirs = JudgedPart.of_original(ancestor.graph, traced, found) if ancestor.graph else None
         is_out_of_range = precision is FLOAT16 and theirs and not theirs.fits_float16  # which is the format's loss
         if not check or check.score.status == "unchecked" or (check.mismatch and is_out_of_range):
             unjudged.append(found.tensor)
@@ -91,7 +91,7 @@ def check_export(link: Link, sample: int, feed: Values) -> ExportCheck:
     return ExportCheck(findings, dict(_uncompared(matching, with_outputs(), unjudged)))
 
 
-def _why(ancestor: Ancestor, check: TensorCheck, theirs: Part | None, precision: Precision) -> Why | None:
+def _why(ancestor: Ancestor, check: TensorCheck, theirs: JudgedPart | None, precision: Precision) -> Why | None:
     """Return the cause of a difference, or None if it is a choice of design, such as a narrower float format.
 
     The mistakes are made in the original's nodes, if it has any, and then in the model's.

@@ -19,7 +19,7 @@ SKETCH_VALUES, NEAREST_OPERATIONS = 128, 3
 NEAR_SKETCH = 0.1
 
 
-class Match(NamedTuple):
+class NearOperation(NamedTuple):
     """An operation, its `value` in a tensor's shape, and their SQNR. With `is_moved`, the value was transposed."""
 
     sqnr_db: float
@@ -38,7 +38,7 @@ class Index:
         self._sketches = {key: np.stack([_sketch(op.value) for op in group]) for key, group in self._groups.items()}
         self._moved: dict[tuple[int, bool], tuple[list[tuple[Operation, Layout]], np.ndarray]] = {}
 
-    def nearest(self, value: Value, may_move: bool) -> Match | None:
+    def nearest(self, value: Value, may_move: bool) -> NearOperation | None:
         """Return the nearest operation of the same size. One with its values in the same order comes first."""
         if not isinstance(value, np.ndarray) or value.dtype.kind in "OUc" or _key(value) not in self._sketches:
             return None
@@ -47,9 +47,11 @@ class Index:
         tried = max(NEAREST_OPERATIONS, np.count_nonzero(distances == distances.min()))
         order, near = np.argsort(distances, kind="stable")[:tried], NEAR_SKETCH * np.abs(sketch).sum()
         same = (group[at] for at in order if at == order[0] or distances[at] <= near)
-        found = [Match(likeness_db(value, op.value), op, op.value.reshape(value.shape)) for op in same]
+        found = [NearOperation(likeness_db(value, op.value), op, op.value.reshape(value.shape)) for op in same]
         if may_move and not any(match.sqnr_db >= self._equal_db for match in found):
-            found += (Match(likeness_db(value, x), op, x, True) for op, x in self._transposed(value, sketch, near))
+            found += (
+                NearOperation(likeness_db(value, x), op, x, True) for op, x in self._transposed(value, sketch, near)
+            )
         return max(found, key=lambda match: match.sqnr_db)
 
     def _transposed(self, x: np.ndarray, sketch: np.ndarray, near: float) -> Iterator[tuple[Operation, np.ndarray]]:

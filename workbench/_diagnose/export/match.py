@@ -10,7 +10,7 @@ from ..._core.values import Value, Values, joined
 from ..._golden.interpreter import Interpreter
 from ..._lineage.ancestor import Operation
 from ..._model import op_traits
-from .index import Index, Match
+from .index import Index, NearOperation
 
 
 class Matching:
@@ -28,7 +28,7 @@ class Matching:
         self._index = Index(operations, equal_db)
         self.values: dict[str, Value] = {}
         self.matched: dict[str, Operation] = {}
-        self.near: dict[str, Match | None] = {}
+        self.near: dict[str, NearOperation | None] = {}
         for name, value in feed.items():
             self._settle(name, value)
         graph = cpu.graph
@@ -40,7 +40,7 @@ class Matching:
         """The model's outputs, as they are after the last mending."""
         return {n: self.values[n] if n in self.values else self.cpu.constant(n) for n in self.cpu.graph.outputs}
 
-    def nearest(self, name: str, value: Value) -> Match | None:
+    def nearest(self, name: str, value: Value) -> NearOperation | None:
         """Return the operation that is nearest to this value of a tensor."""
         node = self.cpu.graph.producer.get(name)
         return self._index.nearest(value, self.moves_axes or not node or node.op_type not in op_traits.MOVEMENT)

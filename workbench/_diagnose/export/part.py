@@ -22,7 +22,7 @@ from .index import in_shape
 
 
 @dataclass(frozen=True)
-class Part:
+class JudgedPart:
     """The `graph` that computes a `tensor` from `inputs` on one side, and the `other` side's value for that tensor."""
 
     graph: Graph
@@ -31,11 +31,11 @@ class Part:
     other: Value
 
     @classmethod
-    def of_model(cls, graph: Graph, found: Departure) -> "Part":
+    def of_model(cls, graph: Graph, found: Departure) -> "JudgedPart":
         return cls(_cut(graph, found.inputs, {found.tensor: found.value}), found.inputs, found.tensor, found.expected)
 
     @classmethod
-    def of_original(cls, graph: Graph, traced: Trace, found: Departure) -> "Part | None":
+    def of_original(cls, graph: Graph, traced: Trace, found: Departure) -> "JudgedPart | None":
         """Return the original's nodes, if it has some that the model's did not match."""
         end, steps = found.operation, set(found.operations)
         if end.tensor not in graph.producer:
