@@ -172,6 +172,21 @@ def test_the_float_model_of_a_quantized_one_is_checked_against_its_own_original(
     assert places(result) == [("model", "conv2", "conv2")] and result.quantization.local_sqnr_db.min() > 28
 
 
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_float_weights_that_were_rounded_are_a_loss_and_one_such_layer_alone_is_a_wrong_conversion(by_channel):
+    def rounded(x):
+        step = np.abs(x).max((1, 2, 3) if by_channel else None, keepdims=True) / 31
+        return np.round(x / step) * step
+
+    original, feed = build.cnn()
+    model = with_constant(original, "conv2", 1, rounded)
+    assert places(workbench.compare(model, "cpu", feed, golden=original)) == [("model", "conv2", "conv2")]
+    for node in "conv1", "conv3", "conv4":
+        model = with_constant(model, node, 1, rounded)
+    result = workbench.compare(model, "cpu", feed, golden=original)
+    assert result.ok and not is_right(result) and 25 < result.quantization.local_sqnr_db.min() < 45
+
+
 def test_an_original_that_is_quantized_is_not_taken_for_a_checked_one():
     model, feed = build.cnn()
     result = workbench.compare(model, "cpu", feed, golden=build.quantized((model, feed))[0])

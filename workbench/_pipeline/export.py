@@ -83,7 +83,7 @@ def _was_only_halved(case: Case) -> bool:
     """Tell whether the model differs from its float model by 16-bit floats alone, and not by quantization."""
     if case.original is None or case.quantized:
         return False
-    return Narrowness.of(case.graph).is_quantized_like(Narrowness.of(case.original))
+    return Narrowness.of(case.graph)._replace(halves=False) == Narrowness.of(case.original)
 
 
 def _of_uncompared(link: Link, reasons: Mapping[str, str]) -> Iterator[tuple[str, str]]:
