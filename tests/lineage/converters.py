@@ -49,7 +49,8 @@ def onnx2tf(source: str, target: Path) -> None:
         pictures = np.random.default_rng(0).random((20, 128, 128, 3), np.float32)
         np.save("calibration_image_sample_data_20x128x128x3_float32.npy", pictures)
         onnx.save(model, "model.onnx")
-        onnx2tf.convert("model.onnx", output_folder_path="out", non_verbose=True, replace_to_pseudo_operators=["Erf"])
+        options = {"replace_to_pseudo_operators": ["erf"], "output_signaturedefs": True, "non_verbose": True}
+        onnx2tf.convert("model.onnx", output_folder_path="out", **options)
         target.write_bytes(Path("out/model_float32.tflite").read_bytes())
         target.with_suffix(".f16.tflite").write_bytes(Path("out/model_float16.tflite").read_bytes())
 
