@@ -1,6 +1,6 @@
 """Checks what five real converters make of ResNet-18, a detector and MiniLM, and times the check.
 
-Each conversion is checked as it is, with larger weights in its middle product, and with one operator replaced.
+Each conversion is checked as it is, with larger weights in a middle product, and with one operator replaced.
 Arguments choose among the models and the tools. It needs the extras `exports`, `litert` and `test`, and the Pythons of
 onnx2tf and litert-torch: see CONTRIBUTING.md. Converted files are kept in .cache/, since onnx2tf takes minutes.
 """
@@ -32,7 +32,7 @@ REPLACED = {
     "minilm": ("Softmax", "SOFTMAX"),
     "minilm-hub": ("Softmax", "SOFTMAX"),
 }
-REPEATS = 3
+REPEATS = 2
 loaded = cache(pytorch.load)
 
 
@@ -67,10 +67,13 @@ def wrong_nodes(name: str, model: Any) -> Iterator[tuple[str, str]]:
     """Yield two of the model's nodes, each with the export's: the one of the same weights, or the last of a kind."""
     own, theirs = changes.operators(model), changes.operators(onnx.load(exported(name)[0]))
     products = [node for node, (_, weights) in own.items() if weights is not None]
-    op, weights = own[middle := products[len(products) // 2]]
-    wanted = kurtosis(np.hsplit(weights, 3)[0] if op == "Attention" else weights)  # of its queries
-    distances = {node: abs(kurtosis(x) - wanted) for node, (_, x) in theirs.items() if x is not None}
-    yield middle, min(distances, key=distances.get)
+    figures = {node: kurtosis(x) for node, (_, x) in theirs.items() if x is not None}
+    for node in products[len(products) // 2 :]:  # weights with a folded normalization are like none of the export's
+        op, weights = own[node]
+        wanted = kurtosis(np.hsplit(weights, 3)[0] if op == "Attention" else weights)  # of its queries
+        if same := [other for other, figure in figures.items() if abs(figure / wanted - 1) < 1e-6]:
+            yield node, same[0]
+            break
     last = [[node for node, (op, _) in side.items() if op in REPLACED[name]][-1:] for side in (own, theirs)]
     yield from zip(*last, strict=False)
 
