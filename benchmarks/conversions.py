@@ -32,7 +32,7 @@ REPLACED = {
     "minilm": ("Softmax", "SOFTMAX"),
     "minilm-hub": ("Softmax", "SOFTMAX"),
 }
-REPEATS = 2
+REPEATS = 5
 loaded = cache(pytorch.load)
 
 
