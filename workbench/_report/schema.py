@@ -11,6 +11,7 @@ CAUSES = (
     *("precision", "overflow", "saturation", "activation", "rounding", "zero-point", "scale", "layout"),
     *("transposed-weights", "missing-bias", "padding", "tail", "attribute", "state", "fusion", "shape", "unknown"),
     *("input", "output", "weights", "flaky", "unsupported", "packing", "attention", "rotary", "normalization"),
+    "operands",
 )
 # Who can act on a finding: the device's vendor, the author of the program that feeds it, or whoever made the model.
 Side: TypeAlias = Literal["device", "host", "model"]
@@ -28,14 +29,26 @@ STATE = "state"  # the kind of an output that the model reads again at its next 
 
 
 @dataclass(frozen=True)
+class Derivation:
+    """An export or a conversion: the names of its `source`, and of the model that it made."""
+
+    kind: Literal["export", "conversion"]
+    source: str
+    target: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} of {self.source} into {self.target}"
+
+
+@dataclass(frozen=True)
 class FindingData:
     """One finding, as plain data.
 
     `layers` are node names, with the main operator first. `sample` is the index of the input that shows it best, in
     `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
     `tap` is the tensor that blocks a bad fusion when it is made an output. `sqnr_db` is that of its wrong tensor.
-    `module` is the path of the PyTorch submodule that was exported wrongly. `pictures` has the given input and the
-    one that the device had, as JPEGs in base64.
+    `module` is the PyTorch submodule, or the node of the original, that `step` got wrong. `pictures` has the given
+    input and the one that the device had, as JPEGs in base64.
     """
 
     layers: tuple[str, ...]
@@ -52,6 +65,7 @@ class FindingData:
     sqnr_db: float | None = None
     module: str = ""
     pictures: tuple[str, ...] = field(default=(), repr=False)
+    step: Derivation | None = None  # it is None too if a module's export is the only one
 
     @property
     def fails(self) -> bool:
