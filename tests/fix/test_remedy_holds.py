@@ -51,6 +51,19 @@ def test_an_sqnr_is_reached_on_a_faulty_device_too():
     assert remedy.on_cpu == ("conv2",) and remedy.comparison.ok and remedy.comparison.accuracy.sqnr_db[0] >= 25
 
 
+def test_an_sqnr_is_reached_where_a_mended_device_still_rounds_badly():
+    model = workbench.quantize(models.stack(), "vsi-sim", pictures())
+    convs = [node.output[0] for node in model.graph.node if node.op_type == "Conv"]
+    damages = {
+        convs[1]: np.zeros_like,
+        convs[0]: lambda x: x + np.float32(0.001 * np.ptp(x)) * np.sign(np.sin(1e4 * x)),
+    }
+    result = workbench.compare(model, fakes.faulty(damages), pictures(), golden=models.stack())
+    goal = result.accuracy.quantization_sqnr_db[0]
+    remedy = result.remedy(goal, allow=["float"])
+    assert remedy.comparison.ok and remedy.comparison.accuracy.sqnr_db[0] >= goal
+
+
 def test_float_layers_join_16_bit_ones_in_a_valid_model():
     model = workbench.quantize(models.stack(), "vsi-sim", pictures())
     remedy = workbench.compare(model, "cpu", pictures(), golden=models.stack()).remedy(42, allow=["int16", "float"])

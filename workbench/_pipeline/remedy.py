@@ -1,17 +1,18 @@
 """Chooses the kind of remedy that a live result needs, and checks that it holds."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
 from .._accuracy.bound import MetricBound
 from .._accuracy.original import ITSELF
 from .._capture.case import Case
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, log_ignored
 from .._core.memory_budget import as_bytes
 from .._devices.cpu import CpuDevice
 from .._fix.remedy.accuracy import allowed_kinds, combined, falls_short, for_accuracy, is_narrow, shortfall_db
-from .._fix.remedy.faults import for_faults
+from .._fix.remedy.faults import ROUNDS, for_faults
 from .._fix.remedy.goal import Goal
 from .._inputs.dataset import Dataset
 from .._logs.log import Log
@@ -60,12 +61,28 @@ def find_remedy(rerunner: Rerunner, result: Comparison, request: Request) -> Rem
     first = _rebounded(result, case) if is_known else compare(replace(case, reference=None, calibration=None))
     if first.partial:
         raise WorkbenchError(f"No change was tried yet. {first._verdict.partial}")
+    remedy, aim = _for_both(rerunner, case, first, goal, allowed), goal
+    for _ in range(ROUNDS):  # what is left of a device's error may cost the goal, so the model must make up for it
+        if aim.sqnr_db is None or remedy.partial or not (missing := shortfall_db(remedy.comparison, goal, remedy.taps)):
+            break
+        aim = replace(aim, sqnr_db=aim.sqnr_db + missing)
+        try:
+            remedy = _for_both(rerunner, case, first, aim, allowed)
+        except WorkbenchError as error:
+            log_ignored(error, "No remedy reaches a higher aim")
+            break
+    return _holding(remedy, goal)
+
+
+def _for_both(rerunner: Rerunner, case: Case, first: Comparison, goal: Goal, allowed: Collection[str]) -> Remedy:
+    """Return a remedy for the model's accuracy, joined with one for the faults that the device has on that model."""
+    compare, profile, feed = rerunner.compare, rerunner.judged.stats.origin.profile, rerunner.judged.feeds[0]
     remedy, changed = for_accuracy(case, first, goal, allowed, compare, partial(progress, "Trying changes", None))
     if remedy.partial or (remedy.comparison.ok and (goal.is_open or remedy.comparison.usable is not False)):
         return remedy
-    changed = replace(changed, selection=None)
-    first = compare(changed) if untapped else remedy.comparison
-    return _holding(combined(remedy, for_faults(changed, profile, feed, first, compare)), goal)
+    tapped = replace(changed, selection=None)
+    first = remedy.comparison if changed.selection is None else compare(tapped)
+    return combined(remedy, for_faults(tapped, profile, feed, first, compare))
 
 
 def _on_all_samples(rerunner: Rerunner, result: Comparison) -> Case:
@@ -113,7 +130,7 @@ def _holding(remedy: Remedy, goal: Goal) -> Remedy:
     """Return the remedy, or raise if it misses the goal. A fault that the user accepts may leave a model unusable."""
     result = remedy.comparison
     is_excused = goal.is_open or (goal.bound is None and any(finding.accepted for finding in result.findings))
-    is_short = goal.sqnr_db is not None and shortfall_db(result, goal) is not None
+    is_short = goal.sqnr_db is not None and shortfall_db(result, goal, remedy.taps) is not None
     if not remedy.partial and (is_short or (result.usable is False and not is_excused)):
         aim = "makes the model usable" if goal.sqnr_db is None else f"reaches {goal.sqnr_db:g} dB"
         raise WorkbenchError(f"No remedy was found that {aim}. This remains.\n{result!r}")

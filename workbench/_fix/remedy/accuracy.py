@@ -168,12 +168,13 @@ def _confirmed(case: Case, first: Comparison, risky: str | None, compare: Compar
     return None
 
 
-def shortfall_db(result: Comparison, goal: Goal) -> float | None:
+def shortfall_db(result: Comparison, goal: Goal, taps: Collection[str] = ()) -> float | None:
     """Return None if the comparison meets the goal, and else about how much is missing.
 
-    The faults of a device are not the model's, so on a faulty one only the model's own SQNR counts.
+    The faults of a device are not the model's, so on a faulty one only the model's own SQNR counts. Nor do
+    `taps` count, which are outputs only to block a fusion.
     """
-    if goal.sqnr_db is not None and (missing := goal.sqnr_db - _output_sqnr_db(result, shipped=result.ok)) > 0:
+    if goal.sqnr_db is not None and (missing := goal.sqnr_db - _output_sqnr_db(result, result.ok, taps)) > 0:
         return missing
     return t.WORTHWHILE_DB if result._verdict.ruined_on_cpu or (result.ok and falls_short(result)) else None
 
@@ -184,9 +185,9 @@ def falls_short(result: Comparison) -> bool:
     return result.usable is False or (result.usable is None and is_changed and not result._verdict.bounded)
 
 
-def _output_sqnr_db(result: Comparison, shipped: bool = False) -> float:
+def _output_sqnr_db(result: Comparison, shipped: bool = False, taps: Collection[str] = ()) -> float:
     """Return the SQNR of the weakest output that holds numbers, on the CPU and, if asked, as shipped."""
-    table = result.accuracy[result.accuracy.weakest_part_db.notna()]
+    table = result.accuracy[result.accuracy.weakest_part_db.notna() & ~result.accuracy.output.isin(taps)]
     figures = [table.quantization_sqnr_db.min(), table.sqnr_db.min()]
     is_on_few = result._verdict.judged_samples > 0  # the stages are then measured only on the worst samples
     return float(min(figures[is_on_few:]) if shipped else figures[0])
