@@ -9,6 +9,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+import onnx
 
 from .models import CACHE, Feed
 
@@ -18,7 +19,6 @@ BUILDS = {
     "int4": ("int4",),
     "last_matmul": ("int4", "matmul_mixed_precision=last_matmul:int8"),
     "mixed_layers": ("int4", "matmul_mixed_precision=mixed_layers:int8"),
-    "both": ("int4", "matmul_mixed_precision=last_matmul:int8,mixed_layers:int8"),
 }
 SUBJECTS = ("the film", "this comedy", "the script", "her performance", "the ending", "the plot", "the score", "it")
 WORDS = (
@@ -42,7 +42,19 @@ def smol(build: str) -> Path:
         command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", SMOL, "-e", "cpu", "-p", precision]
         command += ["-o", folder, "-c", CACHE / "smol", "--extra_options", "hf_token=false", *options]
         subprocess.run(command, check=True, capture_output=True)
+        if build == "last_matmul":
+            _name_shared_weights(folder / "model.onnx")
     return folder
+
+
+def _name_shared_weights(path: Path) -> None:
+    """The builder of 0.18 gives the embeddings other names for the last product's weights, so no runtime loads it."""
+    model = onnx.load(path, load_external_data=False)
+    names = {"weight_Q8G32": "weight_Q8", "weight_scale": "weight_scales"}
+    names = {f"lm_head.MatMul.{old}": f"lm_head.MatMul.{new}" for old, new in names.items()}
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    onnx.save(model, path)
 
 
 def passages(count: int, start: int = 0) -> list[str]:

@@ -114,7 +114,7 @@ def unseen_kl(model: Path) -> str:
 
 def int4() -> None:
     print(f"int4: {size_of('int4'):,} bytes, {unseen_kl(language.smol('int4'))}", flush=True)
-    for build in "mixed_layers", "last_matmul", "both":
+    for build in "mixed_layers", "last_matmul":
         print(f"{build}: {size_of(build):,} bytes, {unseen_kl(language.smol(build))}", flush=True)
         run, mended = measured(mend, build), language.smol("int4") / "mended.onnx"
         cost = f"{run.seconds:.0f} s and {run.peak / 1e9:.1f} GB with its evaluate"
