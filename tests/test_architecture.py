@@ -32,12 +32,14 @@ ORDER = [
     "_result",
     "_fix",
     "_pipeline",
+    "_sweep",
     "_api",
     "_cli",
     "__init__",
     "__main__",
 ]
 SUBFOLDERS = {"_devices": ["runtimes", "process", "c_backends", "simulators"], "_fix": ["repro", "remedy"]}
+SUBFOLDERS["_sweep"] = ["cases", "search"]
 TREES = {
     ".".join(("workbench", *path.relative_to(ROOT).with_suffix("").parts)): ast.parse(path.read_bytes())
     for path in sorted(ROOT.rglob("*.py"))
@@ -103,6 +105,7 @@ def test_only_formats_and_their_own_devices_know_of_tflite():
         "_devices.simulators.devices",
         "_devices.simulators.vx_delegate",
         "_devices.simulators.vx_support",
+        "_sweep.cases.tflite.sketch",
     }
 
 

@@ -7,7 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
 
 import onnxruntime
 
-from ._api import assert_matches, compare, evaluate, quantize, read_log, record, tap
+from ._api import assert_matches, compare, evaluate, load, quantize, read_log, record, tap
 from ._core.errors import WorkbenchError
 from ._devices.c_backends.build import get_include
 from ._devices.conformance import check_device
@@ -17,10 +17,12 @@ from ._devices.registry import device
 from ._devices.runtimes import ort_wheels as _wheels
 from ._logs.dumps.vsinpu_diff import diff
 from ._logs.log import Log
-from ._result.comparison import Comparison, load
+from ._result.comparison import Comparison
 from ._result.finding import Finding
 from ._result.layer_result import LayerResult
 from ._result.summary import summary
+from ._sweep.api import sweep
+from ._sweep.result import Sweep, SweepFinding
 
 onnxruntime.disable_telemetry_events()  # in case it was imported before
 if _wheels.was_replaced(onnxruntime):
@@ -32,6 +34,8 @@ __all__ = [
     "LayerResult",
     "Log",
     "Runtime",
+    "Sweep",
+    "SweepFinding",
     "WorkbenchError",
     "assert_matches",
     "check_device",
@@ -46,5 +50,6 @@ __all__ = [
     "read_log",
     "record",
     "summary",
+    "sweep",
     "tap",
 ]

@@ -22,6 +22,7 @@ from .._logs.dumps.vsinpu_diff import diff
 from .._model.load import load_graph
 from .._report.text import count
 from .._result.comparison import is_known_usable
+from . import sweep
 from .demo import BUGGY_LAYER, demo
 from .functions import imported, torch_module
 from .overwrite_guard import refuse_overwriting
@@ -82,6 +83,12 @@ def _compare(arguments: argparse.Namespace) -> int:
     is_gate = arguments.usable or arguments.at_least is not None or arguments.at_most is not None
     is_unusable = is_gate and not is_known_usable(result)
     return FAULT if not result.ok or is_unusable else ERROR if result.partial else OK
+
+
+def _sweep(arguments: argparse.Namespace) -> int:
+    _protect(arguments, [arguments.html, arguments.save])
+    result = sweep.run(arguments, _device_options(arguments))
+    return OK if result.ok else FAULT if any(finding.fails for finding in result.findings) else ERROR
 
 
 def _record(arguments: argparse.Namespace) -> int:
@@ -146,21 +153,25 @@ def _protect(arguments: argparse.Namespace, outputs: Iterable[PathLike | None]) 
     settings = [value for _, value in given("option", "provider_option")]
     refuse_overwriting(
         filter(None, outputs),
-        given("model", "golden"),
+        given("model", "golden", "like"),
         given("inputs", "calibration", "encodings", "labels") + logs,
         settings,
     )
 
 
-def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
+def _device_options(arguments: argparse.Namespace) -> dict[str, Any]:
     if own := [key for key, _ in arguments.option if key in (*vars(arguments), "options")]:
         raise WorkbenchError(f"{own[0]!r} is not for --option: it has an argument of its own. See --help.")
+    return dict(arguments.option) | ({"options": dict(arguments.provider_option)} if arguments.provider_option else {})
+
+
+def _options(arguments: argparse.Namespace, *more: str) -> dict[str, Any]:
     options = {
         name: getattr(arguments, name)
         for name in ("layers", "precision", "python", "via", "timeout", "calibration", "steps", "signature", *more)
     }
     options |= {n: imported(given, f"--{n}") for n in ("advance", "preprocess") if (given := getattr(arguments, n))}
-    options |= dict(arguments.option) | {"options": dict(arguments.provider_option) or None}
+    options |= _device_options(arguments)
     return {name: value for name, value in options.items() if value is not None}
 
 
@@ -201,7 +212,16 @@ def _parser() -> argparse.ArgumentParser:
     place.add_argument("--via", metavar="COMMAND", help="how to reach a board, such as 'ssh board'")
     place.add_argument("--python", metavar="PATH", help="the interpreter that has the device's runtime")
 
-    run = argparse.ArgumentParser(add_help=False, parents=[model, place])
+    settings = argparse.ArgumentParser(add_help=False, parents=[place])
+    settings.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
+    settings.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")
+    for flag, text in (
+        ("--option", "a device's option, such as target=GPU"),
+        ("--provider-option", "a provider's or a backend's own"),
+    ):
+        settings.add_argument(flag, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=text)
+
+    run = argparse.ArgumentParser(add_help=False, parents=[model, settings])
     run.add_argument("device", help="a name from 'workbench devices' or, for compare, the path of a log or a dump")
     run.add_argument(
         "--calibration", action="extend", nargs="+", metavar="FILE", help="the samples that a simulator quantizes with"
@@ -209,13 +229,6 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--steps", type=int, metavar="N", help="run a model with state for this many steps")
     run.add_argument("--advance", metavar="MODULE:FUNCTION", help="gives the next step's feed; greedy by default")
     run.add_argument("--preprocess", metavar="MODULE:FUNCTION", help="makes a sample of a picture, a text or a file")
-    run.add_argument("--precision", help="float32, tf32, float16 or bfloat16")
-    run.add_argument("--timeout", type=float, metavar="SECONDS", help="the limit for each compile and run")
-    for flag, text in (
-        ("--option", "a device's option, such as target=GPU"),
-        ("--provider-option", "a provider's or a backend's own"),
-    ):
-        run.add_argument(flag, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=text)
 
     parser = argparse.ArgumentParser("workbench", description="Find the layer that a device computes wrongly.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -258,6 +271,7 @@ def _parser() -> argparse.ArgumentParser:
     add("compare", _compare, "judge each layer of a model on a device", comparing).set_defaults(function=compare)
     text = "measure the accuracy on a whole data set, and judge the layers on its worst samples"
     add("evaluate", _compare, text, comparing).set_defaults(function=evaluate)
+    sweep.add_arguments(add("sweep", _sweep, "find the operators that a device computes wrongly", settings))
     recording = add("record", _record, "log each layer's output on a device", run)
     recording.add_argument("-o", "--output", required=True, metavar="FILE")
     tapping = add("tap", _tap, "write the model with its layers' outputs as graph outputs", model)

@@ -38,6 +38,10 @@ class Launched:
         """Return the profile that the open device declares."""
         return DeviceProfile()
 
+    def takes_tflite(self) -> bool:
+        """Tell whether the open device runs TFLite models in place of ONNX."""
+        return False
+
     def forget(self) -> None:
         """Free the programs and the weights of the last model."""
         self._forget()

@@ -76,6 +76,13 @@ def is_stored(path: Path) -> bool:
         return _prefix(path).startswith(MAGIC)
 
 
+def kind_of(path: Path) -> str:
+    """Return what a stored file says that it holds, or "" for any other file."""
+    with reading(path):
+        prefix = _prefix(path)
+        return PREFIX.unpack(prefix)[1].rstrip(b"\0").decode() if prefix.startswith(MAGIC) else ""
+
+
 def _prefix(path: Path) -> bytes:
     if not stat.S_ISREG(path.stat().st_mode):  # a pipe would block
         return b""

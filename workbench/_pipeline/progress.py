@@ -26,12 +26,12 @@ _Bar.set_lock(threading.RLock())  # tqdm's own lock would fix the start method o
 
 
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
+def progress(label: str, total: int | None, unit: str = "samples") -> Iterator[Callable[[], None]]:
     """Show a bar, and yield the function to call after each sample."""
     if (screen := _screen()) is None:
         yield lambda: None
         return
-    form = WITH_TOTAL if total and total > 1 else WITHOUT_TOTAL
+    form = WITH_TOTAL.replace("samples", unit) if total and total > 1 else WITHOUT_TOTAL
     done, finished = 0, threading.Event()
     timing: dict[str, Any] = {"delay": DELAY, "miniters": 0, "smoothing": 0}
     with _Bar(desc=label, total=total, file=screen, leave=False, bar_format=form, position=0, **timing) as bar:

@@ -83,6 +83,11 @@ def log(logged: Mapping[str, Value]) -> str:
     return _encodable(macros.log_cell(logged))
 
 
+def rendered(template: str, context: Mapping[str, Any]) -> str:
+    """Return the HTML of another template of this folder."""
+    return _encodable(_template().environment.get_template(template).render(context))
+
+
 def _encodable(markup: str) -> str:
     """Escape the characters that UTF-8 cannot encode. A file's name may hold some."""
     return markup.encode(errors="backslashreplace").decode()

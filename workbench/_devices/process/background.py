@@ -28,6 +28,9 @@ class InBackground(Launched):
         connection = self.connection.result()
         return declared_profile(connection.name, connection.facts.get("profile", {}))
 
+    def takes_tflite(self) -> bool:
+        return bool(self.connection.result().facts.get("tflite"))
+
     def forget(self) -> None:
         self._thread.submit(self.connection.result().forget).result()
         vars(self).pop("_compiler", None)

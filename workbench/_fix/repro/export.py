@@ -3,6 +3,7 @@
 import io
 import os
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -50,6 +51,11 @@ def _is_export(folder: Path) -> bool:
 
 
 def write(folder: Path, repro: Repro, finding: FindingData, device: Device | None, origin: DeviceInfo) -> Path:
+    return write_files(folder, files_of(repro, finding, device, origin))
+
+
+def files_of(repro: Repro, finding: FindingData, device: Device | None, origin: DeviceInfo) -> dict[str, bytes]:
+    """Return the content of each file of an export, by its name."""
     readme = _readme(repro, finding, origin, confirmed=device is not None)
     files = {
         SCRIPT: script(repro, device, origin).encode(),
@@ -59,7 +65,10 @@ def write(folder: Path, repro: Repro, finding: FindingData, device: Device | Non
         "actual.npz": _archive(repro.actual),
         "README.txt": readme.encode(errors="backslashreplace"),
     }
-    files |= {name: _archive(feed) for name, feed in zip(sequence_of(repro), repro.earlier, strict=False)}
+    return files | {name: _archive(feed) for name, feed in zip(sequence_of(repro), repro.earlier, strict=False)}
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,0 +1,1 @@
+"""Tests a device with drawn models of one operator or one pattern: `workbench.sweep`."""

@@ -1,0 +1,1 @@
+"""Draws valid cases. Nothing here knows of a device."""

@@ -1,0 +1,41 @@
+"""Makes a case of some layers of a larger model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..._core.values import Values
+from ..._golden.interpreter import Interpreter
+from ..._model.layers import Layer, find_layers, outputs_of
+from ..._model.load import graph_of
+from ..._model.subgraph import part
+from ..._model.types import type_of
+from .choices import Choice
+from .specimen import Specimen
+
+
+def of_layers(
+    cpu: Interpreter,
+    layers: Sequence[Layer],
+    feed: Values,
+    seed: int,
+    choices: Mapping[str, Choice],
+    facts: dict[str, Any],
+) -> Specimen:
+    """Return the case in which these layers get this feed. The tensors between them are no outputs."""
+    made, read = outputs_of(layers), {name for layer in layers for name in layer.inputs}
+    golden = cpu.run(cpu.graph.in_order(node for layer in layers for node in layer.nodes), feed, made)
+    outputs = {name: golden[name] for name in made if name not in read}
+    program = part(cpu.graph, feed, outputs, "of a case")
+    for info in program.skeleton.graph.output:
+        info.type.CopyFrom(type_of(outputs[info.name], sized=True))
+    graph = graph_of(program)
+    return Specimen(cpu.on(graph), find_layers(graph), {**feed, **golden}, seed, choices, facts)
+
+
+def layer_alone(specimen: Specimen, layer: Layer) -> Specimen:
+    """Return the case of one layer of a pattern, on its golden inputs."""
+    feed = {name: specimen.golden[name] for name in layer.inputs}
+    return replace(
+        of_layers(specimen.cpu, [layer], feed, specimen.seed, specimen.choices, {}), left_open=specimen.left_open
+    )

@@ -1,0 +1,1 @@
+"""Runs cases on a device, shrinks the failing ones, and learns their conditions."""

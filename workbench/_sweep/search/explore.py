@@ -1,0 +1,124 @@
+"""Runs the neighbours of a failing case: smaller ones, and ones that differ in a single choice."""
+
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..._core.interrupts import is_hurried
+from ..cases.choices import Choice
+from ..cases.specimen import TYPE, Specimen, Subject
+from ..cases.stream import redrawn
+from .trial import Tester, Trial
+
+# What a probe costs, if the device does not survive it. A hang costs a whole timeout.
+COSTS = {"crash": 2, "hang": 25}
+# These sizes lie on both sides of the usual widths of vectors.
+TRIED_SIZES = (2, 16, 65)
+MOST_OPTIONS = 4
+
+
+@dataclass
+class Explorer:
+    """Runs further cases of one subject, while `probes` last. `trials` has all that were run."""
+
+    subject: Subject
+    tester: Tester
+    trials: list[Trial]
+    probes: int = 0
+    _known: dict[tuple, Trial] = field(default_factory=dict)
+
+    def changed(self, trial: Trial, changes: Mapping[str, Any]) -> Trial | None:
+        """Run the trial's case with these choices changed. Return None if there is no such case, or no probe left."""
+        if self.probes <= 0 or is_hurried():
+            return None
+        return self._run(redrawn(self.subject, trial.specimen.seed, trial.specimen.chosen | dict(changes)))
+
+    def shrunk(self, trial: Trial) -> Trial:
+        """Return the smallest case found that fails in the same way.
+
+        Runs of choices are set to their simplest, and a run that the failure needs is halved. Sizes are then bisected.
+        """
+        for _ in range(2):  # a choice may become needless once another has gone
+            start, pending = trial, [_complicated(trial, sizes=True), _complicated(trial, sizes=False)]
+            while pending:
+                choices = trial.specimen.choices
+                names = [name for name in pending.pop() if name in choices and not choices[name].is_simplest]
+                if smaller := names and self._failing(trial, {name: choices[name].options[0] for name in names}):
+                    trial = smaller
+                elif len(names) > 1:
+                    pending += names[len(names) // 2 :], names[: len(names) // 2]
+            if trial is start:
+                break
+        for name in _complicated(trial, sizes=False):
+            trial = self._with_earlier_option(trial, name)
+        for name in _complicated(trial, sizes=True):
+            trial = self._with_least_size(trial, name)
+        return trial
+
+    def vary(self, smallest: Trial) -> None:
+        """Run the cases that differ from the smallest in one choice, and some that share only what it needs."""
+        choices, rng = smallest.specimen.choices, random.Random(smallest.specimen.seed)
+        needed = {name: choice.value for name, choice in choices.items() if not choice.is_simplest}
+        changes = [(name not in needed, at, name, x) for name, c in choices.items() for at, x in enumerate(_others(c))]
+        fresh = self.probes // 3
+        for _, _, name, value in sorted(changes, key=lambda change: change[:2])[: self.probes - fresh]:
+            self.changed(smallest, {name: value})
+        kept = {name: x for name, x in needed.items() if not choices[name].is_size} | {TYPE: smallest.specimen.dtype}
+        for _ in range(min(fresh, len(choices))):
+            if self.probes > 0 and not is_hurried():
+                self._run(redrawn(self.subject, rng.getrandbits(32), kept, rng))
+
+    def _with_earlier_option(self, trial: Trial, name: str) -> Trial:
+        choice = trial.specimen.choices.get(name)
+        if choice and isinstance(choice.value, int) and choice.value in choice.options:
+            earlier = choice.options[1 : choice.options.index(choice.value)][:2]
+            return next(filter(None, (self._failing(trial, {name: value}) for value in earlier)), trial)
+        return trial
+
+    def _with_least_size(self, trial: Trial, name: str) -> Trial:
+        """Double the size from its least until the case fails, and bisect below that."""
+        if name not in trial.specimen.choices:
+            return trial
+        low = trial.specimen.choices[name].options[0]
+        while name in trial.specimen.choices and (high := trial.specimen.choices[name].value) - low > 1:
+            middle = min(2 * low, (low + high) // 2)
+            smaller = self._failing(trial, {name: middle})
+            if smaller and name in smaller.specimen.choices and smaller.specimen.choices[name].value < high:
+                trial = smaller
+            elif self.probes > 0:
+                low = middle
+            else:
+                break
+        return trial
+
+    def _failing(self, trial: Trial, changes: Mapping[str, Any]) -> Trial | None:
+        other = self.changed(trial, changes)
+        return other if other and fails_alike(other, trial) else None
+
+    def _run(self, specimen: Specimen | None) -> Trial | None:
+        if specimen is None:
+            return None
+        if (key := (specimen.seed, *specimen.chosen.items())) not in self._known:
+            self._known[key] = trial = self.tester.run(specimen)
+            self.trials.append(trial)
+            self.probes -= COSTS.get(trial.outcome, 1)
+        return self._known[key]
+
+
+def fails_alike(a: Trial, b: Trial) -> bool:
+    return a.outcome == b.outcome and (a.outcome != "open" or a.remark == b.remark)
+
+
+def _complicated(trial: Trial, sizes: bool) -> list[str]:
+    return [name for name, c in trial.specimen.choices.items() if not c.is_simplest and c.is_size == sizes]
+
+
+def _others(choice: Choice) -> Iterator[Any]:
+    """Yield some other values for a choice."""
+    if choice.is_size:
+        near = () if choice.is_simplest else (choice.value + 1, 2 * choice.value - 2)
+        sizes = dict.fromkeys((*near, *TRIED_SIZES))
+        yield from (size for size in sizes if size != choice.value and choice.options[0] <= size <= choice.options[-1])
+    else:
+        yield from [option for option in choice.options if option != choice.value][:MOST_OPTIONS]

@@ -1,0 +1,111 @@
+"""Sorts the failing cases of one subject into faults, each with its smallest case and its condition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..._core.values import joined
+from ..cases.specimen import OPSET, TYPE
+from .conditions import Condition, learn
+from .explore import Explorer, fails_alike
+from .trial import FAILURES, Trial
+
+# The most failing cases of one subject that are shrunk, for each outcome. Further ones join the last fault.
+MOST_SHRUNK = {"wrong": 6, "crash": 2, "hang": 1, "imprecise": 2, "disputed": 1, "open": 3}
+# The share of `max_probes` that a finding gets which does not fail the sweep.
+MINOR_SHARE = 0.2
+
+
+@dataclass
+class Fault:
+    """The failing cases that have one cause. `members` are those of them that the sweep drew."""
+
+    smallest: Trial
+    condition: Condition
+    members: list[Trial] = field(default_factory=list)
+
+    @property
+    def needs(self) -> dict[str, object]:
+        """The choices of the smallest case that are neither the simplest nor sizes, by their names without an axis."""
+        return needs_of(self.smallest)
+
+
+def needs_of(trial: Trial) -> dict[str, object]:
+    needed = ((name, c.value) for name, c in trial.specimen.choices.items() if not (c.is_simplest or c.is_size))
+    return {_stem(name): value if isinstance(value, str) else True for name, value in needed}
+
+
+def find_faults(explorer: Explorer, failing: Sequence[Trial], max_probes: int) -> list[Fault]:
+    """Return the faults, the worst first. Each failing case is a member of one."""
+    faults, shrunk = list[Fault](), dict.fromkeys(FAILURES, 0)
+    for trial in sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), size_of(trial))):
+        is_minor = FAILURES.index(trial.outcome) > FAILURES.index("wrong")
+        explorer.probes = round(max_probes * (MINOR_SHARE if is_minor else 1))
+        alike = [fault for fault in faults if fails_alike(fault.smallest, trial)]
+        if alike and (shrunk[trial.outcome] >= MOST_SHRUNK[trial.outcome] or trial.outcome == "open"):
+            _nearest(alike, trial).members.append(trial)
+            continue
+        known = [fault for fault in faults if fault in alike or (is_minor and fault.smallest.outcome == "wrong")]
+        fault, rest = _explaining(explorer, known, trial)
+        if fault is None:
+            shrunk[trial.outcome] += 1
+            smallest = explorer.shrunk(rest)
+            if (fault := next((f for f in alike if _is_same(f, smallest)), None)) is None:
+                explorer.probes += 0 if is_minor else max_probes // 4
+                explorer.vary(smallest)
+                faults.append(fault := Fault(smallest, _condition(explorer, smallest, faults)))
+        fault.members.append(trial)
+    for fault in faults:
+        fault.condition = _condition(explorer, fault.smallest, [other for other in faults if other is not fault])
+    return faults
+
+
+def size_of(trial: Trial) -> int:
+    return sum(joined(value).size for value in trial.specimen.golden.values())
+
+
+def _explaining(explorer: Explorer, faults: Sequence[Fault], trial: Trial) -> tuple[Fault | None, Trial]:
+    """Return the known fault that explains the case. If none does, return the case without what those faults need.
+
+    Outside of a fault's condition, a case is explained if it has what the fault needs, and is right without that.
+    """
+    if fault := next((fault for fault in faults if fault.condition.holds(trial.specimen.facts)), None):
+        return fault, trial
+    for fault in faults:
+        needs = {name: value for name, value in fault.needs.items() if name != OPSET}
+        if needs.keys() - {TYPE} and needs.items() <= needs_of(trial).items():
+            choices = trial.specimen.choices
+            other = explorer.changed(trial, {n: c.options[0] for n, c in choices.items() if _stem(n) in needs})
+            if other and other.outcome == "right":
+                return fault, trial
+            trial = other if other and fails_alike(other, trial) else trial
+    return None, trial
+
+
+def _is_same(fault: Fault, smallest: Trial) -> bool:
+    """Tell whether another smallest case shows the same fault: it needs the same choices, with any values."""
+    ours, theirs = ({**needs_of(trial), OPSET: True} for trial in (fault.smallest, smallest))
+    is_wider = ours.items() <= theirs.items() and len(ours) > 1
+    return ours == theirs or is_wider or fault.condition.holds(smallest.specimen.facts)
+
+
+def _nearest(faults: Sequence[Fault], trial: Trial) -> Fault:
+    def unmet(fault: Fault) -> int:
+        return sum(not clause.holds(trial.specimen.facts) for clause in fault.condition.clauses)
+
+    return min(reversed(faults), key=unmet)
+
+
+def _condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> Condition:
+    """Learn a fault's condition from all cases that were run, except those of the other faults."""
+    others = [fault for fault in others if fails_alike(fault.smallest, smallest)]
+    failing = [
+        trial.specimen.facts
+        for trial in explorer.trials
+        if fails_alike(trial, smallest) and (trial is smallest or not any(trial in fault.members for fault in others))
+    ]
+    right = [trial.specimen.facts for trial in explorer.trials if trial.outcome == "right"]
+    return learn(smallest.specimen.facts, failing, right)
+
+
+def _stem(name: str) -> str:
+    return name.partition("[")[0].strip("`")

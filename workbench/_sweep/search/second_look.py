@@ -1,0 +1,41 @@
+"""Two questions that follow the judge's: is golden the wrong side, and is a tail lost within the floor?"""
+
+import numpy as np
+
+from ..._core.precision import FLOAT32, Precision
+from ..._core.values import joined
+from ..._diagnose.onnx_reference import reference_value
+from ..._diagnose.second_opinion import second_opinion
+from ..._judge.checks import Mismatch, TensorCheck
+from ..._judge.per_layer import LayerChecker
+from ..._model import op_traits, ops
+
+# The tail of a function has values in this range. Below it, kernels may flush to zero.
+TAIL = (1e-20, 1e-4)
+LOST_TAIL = "it is accurate in absolute terms only: small results are off by over half of their size"
+
+
+def is_disputed(mismatch: Mismatch) -> str:
+    """Return a clause if the format's own reference gives the device's output, or else ""."""
+    if any(ops.attribute(node, "ceil_mode") for node in mismatch.replay.region.nodes):
+        return ""  # onnx.reference puts some of those windows in the wrong place
+    agrees, clause = second_opinion(mismatch)
+    return clause if agrees else ""
+
+
+def lost_tail(checker: LayerChecker, check: TensorCheck, precision: Precision) -> tuple[str, Mismatch] | None:
+    """Return a clause and the mismatch if a function's small results have no right digit, though golden's have.
+
+    The floor allows that, since it does no harm by itself. A norm after it makes it large.
+    """
+    (node, *others), name = check.region.nodes, check.name
+    if others or node.op_type not in op_traits.ABSOLUTE_ERROR or precision is not FLOAT32 or not check.local.max_abs:
+        return None
+    actual, expected = joined(checker.logged[name]), joined(checker.golden[name])
+    small = (abs(expected) > TAIL[0]) & (abs(expected) < TAIL[1]) & (expected.dtype == np.float32)
+    if small.sum() < 2 or np.mean(abs(actual[small] - expected[small]) > abs(expected[small]) / 2) < 0.25:
+        return None
+    mismatch = Mismatch(checker.floor(check.region, precision), name, actual, expected)
+    reference = reference_value(mismatch)
+    is_golden_right = isinstance(reference, np.ndarray) and np.allclose(reference[small], expected[small], 0.01, 0)
+    return (LOST_TAIL, mismatch) if is_golden_right else None

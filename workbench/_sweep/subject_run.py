@@ -1,0 +1,147 @@
+"""Sweeps one operator or pattern: runs its cases, and turns the failing ones into findings."""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice, takewhile
+
+from .._core.errors import ignoring_errors
+from .._model import op_traits
+from .._report.text import count
+from .cases.parts import layer_alone
+from .cases.specimen import Subject
+from .cases.stream import cases_of
+from .repro import described, files_of
+from .schema import LETTERS, Cell, Level, Place, SweepFindingData
+from .search.causes import Cause, cause_of, difference
+from .search.explore import Explorer, fails_alike
+from .search.faults import Fault, find_faults
+from .search.trial import FAILURES, Tester, Trial
+
+LEVEL_OF: dict[str, Level] = {"imprecise": "imprecise", "disputed": "disputed", "open": "open"}
+# A subject is left after this many cases have ended like this. Each costs a timeout, or a new process.
+MOST_DEATHS = {"hang": 2, "crash": 12}
+REFUSAL_LENGTH = 300
+NOT_AGAIN = "it did not show again in a new process, so it comes by chance or from an earlier model"
+
+
+@dataclass(frozen=True)
+class Found:
+    """A finding in one subject, with what decides whether it is the same as one in another."""
+
+    data: SweepFindingData
+    cause: Cause
+    family: str
+    needs: tuple[str, ...]
+
+
+@dataclass
+class SubjectResult:
+    """`inherited` counts a pattern's failing cases in which an operator fails alone too, by that operator."""
+
+    cells: list[Cell] = field(default_factory=list)
+    found: list[Found] = field(default_factory=list)
+    inherited: Counter[str] = field(default_factory=Counter)
+    note: str = ""
+
+
+@dataclass
+class SubjectRun:
+    """`faulty` are the operators that are known to be wrong alone. `max_probes` is for each finding."""
+
+    subject: Subject
+    tester: Tester
+    max_probes: int
+    faulty: Collection[str]
+    trials: list[Trial] = field(default_factory=list)
+    _deaths: Counter[str] = field(default_factory=Counter)
+
+    def run(self, seed: int, cases: int, advance: Callable[[], None]) -> None:
+        """Run the cases."""
+        stream = takewhile(lambda _: not self._has_died_often, islice(cases_of(self.subject, seed), cases))
+        for trial in self.tester.run_all(stream):
+            self.trials.append(trial)
+            self._deaths[trial.outcome] += 1
+            advance()
+
+    def result(self, may_probe: bool = True) -> SubjectResult:
+        """Explain the cases that were run. Without `may_probe`, the device is not used again."""
+        result, failing = SubjectResult(list(self._cells())), []
+        for trial in (trial for trial in self.trials if trial.outcome in FAILURES):
+            if op := may_probe and self._failing_alone(trial):
+                result.inherited[op] += 1
+            else:
+                failing.append(trial)
+        explorer = Explorer(self.subject, self.tester, [t for t in self.trials if t.outcome == "right"] + failing)
+        for fault in find_faults(explorer, failing, self.max_probes * may_probe):
+            if op := may_probe and self._failing_alone(fault.smallest):
+                result.inherited[op] += len(fault.members)
+            else:
+                result.found.append(self._found(fault, may_probe))
+        if self._has_died_often:
+            result.note = (
+                f"{self.subject.name} was left after {count(len(self.trials), 'case')}: the device kept dying."
+            )
+        elif not self.trials and may_probe:
+            result.note = f"{self.subject.name} was left out: the CPU cannot compute its cases."
+        return result
+
+    @property
+    def _has_died_often(self) -> bool:
+        return any(self._deaths[outcome] >= most for outcome, most in MOST_DEATHS.items())
+
+    def _failing_alone(self, trial: Trial) -> str:
+        """Return an operator of a pattern that is known to fail, and that does so on its own inputs in this case."""
+        layers = trial.specimen.layers if self.subject.is_pattern and trial.outcome != "hang" else []
+        for layer in (layer for layer in layers if layer.shown_op in self.faulty):
+            with ignoring_errors("A layer of a pattern cannot run alone"):
+                outcome = self.tester.run(layer_alone(trial.specimen, layer)).outcome
+                if outcome in FAILURES and FAILURES.index(outcome) <= max(FAILURES.index(trial.outcome), 2):
+                    return layer.shown_op
+        return ""
+
+    def _cells(self) -> Iterator[Cell]:
+        for dtype in self.subject.types:
+            if trials := [trial for trial in self.trials if trial.specimen.dtype == dtype]:
+                outcomes = "".join(LETTERS[trial.outcome] for trial in trials)
+                digest = zlib.crc32(repr([(t.specimen.seed, t.specimen.chosen) for t in trials]).encode())
+                refusal = next((trial.remark for trial in trials if trial.outcome == "not supported"), "")
+                refusal = " ".join(refusal.partition("Its last output:")[0].split())[-REFUSAL_LENGTH:]
+                yield Cell(self.subject.name, dtype, outcomes, f"{digest:08x}", refusal, self.subject.is_pattern)
+
+    def _found(self, fault: Fault, may_probe: bool) -> Found:
+        smallest, level = fault.smallest, LEVEL_OF.get(fault.smallest.outcome, "fault")
+        cause = cause_of(smallest, fault.members)
+        is_confirmed = level == "fault" and may_probe and self.max_probes and smallest.outcome != "hang"
+        if is_confirmed and not fails_alike(self.tester.run_anew(smallest.specimen), smallest):
+            cause = Cause("flaky", NOT_AGAIN, shared=True)
+        types = tuple(dict.fromkeys(t.specimen.dtype for t in (smallest, *fault.members)))
+        place = Place(self.subject.name, self._ops(smallest), str(fault.condition), len(fault.members), types)
+        clauses = [
+            f"In the smallest case, {difference(smallest).rstrip('.')}",
+            cause.clause[:1].upper() + cause.clause[1:],
+        ]
+        text = " ".join(f"{clause.rstrip('.')}." for clause in (*clauses, self._tally(fault)) if clause)
+        data = SweepFindingData(level, cause.name, place.condition, text, (place,), described(smallest.specimen))
+        data = replace(data, files=files_of(smallest, data, self.tester.session.device, self.tester.origin))
+        return Found(data, cause, self.subject.family, tuple(sorted(map(str, fault.needs.items()))))
+
+    def _ops(self, smallest: Trial) -> tuple[str, ...]:
+        if not self.subject.is_pattern:
+            return self.subject.ops[:1]
+        ops = [layer.tflite_op or node.op_type for layer in smallest.specimen.layers for node in layer.named_nodes]
+        return tuple(dict.fromkeys([op for op in ops if op not in op_traits.QUANTIZERS] or self.subject.ops))
+
+    def _tally(self, fault: Fault) -> str:
+        """Say how well the condition fits the drawn cases."""
+        inside = sum(fault.condition.holds(trial.specimen.facts) for trial in fault.members)
+        right = sum(t.outcome == "right" and fault.condition.holds(t.specimen.facts) for t in self.trials)
+        text = f"It shows in {inside} of the {count(inside + right, 'case')} of {self.subject.name} with this condition"
+        return text + (f", and in {outside} without it" if (outside := len(fault.members) - inside) else "")
+
+
+def faulty_ops(results: Sequence[SubjectResult]) -> frozenset[str]:
+    """Return the operators that have a finding of their own which the specification decides."""
+    found = (found.data for result in results for found in result.found)
+    return frozenset(op for data in found if data.severity in ("fault", "imprecise") for op in data.ops)
