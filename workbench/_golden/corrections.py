@@ -66,9 +66,26 @@ def _with_time_first(node: NodeProto, feed: Values, run: Run) -> dict[str, Value
     return {name: np.ascontiguousarray(np.moveaxis(np.asarray(y), -2, 0)) for name, y in results.items()}
 
 
+def _with_exact_integers(node: NodeProto, feed: Values, run: Run) -> dict[str, Value]:
+    """ONNX Runtime reduces int64 in float64, which holds only 53 bits."""
+    results, x = run(node, feed), np.asarray(feed[node.input[0]])
+    ((name, rough),) = results.items()
+    if x.dtype != np.int64 or max(abs(np.asarray(y, np.float64)).max(initial=0) for y in (x, rough)) * x.size < 2**53:
+        return results
+    if node.op_type == "Einsum":
+        exact = np.einsum(ops.attribute(node, "equation").decode(), *(feed[operand] for operand in node.input))
+    else:
+        axes = tuple(np.ravel(feed[node.input[1]]) if any(node.input[1:]) else ops.attribute(node, "axes", ()))
+        over = axes or (() if ops.attribute(node, "noop_with_empty_axes") else None)
+        terms = abs(x) if node.op_type == "ReduceL1" else x * x if node.op_type == "ReduceSumSquare" else x
+        exact = terms.prod(over) if node.op_type == "ReduceProd" else terms.sum(over)
+    return {name: np.array(exact, np.int64).reshape(np.shape(rough))}
+
+
 WEIGHTS = {"QLinearConv": 3}
 CORRECTIONS = {
     **dict.fromkeys(("Cast", "CastLike"), _with_ties_to_even),
     **dict.fromkeys(op_traits.SLIDING_WINDOW - {"ConvTranspose"} | {"QLinearConv"}, _with_explicit_pads),
     **dict.fromkeys(op_traits.RECURRENT, _with_time_first),
+    **dict.fromkeys(("Einsum", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"), _with_exact_integers),
 }

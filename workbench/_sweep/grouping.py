@@ -76,7 +76,7 @@ def with_accepted(
     findings: Sequence[SweepFindingData], known: Sequence[tuple[str, str, str]]
 ) -> tuple[list[SweepFindingData], list[str]]:
     """Mark the findings that are known in all their places. Return them, and a note for each entry that found none."""
-    marked, used = [], set()
+    marked, used = [], set[tuple[str, str, str]]()
     for finding in findings:
         matches = [
             {

@@ -56,6 +56,7 @@ class SubjectRun:
     faulty: Collection[str]
     trials: list[Trial] = field(default_factory=list)
     _deaths: Counter[str] = field(default_factory=Counter)
+    _excused: set[Trial] = field(default_factory=set)  # wrong cases whose cause is a choice of design
 
     def run(self, seed: int, cases: int, advance: Callable[[], None]) -> None:
         """Run the cases."""
@@ -67,7 +68,7 @@ class SubjectRun:
 
     def result(self, may_probe: bool = True) -> SubjectResult:
         """Explain the cases that were run. Without `may_probe`, the device is not used again."""
-        result, failing = SubjectResult(list(self._cells())), []
+        result, failing = SubjectResult(), []
         for trial in (trial for trial in self.trials if trial.outcome in FAILURES):
             if op := may_probe and self._failing_alone(trial):
                 result.inherited[op] += 1
@@ -79,6 +80,7 @@ class SubjectRun:
                 result.inherited[op] += len(fault.members)
             else:
                 result.found.append(self._found(fault, may_probe))
+        result.cells = list(self._cells())
         if self._has_died_often:
             result.note = (
                 f"{self.subject.name} was left after {count(len(self.trials), 'case')}: the device kept dying."
@@ -104,7 +106,9 @@ class SubjectRun:
     def _cells(self) -> Iterator[Cell]:
         for dtype in self.subject.types:
             if trials := [trial for trial in self.trials if trial.specimen.dtype == dtype]:
-                outcomes = "".join(LETTERS[trial.outcome] for trial in trials)
+                outcomes = "".join(
+                    LETTERS["imprecise" if trial in self._excused else trial.outcome] for trial in trials
+                )
                 digest = zlib.crc32(repr([(t.specimen.seed, t.specimen.chosen) for t in trials]).encode())
                 refusal = next((trial.remark for trial in trials if trial.outcome == "not supported"), "")
                 refusal = " ".join(refusal.partition("Its last output:")[0].split())[-REFUSAL_LENGTH:]
@@ -113,6 +117,9 @@ class SubjectRun:
     def _found(self, fault: Fault, may_probe: bool) -> Found:
         smallest, level = fault.smallest, LEVEL_OF.get(fault.smallest.outcome, "fault")
         cause = cause_of(smallest, fault.members)
+        if cause.by_design and level == "fault":
+            level = "imprecise"
+            self._excused.update(trial for trial in fault.members if trial.outcome == "wrong")
         is_confirmed = level == "fault" and may_probe and self.max_probes and smallest.outcome != "hang"
         if is_confirmed and not fails_alike(self.tester.run_anew(smallest.specimen), smallest):
             cause = Cause("flaky", NOT_AGAIN, shared=True)

@@ -1,5 +1,6 @@
 """Names the cause of a fault, and words its evidence."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,12 +12,14 @@ from ..._core.values import is_float, joined, shape_of
 from ..._diagnose import evidence
 from ..._diagnose.causes.search import find_cause
 from ..._judge.checks import Mismatch
+from ..cases.onnx_sketch import is_finite
 from .faults import size_of
 from .second_look import LOST_TAIL
 from .trial import Trial
 
 # Causes are searched for in cases of about this many values. A smaller one fits many causes by chance.
 TELLING_SIZE = 300
+NUMBER_FORMATS = ("saturation", "overflow", "rounding", "precision")
 THROUGH_FLOAT32 = "integers go through float32, which holds only 24 bits"
 THROUGH_FLOAT64 = "integers go through float64, which holds only 53 bits"
 THROUGH_INT32 = "64-bit integers go through 32 bits"
@@ -29,6 +32,7 @@ class Cause:
     name: str
     clause: str = ""
     shared: bool = False
+    by_design: bool = False
 
 
 def cause_of(smallest: Trial, members: Sequence[Trial]) -> Cause:
@@ -47,13 +51,24 @@ def cause_of(smallest: Trial, members: Sequence[Trial]) -> Cause:
         return Cause("shape")
     if narrowed := _narrowed_integers(mismatches):
         return Cause("precision", narrowed, shared=True)
-    telling = [m for m in mismatches[1:] if joined(m.expected).size >= LEAST_VALUES][:2]
+    telling = [m for m in mismatches[1:] if joined(m.expected).size >= LEAST_VALUES]
     with ignoring_errors("The search for a cause failed"):
-        if telling and (first := find_cause(telling[0], thorough=True)):
-            others = (find_cause(other, thorough=True) for other in telling[1:])
-            if all(other and other.cause == first.cause for other in others):
-                return Cause(first.cause, f"in a larger case, {first.clause}", first.shared)
+        return _replayed(telling)
     return Cause("unknown")
+
+
+def _replayed(mismatches: Sequence[Mismatch]) -> Cause:
+    """Return the cause that a replay proves. One that is a choice of design must explain every case."""
+    if not mismatches or (first := find_cause(mismatches[0], thorough=True)) is None:
+        return Cause("unknown")
+    by_design = first.severity == "imprecise"
+    others = (find_cause(other, thorough=True) for other in mismatches[1 : None if by_design else 2])
+    if not all(other and other.cause == first.cause for other in others):
+        return Cause("unknown")
+    clause = re.sub(r" in \w+ '[^']*'", "", first.clause)  # the name of a node in that case
+    has_new_nan = is_finite(mismatches[0].expected) and not is_finite(mismatches[0].actual)
+    is_shared = first.shared or (first.cause in NUMBER_FORMATS and not has_new_nan)
+    return Cause(first.cause, f"in a larger case, {clause}", is_shared, by_design)
 
 
 def difference(trial: Trial) -> str:

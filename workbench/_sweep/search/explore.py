@@ -1,14 +1,16 @@
 """Runs the neighbours of a failing case: smaller ones, and ones that differ in a single choice."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..._core.interrupts import is_hurried
 from ..cases.choices import Choice
-from ..cases.specimen import TYPE, Specimen, Subject
+from ..cases.specimen import Specimen, Subject
 from ..cases.stream import redrawn
+from .conditions import Condition
 from .trial import Tester, Trial
 
 # What a probe costs, if the device does not survive it. A hang costs a whole timeout.
@@ -16,6 +18,8 @@ COSTS = {"crash": 2, "hang": 25}
 # These sizes lie on both sides of the usual widths of vectors.
 TRIED_SIZES = (2, 16, 65)
 MOST_OPTIONS = 4
+# A relative of a case keeps this share of its choices. So many are drawn to find one that is worth a run.
+KEPT_SHARE, DRAWS_FOR_A_PROBE = 0.6, 3
 
 
 @dataclass
@@ -56,18 +60,33 @@ class Explorer:
             trial = self._with_least_size(trial, name)
         return trial
 
-    def vary(self, smallest: Trial) -> None:
-        """Run the cases that differ from the smallest in one choice, and some that share only what it needs."""
-        choices, rng = smallest.specimen.choices, random.Random(smallest.specimen.seed)
-        needed = {name: choice.value for name, choice in choices.items() if not choice.is_simplest}
-        changes = [(name not in needed, at, name, x) for name, c in choices.items() for at, x in enumerate(_others(c))]
-        fresh = self.probes // 3
-        for _, _, name, value in sorted(changes, key=lambda change: change[:2])[: self.probes - fresh]:
+    def vary(self, smallest: Trial, probes: int) -> None:
+        """Run cases that differ from the smallest in one choice. The choices that it needs come first."""
+        choices, self.probes = smallest.specimen.choices, probes
+        changes = [(c.is_simplest, at, name, x) for name, c in choices.items() for at, x in enumerate(_others(c))]
+        for _, _, name, value in sorted(changes, key=lambda change: change[:2]):
             self.changed(smallest, {name: value})
-        kept = {name: x for name, x in needed.items() if not choices[name].is_size} | {TYPE: smallest.specimen.dtype}
-        for _ in range(min(fresh, len(choices))):
-            if self.probes > 0 and not is_hurried():
-                self._run(redrawn(self.subject, rng.getrandbits(32), kept, rng))
+
+    def put_to_test(self, condition: Condition, failing: Sequence[Trial], probes: int) -> bool:
+        """Run relatives of the failing cases that meet the condition, or all of it but one clause.
+
+        Return whether the condition foretold each outcome.
+        """
+        rng, self.probes = random.Random(len(self.trials)), probes
+        is_true, tested = True, Counter[tuple[int, ...]]()
+        for _ in range(DRAWS_FOR_A_PROBE * probes):
+            if self.probes <= 0 or is_hurried():
+                break
+            parent = rng.choice(failing)
+            kept = {name: x for name, x in parent.specimen.chosen.items() if rng.random() < KEPT_SHARE}
+            if (specimen := redrawn(self.subject, rng.getrandbits(32), kept, rng)) is None:
+                continue
+            unmet = tuple(at for at, clause in enumerate(condition.clauses) if not clause.holds(specimen.facts))
+            if len(unmet) < 2 and tested[unmet] <= probes / (len(condition.clauses) + 1):
+                tested[unmet] += 1
+                trial = self._run(specimen)
+                is_true &= not trial or not (fails_alike(trial, parent) if unmet else trial.outcome == "right")
+        return is_true
 
     def _with_earlier_option(self, trial: Trial, name: str) -> Trial:
         choice = trial.specimen.choices.get(name)

@@ -12,7 +12,9 @@ from .trial import FAILURES, Trial
 # The most failing cases of one subject that are shrunk, for each outcome. Further ones join the last fault.
 MOST_SHRUNK = {"wrong": 6, "crash": 2, "hang": 1, "imprecise": 2, "disputed": 1, "open": 3}
 # The share of `max_probes` that a finding gets which does not fail the sweep.
-MINOR_SHARE = 0.2
+MINOR_SHARE = 0.25
+# A condition is put to the test this often at most. With this many failing cases, a few exceptions do not change it.
+ROUNDS, ENOUGH_FAILING = 3, 30
 
 
 @dataclass
@@ -22,6 +24,9 @@ class Fault:
     smallest: Trial
     condition: Condition
     members: list[Trial] = field(default_factory=list)
+
+    def has(self, trial: Trial) -> bool:
+        return trial in self.members or self.condition.holds(trial.specimen.facts)
 
     @property
     def needs(self) -> dict[str, object]:
@@ -39,7 +44,7 @@ def find_faults(explorer: Explorer, failing: Sequence[Trial], max_probes: int) -
     faults, shrunk = list[Fault](), dict.fromkeys(FAILURES, 0)
     for trial in sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), size_of(trial))):
         is_minor = FAILURES.index(trial.outcome) > FAILURES.index("wrong")
-        explorer.probes = round(max_probes * (MINOR_SHARE if is_minor else 1))
+        explorer.probes = probes = round(max_probes * (MINOR_SHARE if is_minor else 1) / 2)
         alike = [fault for fault in faults if fails_alike(fault.smallest, trial)]
         if alike and (shrunk[trial.outcome] >= MOST_SHRUNK[trial.outcome] or trial.outcome == "open"):
             _nearest(alike, trial).members.append(trial)
@@ -50,12 +55,10 @@ def find_faults(explorer: Explorer, failing: Sequence[Trial], max_probes: int) -
             shrunk[trial.outcome] += 1
             smallest = explorer.shrunk(rest)
             if (fault := next((f for f in alike if _is_same(f, smallest)), None)) is None:
-                explorer.probes += 0 if is_minor else max_probes // 4
-                explorer.vary(smallest)
-                faults.append(fault := Fault(smallest, _condition(explorer, smallest, faults)))
+                faults.append(fault := Fault(smallest, _tested_condition(explorer, smallest, faults, probes)))
         fault.members.append(trial)
-    for fault in faults:
-        fault.condition = _condition(explorer, fault.smallest, [other for other in faults if other is not fault])
+    for at, fault in enumerate(faults):
+        fault.condition = _condition(explorer, fault.smallest, faults[:at])
     return faults
 
 
@@ -95,14 +98,29 @@ def _nearest(faults: Sequence[Fault], trial: Trial) -> Fault:
     return min(reversed(faults), key=unmet)
 
 
-def _condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> Condition:
-    """Learn a fault's condition from all cases that were run, except those of the other faults."""
+def _tested_condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault], probes: int) -> Condition:
+    """Learn a condition, and learn it again for as long as further cases contradict it."""
+    explorer.vary(smallest, probes // 2)
+    condition = _condition(explorer, smallest, others)
+    for _ in range(ROUNDS if FAILURES.index(smallest.outcome) <= FAILURES.index("wrong") else 0):
+        failing = [t for t in _failing(explorer, smallest, others) if condition.holds(t.specimen.facts)]
+        is_true = explorer.put_to_test(condition, failing, probes // ROUNDS)
+        earlier, condition = condition, _condition(explorer, smallest, others)
+        if str(condition) == str(earlier) and (is_true or len(failing) > ENOUGH_FAILING):
+            break
+    return condition
+
+
+def _failing(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> list[Trial]:
+    """Return the cases that fail as the smallest does, except those of the other faults."""
     others = [fault for fault in others if fails_alike(fault.smallest, smallest)]
-    failing = [
-        trial.specimen.facts
-        for trial in explorer.trials
-        if fails_alike(trial, smallest) and (trial is smallest or not any(trial in fault.members for fault in others))
-    ]
+    alike = (trial for trial in explorer.trials if fails_alike(trial, smallest))
+    return [trial for trial in alike if trial is smallest or not any(fault.has(trial) for fault in others)]
+
+
+def _condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> Condition:
+    """Learn a fault's condition from all cases that were run."""
+    failing = [trial.specimen.facts for trial in _failing(explorer, smallest, others)]
     right = [trial.specimen.facts for trial in explorer.trials if trial.outcome == "right"]
     return learn(smallest.specimen.facts, failing, right)
 

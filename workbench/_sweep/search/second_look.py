@@ -1,15 +1,27 @@
 """Two questions that follow the judge's: is golden the wrong side, and is a tail lost within the floor?"""
 
+import math
+
 import numpy as np
 
 from ..._core.precision import FLOAT32, Precision
 from ..._core.values import joined
 from ..._diagnose.onnx_reference import reference_value
 from ..._diagnose.second_opinion import second_opinion
+from ..._golden.opsets import opset_of
 from ..._judge.checks import Mismatch, TensorCheck
 from ..._judge.per_layer import LayerChecker
-from ..._model import op_traits, ops
+from ..._model import op_traits
 
+# onnx.reference contradicts the specification's text in these operators, below this opset. It has no say there.
+REFERENCE_IS_WRONG = {
+    **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), math.inf),  # it puts some windows in the wrong place
+    **dict.fromkeys(op_traits.RECURRENT, math.inf),  # it ignores `activations` and `clip`
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax", "Unsqueeze"), 13),  # it follows the later opset
+    "RoiAlign": 16,  # the same
+    "BatchNormalization": 14,  # it computes as in training
+    "ConvTranspose": math.inf,  # it gives all groups the bias of the first
+}
 # The tail of a function has values in this range. Below it, kernels may flush to zero.
 TAIL = (1e-20, 1e-4)
 LOST_TAIL = "it is accurate in absolute terms only: small results are off by over half of their size"
@@ -17,8 +29,10 @@ LOST_TAIL = "it is accurate in absolute terms only: small results are off by ove
 
 def is_disputed(mismatch: Mismatch) -> str:
     """Return a clause if the format's own reference gives the device's output, or else ""."""
-    if any(ops.attribute(node, "ceil_mode") for node in mismatch.replay.region.nodes):
-        return ""  # onnx.reference puts some of those windows in the wrong place
+    graph, nodes = mismatch.replay.cpu.graph, mismatch.replay.region.nodes
+    opset = opset_of(graph.program.skeleton)
+    if not graph.program.format.has_twin and any(opset < REFERENCE_IS_WRONG.get(node.op_type, 0) for node in nodes):
+        return ""
     agrees, clause = second_opinion(mismatch)
     return clause if agrees else ""
 

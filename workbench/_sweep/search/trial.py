@@ -94,7 +94,7 @@ class Tester:
         self.origin = self.origin or origin
         try:
             if origin.profile.dumps:
-                outputs = match_arrays(cpu, specimen.layers, outputs, specimen.feed, origin.profile).sample.tensors
+                outputs = {**match_arrays(cpu, specimen.layers, outputs, specimen.feed, origin.profile).sample.tensors}
             if missing := [name for name in cpu.graph.outputs if name not in outputs]:
                 return Trial(specimen, "not supported", f"It did not return the output {missing[0]!r}.")
             judge = Judge(cpu, specimen.layers, strict=False, stated=None)

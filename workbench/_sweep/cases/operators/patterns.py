@@ -108,7 +108,7 @@ def prepared_product(s: OnnxSketch) -> None:
 
 
 def reduced_shape(s: OnnxSketch) -> tuple[list[int], list[int], int]:
-    """Choose a shape, the axes to reduce, and `keepdims`. Without that, the result broadcasts only if the sizes allow."""
+    """Choose a shape, the axes to reduce, and `keepdims`. Without that, all sizes are equal, so that it broadcasts."""
     if keepdims := s.pick("`keepdims`", [1, 1, 1, 0]):
         shape = s.shape((2, 3, 3, 4), 2000, least=2)
     else:

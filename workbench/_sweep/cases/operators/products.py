@@ -45,7 +45,7 @@ def matmul(s: OnnxSketch) -> None:
 
 def gemm(s: OnnxSketch) -> None:
     m, k, n = matrix_sizes(s)
-    attributes = s.free_attributes() | ({} if s.is_float else {"alpha": None, "beta": None})
+    attributes: dict[str, Any] = s.free_attributes() | ({} if s.is_float else {"alpha": None, "beta": None})
     s.data(terms=k + 1, power=2)
     a = s.input("A", [k, m] if attributes["transA"] else [m, k])
     b = s.weights("B", [n, k] if attributes["transB"] else [k, n], k**-0.5)
@@ -77,6 +77,7 @@ def recurrent(s: OnnxSketch) -> None:
     inputs += [s.weights(name, [ways, rows, size], size**-0.5) for name, size in (("W", inner), ("R", hidden))]
     inputs.append(s.weights("B", [ways, 2 * rows], 0.5) if s.given("B") else "")
     lengths = s.rng("lengths").integers(1, steps + 1, batch) if s.given("sequence_lens", 5) else None
+    s.leave_open("a sequence is shorter than the input", lengths is not None and lengths.min() < steps)
     inputs.append(s.parameter("sequence_lens", lengths, np.int32))
     for name in ("initial_h", "initial_c")[: 1 + (s.op == "LSTM")]:
         inputs.append(
@@ -87,6 +88,7 @@ def recurrent(s: OnnxSketch) -> None:
     attributes: dict[str, Any] = {"hidden_size": hidden, "direction": direction, "layout": layout}
     if s.flag("`clip` is given", 6):
         attributes["clip"] = 0.5
+        s.leave_open("`clip` may or may not limit the cell state before its activation", s.op == "LSTM")
     if s.flag("the last activation is Relu", 6):
         attributes["activations"] = {"RNN": ["Relu"], "GRU": ["Sigmoid", "Relu"]}.get(s.op, ["Sigmoid", "Tanh", "Relu"])
         attributes["activations"] = attributes["activations"] * ways

@@ -78,7 +78,10 @@ def grid_sample(s: OnnxSketch) -> None:
     points = [shape[0], s.size("the height of `grid`", 5), s.size("the width of `grid`", 9), 2]
     reach = 1.6 if s.flag("some points are outside") else 0.9
     grid = s.add("grid", s.rng("grid").uniform(-reach, reach, points).astype(s.dtype))
-    s.apply(x, grid, mode=s.attribute("mode", ["nearest", "cubic" if s.opset > 19 else "bicubic"]))
+    mode = s.attribute("mode", ["nearest", "cubic" if s.opset > 19 else "bicubic"])
+    is_padded = s.free_attributes()["padding_mode"] in ("border", "reflection")
+    s.leave_open("cubic sampling may pad its position or its pixels", is_padded and "cubic" in str(mode))
+    s.apply(x, grid, mode=mode)
 
 
 def affine_grid(s: OnnxSketch) -> None:

@@ -1,0 +1,161 @@
+"""What a sweep finds on devices with planted faults."""
+
+import numpy as np
+import pytest
+
+import workbench
+from tests import fakes
+from tests.sweep.planting import Planted, healthy, is_grouped_and_dilated, last_value, planted, shifted
+
+SINGLE = ["float32"]
+
+
+def test_a_right_device_passes_with_no_finding():
+    result = workbench.sweep(healthy, cases=3)
+    assert result.ok and not result.findings and set(result.support.to_numpy().flat) == {"right", ""}
+
+
+def test_onnx_runtime_is_right_in_common_operators():
+    result = workbench.sweep(fakes.plain, ["Gemm", "Softmax", "Add", "Resize"], ["float32", "int32"], 40)
+    assert result.ok and result.support.loc["Add", "int32"] == "right"
+
+
+def test_a_fault_with_two_conditions_is_one_finding_that_names_both():
+    result = workbench.sweep(planted("Conv", is_grouped_and_dilated), ["Conv", "Relu"], cases=100)
+    (finding,) = result.findings
+    assert not result.ok and finding.fails and finding.ops == ("Conv",)
+    assert finding.condition == "when `group` > 1 and a value of `dilations` > 1"
+    assert "float32[1, 2, 1, 1]" in finding.smallest and "group=2" in finding.smallest
+    assert list(result.support.float32) == ["wrong", "right"]
+
+
+def test_a_size_is_shrunk_to_the_least_that_fails():
+    device = planted("MatMul", lambda call: call.x[0].shape[-1] > 40, last_value)
+    (finding,) = workbench.sweep(device, ["MatMul"], SINGLE, 60).findings
+    assert finding.condition.endswith("K > 40") and "A: float32[1, 41]" in finding.smallest
+
+
+def test_two_faults_of_one_operator_are_two_findings():
+    faults = [("Gemm", lambda c: c.get("transA"), shifted), ("Gemm", lambda c: c.get("alpha", 1) > 1, last_value)]
+    conditions = [finding.condition for finding in workbench.sweep(Planted(faults), ["Gemm"], SINGLE, 80).findings]
+    assert len(conditions) == 2 and sum("transA" in c for c in conditions) == sum("alpha" in c for c in conditions) == 1
+
+
+def test_a_fault_of_an_operator_is_not_reported_again_for_the_patterns_that_have_it():
+    result = workbench.sweep(planted("Conv", is_grouped_and_dilated), ["Conv", "BatchNormalization"], SINGLE, 60)
+    (finding,) = result.findings
+    assert finding.ops == ("Conv",) and "of patterns" in finding.evidence
+    assert result.support.loc["Conv → BatchNormalization", "float32"] == "wrong"
+
+
+def test_a_bad_fusion_is_found_though_each_operator_is_right():
+    def fusing(model, feed):
+        kinds = [node.op_type for node in model.graph.node]
+        is_fused = kinds[-2:] == ["BatchNormalization", "Relu"]
+        return {name: y * (1.5 if is_fused else 1) for name, y in healthy(model, feed).items()}
+
+    result = workbench.sweep(fusing, ["Conv", "BatchNormalization", "Relu"], SINGLE, 30)
+    (finding,) = result.findings
+    assert finding.ops == ("Conv", "BatchNormalization", "Relu") and finding.condition == "when the activation is Relu"
+    assert set(result.support.float32[["Conv", "BatchNormalization", "Relu"]]) == {"right"}
+
+
+def test_one_cause_in_several_operators_is_one_finding():
+    def through_floats(y):
+        return np.clip(y.astype(np.float32), -(2**31), 2**31 - 128).astype(y.dtype)
+
+    ops = ["Add", "Abs", "ReduceMax"]
+    result = workbench.sweep(Planted([(op, bool, through_floats) for op in ops]), ops, ["int32"], 30)
+    (finding,) = (finding for finding in result.findings if finding.fails)
+    assert set(finding.ops) == set(ops) and finding.cause == "precision" and "through float32" in finding.evidence
+
+
+def test_an_overflow_is_left_open_and_does_not_fail():
+    result = workbench.sweep(
+        planted("Neg", bool, lambda y: np.where(y == -128, np.int8(127), y)), ["Neg"], ["int8"], 30
+    )
+    (finding,) = result.findings
+    assert result.ok and not finding.fails and finding.severity == "open" and "overflows" in finding.evidence
+    assert "Left open by the specification" in str(result)
+
+
+def test_a_small_error_is_imprecise_and_does_not_fail():
+    result = workbench.sweep(planted("Exp", bool, lambda y: y * np.float32(1.0002)), ["Exp"], SINGLE, 20)
+    assert result.ok and [f.severity for f in result.findings] == ["imprecise"]
+    assert result.support.loc["Exp", "float32"] == "imprecise"
+
+
+def test_a_wrong_shape_is_named():
+    (finding,) = workbench.sweep(planted("Tile", bool, lambda y: np.stack([y, y])), ["Tile"], SINGLE, 10).findings
+    assert finding.cause == "shape" and finding.condition == "always"
+
+
+def test_a_fault_that_does_not_come_again_is_flaky_and_fails():
+    calls = iter(range(10**6))
+    (finding,) = workbench.sweep(planted("Abs", lambda call: next(calls) == 3), ["Abs"], SINGLE, 10).findings
+    assert finding.cause == "flaky" and finding.fails
+
+
+def test_a_refusal_is_not_supported_and_no_pass():
+    def refusing(model, feed):
+        if model.graph.node[0].op_type == "Erf":
+            raise NotImplementedError("no Erf here")
+        return healthy(model, feed)
+
+    result = workbench.sweep(refusing, ["Erf", "Relu"], SINGLE, 5)
+    assert result.ok and list(result.support.float32) == ["not supported", "right"]
+    assert "no Erf here" in result.counts.set_index("op").refusal["Erf"]
+    alone = workbench.sweep(refusing, ["Erf"], SINGLE, 5)
+    assert not alone.ok and str(alone).startswith("INCONCLUSIVE")
+
+
+def test_a_device_that_computes_in_float16_is_judged_at_that():
+    def narrow(model, feed):
+        return {name: y.astype(np.float16).astype(y.dtype) for name, y in healthy(model, feed).items()}
+
+    result = workbench.sweep(narrow, ["Sigmoid", "Gemm"], SINGLE, 20)
+    assert result.ok and "judged at float16" in str(result)
+    assert "judged at float32" in str(workbench.sweep(narrow, ["Sigmoid"], SINGLE, 2, precision="float32"))
+
+
+def test_one_narrow_operator_does_not_widen_the_limits_of_the_others():
+    result = workbench.sweep(planted("MatMul", bool, lambda y: y.astype("f2").astype(y.dtype)), ["MatMul"], SINGLE, 20)
+    assert "judged at float32" in str(result) and result.findings
+
+
+def test_accepted_findings_are_shown_and_do_not_fail():
+    device, arguments = Planted([("Abs", bool, shifted), ("Erf", bool, shifted)]), (["Abs", "Erf"], SINGLE, 5)
+    first = workbench.sweep(device, *arguments, accept=["Abs"])
+    assert not first.ok and [(f.ops, f.accepted) for f in first.findings] == [(("Erf",), False), (("Abs",), True)]
+    assert workbench.sweep(device, *arguments, accept=[(f.ops[0], f.cause) for f in first.findings]).ok
+    assert workbench.sweep(device, *arguments, accept=first.findings).ok
+    assert not workbench.sweep(device, *arguments, accept=["Abs", ("Erf", "crash")]).ok
+    assert "in Abs, which was not found" in str(workbench.sweep(healthy, *arguments, accept=["Abs"]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"ops": ["Convv"]}, "Did you mean 'Conv'"),
+        ({"ops": []}, "list of names"),
+        ({"dtypes": ["float"]}, "no type 'float'"),
+        ({"ops": "Sin", "dtypes": "bool"}, "None of these operators"),
+        ({"cases": 0}, "cases= is a whole number"),
+        ({"seed": 1.5}, "seed= is a whole number"),
+        ({"max_probes": -1}, "max_probes= is a whole number"),
+        ({"precision": "half"}, "Unknown precision"),
+        ({"accept": [3]}, "accept= is a list"),
+        ({"accept": ["Convv"]}, "no operator 'Convv'"),
+        ({"accept": [("Conv", "tale")]}, "Did you mean 'tail'"),
+        ({"executor": 2}, "executor= is"),
+        ({"inputs": {}}, "like="),
+        ({"like": "no such.onnx"}, "Cannot read"),
+        ({"target": "GPU"}, "Unknown option 'target'"),
+        ({"device": "openvin"}, "Did you mean 'openvino'"),
+        ({"device": {}}, "live device"),
+        ({"device": lambda model, feed: None}, "Return a dict"),
+    ],
+)
+def test_bad_arguments_get_a_clear_error(arguments, words):
+    with pytest.raises(workbench.WorkbenchError, match=words):
+        workbench.sweep(**{"device": healthy, **arguments})
