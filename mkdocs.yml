@@ -47,6 +47,7 @@ nav:
       - tutorials/6-a-tflite-model.md
       - tutorials/7-your-own-kernel.md
       - tutorials/8-a-sign-off.md
+      - tutorials/9-sweep-a-backend.md
   - Tasks:
       - devices.md
       - datasets.md
@@ -64,6 +65,7 @@ nav:
       - dumps.md
       - backends.md
       - plugins.md
+      - sweep.md
   - Reference:
       - method.md
       - causes.md

@@ -13,8 +13,9 @@ from tests.devices.c_backends.tools import host, riscv
 from tests.tflite import needs_litert
 
 NOTEBOOKS = {path.stem[2:]: path for path in sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))}
-NEEDS = {"a-tflite-model": [needs_litert], "your-own-kernel": [host, riscv]}
+NEEDS = {"a-tflite-model": [needs_litert], "your-own-kernel": [host, riscv], "sweep-a-backend": [host]}
 WORDS = {
+    "sweep-a-backend": ["K > 8", "not a multiple of 4", "fixed"],
     "npu-before-the-board": ["The DPU"],
     "your-own-kernel": ["wrong, all in columns 48 to"],
     "first-comparison": ["Checked: OK"],
@@ -23,6 +24,7 @@ WORDS = {
     "a-vendors-compiler": ["missing-bias", "int8"],
 }
 VERDICTS = {
+    "sweep-a-backend": [("FAULT", "1 fault on native"), ("OK", "no fault on native")],
     "a-boards-dump": [("FAULT", "is wrong at 'conv2'.")],
     "a-sign-off": [("UNUSABLE", "(simulator)"), ("OK", "(simulator)")],
     "a-tflite-model": [("OK", "on litert"), ("FAULT", "is wrong at 'conv2'.")],
