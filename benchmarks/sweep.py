@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -61,7 +61,7 @@ KNOWN = [
     KnownFault("openvino", "MaxPool keeps a last window", "MaxPool", ("ceil_mode=1", "the shape is")),
     KnownFault("openvino", "a norm whose means drop the axis", NORM, ("keepdims=0",)),
     KnownFault("openvino", "Resize ignores antialias", "Resize", ("antialias=1",)),
-    KnownFault("openvino", "int32 Div through float32", "Div", ("through float32",)),
+    KnownFault("openvino", "int32 Div through float32", "Div", ("beyond 24 bits",)),
     KnownFault("openvino", "Hardmax marks a later maximum", "Hardmax", ("ties",)),
     KnownFault("openvino", "Min drops a NaN", "Min", ("for nan",)),
     KnownFault("openvino", "int8 Neg saturates", "Neg", ("overflows",)),
@@ -74,7 +74,9 @@ KNOWN = [
     KnownFault("mnn", "GRU with linear_before_reset=0", "GRU", ("linear_before_reset",)),
     KnownFault("mnn", "ReduceL2 with its axes as an input", "ReduceL2", (r"ReduceL2\(X, axes[,)]",)),
     KnownFault("mnn", "GELU becomes the tanh form", ACTIVATION, ("Erf",), {"flags": []}),
-    KnownFault("ncnn", "folded weights become zero", "Conv → BatchNormalization", ("deviation",), {"precision": "float16"}),
+    KnownFault(
+        "ncnn", "folded weights become zero", "Conv → BatchNormalization", ("deviation",), {"precision": "float16"}
+    ),
     KnownFault("ncnn", "GRU with linear_before_reset=0", "GRU", ("linear_before_reset",)),
     KnownFault("ncnn", "ReduceSum with its axis as an input", "ReduceSum", (r"ReduceSum\(X, axes[,)]",)),
     KnownFault("qnn", "a uint8 GELU and the MatMul after it", ACTIVATION, ("Erf", "QuantizeLinear")),

@@ -13,9 +13,9 @@ import re
 import time
 
 import numpy as np
-from tests.sweep.planting import last_value, planted, scaled, shifted
 
 import workbench
+from tests.sweep.planting import last_value, planted, scaled, shifted
 from workbench._sweep.cases.operators import SUBJECTS
 from workbench._sweep.plan import tasks_for
 
@@ -97,6 +97,7 @@ def draw_faults(count, seed):
     """Return faults as an operator, the names of two conditions, and the damage. Each operator comes in turn."""
     rng = random.Random(seed)
     pairs = {op: list(itertools.combinations(conditions, 2)) for op, conditions in CONDITIONS.items()}
+    pairs = {op: [pair for pair in own if pair != ("oblong kernel", "one axis")] for op, own in pairs.items()}  # never
     ops = itertools.islice(itertools.cycle(CONDITIONS), count)
     return [(op, rng.choice(pairs[op]), rng.choice([shifted, last_value, scaled])) for op in ops]
 

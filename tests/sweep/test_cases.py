@@ -80,7 +80,7 @@ def test_a_qdq_case_is_one_layer_from_codes_to_codes():
 
 
 def test_a_pattern_has_no_taps():
-    cases = [case for case in first("norm, spelled out", 10)]
+    cases = first("norm, spelled out", 10)
     assert all(len(case.layers) > 4 and len(case.cpu.graph.outputs) == 1 for case in cases)
 
 

@@ -67,7 +67,7 @@ def test_one_cause_in_several_operators_is_one_finding():
     ops = ["Add", "Abs", "ReduceMax"]
     result = workbench.sweep(Planted([(op, bool, through_floats) for op in ops]), ops, ["int32"], 30)
     (finding,) = (finding for finding in result.findings if finding.fails)
-    assert set(finding.ops) == set(ops) and finding.cause == "precision" and "through float32" in finding.evidence
+    assert set(finding.ops) == set(ops) and finding.cause == "precision" and "beyond 24 bits" in finding.evidence
 
 
 def test_an_overflow_is_left_open_and_does_not_fail():

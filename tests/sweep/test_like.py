@@ -10,7 +10,8 @@ from tests.sweep.planting import healthy, is_grouped_and_dilated, planted
 
 MODEL = """
 <ir_version: 8, opset_import: ["": 17]>
-small (float[1, 4, 8, 8] x) => (float[1, 6, 8, 8] y) <float[6, 2, 1, 1] w = {1, 2, 3, 4, 5, 6, -1, -2, -3, -4, -5, -6}> {
+small (float[1, 4, 8, 8] x) => (float[1, 6, 8, 8] y)
+<float[6, 2, 1, 1] w = {1, 2, 3, 4, 5, 6, -1, -2, -3, -4, -5, -6}> {
     [conv] a = Conv <group = 2> (x, w)
     [square] b = Mul (a, a)
     [root] y = Sqrt (b)

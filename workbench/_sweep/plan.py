@@ -9,7 +9,7 @@ from .._core.errors import WorkbenchError, choices, listing
 from .cases.specimen import ALL_TYPES, DEFAULT_TYPES, Subject
 
 # The default cases are shared among the subjects by their weights. Few subjects get more each, up to a limit.
-DEFAULT_CASES, LEAST_FOR_A_WEIGHT, MOST_FOR_A_WEIGHT, MOST_FOR_ONE = 8000, 20, 100, 400
+DEFAULT_CASES, LEAST_FOR_A_WEIGHT, MOST_FOR_A_WEIGHT, MOST_FOR_ONE = 6500, 15, 100, 400
 
 
 @dataclass(frozen=True)

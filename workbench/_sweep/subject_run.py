@@ -17,6 +17,7 @@ from .schema import LETTERS, Cell, Level, Place, SweepFindingData
 from .search.causes import Cause, cause_of, difference
 from .search.explore import Explorer, fails_alike
 from .search.faults import Fault, find_faults
+from .search.number_formats import format_cause
 from .search.trial import FAILURES, Tester, Trial
 
 LEVEL_OF: dict[str, Level] = {"imprecise": "imprecise", "disputed": "disputed", "open": "open"}
@@ -79,7 +80,7 @@ class SubjectRun:
             if op := may_probe and self._failing_alone(fault.smallest):
                 result.inherited[op] += len(fault.members)
             else:
-                result.found.append(self._found(fault, may_probe))
+                result.found.append(self._found(fault, explorer.trials, may_probe))
         result.cells = list(self._cells())
         if self._has_died_often:
             result.note = (
@@ -114,14 +115,15 @@ class SubjectRun:
                 refusal = " ".join(refusal.partition("Its last output:")[0].split())[-REFUSAL_LENGTH:]
                 yield Cell(self.subject.name, dtype, outcomes, f"{digest:08x}", refusal, self.subject.is_pattern)
 
-    def _found(self, fault: Fault, may_probe: bool) -> Found:
+    def _found(self, fault: Fault, tried: Sequence[Trial], may_probe: bool) -> Found:
         smallest, level = fault.smallest, LEVEL_OF.get(fault.smallest.outcome, "fault")
-        cause = cause_of(smallest, fault.members)
+        cause = cause_of(smallest, [t for t in tried if fails_alike(t, smallest) and fault.has(t)])
         if cause.by_design and level == "fault":
             level = "imprecise"
             self._excused.update(trial for trial in fault.members if trial.outcome == "wrong")
         is_confirmed = level == "fault" and may_probe and self.max_probes and smallest.outcome != "hang"
-        if is_confirmed and not fails_alike(self.tester.run_anew(smallest.specimen), smallest):
+        again = self.tester.run if format_cause(smallest) else self.tester.run_anew  # that is found in many operators
+        if is_confirmed and not fails_alike(again(smallest.specimen), smallest):
             cause = Cause("flaky", NOT_AGAIN, shared=True)
         types = tuple(dict.fromkeys(t.specimen.dtype for t in (smallest, *fault.members)))
         place = Place(self.subject.name, self._ops(smallest), str(fault.condition), len(fault.members), types)

@@ -30,7 +30,7 @@ def facts_of(
     for at, (name, x) in enumerate(tensors.items()):
         if name in constants and x.dtype.kind == "i" and x.itemsize > 2 and x.ndim < 2 and x.size <= PARAMETER_SIZE:
             found.setdefault(f"`{name}`", plain(x.tolist()))
-        elif len(steps) == 1 or not at:
+        elif at < (2 if len(steps) == 1 else 1):
             found |= _of_shape(f"`{name}`", x.shape)
     if isinstance(pads := found.get("`pads`"), tuple):
         found["`pads` are unequal at the two ends of an axis"] = pads[: len(pads) // 2] != pads[len(pads) // 2 :]

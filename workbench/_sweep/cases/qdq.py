@@ -11,6 +11,7 @@ from .sketch import Sketch, Step
 
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 FIRST_PARAMETER = op_traits.FIRST_PARAMETER | {"Clip": 1}
+FULL_RANGE = "the weights are of 8 bits"  # or of 7, as quantizers offer for CPUs whose sums of products saturate
 # Their output has the scale of their input.
 COPYING = (op_traits.EXACT - {"Abs", "Neg", "Min", "Max", "Relu", "Clip", "Concat", "Where", "Pad"}) | {"Resize"}
 
@@ -82,16 +83,19 @@ class _Quantizer:
         return f"{name}_real"
 
     def _of_operand(self, step: Step, at: int, x: np.ndarray, is_constant: bool) -> Coding:
-        if step.op not in PRODUCTS or not is_constant or not at:
+        if step.op not in PRODUCTS or not at:
             return self._coding(x)
+        if not is_constant:
+            return self._coding(x, share=1 if at > 1 or self._sketch.flag(FULL_RANGE) else 2.05, symmetric=True)
         if at == 1:
             axis = {"Conv": 0, "ConvTranspose": 1, "MatMul": x.ndim - 1}.get(
                 step.op, 1 - step.attributes.get("transB", 0)
             )
             has_channels = x.ndim > 1 and (step.op != "ConvTranspose" or step.attributes.get("group", 1) == 1)
+            share = 1 if self._sketch.flag(FULL_RANGE) else 2.05
             if has_channels and self._sketch.flag("the weights are quantized by channel"):
-                return self._rounded(coding_of(x, "int8", True, axis))
-            return self._coding(x, symmetric=self._codes == "int8")
+                return self._rounded(coding_of(x, "int8", True, axis, share))
+            return self._coding(x, self._codes == "int8", share)
         scale = np.asarray(self._codings[step.inputs[0]].scale * self._codings[step.inputs[1]].scale)
         if scale.ndim and x.shape[-1:] != scale.shape:
             return self._coding(x)

@@ -3,20 +3,23 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import and_, or_
+from functools import partial
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from ..cases.specimen import OPSET
 
 Facts = Mapping[str, Any]
 
 MOST_CLAUSES, BEAM = 4, 24
+FEW_VALUES = 8  # of a fact with more, a clause does not rule out a single one
 WIDTHS = (2, 4, 8, 16, 32, 64)
-# A condition earns 1 for each failing case that it covers. It loses this for each right case, and for each clause.
-RIGHT_CASE_COST, CLAUSE_COST = 2.0, 1.2
-# Of two clauses that do as well, the one is taken whose kind is likelier to be the true one.
-EXTRA_COSTS = {"size": 0.15, "output": 0.1, "opset": 0.2, "exact": 0.3, "multiple": 0.2, "set": 0.25}
+# A clause must make the outcomes likelier by this much, as a natural logarithm. One of a kind that often fits by
+# chance costs more.
+CLAUSE_COST = 2.5
+EXTRA_COSTS = {"size": 1.0, "output": 0.3, "opset": 0.7, "exact": 1.5, "multiple": 0.7, "set": 1.0, "below": 1.0}
 
 
 @dataclass(frozen=True)
@@ -44,40 +47,64 @@ class Condition:
 
 
 def learn(anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts]) -> Condition:
-    """Return the condition that holds for `anchor`, for many of the failing cases, and for hardly any right one.
+    """Return the condition that holds for `anchor`, and under which the outcomes are the likeliest.
 
-    Sets of cases are the bits of an integer, with the failing cases first.
+    The cases inside it fail at one rate, and those outside at a lower one. So a fault that needs some luck with the
+    values gets no clauses that only fit those cases in which it had none.
     """
-    cases, bad = [*failing, *right], (1 << len(failing)) - 1
+    found = _cheapest_clauses(anchor, failing, right)
+    width = (len(failing) + len(right)) // 64 + 1
+
+    def words(members: int) -> np.ndarray:
+        return np.frombuffer(members.to_bytes(8 * width, "little"), np.uint64)
+
+    everything, bad = words((1 << len(failing) + len(right)) - 1), words((1 << len(failing)) - 1)
+    covers, costs = np.array([*map(words, found)]), np.array([cost for cost, _ in found.values()])
+    beam: list[tuple[int, ...]] = [()] if found else []
+    best, best_score = tuple[int, ...](), _likelihood(np.array(len(failing)), np.array(len(right)))
+    for _ in range(MOST_CLAUSES if found else 0):
+        longer = np.array([np.bitwise_and.reduce([everything, *covers[[*own]]]) for own in beam])[:, None] & covers
+        hits, misses = (np.bitwise_count(longer & side).sum(-1) for side in (bad, ~bad))
+        hits, misses = hits.astype(float), misses.astype(float)
+        cost = costs + np.array([costs[[*own]].sum() for own in beam])[:, None]
+        fit = _likelihood(hits, misses) + _likelihood(len(failing) - hits, len(right) - misses)
+        strict = np.where(hits * len(right) > misses * len(failing), fit - cost, -np.inf)
+        # A clause that keeps all failing cases may need others before it pays, so such ones fill half the beam.
+        lenient = hits - misses / (len(right) + 1) - cost / 100
+        tops = [divmod(int(at), len(found)) for x in (strict, lenient) for at in (-x).argsort(None, "stable")[:BEAM]]
+        beam = list(dict.fromkeys(tuple(sorted({*beam[row], column})) for row, column in tops))
+        if strict.max() > best_score:
+            best, best_score = beam[0], strict.max()
+    clauses, order = [clause for _, clause in found.values()], list(anchor)
+    return Condition(tuple(sorted((clauses[at] for at in best), key=lambda clause: order.index(clause.fact))))
+
+
+def _likelihood(failing: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the log-likelihood of so many failing and right cases, at the rate that fits them best."""
+    total = np.maximum(failing + right, 1)
+    return failing * np.log(np.maximum(failing, 1) / total) + right * np.log(np.maximum(right, 1) / total)
+
+
+def _cheapest_clauses(
+    anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts]
+) -> dict[int, tuple[float, Clause]]:
+    """Return a clause and its cost for each set of cases that one can cover.
+
+    A set is the bits of an integer, with the failing cases first.
+    """
     found: dict[int, tuple[float, Clause]] = {}
     for position, (fact, own) in enumerate(anchor.items()):
         with_value: dict[Any, int] = defaultdict(int)
-        for at, facts in enumerate(cases):
+        for at, facts in enumerate((*failing, *right)):
             if fact in facts:
                 with_value[facts[fact]] |= 1 << at
-        seen_failing = [value for value, members in with_value.items() if members & bad]
-        for clause in _clauses(fact, own, list(with_value), seen_failing):
-            members = reduce(or_, (bits for value, bits in with_value.items() if _passes(clause.test, value)), 0)
-            cost = CLAUSE_COST + clause.cost + _cost_of(fact) + position / 10_000
-            if _passes(clause.test, own) and cost < found.get(members, (cost + 1,))[0]:
-                found[members] = cost, clause
-    everything = (1 << len(cases)) - 1
-
-    def score(chosen: frozenset[int], right_cost: float = RIGHT_CASE_COST) -> float:
-        members = reduce(and_, chosen, everything)
-        gain = (members & bad).bit_count() - right_cost * (members & ~bad).bit_count()
-        return gain - sum(found[bits][0] for bits in chosen)
-
-    best, beam = frozenset[int](), [frozenset[int]()]
-    for _ in range(MOST_CLAUSES):
-        longer = list(dict.fromkeys(chosen | {bits} for chosen in beam for bits in found if bits not in chosen))
-        by_score = sorted(longer, key=score, reverse=True)[:BEAM]
-        best = max([best, *by_score[:1]], key=score)
-        # A clause that keeps all failing cases may need others before it pays.
-        lenient = partial(score, right_cost=0.5 / max(len(right), 1))
-        beam = by_score + sorted(longer, key=lenient, reverse=True)[:BEAM]
-    order = list(anchor)
-    return Condition(tuple(sorted((found[bits][1] for bits in best), key=lambda clause: order.index(clause.fact))))
+        seen_failing = [value for value, members in with_value.items() if members % (1 << len(failing))]
+        base = CLAUSE_COST + _cost_of(fact) + position / 10_000
+        for clause in (c for c in _clauses(fact, own, list(with_value), seen_failing) if _passes(c.test, own)):
+            members = sum(bits for value, bits in with_value.items() if _passes(clause.test, value))
+            if members not in found or base + clause.cost < found[members][0]:
+                found[members] = base + clause.cost, clause
+    return found
 
 
 def _passes(test: Callable[[Any], object], value: Any) -> bool:
@@ -98,27 +125,30 @@ def _clauses(fact: str, own: Any, seen: Sequence[Any], failing: Sequence[Any]) -
         yield Clause(fact, own.__eq__, fact if own else _negated(fact))
         return
     is_number = isinstance(own, int | float) and len(seen) > 2
-    yield Clause(
-        fact, lambda x: x == own, f"{fact} is {_shown(fact, own)}", EXTRA_COSTS["exact"] * (is_number and own != 1)
-    )
-    for other in [value for value in seen if value not in failing] if len(seen) > 2 else ():
+    if own == 1 or len(seen) <= FEW_VALUES or isinstance(own, str):
+        is_rare = (is_number and own != 1) or isinstance(own, tuple)
+        yield Clause(fact, lambda x: x == own, f"{fact} is {_shown(fact, own)}", EXTRA_COSTS["exact"] * is_rare)
+    for other in [value for value in seen if value not in failing] if 2 < len(seen) <= FEW_VALUES else ():
         is_plain = is_number and other in (0, 1)
         words = f"{fact} is not {_shown(fact, other)}"
         yield Clause(fact, partial(_differs, other), words, EXTRA_COSTS["exact"] * (0.5 if is_plain else 1))
     if isinstance(own, int | float):
-        yield from _of_number(fact, own, sorted(x for x in seen if isinstance(x, int | float)))
+        yield from _of_number(fact, own, sorted(x for x in seen if isinstance(x, int | float)), failing)
     elif isinstance(own, tuple) and own and all(isinstance(x, int | float) for x in own) and fact.startswith("`"):
         yield from _of_list(fact, own, sorted({x for v in seen if isinstance(v, tuple) for x in v}))
     elif 1 < len(failing) < len(seen):
-        words = f"{fact} is " + " or ".join(sorted(_shown(fact, value) for value in failing))
+        others = [value for value in seen if value not in failing]
+        verb, named = ("is not", others) if len(others) < len(failing) - 1 else ("is", failing)
+        words = f"{fact} {verb} " + " or ".join(sorted(_shown(fact, value) for value in named))
         yield Clause(fact, failing.__contains__, words, EXTRA_COSTS["set"])
 
 
-def _of_number(fact: str, own: float, seen: Sequence[float]) -> Iterator[Clause]:
-    for bound in (x for x in seen if x < own):
-        yield Clause(fact, partial(_is_above, bound), f"{fact} > {bound:g}", 0.01)
-    for bound in (x for x in seen if x > own):
-        yield Clause(fact, partial(_is_below, bound), f"{fact} < {bound:g}", 0.05)
+def _of_number(fact: str, own: float, seen: Sequence[float], failing: Sequence[Any]) -> Iterator[Clause]:
+    for low, high in pairwise(seen):
+        if high <= own and high in failing:
+            yield Clause(fact, partial(_is_above, low), f"{fact} > {low:g}", 0.01)
+        if low >= own and low in failing:
+            yield Clause(fact, partial(_is_below, high), f"{fact} < {high:g}", EXTRA_COSTS["below"])
     if own < 0:
         yield Clause(fact, partial(_is_below, 0), f"{fact} is negative", 0.005)
     for width in WIDTHS if isinstance(own, int) and own > 0 and fact != OPSET and "rank" not in fact else ():
@@ -128,7 +158,7 @@ def _of_number(fact: str, own: float, seen: Sequence[float]) -> Iterator[Clause]
 
 
 def _of_list(fact: str, own: tuple, seen: Sequence[float]) -> Iterator[Clause]:
-    for bound in seen:
+    for bound in seen[:FEW_VALUES]:
         for sign, test in (">", partial(_is_above, bound)), ("<", partial(_is_below, bound)):
             yield Clause(fact, partial(_for_items, any, test), f"a value of {fact} {sign} {bound:g}", -0.02)
             yield Clause(fact, partial(_for_items, all, test), f"each value of {fact} {sign} {bound:g}", 0.1)

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..._core.values import joined
-from ..cases.specimen import OPSET, TYPE
+from ..._core.values import joined, shape_of
+from ..cases.specimen import DATA, OPSET, TYPE
 from .conditions import Condition, learn
 from .explore import Explorer, fails_alike
+from .number_formats import format_cause
 from .trial import FAILURES, Trial
 
 # The most failing cases of one subject that are shrunk, for each outcome. Further ones join the last fault.
 MOST_SHRUNK = {"wrong": 6, "crash": 2, "hang": 1, "imprecise": 2, "disputed": 1, "open": 3}
 # The share of `max_probes` that a finding gets which does not fail the sweep.
 MINOR_SHARE = 0.25
+MANY_VALUES = 50
 # A condition is put to the test this often at most. With this many failing cases, a few exceptions do not change it.
 ROUNDS, ENOUGH_FAILING = 3, 30
 
@@ -36,14 +38,21 @@ class Fault:
 
 def needs_of(trial: Trial) -> dict[str, object]:
     needed = ((name, c.value) for name, c in trial.specimen.choices.items() if not (c.is_simplest or c.is_size))
-    return {_stem(name): value if isinstance(value, str) else True for name, value in needed}
+    return {_stem(name): _kind(name, value) for name, value in needed}
+
+
+def _kind(name: str, value: object) -> object:
+    """Return what two values of a choice must share for their faults to be the same."""
+    if name == TYPE:
+        return "an integer" if "int" in str(value) else value
+    return value if isinstance(value, str) and name != DATA else True
 
 
 def find_faults(explorer: Explorer, failing: Sequence[Trial], max_probes: int) -> list[Fault]:
     """Return the faults, the worst first. Each failing case is a member of one."""
     faults, shrunk = list[Fault](), dict.fromkeys(FAILURES, 0)
-    for trial in sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), size_of(trial))):
-        is_minor = FAILURES.index(trial.outcome) > FAILURES.index("wrong")
+    for trial in sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), -_wrong_values(trial))):
+        is_minor = _is_minor(trial)
         explorer.probes = probes = round(max_probes * (MINOR_SHARE if is_minor else 1) / 2)
         alike = [fault for fault in faults if fails_alike(fault.smallest, trial)]
         if alike and (shrunk[trial.outcome] >= MOST_SHRUNK[trial.outcome] or trial.outcome == "open"):
@@ -62,6 +71,17 @@ def find_faults(explorer: Explorer, failing: Sequence[Trial], max_probes: int) -
     return faults
 
 
+def _is_minor(trial: Trial) -> bool:
+    return FAILURES.index(trial.outcome) > FAILURES.index("wrong")
+
+
+def _wrong_values(trial: Trial) -> int:
+    """Count the values that differ, up to a limit. A case with many needs no luck to fail, so it shrinks truly."""
+    if (mismatch := trial.mismatch) is None or shape_of(mismatch.actual) != shape_of(mismatch.expected):
+        return 0
+    return min(int(mismatch.floor.wrong(mismatch.name, mismatch.actual).sum()), MANY_VALUES)
+
+
 def size_of(trial: Trial) -> int:
     return sum(joined(value).size for value in trial.specimen.golden.values())
 
@@ -74,10 +94,12 @@ def _explaining(explorer: Explorer, faults: Sequence[Fault], trial: Trial) -> tu
     if fault := next((fault for fault in faults if fault.condition.holds(trial.specimen.facts)), None):
         return fault, trial
     for fault in faults:
+        if (known := format_cause(fault.smallest)) and known != format_cause(trial):
+            continue
         needs = {name: value for name, value in fault.needs.items() if name != OPSET}
-        if needs.keys() - {TYPE} and needs.items() <= needs_of(trial).items():
+        if (causes := needs.keys() - {TYPE}) and needs.items() <= needs_of(trial).items():
             choices = trial.specimen.choices
-            other = explorer.changed(trial, {n: c.options[0] for n, c in choices.items() if _stem(n) in needs})
+            other = explorer.changed(trial, {n: c.options[0] for n, c in choices.items() if _stem(n) in causes})
             if other and other.outcome == "right":
                 return fault, trial
             trial = other if other and fails_alike(other, trial) else trial
@@ -87,6 +109,8 @@ def _explaining(explorer: Explorer, faults: Sequence[Fault], trial: Trial) -> tu
 def _is_same(fault: Fault, smallest: Trial) -> bool:
     """Tell whether another smallest case shows the same fault: it needs the same choices, with any values."""
     ours, theirs = ({**needs_of(trial), OPSET: True} for trial in (fault.smallest, smallest))
+    if (known := format_cause(smallest)) or format_cause(fault.smallest):
+        return known == format_cause(fault.smallest)
     is_wider = ours.items() <= theirs.items() and len(ours) > 1
     return ours == theirs or is_wider or fault.condition.holds(smallest.specimen.facts)
 
@@ -100,9 +124,9 @@ def _nearest(faults: Sequence[Fault], trial: Trial) -> Fault:
 
 def _tested_condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault], probes: int) -> Condition:
     """Learn a condition, and learn it again for as long as further cases contradict it."""
-    explorer.vary(smallest, probes // 2)
+    explorer.vary(smallest, probes // (8 if format_cause(smallest) else 2))
     condition = _condition(explorer, smallest, others)
-    for _ in range(ROUNDS if FAILURES.index(smallest.outcome) <= FAILURES.index("wrong") else 0):
+    for _ in range(0 if _is_minor(smallest) or format_cause(smallest) else ROUNDS):
         failing = [t for t in _failing(explorer, smallest, others) if condition.holds(t.specimen.facts)]
         is_true = explorer.put_to_test(condition, failing, probes // ROUNDS)
         earlier, condition = condition, _condition(explorer, smallest, others)
@@ -121,7 +145,8 @@ def _failing(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> li
 def _condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> Condition:
     """Learn a fault's condition from all cases that were run."""
     failing = [trial.specimen.facts for trial in _failing(explorer, smallest, others)]
-    right = [trial.specimen.facts for trial in explorer.trials if trial.outcome == "right"]
+    comparable = (t for t in explorer.trials if smallest.outcome == "open" or not t.specimen.left_open)
+    right = [trial.specimen.facts for trial in comparable if trial.outcome == "right"]
     return learn(smallest.specimen.facts, failing, right)
 
 

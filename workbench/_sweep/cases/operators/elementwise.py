@@ -81,7 +81,9 @@ def variadic(s: OnnxSketch) -> None:
 def shift(s: OnnxSketch) -> None:
     a, b = s.pair()
     direction = s.pick("`direction`", ["RIGHT", "LEFT"])
-    s.apply(s.input("A", a), s.operand("B", b, lambda x: x % (8 * s.dtype.itemsize)), direction=direction)
+    bits = 8 * s.dtype.itemsize // (1 + (direction == "LEFT"))  # so that no bit is shifted out to the left
+    x = s.input("A", a, (lambda x: x % 2**bits) if direction == "LEFT" else None)
+    s.apply(x, s.operand("B", b, lambda x: x % bits), direction=direction)
 
 
 def where(s: OnnxSketch) -> None:
@@ -141,9 +143,11 @@ def with_bias(s: OnnxSketch) -> None:
 
 _NUMBERS = tuple(name for name in ALL_TYPES if name not in ("bool", QDQ))
 SUBJECTS = [
-    *operators("Relu Abs Neg Identity", unary, qdq=True),
+    *operators("Relu", unary, 2, qdq=True),
+    *operators("Abs Neg Identity", unary, qdq=True),
     *operators("Sign Floor Ceil Round", unary),
-    *operators("Sigmoid Tanh LeakyRelu HardSigmoid HardSwish Gelu Elu Erf", unary, types=FLOAT_TYPES, qdq=True),
+    *operators("Sigmoid Tanh LeakyRelu Gelu", unary, 2, FLOAT_TYPES, qdq=True),
+    *operators("HardSigmoid HardSwish Elu Erf", unary, types=FLOAT_TYPES, qdq=True),
     *operators("Selu Celu Softplus Softsign Mish Swish ThresholdedRelu Shrink", unary, types=FLOAT_TYPES),
     *operators("Exp Log Sqrt Reciprocal", unary, qdq=True),
     *operators("Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", unary),

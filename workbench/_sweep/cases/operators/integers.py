@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import values
 from ..onnx_sketch import OnnxSketch, operators
+from ..qdq import FULL_RANGE
 from ..sketch import Sketch
 from .products import matmul_shapes
 from .windows import convolution_shapes
@@ -62,6 +63,7 @@ def integer_product(s: OnnxSketch) -> None:
         a, b = matmul_shapes(s)
     kind = s.pick("the type of `W`", BYTES if s.type == "uint8" else ["int8"])
     x, w = codes(s, "X", a, s.dtype), codes(s, "W", b, kind, not s.flag("`W` is an input of the model", 5))
+    s.tensors[w] //= 1 if s.flag(FULL_RANGE) else 2
     if s.op.endswith("Integer"):
         zeros = [zero_point(s, name, t) if s.given(name) else "" for name, t in (("X_zero", s.dtype), ("W_zero", kind))]
         return s.apply(x, w, *zeros, outputs=1, **attributes)

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 from .. import values
 from ..onnx_sketch import OnnxSketch, pattern
-from ..qdq import coding_of
+from ..qdq import FULL_RANGE, coding_of
 from ..specimen import QDQ
 from .movement import slice_ranges
 from .products import matrix_sizes
@@ -227,6 +227,7 @@ def dynamic_product(s: OnnxSketch) -> None:
     x, scale, zero = s.nodes("DynamicQuantizeLinear", 3, s.input("X", [m, k]))
     kind, each = s.pick("the type of `W`", ["uint8", "int8"]), [n] * s.flag("the weights are quantized by channel")
     weights = s.add("W", values.filled(s.rng("W"), [k, n], np.dtype(kind), values.LARGE, None, None), True)
+    s.tensors[weights] //= 1 if s.flag(FULL_RANGE) else 2
     y = s.node("MatMulInteger", x, weights, zero, s.constant("W_zero", np.full(each, 128 * (kind == "uint8")), kind))
     factor = s.node("Mul", scale, s.constant("W_scale", s.rng("scale").uniform(0.005, 0.01, each)))
     y = s.node("Mul", s.node("Cast", y, to=TensorProto.FLOAT), factor)

@@ -49,7 +49,7 @@ def gemm(s: OnnxSketch) -> None:
     s.data(terms=k + 1, power=2)
     a = s.input("A", [k, m] if attributes["transA"] else [m, k])
     b = s.weights("B", [n, k] if attributes["transB"] else [k, n], k**-0.5)
-    has_bias = not s.flag("`C` is left out", 4) if s.type == "qdq" else s.pick("`C` is given", [False, True, True])
+    has_bias = s.pick("`C` is given", [False, True, True])
     s.apply(a, b, s.weights("C", s.broadcast("C", [m, n])) if has_bias else "", **attributes)
 
 
