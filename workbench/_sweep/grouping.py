@@ -24,7 +24,8 @@ def grouped(results: Sequence[SubjectResult]) -> list[SweepFindingData]:
     for found in (found for result in results for found in result.found):
         data, cause = found.data, found.cause
         is_general = not found.needs or all("the type" in need or "the data" in need for need in found.needs)
-        key = cause if cause.shared else (found.family, found.needs, cause.name, data.condition if is_general else "")
+        key: Hashable = cause if cause.shared else (found.family, found.needs, cause.name == "crash")
+        key = (key, cause.name, data.condition) if is_general and not cause.shared else key
         is_alone = not cause.shared and not found.needs and cause.name == "unknown" and data.condition == "always"
         groups[data.severity, key, data.places[0].subject if is_alone else ""].append(found)
     findings = sorted(map(_joined, groups.values()), key=lambda finding: LEVELS.index(finding.severity))

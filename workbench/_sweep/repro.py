@@ -33,6 +33,7 @@ def files_of(trial: Trial, finding: SweepFindingData, device: Device, origin: De
     text = (
         f"{', '.join(finding.ops)}: {finding.severity}, {finding.condition}. {finding.evidence}\n\n{finding.smallest}"
     )
+    text += f"\n\n{trial.remark}" if "\n" in trial.remark else ""
     files = export.files_of(
         repro, FindingData((), "fault", finding.cause, text), device, origin or DeviceInfo(device.name)
     )

@@ -70,7 +70,7 @@ def _replayed(mismatches: Sequence[Mismatch]) -> Cause:
 def difference(trial: Trial) -> str:
     """Say what the device did in this case."""
     if (mismatch := trial.mismatch) is None:
-        return trial.remark
+        return trial.remark.partition("\n")[0]  # the export has the device's last output
     actual, expected = shape_of(mismatch.actual), shape_of(mismatch.expected)
     if actual != expected:
         return f"the shape is {list(actual)}, not {list(expected)}"

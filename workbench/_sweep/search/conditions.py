@@ -1,7 +1,7 @@
 """Learns when a fault shows: the few facts that tell the failing cases from the right ones."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -17,8 +17,8 @@ MOST_CLAUSES, BEAM = 4, 24
 FEW_VALUES = 8  # of a fact with more, a clause does not rule out a single one
 WIDTHS = (2, 4, 8, 16, 32, 64)
 # A clause must make the outcomes likelier by this much, as a natural logarithm. One of a kind that often fits by
-# chance costs more.
-CLAUSE_COST = 2.5
+# chance costs more, and one about a choice that the smallest case needs costs less.
+CLAUSE_COST, NEEDED_COST = 2.5, 1.0
 EXTRA_COSTS = {"size": 1.0, "output": 0.3, "opset": 0.7, "exact": 1.5, "multiple": 0.7, "set": 1.0, "below": 1.0}
 
 
@@ -37,22 +37,27 @@ class Clause:
 
 @dataclass(frozen=True)
 class Condition:
+    """With no clauses, it holds for each case. It then says whether the fault `has_exceptions`."""
+
     clauses: tuple[Clause, ...]
+    has_exceptions: bool = False
 
     def holds(self, facts: Facts) -> bool:
         return all(clause.holds(facts) for clause in self.clauses)
 
     def __str__(self) -> str:
-        return "when " + " and ".join(clause.words for clause in self.clauses) if self.clauses else "always"
+        if not self.clauses:
+            return "in some cases" if self.has_exceptions else "always"
+        return "when " + " and ".join(clause.words for clause in self.clauses)
 
 
-def learn(anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts]) -> Condition:
+def learn(anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts], needed: Container[str] = ()) -> Condition:
     """Return the condition that holds for `anchor`, and under which the outcomes are the likeliest.
 
     The cases inside it fail at one rate, and those outside at a lower one. So a fault that needs some luck with the
     values gets no clauses that only fit those cases in which it had none.
     """
-    found = _cheapest_clauses(anchor, failing, right)
+    found = _cheapest_clauses(anchor, failing, right, needed)
     width = (len(failing) + len(right)) // 64 + 1
 
     def words(members: int) -> np.ndarray:
@@ -76,7 +81,9 @@ def learn(anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts]) -> Co
         if strict.max() > best_score:
             best, best_score = beam[0], strict.max()
     clauses, order = [clause for _, clause in found.values()], list(anchor)
-    return Condition(tuple(sorted((clauses[at] for at in best), key=lambda clause: order.index(clause.fact))))
+    return Condition(
+        tuple(sorted((clauses[at] for at in best), key=lambda clause: order.index(clause.fact))), bool(right)
+    )
 
 
 def _likelihood(failing: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -86,7 +93,7 @@ def _likelihood(failing: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _cheapest_clauses(
-    anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts]
+    anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts], needed: Container[str]
 ) -> dict[int, tuple[float, Clause]]:
     """Return a clause and its cost for each set of cases that one can cover.
 
@@ -99,7 +106,7 @@ def _cheapest_clauses(
             if fact in facts:
                 with_value[facts[fact]] |= 1 << at
         seen_failing = [value for value, members in with_value.items() if members % (1 << len(failing))]
-        base = CLAUSE_COST + _cost_of(fact) + position / 10_000
+        base = (NEEDED_COST if fact.strip("`") in needed else CLAUSE_COST) + _cost_of(fact) + position / 10_000
         for clause in (c for c in _clauses(fact, own, list(with_value), seen_failing) if _passes(c.test, own)):
             members = sum(bits for value, bits in with_value.items() if _passes(clause.test, value))
             if members not in found or base + clause.cost < found[members][0]:

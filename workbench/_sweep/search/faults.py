@@ -111,8 +111,8 @@ def _is_same(fault: Fault, smallest: Trial) -> bool:
     ours, theirs = ({**needs_of(trial), OPSET: True} for trial in (fault.smallest, smallest))
     if (known := format_cause(smallest)) or format_cause(fault.smallest):
         return known == format_cause(fault.smallest)
-    is_wider = ours.items() <= theirs.items() and len(ours) > 1
-    return ours == theirs or is_wider or fault.condition.holds(smallest.specimen.facts)
+    is_part = (ours.items() <= theirs.items() or theirs.items() <= ours.items()) and min(len(ours), len(theirs)) > 1
+    return ours == theirs or is_part or fault.condition.holds(smallest.specimen.facts)
 
 
 def _nearest(faults: Sequence[Fault], trial: Trial) -> Fault:
@@ -147,7 +147,7 @@ def _condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> 
     failing = [trial.specimen.facts for trial in _failing(explorer, smallest, others)]
     comparable = (t for t in explorer.trials if smallest.outcome == "open" or not t.specimen.left_open)
     right = [trial.specimen.facts for trial in comparable if trial.outcome == "right"]
-    return learn(smallest.specimen.facts, failing, right)
+    return learn(smallest.specimen.facts, failing, right, needs_of(smallest))
 
 
 def _stem(name: str) -> str:
