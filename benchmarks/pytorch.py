@@ -23,6 +23,7 @@ from torch import nn
 from torch.onnx.verification import verify_onnx_program
 
 import workbench
+from tests.lineage.networks import detector
 
 from . import models
 
@@ -62,6 +63,8 @@ class LastStates(nn.Module):
 
 def load(name: str) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
     photo = (torch.from_numpy(models.photos()[0]["image"]),)
+    if name == "detector":
+        return detector(*photo), photo
     if name == "dinov2":
         return LastStates("facebook/dinov2-small").eval(), photo
     if name == "minilm":

@@ -33,6 +33,8 @@ MASK_LEVELS, MASK_LEVEL_FACTOR = 8, 1.05
 
 # One noisy replay clears most layers. The others get more, since a single draw can be low by chance, or miss a step.
 DRAWS = (1, 4, 16)
+# Two steps' seeds lie this far apart: over the number of draws, and even, since a seed's lowest bits have meanings.
+SEEDS_A_STEP = 1 << 10
 # Two sizes of error that are within this factor are not told apart, since each is one outcome of random rounding. So
 # one element or channel may be this much further out than a tensor's RMS allows, and an output is worse than another
 # only beyond it.
@@ -309,9 +311,9 @@ VARIED_SAMPLES, EQUAL_SAMPLES = 1e-2, 1e-9
 # They must be this share of the channels, since a few may be nearly dead.
 CHANNEL_GAP, SMALL_CHANNELS_SHARE = 32.0, 0.2
 
-# --- Exports from PyTorch ---
+# --- Exports and conversions ---
 
-# A model's tensor equals a module's if their RMS difference is within this many ulps: in float32, and in a 16-bit
+# A model's tensor equals its ancestor's if their RMS difference is within this many ulps: in float32, and in a 16-bit
 # format, where only the weights were rounded. Two right kernels differ by up to 10 ulps on sums of thousands of terms.
 EQUAL_ULPS, EQUAL_NARROW_ULPS = 40, 2
 # A difference is reported only if it is this much larger, since the inputs may be off by what counts as equal.
