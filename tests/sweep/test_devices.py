@@ -76,7 +76,9 @@ def test_a_tail_bug_in_a_c_kernel_is_found_with_its_width(tmp_path):
     (tmp_path / "tail.c").write_text(code)
     result = workbench.sweep("native", ["Relu", "LeakyRelu", "Erf"], SINGLE, 40, library=tmp_path / "tail.c")
     assert {op for f in result.findings for op in f.ops} == {"Relu", "LeakyRelu"}
-    assert {f.condition for f in result.findings} == {"when the number of elements of `X` is not a multiple of 8"}
+    assert {f.condition for f in result.findings if f.fails} == {
+        "when the number of elements of `X` is not a multiple of 8"
+    }
     assert result.support.loc["Erf", "float32"] == "not supported"
 
 

@@ -70,6 +70,14 @@ def test_one_cause_in_several_operators_is_one_finding():
     assert set(finding.ops) == set(ops) and finding.cause == "precision" and "beyond 24 bits" in finding.evidence
 
 
+def test_wrong_quantizers_are_one_finding_and_not_one_for_each_operator():
+    result = workbench.sweep(
+        planted("QuantizeLinear", bool, np.invert), ["Relu", "Tanh", "Flatten", "Add"], ["float32", "qdq"], 15
+    )
+    (finding,) = result.findings
+    assert finding.condition == "when the type is qdq" and len(finding.ops) > 3
+
+
 def test_an_overflow_is_left_open_and_does_not_fail():
     result = workbench.sweep(
         planted("Neg", bool, lambda y: np.where(y == -128, np.int8(127), y)), ["Neg"], ["int8"], 30

@@ -8,9 +8,12 @@ from typing import Any
 from .._core.errors import WorkbenchError, choices
 from .._report.schema import CAUSES
 from .._report.text import count
+from .cases.specimen import DATA, TYPE
 from .schema import LEVELS, SweepFindingData
 from .subject_run import Found, SubjectResult
 
+# If this many operators fail in one type with nothing else needed, the device handles that type wrongly.
+OPERATORS_OF_A_TYPE = 4
 OWN_CAUSES = ("crash", "hang", "type")
 
 
@@ -20,20 +23,35 @@ def grouped(results: Sequence[SubjectResult]) -> list[SweepFindingData]:
     Two are one if they have a cause that is the same in any operator. In operators of one family, they are also one if
     their smallest cases need the same choices.
     """
+    every = [found for result in results for found in result.found]
+    of_a_type = Counter(map(_type_alone, every))
     groups: dict[Hashable, list[Found]] = defaultdict(list)
-    for found in (found for result in results for found in result.found):
-        data, cause = found.data, found.cause
-        is_general = not found.needs or all("the type" in need or "the data" in need for need in found.needs)
-        key: Hashable = cause if cause.shared else (found.family, found.needs, cause.name == "crash")
-        key = (key, cause.name, data.condition) if is_general and not cause.shared else key
-        is_alone = not cause.shared and not found.needs and cause.name == "unknown" and data.condition == "always"
-        groups[data.severity, key, data.places[0].subject if is_alone else ""].append(found)
+    for found in every:
+        is_common = (kind := _type_alone(found)) and of_a_type[kind] >= OPERATORS_OF_A_TYPE
+        groups[found.data.severity, kind if is_common else _key(found)].append(found)
     findings = sorted(map(_joined, groups.values()), key=lambda finding: LEVELS.index(finding.severity))
     for op, cases in sum((result.inherited for result in results), Counter[str]()).items():
         at = next(at for at, finding in enumerate(findings) if op in finding.ops and finding.severity in LEVELS[:2])
         also = f" {op} is off alone too in {count(cases, 'failing case')} of patterns."
         findings[at] = replace(findings[at], evidence=findings[at].evidence + also)
     return findings
+
+
+def _key(found: Found) -> Hashable:
+    cause, condition = found.cause, found.data.condition
+    if cause.shared:
+        return cause
+    if found.needs.keys() - {TYPE, DATA}:
+        return found.family, tuple(sorted(found.needs.items())), cause.name == "crash"
+    is_alone = not found.needs and cause.name == "unknown" and not condition.startswith("when")
+    return found.data.places[0].subject if is_alone else found.family, cause.name, condition
+
+
+def _type_alone(found: Found) -> Hashable:
+    """Return a key if the finding needs only a type that is no float, and else None."""
+    kind = found.needs.get(TYPE, "")
+    is_alone = found.needs.keys() == {TYPE} and "float" not in str(kind) and not found.cause.shared
+    return (kind, found.cause.name == "crash") if is_alone else None
 
 
 def _joined(group: Sequence[Found]) -> SweepFindingData:

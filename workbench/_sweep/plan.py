@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from .._core.errors import WorkbenchError, choices, listing
-from .cases.specimen import ALL_TYPES, DEFAULT_TYPES, Subject
+from .cases.specimen import ALL_TYPES, DEFAULT_TYPES, SweepSubject
 
 # The default cases are shared among the subjects by their weights. Few subjects get more each, up to a limit.
 DEFAULT_CASES, LEAST_FOR_A_WEIGHT, MOST_FOR_A_WEIGHT, MOST_FOR_ONE = 6500, 15, 100, 400
@@ -14,7 +14,7 @@ DEFAULT_CASES, LEAST_FOR_A_WEIGHT, MOST_FOR_A_WEIGHT, MOST_FOR_ONE = 6500, 15, 1
 
 @dataclass(frozen=True)
 class Task:
-    subject: Subject
+    subject: SweepSubject
     cases: int
 
 
@@ -35,12 +35,12 @@ def names_in(value: Any, name: str) -> list[str] | None:
     return listed
 
 
-def known_names(subjects: Sequence[Subject]) -> list[str]:
+def known_names(subjects: Sequence[SweepSubject]) -> list[str]:
     return list(dict.fromkeys(name for subject in subjects for name in (subject.name, *subject.ops)))
 
 
 def tasks_for(
-    subjects: Sequence[Subject], ops: list[str] | None, dtypes: list[str] | None, cases: int | None
+    subjects: Sequence[SweepSubject], ops: list[str] | None, dtypes: list[str] | None, cases: int | None
 ) -> list[Task]:
     """Return the tasks. `ops` chooses a pattern by its name, or by naming all of its operators."""
     for op in (op for op in ops or () if op not in known_names(subjects)):
@@ -59,6 +59,6 @@ def tasks_for(
     return [Task(subject, cases or min(share * subject.weight, MOST_FOR_ONE)) for subject in chosen]
 
 
-def _usual(subject: Subject) -> Sequence[str]:
+def _usual(subject: SweepSubject) -> Sequence[str]:
     """A subject that has none of the default types, such as one layer of a model, keeps its own."""
     return DEFAULT_TYPES if set(subject.types) & set(DEFAULT_TYPES) and not subject.is_from_model else subject.types

@@ -16,14 +16,16 @@ from .._report.schema import FindingData
 from .cases.facts import plain
 from .cases.specimen import Specimen
 from .schema import SweepFindingData
-from .search.trial import Trial
+from .search.trial import CaseTrial
 
 DATA_SET = "test_data_set_0"
 # Operands of up to this many values are written out in the description of a case.
 LISTED_VALUES = 8
 
 
-def files_of(trial: Trial, finding: SweepFindingData, device: Device, origin: DeviceInfo | None) -> dict[str, bytes]:
+def files_of(
+    trial: CaseTrial, finding: SweepFindingData, device: Device, origin: DeviceInfo | None
+) -> dict[str, bytes]:
     """Return the content of each file, by its path in the folder."""
     specimen, graph = trial.specimen, trial.specimen.cpu.graph
     expected = {name: specimen.golden[name] for name in graph.outputs}

@@ -22,7 +22,7 @@ WRONG = "wch"
 
 
 @dataclass(frozen=True)
-class Place:
+class SweepPlace:
     """One operator or pattern in which a finding shows. `ops` are those of its smallest case."""
 
     subject: str
@@ -40,7 +40,7 @@ class SweepFindingData:
     cause: str
     condition: str
     evidence: str
-    places: tuple[Place, ...]
+    places: tuple[SweepPlace, ...]
     smallest: str
     accepted: bool = False
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False, compare=False)

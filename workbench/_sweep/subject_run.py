@@ -10,19 +10,19 @@ from .._core.errors import ignoring_errors
 from .._model import op_traits
 from .._report.text import count
 from .cases.parts import layer_alone
-from .cases.specimen import Subject
+from .cases.specimen import SweepSubject
 from .cases.stream import cases_of
 from .repro import described, files_of
-from .schema import LETTERS, Cell, Level, Place, SweepFindingData
+from .schema import LETTERS, Cell, Level, SweepFindingData, SweepPlace
 from .search.causes import Cause, cause_of, difference
-from .search.explore import Explorer, fails_alike
+from .search.explore import CaseExplorer, fails_alike
 from .search.faults import Fault, find_faults
 from .search.number_formats import format_cause
-from .search.trial import FAILURES, Tester, Trial
+from .search.trial import FAILURES, CaseTrial, Tester
 
 LEVEL_OF: dict[str, Level] = {"imprecise": "imprecise", "disputed": "disputed", "open": "open"}
 # A subject is left after this many cases have ended like this. Each costs a timeout, or a new process.
-MOST_DEATHS = {"hang": 2, "crash": 12}
+MOST_DEATHS = {"hang": 2, "crash": 8}
 REFUSAL_LENGTH = 300
 NOT_AGAIN = "it did not show again in a new process, so it comes by chance or from an earlier model"
 
@@ -34,7 +34,7 @@ class Found:
     data: SweepFindingData
     cause: Cause
     family: str
-    needs: tuple[str, ...]
+    needs: dict[str, object]
 
 
 @dataclass
@@ -51,13 +51,13 @@ class SubjectResult:
 class SubjectRun:
     """`faulty` are the operators that are known to be wrong alone. `max_probes` is for each finding."""
 
-    subject: Subject
+    subject: SweepSubject
     tester: Tester
     max_probes: int
     faulty: Collection[str]
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[CaseTrial] = field(default_factory=list)
     _deaths: Counter[str] = field(default_factory=Counter)
-    _excused: set[Trial] = field(default_factory=set)  # wrong cases whose cause is a choice of design
+    _excused: set[CaseTrial] = field(default_factory=set)  # wrong cases whose cause is a choice of design
 
     def run(self, seed: int, cases: int, advance: Callable[[], None]) -> None:
         """Run the cases."""
@@ -75,7 +75,7 @@ class SubjectRun:
                 result.inherited[op] += 1
             else:
                 failing.append(trial)
-        explorer = Explorer(self.subject, self.tester, [t for t in self.trials if t.outcome == "right"] + failing)
+        explorer = CaseExplorer(self.subject, self.tester, [t for t in self.trials if t.outcome == "right"] + failing)
         for fault in find_faults(explorer, failing, self.max_probes * may_probe):
             if op := may_probe and self._failing_alone(fault.smallest):
                 result.inherited[op] += len(fault.members)
@@ -94,7 +94,7 @@ class SubjectRun:
     def _has_died_often(self) -> bool:
         return any(self._deaths[outcome] >= most for outcome, most in MOST_DEATHS.items())
 
-    def _failing_alone(self, trial: Trial) -> str:
+    def _failing_alone(self, trial: CaseTrial) -> str:
         """Return an operator of a pattern that is known to fail, and that does so on its own inputs in this case."""
         layers = trial.specimen.layers if self.subject.is_pattern and trial.outcome != "hang" else []
         for layer in (layer for layer in layers if layer.shown_op in self.faulty):
@@ -115,7 +115,7 @@ class SubjectRun:
                 refusal = " ".join(refusal.partition("Its last output:")[0].split())[-REFUSAL_LENGTH:]
                 yield Cell(self.subject.name, dtype, outcomes, f"{digest:08x}", refusal, self.subject.is_pattern)
 
-    def _found(self, fault: Fault, tried: Sequence[Trial], may_probe: bool) -> Found:
+    def _found(self, fault: Fault, tried: Sequence[CaseTrial], may_probe: bool) -> Found:
         smallest, level = fault.smallest, LEVEL_OF.get(fault.smallest.outcome, "fault")
         cause = cause_of(smallest, [t for t in tried if fails_alike(t, smallest) and fault.has(t)])
         if cause.by_design and level == "fault":
@@ -126,7 +126,7 @@ class SubjectRun:
         if is_confirmed and not fails_alike(again(smallest.specimen), smallest):
             cause = Cause("flaky", NOT_AGAIN, shared=True)
         types = tuple(dict.fromkeys(t.specimen.dtype for t in (smallest, *fault.members)))
-        place = Place(self.subject.name, self._ops(smallest), str(fault.condition), len(fault.members), types)
+        place = SweepPlace(self.subject.name, self._ops(smallest), str(fault.condition), len(fault.members), types)
         clauses = [
             f"In the smallest case, {difference(smallest).rstrip('.')}",
             cause.clause[:1].upper() + cause.clause[1:],
@@ -134,9 +134,9 @@ class SubjectRun:
         text = " ".join(f"{clause.rstrip('.')}." for clause in (*clauses, self._tally(fault)) if clause)
         data = SweepFindingData(level, cause.name, place.condition, text, (place,), described(smallest.specimen))
         data = replace(data, files=files_of(smallest, data, self.tester.session.device, self.tester.origin))
-        return Found(data, cause, self.subject.family, tuple(sorted(map(str, fault.needs.items()))))
+        return Found(data, cause, self.subject.family, fault.needs)
 
-    def _ops(self, smallest: Trial) -> tuple[str, ...]:
+    def _ops(self, smallest: CaseTrial) -> tuple[str, ...]:
         if not self.subject.is_pattern:
             return self.subject.ops[:1]
         ops = [layer.tflite_op or node.op_type for layer in smallest.specimen.layers for node in layer.named_nodes]

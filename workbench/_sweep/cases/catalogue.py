@@ -1,7 +1,7 @@
 """All subjects of a format, and the samples that show a device's precision."""
 
 from . import operators, tflite
-from .specimen import Specimen, Subject
+from .specimen import Specimen, SweepSubject
 from .stream import redrawn
 
 # Products that are long enough for a narrow format to show, with all other choices the simplest.
@@ -16,7 +16,7 @@ _CONVOLUTION |= {"size[-1]": 8, "size[-2]": 8}
 SAMPLES = {"MatMul": _PRODUCT, "Conv": _CONVOLUTION, "FULLY_CONNECTED": _PRODUCT, "CONV_2D": _CONVOLUTION}
 
 
-def subjects(is_tflite: bool) -> list[Subject]:
+def subjects(is_tflite: bool) -> list[SweepSubject]:
     return tflite.SUBJECTS if is_tflite else operators.SUBJECTS
 
 

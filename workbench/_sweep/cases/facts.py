@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from .choices import Choice
-from .sketch import Step
+from .sketch import SketchNode
 
 # An integer operand of up to this many values is a parameter, such as axes or pads.
 PARAMETER_SIZE = 10
 
 
 def facts_of(
-    steps: Sequence[Step],
+    steps: Sequence[SketchNode],
     tensors: Mapping[str, np.ndarray],
     constants: Collection[str],
     choices: Mapping[str, Choice],

@@ -24,8 +24,8 @@ from .choices import Choice, Chooser
 from .facts import facts_of
 from .onnx_sketch import is_finite
 from .parts import of_layers
-from .sketch import Step
-from .specimen import ALL_TYPES, DATA, OUT_OF_RANGE, QDQ, TYPE, Specimen, Subject
+from .sketch import SketchNode
+from .specimen import ALL_TYPES, DATA, OUT_OF_RANGE, QDQ, TYPE, Specimen, SweepSubject
 
 OWN = "as in the model"
 KINDS = (OWN, values.NORMAL, values.NORMAL, values.TIED, values.LARGE, values.SMALL, values.NEGATIVE)
@@ -70,7 +70,7 @@ class Excerpts:
         _check_shapes(specimen)
         nodes = [node for layer in layers for node in layer.named_nodes]
         attributes = ({a.name: helper.get_attribute_value(a) for a in node.attribute} for node in nodes)
-        steps = [Step(node.op_type, [], [], own) for node, own in zip(nodes, attributes, strict=True)]
+        steps = [SketchNode(node.op_type, [], [], own) for node, own in zip(nodes, attributes, strict=True)]
         tensors = {f"input {at}": joined(x) for at, x in enumerate(feed.values())}
         result = joined(specimen.golden[specimen.cpu.graph.outputs[0]])
         facts = facts_of(steps[:1], tensors, (), {k: c for k, c in chooser.made.items() if k != LAYER}, result)
@@ -78,7 +78,7 @@ class Excerpts:
         return replace(specimen, facts=facts | {LAYER: chooser.made[LAYER].value}, left_open=OUT_OF_RANGE * is_open)
 
 
-def subjects_like(graph: Graph, inputs: Any) -> tuple[list[Subject], list[str]]:
+def subjects_like(graph: Graph, inputs: Any) -> tuple[list[SweepSubject], list[str]]:
     """Return a subject for each operator of the model and for each pair that follow each other, and notes."""
     samples = SeededSample(graph) if inputs is None else Dataset(graph, inputs, None)
     cpu, layers = Interpreter(graph), find_layers(graph)
@@ -92,7 +92,7 @@ def subjects_like(graph: Graph, inputs: Any) -> tuple[list[Subject], list[str]]:
         found = {" → ".join(repr(x.name) for x in group): _excerpt(cpu, group, golden) for group in alike.values()}
         types, name = tuple(dict.fromkeys(excerpt.dtype for excerpt in found.values())), " → ".join(ops)
         weight = math.ceil(len(found) / 4)
-        subjects.append(Subject(name, ops, types, Excerpts(found), name, weight, len(ops) > 1, is_from_model=True))
+        subjects.append(SweepSubject(name, ops, types, Excerpts(found), name, weight, len(ops) > 1, is_from_model=True))
     if not subjects:
         raise WorkbenchError(f"{graph.name} has no layer that a sweep can draw from. Use compare() for it.")
     left = dict.fromkeys(layer.shown_op for layer in layers if layer not in usable and layer.inputs)

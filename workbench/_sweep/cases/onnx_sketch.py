@@ -19,8 +19,8 @@ from ..._model.weights import is_weight
 from .choices import Chooser
 from .facts import facts_of, plain
 from .qdq import quantized
-from .sketch import Sketch
-from .specimen import ALL_TYPES, OPSET, OUT_OF_RANGE, QDQ, Specimen, Subject
+from .sketch import CaseSketch
+from .specimen import ALL_TYPES, OPSET, OUT_OF_RANGE, QDQ, Specimen, SweepSubject
 
 # The first is the simplest: exporters have long written it.
 OPSETS = (17, 11, 13, 19, 21, 22, 22)
@@ -43,7 +43,7 @@ FREE_ATTRIBUTES: dict[str, Sequence[Any]] = {
 }
 
 
-class OnnxSketch(Sketch):
+class OnnxSketch(CaseSketch):
     """A sketch in one opset, which has all of `ops`. The first of them is the `op` of a case of one operator."""
 
     def __init__(self, chooser: Chooser, types: Sequence[str], ops: Sequence[str], operand: int = 0) -> None:
@@ -163,23 +163,25 @@ def operators(
     types: Sequence[str] = ALL_TYPES,
     qdq: bool = False,
     operand: int = 0,
-) -> list[Subject]:
+) -> list[SweepSubject]:
     """Return a subject for each operator that this version of onnx has, in those of `types` that it takes."""
     found = []
     for op in names.split():
         own = tuple(name for name in types if (qdq or name != QDQ) and opsets_for((op,), name, operand))
         drawing, short = Drawing(build, (op,), operand), op.rpartition(".")[2]
         name = op if short != op and defs.has(short) else short
-        found += [Subject(name, (short,), own, drawing, names, weight)] if own else []
+        found += [SweepSubject(name, (short,), own, drawing, names, weight)] if own else []
     return found
 
 
 def pattern(
     name: str, ops: str, build: Callable[[OnnxSketch], object], weight: int = 2, types: Sequence[str] = FLOAT_TYPES
-) -> Subject:
+) -> SweepSubject:
     """Return the subject of a pattern that always has these operators."""
     own = tuple(kind for kind in types if opsets_for(tuple(ops.split()), kind, 0))
-    return Subject(name, tuple(ops.split()), own, Drawing(build, tuple(ops.split())), name, weight, is_pattern=True)
+    return SweepSubject(
+        name, tuple(ops.split()), own, Drawing(build, tuple(ops.split())), name, weight, is_pattern=True
+    )
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.values import Values, joined
 from ..._model import op_traits
-from .sketch import Sketch, Step
+from .sketch import CaseSketch, SketchNode
 
 PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 FIRST_PARAMETER = op_traits.FIRST_PARAMETER | {"Clip": 1}
@@ -40,13 +40,13 @@ def coding_of(x: np.ndarray, dtype: str, symmetric: bool, axis: int | None = Non
     return Coding(scale, np.asarray(zero).astype(dtype), axis)
 
 
-def quantized(sketch: Sketch, golden: Values) -> None:
+def quantized(sketch: CaseSketch, golden: Values) -> None:
     """Rewrite the sketch in place. Its inputs and its outputs become codes. `golden` has the float values."""
     _Quantizer(sketch, {**sketch.tensors, **golden}).run()
 
 
 class _Quantizer:
-    def __init__(self, sketch: Sketch, floats: Values) -> None:
+    def __init__(self, sketch: CaseSketch, floats: Values) -> None:
         self._sketch, self._floats = sketch, {name: joined(x) for name, x in floats.items()}
         self._codes = sketch.pick("the type of the codes", ["uint8", "int8"])
         self._has_powers = sketch.flag("the scales are powers of two", 3)
@@ -69,7 +69,7 @@ class _Quantizer:
                 self._codings[name] = copied or self._coding(self._floats[name], share=share)
                 sketch.steps.append(self._step("QuantizeLinear", name, f"{name}_float", name))
 
-    def _dequantized(self, step: Step, at: int, name: str) -> str:
+    def _dequantized(self, step: SketchNode, at: int, name: str) -> str:
         """Return the tensor that the operator reads in place of a float one."""
         sketch, is_parameter = self._sketch, at >= FIRST_PARAMETER.get(step.op, math.inf)
         if name in sketch.tensors and sketch.tensors[name].dtype == np.float32 and not is_parameter:
@@ -82,7 +82,7 @@ class _Quantizer:
             sketch.steps.append(self._step("DequantizeLinear", name, name, f"{name}_real"))
         return f"{name}_real"
 
-    def _of_operand(self, step: Step, at: int, x: np.ndarray, is_constant: bool) -> Coding:
+    def _of_operand(self, step: SketchNode, at: int, x: np.ndarray, is_constant: bool) -> Coding:
         if step.op not in PRODUCTS or not at:
             return self._coding(x)
         if not is_constant:
@@ -107,7 +107,7 @@ class _Quantizer:
     def _rounded(self, coding: Coding) -> Coding:
         return replace(coding, scale=np.asarray(2 ** np.ceil(np.log2(coding.scale)))) if self._has_powers else coding
 
-    def _step(self, op: str, name: str, source: str, result: str) -> Step:
+    def _step(self, op: str, name: str, source: str, result: str) -> SketchNode:
         coding, add = self._codings[name], self._sketch.add
         operands = [source, add(f"{name}_scale", coding.scale, True), add(f"{name}_zero_point", coding.zero, True)]
-        return Step(op, operands, [result], {} if coding.axis is None else {"axis": coding.axis})
+        return SketchNode(op, operands, [result], {} if coding.axis is None else {"axis": coding.axis})

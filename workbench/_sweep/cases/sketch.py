@@ -20,7 +20,7 @@ RANKS = (2, 1, 3, 4, 4, 5)
 
 
 @dataclass
-class Step:
+class SketchNode:
     """One node. An input that is left out has no name."""
 
     op: str
@@ -29,7 +29,7 @@ class Step:
     attributes: dict[str, Any] = field(default_factory=dict)
 
 
-class Sketch:
+class CaseSketch:
     """Collects the tensors and the nodes of one case. A QDQ case is drawn in float32, and quantized afterwards."""
 
     def __init__(self, chooser: Chooser, types: Sequence[str]) -> None:
@@ -39,7 +39,7 @@ class Sketch:
         self.is_float = is_float(self.dtype)
         self.tensors: dict[str, np.ndarray] = {}
         self.constants: set[str] = set()
-        self.steps: list[Step] = []
+        self.steps: list[SketchNode] = []
         self.shown: list[str] = []  # outputs of the model that a node reads too
         self.notes: dict[str, Any] = {}  # further facts for conditions
         self.left_open, self._kind, self._limit = "", "", int(np.iinfo(np.uint64).max)
@@ -117,7 +117,7 @@ class Sketch:
             read.pop()
         stem = f"{op.rpartition('.')[2].lower()}{len(self.steps)}"
         outputs = [f"{stem}_out{at or ''}" for at in range(count)]
-        self.steps.append(Step(op, read, outputs, {key: x for key, x in attributes.items() if x is not None}))
+        self.steps.append(SketchNode(op, read, outputs, {key: x for key, x in attributes.items() if x is not None}))
         return outputs
 
     @property

@@ -48,7 +48,7 @@ class Specimen:
 
 
 @dataclass(frozen=True)
-class Subject:
+class SweepSubject:
     """One row of a sweep: an operator, or a pattern of several.
 
     `draw` makes a case in one of the given types, and raises a `WorkbenchError` if its choices do not fit together.

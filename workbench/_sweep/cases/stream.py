@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core.errors import WorkbenchError, log_ignored
 from .choices import Chooser, Coverage
-from .specimen import Specimen, Subject
+from .specimen import Specimen, SweepSubject
 
 # A stream ends after this many draws in a row that the CPU cannot compute.
 MOST_MISSES = 30
@@ -14,7 +14,7 @@ MOST_MISSES = 30
 SEEKING = 2
 
 
-def cases_of(subject: Subject, seed: int) -> Iterator[Specimen]:
+def cases_of(subject: SweepSubject, seed: int) -> Iterator[Specimen]:
     """Yield cases without end."""
     rng, coverage, misses, count = random.Random(f"{seed} {subject.name}"), Coverage(), 0, 0
     while misses < MOST_MISSES:
@@ -27,13 +27,13 @@ def cases_of(subject: Subject, seed: int) -> Iterator[Specimen]:
 
 
 def redrawn(
-    subject: Subject, seed: int, chosen: Mapping[str, Any], rng: random.Random | None = None
+    subject: SweepSubject, seed: int, chosen: Mapping[str, Any], rng: random.Random | None = None
 ) -> Specimen | None:
     """Return the case with these choices, or None if there is none. Other choices are drawn, or are the simplest."""
     return _drawn(subject, Chooser(seed, chosen, rng))
 
 
-def _drawn(subject: Subject, chooser: Chooser) -> Specimen | None:
+def _drawn(subject: SweepSubject, chooser: Chooser) -> Specimen | None:
     try:
         return subject.draw(chooser, subject.types)
     except WorkbenchError as error:

@@ -14,7 +14,7 @@ from ..cases.onnx_sketch import is_finite
 from .faults import needs_of, size_of
 from .number_formats import format_cause
 from .second_look import LOST_TAIL
-from .trial import Trial
+from .trial import CaseTrial
 
 # Causes are searched for in cases of about this many values. A smaller one fits many causes by chance.
 TELLING_SIZE = 300
@@ -32,7 +32,7 @@ class Cause:
     by_design: bool = False
 
 
-def cause_of(smallest: Trial, alike: Sequence[Trial]) -> Cause:
+def cause_of(smallest: CaseTrial, alike: Sequence[CaseTrial]) -> Cause:
     """Return the cause. A replay must prove it in two of the `alike` cases, or in the only one that is large enough."""
     if smallest.outcome in ("crash", "hang"):
         return Cause(smallest.outcome)
@@ -67,7 +67,7 @@ def _replayed(mismatches: Sequence[Mismatch]) -> Cause:
     return Cause(first.cause, f"in a larger case, {clause}", is_shared, by_design)
 
 
-def difference(trial: Trial) -> str:
+def difference(trial: CaseTrial) -> str:
     """Say what the device did in this case."""
     if (mismatch := trial.mismatch) is None:
         return trial.remark.partition("\n")[0]  # the export has the device's last output

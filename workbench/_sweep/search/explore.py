@@ -8,10 +8,10 @@ from typing import Any
 
 from ..._core.interrupts import is_hurried
 from ..cases.choices import Choice
-from ..cases.specimen import Specimen, Subject
+from ..cases.specimen import Specimen, SweepSubject
 from ..cases.stream import redrawn
 from .conditions import Condition
-from .trial import Tester, Trial
+from .trial import CaseTrial, Tester
 
 # What a probe costs, if the device does not survive it. A hang costs a whole timeout.
 COSTS = {"crash": 2, "hang": 25}
@@ -23,22 +23,22 @@ KEPT_SHARE, DRAWS_FOR_A_PROBE = 0.6, 3
 
 
 @dataclass
-class Explorer:
+class CaseExplorer:
     """Runs further cases of one subject, while `probes` last. `trials` has all that were run."""
 
-    subject: Subject
+    subject: SweepSubject
     tester: Tester
-    trials: list[Trial]
+    trials: list[CaseTrial]
     probes: int = 0
-    _known: dict[tuple, Trial] = field(default_factory=dict)
+    _known: dict[tuple, CaseTrial] = field(default_factory=dict)
 
-    def changed(self, trial: Trial, changes: Mapping[str, Any]) -> Trial | None:
+    def changed(self, trial: CaseTrial, changes: Mapping[str, Any]) -> CaseTrial | None:
         """Run the trial's case with these choices changed. Return None if there is no such case, or no probe left."""
         if self.probes <= 0 or is_hurried():
             return None
         return self._run(redrawn(self.subject, trial.specimen.seed, trial.specimen.chosen | dict(changes)))
 
-    def shrunk(self, trial: Trial) -> Trial:
+    def shrunk(self, trial: CaseTrial) -> CaseTrial:
         """Return the smallest case found that fails in the same way.
 
         Runs of choices are set to their simplest, and a run that the failure needs is halved. Sizes are then bisected.
@@ -60,14 +60,14 @@ class Explorer:
             trial = self._with_least_size(trial, name)
         return trial
 
-    def vary(self, smallest: Trial, probes: int) -> None:
+    def vary(self, smallest: CaseTrial, probes: int) -> None:
         """Run cases that differ from the smallest in one choice. The choices that it needs come first."""
         choices, self.probes = smallest.specimen.choices, probes
         changes = [(c.is_simplest, at, name, x) for name, c in choices.items() for at, x in enumerate(_others(c))]
         for _, _, name, value in sorted(changes, key=lambda change: change[:2]):
             self.changed(smallest, {name: value})
 
-    def put_to_test(self, condition: Condition, failing: Sequence[Trial], probes: int) -> bool:
+    def put_to_test(self, condition: Condition, failing: Sequence[CaseTrial], probes: int) -> bool:
         """Run relatives of the failing cases that meet the condition, or all of it but one clause.
 
         Return whether the condition foretold each outcome.
@@ -88,14 +88,14 @@ class Explorer:
                 is_true &= not trial or not (fails_alike(trial, parent) if unmet else trial.outcome == "right")
         return is_true
 
-    def _with_earlier_option(self, trial: Trial, name: str) -> Trial:
+    def _with_earlier_option(self, trial: CaseTrial, name: str) -> CaseTrial:
         choice = trial.specimen.choices.get(name)
         if choice and isinstance(choice.value, int) and choice.value in choice.options:
             earlier = choice.options[1 : choice.options.index(choice.value)][:2]
             return next(filter(None, (self._failing(trial, {name: value}) for value in earlier)), trial)
         return trial
 
-    def _with_least_size(self, trial: Trial, name: str) -> Trial:
+    def _with_least_size(self, trial: CaseTrial, name: str) -> CaseTrial:
         """Double the size from its least until the case fails, and bisect below that."""
         if name not in trial.specimen.choices:
             return trial
@@ -111,11 +111,11 @@ class Explorer:
                 break
         return trial
 
-    def _failing(self, trial: Trial, changes: Mapping[str, Any]) -> Trial | None:
+    def _failing(self, trial: CaseTrial, changes: Mapping[str, Any]) -> CaseTrial | None:
         other = self.changed(trial, changes)
         return other if other and fails_alike(other, trial) else None
 
-    def _run(self, specimen: Specimen | None) -> Trial | None:
+    def _run(self, specimen: Specimen | None) -> CaseTrial | None:
         if specimen is None:
             return None
         if (key := (specimen.seed, *specimen.chosen.items())) not in self._known:
@@ -125,11 +125,11 @@ class Explorer:
         return self._known[key]
 
 
-def fails_alike(a: Trial, b: Trial) -> bool:
+def fails_alike(a: CaseTrial, b: CaseTrial) -> bool:
     return a.outcome == b.outcome and (a.outcome != "open" or a.remark == b.remark)
 
 
-def _complicated(trial: Trial, sizes: bool) -> list[str]:
+def _complicated(trial: CaseTrial, sizes: bool) -> list[str]:
     return [name for name, c in trial.specimen.choices.items() if not c.is_simplest and c.is_size == sizes]
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from ..._core.values import joined, shape_of
 from ..cases.specimen import DATA, OPSET, TYPE
 from .conditions import Condition, learn
-from .explore import Explorer, fails_alike
+from .explore import CaseExplorer, fails_alike
 from .number_formats import format_cause
-from .trial import FAILURES, Trial
+from .trial import FAILURES, CaseTrial
 
 # The most failing cases of one subject that are shrunk, for each outcome. Further ones join the last fault.
 MOST_SHRUNK = {"wrong": 6, "crash": 2, "hang": 1, "imprecise": 2, "disputed": 1, "open": 3}
@@ -23,11 +23,11 @@ ROUNDS, ENOUGH_FAILING = 3, 30
 class Fault:
     """The failing cases that have one cause. `members` are those of them that the sweep drew."""
 
-    smallest: Trial
+    smallest: CaseTrial
     condition: Condition
-    members: list[Trial] = field(default_factory=list)
+    members: list[CaseTrial] = field(default_factory=list)
 
-    def has(self, trial: Trial) -> bool:
+    def has(self, trial: CaseTrial) -> bool:
         return trial in self.members or self.condition.holds(trial.specimen.facts)
 
     @property
@@ -36,7 +36,7 @@ class Fault:
         return needs_of(self.smallest)
 
 
-def needs_of(trial: Trial) -> dict[str, object]:
+def needs_of(trial: CaseTrial) -> dict[str, object]:
     needed = ((name, c.value) for name, c in trial.specimen.choices.items() if not (c.is_simplest or c.is_size))
     return {_stem(name): _kind(name, value) for name, value in needed}
 
@@ -48,7 +48,7 @@ def _kind(name: str, value: object) -> object:
     return value if isinstance(value, str) and name != DATA else True
 
 
-def find_faults(explorer: Explorer, failing: Sequence[Trial], max_probes: int) -> list[Fault]:
+def find_faults(explorer: CaseExplorer, failing: Sequence[CaseTrial], max_probes: int) -> list[Fault]:
     """Return the faults, the worst first. Each failing case is a member of one."""
     faults, shrunk = list[Fault](), dict.fromkeys(FAILURES, 0)
     for trial in sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), -_wrong_values(trial))):
@@ -71,22 +71,22 @@ def find_faults(explorer: Explorer, failing: Sequence[Trial], max_probes: int) -
     return faults
 
 
-def _is_minor(trial: Trial) -> bool:
+def _is_minor(trial: CaseTrial) -> bool:
     return FAILURES.index(trial.outcome) > FAILURES.index("wrong")
 
 
-def _wrong_values(trial: Trial) -> int:
+def _wrong_values(trial: CaseTrial) -> int:
     """Count the values that differ, up to a limit. A case with many needs no luck to fail, so it shrinks truly."""
     if (mismatch := trial.mismatch) is None or shape_of(mismatch.actual) != shape_of(mismatch.expected):
         return 0
     return min(int(mismatch.floor.wrong(mismatch.name, mismatch.actual).sum()), MANY_VALUES)
 
 
-def size_of(trial: Trial) -> int:
+def size_of(trial: CaseTrial) -> int:
     return sum(joined(value).size for value in trial.specimen.golden.values())
 
 
-def _explaining(explorer: Explorer, faults: Sequence[Fault], trial: Trial) -> tuple[Fault | None, Trial]:
+def _explaining(explorer: CaseExplorer, faults: Sequence[Fault], trial: CaseTrial) -> tuple[Fault | None, CaseTrial]:
     """Return the known fault that explains the case. If none does, return the case without what those faults need.
 
     Outside of a fault's condition, a case is explained if it has what the fault needs, and is right without that.
@@ -106,7 +106,7 @@ def _explaining(explorer: Explorer, faults: Sequence[Fault], trial: Trial) -> tu
     return None, trial
 
 
-def _is_same(fault: Fault, smallest: Trial) -> bool:
+def _is_same(fault: Fault, smallest: CaseTrial) -> bool:
     """Tell whether another smallest case shows the same fault: it needs the same choices, with any values."""
     ours, theirs = ({**needs_of(trial), OPSET: True} for trial in (fault.smallest, smallest))
     if (known := format_cause(smallest)) or format_cause(fault.smallest):
@@ -115,14 +115,14 @@ def _is_same(fault: Fault, smallest: Trial) -> bool:
     return ours == theirs or is_part or fault.condition.holds(smallest.specimen.facts)
 
 
-def _nearest(faults: Sequence[Fault], trial: Trial) -> Fault:
+def _nearest(faults: Sequence[Fault], trial: CaseTrial) -> Fault:
     def unmet(fault: Fault) -> int:
         return sum(not clause.holds(trial.specimen.facts) for clause in fault.condition.clauses)
 
     return min(reversed(faults), key=unmet)
 
 
-def _tested_condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault], probes: int) -> Condition:
+def _tested_condition(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault], probes: int) -> Condition:
     """Learn a condition, and learn it again for as long as further cases contradict it."""
     explorer.vary(smallest, probes // (8 if format_cause(smallest) else 2))
     condition = _condition(explorer, smallest, others)
@@ -135,14 +135,14 @@ def _tested_condition(explorer: Explorer, smallest: Trial, others: Sequence[Faul
     return condition
 
 
-def _failing(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> list[Trial]:
+def _failing(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault]) -> list[CaseTrial]:
     """Return the cases that fail as the smallest does, except those of the other faults."""
     others = [fault for fault in others if fails_alike(fault.smallest, smallest)]
     alike = (trial for trial in explorer.trials if fails_alike(trial, smallest))
     return [trial for trial in alike if trial is smallest or not any(fault.has(trial) for fault in others)]
 
 
-def _condition(explorer: Explorer, smallest: Trial, others: Sequence[Fault]) -> Condition:
+def _condition(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault]) -> Condition:
     """Learn a fault's condition from all cases that were run."""
     failing = [trial.specimen.facts for trial in _failing(explorer, smallest, others)]
     comparable = (t for t in explorer.trials if smallest.outcome == "open" or not t.specimen.left_open)

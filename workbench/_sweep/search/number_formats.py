@@ -6,14 +6,14 @@ from ..._core.values import joined
 from ..cases import values
 from ..cases.qdq import FULL_RANGE
 from ..cases.specimen import DATA
-from .trial import Trial
+from .trial import CaseTrial
 
 BEYOND_24_BITS = "precision", "it needs an integer beyond 24 bits, which float32 cannot hold"
 BEYOND_32_BITS = "precision", "it needs an integer beyond 32 bits"
 SATURATING = "saturation", "it needs weights of 8 bits, and not 7, as when sums of two products are clamped to 16 bits"
 
 
-def format_cause(smallest: Trial) -> tuple[str, str] | None:
+def format_cause(smallest: CaseTrial) -> tuple[str, str] | None:
     """Return a cause and its clause, if a case that cannot be made simpler still has large integers or weights."""
     if smallest.outcome != "wrong":
         return None

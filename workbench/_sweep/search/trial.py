@@ -29,7 +29,7 @@ FLOAT16_MAX = 65504
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class CaseTrial:
     """One case and its outcome. `remark` is the device's error, or says why the case is open or not checked."""
 
     specimen: Specimen
@@ -48,15 +48,15 @@ class Tester:
     precision: Precision
     origin: DeviceInfo | None = None
 
-    def run(self, specimen: Specimen) -> Trial:
+    def run(self, specimen: Specimen) -> CaseTrial:
         return self._judged(specimen, self._received(specimen, self._started(specimen)))
 
-    def run_anew(self, specimen: Specimen) -> Trial:
+    def run_anew(self, specimen: Specimen) -> CaseTrial:
         """Run the case in a new process, which no earlier case can have damaged."""
         self.session.close()
         return self.run(specimen)
 
-    def run_all(self, specimens: Iterable[Specimen]) -> Iterator[Trial]:
+    def run_all(self, specimens: Iterable[Specimen]) -> Iterator[CaseTrial]:
         """Yield the trial of each case. A device in a child process runs one while the next is drawn."""
         running = None
         for specimen in specimens:
@@ -76,19 +76,19 @@ class Tester:
         self.session.launched.wait()  # a device that cannot be opened ends the sweep
         return CompileCache(self.session, specimen.layers).start(specimen.cpu.graph.program, specimen.feed)
 
-    def _received(self, specimen: Specimen, wait: Callable[[], Outputs]) -> Outputs | Trial:
+    def _received(self, specimen: Specimen, wait: Callable[[], Outputs]) -> Outputs | CaseTrial:
         """Return the device's outputs, or the trial of a case that gave none."""
         try:
             return wait()
         except (Unavailable, BadOutputs):
             raise
         except DeviceLost as error:
-            return Trial(specimen, "crash" if isinstance(error, DeviceCrashed) else "hang", str(error))
+            return CaseTrial(specimen, "crash" if isinstance(error, DeviceCrashed) else "hang", str(error))
         except WorkbenchError as error:
-            return Trial(specimen, "not supported", ON_CPU if isinstance(error, NothingOnDevice) else str(error))
+            return CaseTrial(specimen, "not supported", ON_CPU if isinstance(error, NothingOnDevice) else str(error))
 
-    def _judged(self, specimen: Specimen, received: Outputs | Trial) -> Trial:
-        if isinstance(received, Trial):
+    def _judged(self, specimen: Specimen, received: Outputs | CaseTrial) -> CaseTrial:
+        if isinstance(received, CaseTrial):
             return received
         (outputs, origin), cpu = received, specimen.cpu
         self.origin = self.origin or origin
@@ -96,34 +96,34 @@ class Tester:
             if origin.profile.dumps:
                 outputs = {**match_arrays(cpu, specimen.layers, outputs, specimen.feed, origin.profile).sample.tensors}
             if missing := [name for name in cpu.graph.outputs if name not in outputs]:
-                return Trial(specimen, "not supported", f"It did not return the output {missing[0]!r}.")
+                return CaseTrial(specimen, "not supported", f"It did not return the output {missing[0]!r}.")
             judge = Judge(cpu, specimen.layers, strict=False, stated=None)
             checker = judge.checker(0, specimen.golden, {name: outputs[name] for name in cpu.graph.outputs}, origin)
         except WorkbenchError as error:  # the outputs do not fit the model's types
-            trial = Trial(specimen, "not checked" if origin.profile.dumps else "wrong", str(error), outputs=outputs)
+            trial = CaseTrial(specimen, "not checked" if origin.profile.dumps else "wrong", str(error), outputs=outputs)
             return self._unless_open(trial)
         checks = list(checker.checks(judge.regions.between(checker.logged), self.precision))
         worst = max(checks, key=lambda check: check.score.order)
         trial = replace(self._of_check(specimen, worst), outputs=outputs)
         computing = (layer.name for layer in specimen.layers if layer.op not in op_traits.QUANTIZERS)
         if trial.outcome not in FAILURES and any(origin.placement.get(name) == "cpu" for name in computing):
-            return Trial(specimen, "not supported", ON_CPU)
+            return CaseTrial(specimen, "not supported", ON_CPU)
         if trial.outcome == "right" and (skipped := [c.note for c in checks if c.score.status == "unchecked"]):
-            return Trial(specimen, "not checked", skipped[0])
+            return CaseTrial(specimen, "not checked", skipped[0])
         if trial.outcome == "right" and (tail := lost_tail(checker, worst, self.precision)):
             return replace(trial, outcome="imprecise", remark=tail[0], mismatch=tail[1])
         return trial
 
-    def _of_check(self, specimen: Specimen, check: TensorCheck) -> Trial:
+    def _of_check(self, specimen: Specimen, check: TensorCheck) -> CaseTrial:
         if not check.failed:
-            return Trial(specimen, "right")
+            return CaseTrial(specimen, "right")
         outcome: Outcome = "wrong" if check.score.status == "fault" else "imprecise"
-        trial = self._unless_open(Trial(specimen, outcome, check.by_design, check.mismatch, check.score.ratio))
+        trial = self._unless_open(CaseTrial(specimen, outcome, check.by_design, check.mismatch, check.score.ratio))
         if trial.outcome == "wrong" and check.mismatch and (clause := is_disputed(check.mismatch)):
             return replace(trial, outcome="disputed", remark=clause)
         return trial
 
-    def _unless_open(self, trial: Trial) -> Trial:
+    def _unless_open(self, trial: CaseTrial) -> CaseTrial:
         arrays = map(joined, trial.specimen.golden.values() if self.precision is FLOAT16 else ())
         is_beyond = any(is_float(x.dtype) and abs(x).max(initial=0) > FLOAT16_MAX for x in arrays)
         reason = trial.specimen.left_open or OUT_OF_RANGE * is_beyond

@@ -9,19 +9,19 @@ import numpy as np
 from .. import values
 from ..onnx_sketch import OnnxSketch, operators
 from ..qdq import FULL_RANGE
-from ..sketch import Sketch
+from ..sketch import CaseSketch
 from .products import matmul_shapes
 from .windows import convolution_shapes
 
 BYTES = ("uint8", "int8")
 
 
-def codes(s: Sketch, name: str, shape: Sequence[int], dtype: Any, is_constant: bool = False) -> str:
+def codes(s: CaseSketch, name: str, shape: Sequence[int], dtype: Any, is_constant: bool = False) -> str:
     """Add codes from the whole range of their type."""
     return s.add(name, values.filled(s.rng(name), shape, np.dtype(dtype), values.LARGE, None, None), is_constant)
 
 
-def zero_point(s: Sketch, name: str, dtype: Any, shape: Sequence[int] = ()) -> str:
+def zero_point(s: CaseSketch, name: str, dtype: Any, shape: Sequence[int] = ()) -> str:
     middle = 128 * (np.dtype(dtype) == np.uint8)
     spread = s.rng(name).integers(-20, 21, shape) if s.flag(f"`{name}` is off the middle") else np.zeros(shape)
     return s.constant(name, middle + spread, dtype)

@@ -7,12 +7,12 @@ from onnx import helper, numpy_helper
 
 from .. import values
 from ..onnx_sketch import OnnxSketch, operators
-from ..sketch import ROOM, Sketch
+from ..sketch import ROOM, CaseSketch
 
 FAR = 2**63 - 1
 
 
-def moved(s: Sketch, shape: list[int], name: str = "X") -> str:
+def moved(s: CaseSketch, shape: list[int], name: str = "X") -> str:
     """Add the input of an operator whose result does not depend on the kind of its values."""
     s.data([values.NORMAL] * 5 + [values.NONFINITE], has_nan=True)
     return s.input(name, shape)
@@ -75,7 +75,7 @@ def split(s: OnnxSketch) -> None:
     s.apply(moved(s, shape), axis=axis, num_outputs=count if has_count else None, outputs=count)
 
 
-def slice_ranges(s: Sketch, sizes: list[int], name: str = "") -> tuple[list[int], ...]:
+def slice_ranges(s: CaseSketch, sizes: list[int], name: str = "") -> tuple[list[int], ...]:
     """Choose the starts, the ends and the steps of a slice that is not empty."""
     found = []
     for at, size in enumerate(sizes):
@@ -101,7 +101,7 @@ def slicing(s: OnnxSketch) -> None:
     s.apply(x, *(s.parameter(name, value) for name, value in operands.items()))
 
 
-def indices(s: Sketch, chosen: np.ndarray, sizes: object, may_be_short: bool = True) -> str:
+def indices(s: CaseSketch, chosen: np.ndarray, sizes: object, may_be_short: bool = True) -> str:
     """Add these indices, perhaps counted from the end."""
     if s.flag("some indices are negative", 3):
         is_negative = s.rng("signs").random(chosen.shape) < 0.5

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import values
 from ..onnx_sketch import OnnxSketch, operators
-from ..sketch import Sketch
+from ..sketch import CaseSketch
 from .windows import WORK
 
 EQUATIONS = (
@@ -16,12 +16,12 @@ EQUATIONS = (
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
-def matrix_sizes(s: Sketch, room: int = WORK // 2) -> list[int]:
+def matrix_sizes(s: CaseSketch, room: int = WORK // 2) -> list[int]:
     """Choose the sizes M, K and N of a product."""
     return s.chooser.sizes(["the number of rows M", "the inner size K", "the number of columns N"], room)
 
 
-def matmul_shapes(s: Sketch) -> tuple[list[int], list[int]]:
+def matmul_shapes(s: CaseSketch) -> tuple[list[int], list[int]]:
     """Choose the shapes of two operands, with batch axes that broadcast."""
     batch = [s.pick(f"batch[{at}]", [1, 2, 3]) for at in range(s.pick("the number of batch axes", [0, 0, 1, 1, 2]))]
     m, k, n = matrix_sizes(s, WORK // 2 // int(np.prod(batch)))

@@ -8,7 +8,7 @@ import numpy as np
 from .. import values
 from ..operators.products import matmul_shapes, matrix_sizes
 from ..operators.reductions import TIES
-from ..specimen import OVERFLOW, QDQ, Subject
+from ..specimen import OVERFLOW, QDQ, SweepSubject
 from .sketch import TfliteDrawing, TfliteSketch, builtins
 
 RANKS = (2, 1, 3, 4, 4)
@@ -189,7 +189,7 @@ SUBJECTS = [
     *builtins("ARG_MAX:ArgMax ARG_MIN:ArgMin", arg_extreme, f"{_REAL} int32"),
     *builtins("TOPK_V2:TopK", top_k, "float32 int32"),
     *builtins("CUMSUM:CumSum", cumulative, "float32 int32 int64"),
-    Subject(
+    SweepSubject(
         "product → operator",
         ("CONV_2D", "ADD"),
         ("float32", QDQ),

@@ -17,8 +17,8 @@ from ..choices import Chooser
 from ..facts import facts_of
 from ..onnx_sketch import is_finite
 from ..qdq import Coding, coding_of
-from ..sketch import Sketch, Step
-from ..specimen import OUT_OF_RANGE, QDQ, Specimen, Subject
+from ..sketch import CaseSketch, SketchNode
+from ..specimen import OUT_OF_RANGE, QDQ, Specimen, SweepSubject
 
 # The positions of each product's data and bias, and the axis of its weights' channels. The weights are input 1.
 PRODUCTS = {"CONV_2D": (0, 2, 0), "DEPTHWISE_CONV_2D": (0, 2, 3), "FULLY_CONNECTED": (0, 2, 0)}
@@ -31,7 +31,7 @@ VERSIONS = {"BROADCAST_TO": 2}  # LiteRT has no earlier one
 LAST_OLD_CODE = 127
 
 
-class TfliteSketch(Sketch):
+class TfliteSketch(CaseSketch):
     """A sketch whose operator `op` is one of TFLite's builtins. The outputs' shapes must be stated."""
 
     def __init__(self, chooser: Chooser, types: Sequence[str], op: str) -> None:
@@ -99,7 +99,7 @@ class TfliteSketch(Sketch):
             else:
                 self.results[name] = np.empty(self.results[name].shape, codes)
 
-    def _quantize_product(self, step: Step, floats: dict[str, np.ndarray], codes: str) -> None:
+    def _quantize_product(self, step: SketchNode, floats: dict[str, np.ndarray], codes: str) -> None:
         (data, bias, axis), weights = PRODUCTS[step.op], step.inputs[1]
         if codes == "int8":
             by_channel = self.flag("the weights are quantized by channel")
@@ -149,7 +149,7 @@ class TfliteDrawing:
         return sketch.specimen()
 
 
-def builtins(names: str, build: Callable[[TfliteSketch], object], types: str, weight: int = 1) -> list[Subject]:
+def builtins(names: str, build: Callable[[TfliteSketch], object], types: str, weight: int = 1) -> list[SweepSubject]:
     """Return a subject for each operator. In `names`, ONNX's name for the like of it may follow a colon."""
     ops = [tuple(entry.split(":")) for entry in names.split()]
-    return [Subject(own[0], own, tuple(types.split()), TfliteDrawing(build, own[0]), names, weight) for own in ops]
+    return [SweepSubject(own[0], own, tuple(types.split()), TfliteDrawing(build, own[0]), names, weight) for own in ops]
