@@ -50,6 +50,7 @@ class KnownFault:
 
 
 NORM, ACTIVATION = "norm, spelled out", "activation, spelled out"
+ALONE = {"a node that changes nothing": "Dropout", "recurrent layer → Squeeze": "GRU"}  # for the node tests
 KNOWN = [
     KnownFault("cpu", "a norm whose means drop the axis", NORM, ("keepdims=0",)),
     KnownFault("cpu", "quantized AveragePool with ceil_mode", "AveragePool", ("ceil_mode=1", "QuantizeLinear")),
@@ -70,14 +71,14 @@ KNOWN = [
     KnownFault("mnn", "Conv → Squeeze → Add", "window → move → arithmetic", ("Conv", "Squeeze")),
     KnownFault("mnn", "Round's ties", "Round", ("ties",)),
     KnownFault("mnn", "TopK's equal values", "TopK", ("ties",)),
-    KnownFault("mnn", "Dropout's mask", "Dropout", ("mask",)),
-    KnownFault("mnn", "GRU with linear_before_reset=0", "GRU", ("linear_before_reset",)),
+    KnownFault("mnn", "Dropout's mask", "a node that changes nothing", ("mask",)),
+    KnownFault("mnn", "GRU with linear_before_reset=0", "GRU", ("`linear_before_reset` is 0",)),
     KnownFault("mnn", "ReduceL2 with its axes as an input", "ReduceL2", (r"ReduceL2\(X, axes[,)]",)),
-    KnownFault("mnn", "GELU becomes the tanh form", ACTIVATION, ("Erf",), {"flags": []}),
+    KnownFault("mnn", "GELU becomes the tanh form", ACTIVATION, ("Erf", "^(?!.*Quantize)"), {"flags": []}),
     KnownFault(
         "ncnn", "folded weights become zero", "Conv → BatchNormalization", ("deviation",), {"precision": "float16"}
     ),
-    KnownFault("ncnn", "GRU with linear_before_reset=0", "GRU", ("linear_before_reset",)),
+    KnownFault("ncnn", "GRU with linear_before_reset=0", "recurrent layer → Squeeze", ("`linear_before_reset` is 0",)),
     KnownFault("ncnn", "ReduceSum with its axis as an input", "ReduceSum", (r"ReduceSum\(X, axes[,)]",)),
     KnownFault("qnn", "a uint8 GELU and the MatMul after it", ACTIVATION, ("Erf", "QuantizeLinear")),
     KnownFault("webgpu", "GroupQueryAttention ignores softcap", "GroupQueryAttention", ("softcap",)),
@@ -86,6 +87,7 @@ KNOWN = [
 
 def known(arguments):
     faults = [fault for fault in KNOWN if fault.device in (arguments.devices or [fault.device])]
+    faults = [fault for fault in faults if re.search(arguments.only, fault.name)]
     with warnings.catch_warnings(action="ignore"):
         tests = [] if arguments.no_node_tests else [t for t in collect_testcases(None) if "_expanded" not in t.name]
     totals = np.zeros(2, int)
@@ -100,6 +102,8 @@ def known(arguments):
         found = next((finding for finding in result.findings if _is_fault(finding, fault)), None)
         failed = _failing_node_tests(tests, fault, options)
         totals += [bool(found), bool(failed)]
+        for finding in () if found or not arguments.misses else result.findings:
+            print("   ", finding, finding.smallest.replace("\n", "; ")[-250:])
         words = f"{found.severity}, {found.condition}" if found else "MISSED"
         print(f"{fault.device}: {fault.name}: {words}. Node tests that fail: {failed[:3]}", flush=True)
     print(f"Of {len(faults)} faults the sweep finds {totals[0]}. A node test of the operator fails for {totals[1]}.")
@@ -108,13 +112,17 @@ def known(arguments):
 def _is_fault(finding, fault):
     places = [place for place in finding.places if place.subject == fault.subject]
     text = " ".join([*(place.condition for place in places), finding.evidence, finding.smallest])
-    return bool(places) and all(re.search(pattern, text) for pattern in fault.patterns)
+    return bool(places) and all(re.search(pattern, text, re.S) for pattern in fault.patterns)
 
 
 def _failing_node_tests(tests, fault, options):
     """Return the names of the operator's tests that run and give another result, for any reason."""
     failed = []
-    for test in (test for test in tests if [node.op_type for node in test.model.graph.node] == [fault.subject]):
+    for test in (
+        test
+        for test in tests
+        if [node.op_type for node in test.model.graph.node] == [ALONE.get(fault.subject, fault.subject)]
+    ):
         inputs, outputs = test.data_sets[0]
         feed = {info.name: as_value(x) for info, x in zip(test.model.graph.input, inputs, strict=True)}
         try:
@@ -179,6 +187,8 @@ def main():
     command.add_argument("devices", nargs="*")
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--saved")
+    command.add_argument("--misses", action="store_true", help="print the other findings where one is missed")
+    command.add_argument("--only", default="", help="a pattern for the faults' names")
     command.add_argument("--no-node-tests", action="store_true")
     (command := commands.add_parser("time")).set_defaults(run=timed)
     command.add_argument("device", nargs="?", default="openvino")

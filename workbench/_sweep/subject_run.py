@@ -22,7 +22,7 @@ from .search.trial import FAILURES, CaseTrial, Tester
 
 LEVEL_OF: dict[str, Level] = {"imprecise": "imprecise", "disputed": "disputed", "open": "open"}
 # A subject is left after this many cases have ended like this. Each costs a timeout, or a new process.
-MOST_DEATHS = {"hang": 2, "crash": 8}
+MOST_DEATHS = {"hang": 2, "crash": 30}
 REFUSAL_LENGTH = 300
 NOT_AGAIN = "it did not show again in a new process, so it comes by chance or from an earlier model"
 

@@ -27,6 +27,7 @@ def facts_of(
     for step in steps if len(steps) == 1 else ():
         found |= {f"`{name}`": plain(x) for name, x in step.attributes.items() if plain(x) is not None}
     found |= {name: c.value for name, c in choices.items() if "[" not in name and c.value is not None}
+    found |= {f"{name} is left out": c.value is None for name, c in choices.items() if _is_optional(name, c)}
     for at, (name, x) in enumerate(tensors.items()):
         if name in constants and x.dtype.kind == "i" and x.itemsize > 2 and x.ndim < 2 and x.size <= PARAMETER_SIZE:
             found.setdefault(f"`{name}`", plain(x.tolist()))
@@ -41,6 +42,10 @@ def facts_of(
         found["the size along `axis`"] = first.shape[axis]
     found.pop("the rank", None)
     return found | dict(_of_shape("the output", result.shape))
+
+
+def _is_optional(name: str, choice: Choice) -> bool:
+    return name.startswith("`") and None in choice.options
 
 
 def plain(value: Any) -> Any:

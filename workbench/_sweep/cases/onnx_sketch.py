@@ -30,12 +30,13 @@ FLOAT_TYPES = ("float32", "float16", QDQ, "bfloat16", "float64")
 SCHEMA_NAMES = {"float32": "float", "float64": "double", QDQ: "float"}
 
 _FLAGS = (
-    "keepdims select_last_index exclusive reverse largest upper detect_negative detect_positive align_corners "
-    "count_include_pad linear_before_reset transA transB interleaved center_point_box"
+    "select_last_index exclusive reverse align_corners count_include_pad linear_before_reset transA transB "
+    "interleaved center_point_box"
 )
 # Attributes that no other choice depends on, and the values to try beside the default.
 FREE_ATTRIBUTES: dict[str, Sequence[Any]] = {
-    **dict.fromkeys(_FLAGS.split(), (0, 1)),
+    **dict.fromkeys(_FLAGS.split(), (1, 1, 0)),
+    **dict.fromkeys(("keepdims", "largest", "upper", "detect_negative", "detect_positive"), (0, 0, 1)),
     **dict.fromkeys(("alpha", "beta", "gamma", "lambd", "bias"), (0.25, 0.5, 1.5, 2.0)),
     "epsilon": (2.0**-20, 2.0**-10, 0.125),
     "approximate": ("none", "tanh"),

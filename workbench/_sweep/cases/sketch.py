@@ -15,7 +15,7 @@ from .specimen import DATA, NOT_FINITE, OVERFLOW, QDQ, TYPE
 # The most elements in a tensor. Larger ones cost time, and reach no further code in most kernels.
 ROOM = 6000
 # How often each type is drawn. A device has the most kernels for float32.
-TYPE_WEIGHTS = {"float32": 5, "float16": 2, QDQ: 2}
+TYPE_WEIGHTS = {"float32": 5, "float16": 2, QDQ: 3}
 RANKS = (2, 1, 3, 4, 4, 5)
 
 

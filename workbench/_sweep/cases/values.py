@@ -9,7 +9,7 @@ from ..._core.values import is_float
 
 NORMAL, TIED, LARGE, SMALL, NEGATIVE = "normal", "full of ties", "large", "small", "negative"
 OFFSET, NONFINITE, LIMITS = "far from zero", "not all finite", "at the limits of its type"
-FINITE = (NORMAL, NORMAL, NORMAL, TIED, LARGE, SMALL, NEGATIVE, OFFSET)
+FINITE = (NORMAL, NORMAL, NORMAL, TIED, TIED, LARGE, SMALL, NEGATIVE, OFFSET)
 FLOATS = (*FINITE, NONFINITE)
 MILD = (NORMAL, NORMAL, TIED, NEGATIVE)
 INTEGERS = (NORMAL, NORMAL, TIED, LARGE, LARGE, LIMITS)

@@ -1,10 +1,11 @@
-"""Two questions that follow the judge's: is golden the wrong side, and is a tail lost within the floor?"""
+"""Two questions that follow the judge's: is golden the wrong side, and is there a flaw within the floor?"""
 
 import math
 
 import numpy as np
 
 from ..._core.precision import FLOAT32, Precision
+from ..._core.thresholds import LEAST_VALUES
 from ..._core.values import joined
 from ..._diagnose.onnx_reference import reference_value
 from ..._diagnose.second_opinion import second_opinion
@@ -24,6 +25,8 @@ REFERENCE_IS_WRONG = {
 }
 # The tail of a function has values in this range. Below it, kernels may flush to zero.
 TAIL = (1e-20, 1e-4)
+FLAWED_SHARE = 0.25
+SKIPPED_ROUNDING = "many values are less than a step off, as when two quantizers are merged into one"
 LOST_TAIL = "it is accurate in absolute terms only: small results are off by over half of their size"
 
 
@@ -37,19 +40,32 @@ def is_disputed(mismatch: Mismatch) -> str:
     return clause if agrees else ""
 
 
-def lost_tail(checker: LayerChecker, check: TensorCheck, precision: Precision) -> tuple[str, Mismatch] | None:
-    """Return a clause and the mismatch if a function's small results have no right digit, though golden's have.
+def small_flaw(checker: LayerChecker, check: TensorCheck, precision: Precision) -> tuple[str, Mismatch] | None:
+    """Return a clause and the mismatch, if an output that is within its floor has a flaw that is worth knowing."""
+    if precision is not FLOAT32 or not check.local.max_abs:
+        return None
+    actual, expected = joined(checker.logged[check.name]), joined(checker.golden[check.name])
+    mismatch = Mismatch(checker.floor(check.region, precision), check.name, actual, expected)
+    clause = LOST_TAIL if _has_lost_tail(mismatch) else SKIPPED_ROUNDING if _skips_rounding(mismatch) else ""
+    return (clause, mismatch) if clause else None
 
-    The floor allows that, since it does no harm by itself. A norm after it makes it large.
-    """
-    (node, *others), name = check.region.nodes, check.name
-    if others or node.op_type not in op_traits.ABSOLUTE_ERROR or precision is not FLOAT32 or not check.local.max_abs:
-        return None
-    actual, expected = joined(checker.logged[name]), joined(checker.golden[name])
-    small = (abs(expected) > TAIL[0]) & (abs(expected) < TAIL[1]) & (expected.dtype == np.float32)
-    if small.sum() < 2 or np.mean(abs(actual[small] - expected[small]) > abs(expected[small]) / 2) < 0.25:
-        return None
-    mismatch = Mismatch(checker.floor(check.region, precision), name, actual, expected)
+
+def _has_lost_tail(mismatch: Mismatch) -> bool:
+    """Tell whether a function's small results have no right digit, though golden's have. A norm makes that large."""
+    (node, *others), actual, expected = mismatch.replay.region.nodes, joined(mismatch.actual), joined(mismatch.golden)
+    if others or node.op_type not in op_traits.ABSOLUTE_ERROR or expected.dtype != np.float32:
+        return False
+    small = (abs(expected) > TAIL[0]) & (abs(expected) < TAIL[1])
+    if small.sum() < 2 or np.mean(abs(actual[small] - expected[small]) > abs(expected[small]) / 2) < FLAWED_SHARE:
+        return False
     reference = reference_value(mismatch)
-    is_golden_right = isinstance(reference, np.ndarray) and np.allclose(reference[small], expected[small], 0.01, 0)
-    return (LOST_TAIL, mismatch) if is_golden_right else None
+    return isinstance(reference, np.ndarray) and np.allclose(reference[small], expected[small], 0.01, 0)
+
+
+def _skips_rounding(mismatch: Mismatch) -> bool:
+    """Tell whether many values differ, though the case only moves and quantizes them. Then only a tie may differ."""
+    replay, actual, expected = mismatch.replay, joined(mismatch.actual), joined(mismatch.golden)
+    is_exact = all(node.op_type in op_traits.EXACT | op_traits.QUANTIZERS for node in replay.region.nodes)
+    if not (is_exact and replay.requantizes and expected.dtype == np.float32 and expected.size >= LEAST_VALUES):
+        return False
+    return bool(np.mean(~np.isclose(actual, expected, 1e-5, 0)) > FLAWED_SHARE)

@@ -17,7 +17,7 @@ from ..._logs.dumps.live import match_arrays
 from ..._logs.log import DeviceInfo
 from ..._model import op_traits
 from ..cases.specimen import OUT_OF_RANGE, Specimen
-from .second_look import is_disputed, lost_tail
+from .second_look import is_disputed, small_flaw
 
 Outcome: TypeAlias = Literal[
     "right", "not supported", "not checked", "open", "disputed", "imprecise", "wrong", "crash", "hang"
@@ -110,8 +110,8 @@ class Tester:
             return CaseTrial(specimen, "not supported", ON_CPU)
         if trial.outcome == "right" and (skipped := [c.note for c in checks if c.score.status == "unchecked"]):
             return CaseTrial(specimen, "not checked", skipped[0])
-        if trial.outcome == "right" and (tail := lost_tail(checker, worst, self.precision)):
-            return replace(trial, outcome="imprecise", remark=tail[0], mismatch=tail[1])
+        if trial.outcome == "right" and (flaw := small_flaw(checker, worst, self.precision)):
+            return replace(trial, outcome="imprecise", remark=flaw[0], mismatch=flaw[1])
         return trial
 
     def _of_check(self, specimen: Specimen, check: TensorCheck) -> CaseTrial:

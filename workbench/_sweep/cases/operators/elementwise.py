@@ -114,12 +114,12 @@ def cast(s: OnnxSketch) -> None:
     s.data(values.FINITE)
     domain: Any = None
     if s.is_float and "int" in target.name:
-        is_narrow, keeps_fractions = "int4" in target.name, s.flag("the values are not whole numbers")
+        keeps_fractions = (is_narrow := "int4" in target.name) or s.flag("the values are not whole numbers")
         s.leave_open(FRACTION, keeps_fractions and not is_narrow)
 
         def domain(x: np.ndarray) -> np.ndarray:
             x = np.clip(abs(x) if target.name[0] == "u" else x, *((-7, 7) if is_narrow else (-127, 127)))
-            return x if keeps_fractions else np.rint(x)
+            return np.rint(4 * x) / 4 if keeps_fractions else np.rint(x)
 
     x, to = s.input("X", s.shape(), domain), helper.np_dtype_to_tensor_dtype(target)
     y = s.node("Cast", x, to=to) if s.op == "Cast" else s.node("CastLike", x, s.constant("like", [0], target))
@@ -128,6 +128,7 @@ def cast(s: OnnxSketch) -> None:
 
 
 def dropout(s: OnnxSketch) -> None:
+    s.data((values.NORMAL, values.TIED))
     ratio = None if s.is_attribute("ratio") else s.pick("`ratio`", [None, 0.25, 0.5])
     has_mask = s.opset > 11 and s.flag("the mask is an output")
     s.apply(s.input("X", s.shape()), s.parameter("ratio", ratio, np.float32), outputs=1 + has_mask)

@@ -11,7 +11,7 @@ from ..onnx_sketch import OnnxSketch, pattern
 from ..qdq import FULL_RANGE, coding_of
 from ..specimen import QDQ
 from .movement import slice_ranges
-from .products import matrix_sizes
+from .products import GATES, matrix_sizes
 from .windows import convolution
 
 FLOATS = ("float32", "float16")
@@ -278,7 +278,7 @@ def moves_in_a_row(s: OnnxSketch) -> None:
 def window_move_and_arithmetic(s: OnnxSketch) -> None:
     """A runtime may keep a window's output in a layout of its own, and must undo that for the nodes after it."""
     s.data([values.NORMAL])
-    x = s.input("X", shape := s.shape([4], 1000))
+    x = s.input("X", shape := [s.pick("the batch size", [1, 1, 1, 2]), *s.shape([3], 1000, least=2)])
     if s.pick("the window", ["Conv", "Conv", "MaxPool"]) == "Conv":
         y = s.node(
             "Conv",
@@ -299,6 +299,30 @@ def elementwise_in_a_row(s: OnnxSketch) -> None:
             y = activation(s, y, ("Relu", "Clip", "Neg", "Abs", "LeakyRelu"), f"the {name} activation")
         else:
             y = with_constant(s, y, shape, name)
+
+
+def recurrent_as_exported(s: OnnxSketch) -> None:
+    """Exporters drop the axis of the directions, and converters look for that."""
+    s.data([values.NORMAL])
+    op, (steps, inner, hidden) = s.pick("the layer", list(GATES)), s.shape([3], 600, least=2)
+    shapes = {"W": [1, GATES[op] * hidden, inner], "R": [1, GATES[op] * hidden, hidden]}
+    shapes |= {"B": [1, 2 * GATES[op] * hidden]} if s.given("B") else {}
+    weights = [s.constant(name, s.rng(name).standard_normal(own) / own[-1] ** 0.5) for name, own in shapes.items()]
+    x = s.input("X", [steps, s.pick("the batch size", [1, 2]), inner])
+    own = {"linear_before_reset": s.pick("`linear_before_reset`", [0, 1])} if op == "GRU" else {}
+    s.with_axes("Squeeze", s.node(op, x, *weights, hidden_size=hidden, **own), [1])
+
+
+def idle_node(s: OnnxSketch) -> None:
+    """An optimizer removes a node that changes nothing, and must keep what that node gives."""
+    s.data(values.MILD)
+    x = perhaps_shown(s, s.node("Relu", s.input("X", shape := s.shape())))
+    op = s.pick("the idle node", ["Identity", "Dropout", "Dropout", "Reshape", "Expand"])
+    operands = [s.constant("shape", shape, np.int64)] if op in ("Reshape", "Expand") else []
+    if op == "Dropout" and s.given("training_mode"):
+        operands = [s.constant("ratio", 0, np.float32), s.constant("training_mode", False, bool)]
+    y, *_ = s.nodes(op, 1 + (op == "Dropout" and s.flag("the mask is an output")), x, *operands)
+    s.node("Add", y, s.operand("B", shape))
 
 
 def casts_in_a_row(s: OnnxSketch) -> None:
@@ -329,5 +353,7 @@ SUBJECTS = [
     pattern("dynamic quantization", "DynamicQuantizeLinear MatMulInteger", dynamic_product, 1, [QDQ]),
     pattern("moves in a row", "Transpose Reshape", moves_in_a_row, 4, FLOATS),
     pattern("elementwise nodes in a row", "Add Mul Relu", elementwise_in_a_row, 3, _ALL),
+    pattern("recurrent layer → Squeeze", "GRU Squeeze", recurrent_as_exported, 1, FLOATS),
+    pattern("a node that changes nothing", "Dropout Relu Add", idle_node, 1, FLOATS),
     pattern("Cast → Cast", "Cast Identity", casts_in_a_row, 1, (*FLOATS, "int32", "int64")),
 ]

@@ -46,8 +46,8 @@ class Window:
 def window(s: OnnxSketch, op: str, rank: int) -> Window:
     """Choose a window. Its pads are smaller than its kernel."""
     kernel = s.per_axis("kernel_shape", rank, [1, 2, 3, 3, 3] + [4, 5, 7] * (rank < 3))
-    strides = s.per_axis("strides", rank, [1, 1, 1, 2, 2, 3])
-    dilations = s.per_axis("dilations", rank, [1, 1, 1, 2, 3]) if s.has("dilations", op) else [1] * rank
+    strides = s.per_axis("strides", rank, [1, 2, 2, 2, 3] if "Pool" in op else [1, 1, 1, 2, 2, 3])
+    dilations = s.per_axis("dilations", rank, [1, 1, 1, 1, 2, 3]) if s.has("dilations", op) else [1] * rank
     auto_pad = s.pick("`auto_pad`", [None] * 7 + ["SAME_UPPER", "SAME_LOWER", "VALID"])
     pads = [0] * (2 * rank)
     if not auto_pad:
@@ -143,7 +143,7 @@ def global_pool(s: OnnxSketch) -> None:
 SUBJECTS = [
     *operators("Conv", convolution, 8, qdq=True),
     *operators("ConvTranspose", convolution, 5, qdq=True),
-    *operators("MaxPool AveragePool", pool, 7, qdq=True),
+    *operators("MaxPool AveragePool", pool, 10, qdq=True),
     *operators("LpPool", pool, 2),
     *operators("GlobalAveragePool GlobalMaxPool", global_pool, qdq=True),
     *operators("GlobalLpPool", global_pool),
