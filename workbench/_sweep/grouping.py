@@ -8,7 +8,7 @@ from typing import Any
 from .._core.errors import WorkbenchError, choices
 from .._report.schema import CAUSES
 from .._report.text import count
-from .cases.specimen import DATA, TYPE
+from .cases.specimen import DATA, OPSET, TYPE
 from .schema import LEVELS, SweepFindingData
 from .subject_run import Found, SubjectResult
 
@@ -41,8 +41,8 @@ def _key(found: Found) -> Hashable:
     cause, condition = found.cause, found.data.condition
     if cause.shared:
         return cause
-    if found.needs.keys() - {TYPE, DATA}:
-        return found.family, tuple(sorted(found.needs.items())), cause.name == "crash"
+    if (needs := {name: x for name, x in found.needs.items() if name != OPSET}).keys() - {TYPE, DATA}:
+        return found.family, tuple(sorted(needs.items())), cause.name == "crash"
     is_alone = not found.needs and cause.name == "unknown" and not condition.startswith("when")
     return found.data.places[0].subject if is_alone else found.family, cause.name, condition
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from onnx import helper, numpy_helper
 
+from .._core.errors import WorkbenchError
 from .._core.values import Values, is_exotic, joined
 from .._devices.base import Device
 from .._fix.repro import export
@@ -50,7 +51,9 @@ def write(files: Mapping[str, bytes], folder: PathLike) -> Path:
     """Write the files. They replace an earlier export, and nothing else."""
     path = export.writable(folder)
     tensors = {name.removeprefix(f"{DATA_SET}/"): x for name, x in files.items() if name.startswith(f"{DATA_SET}/")}
-    earlier = list((path / DATA_SET).glob("*put_*.pb")) if (path / export.SCRIPT).is_file() else []
+    earlier = list((path / DATA_SET).glob("*put_*.pb"))
+    if earlier and not (path / export.SCRIPT).is_file():
+        raise WorkbenchError(f"{path} holds {DATA_SET}, which the export would replace. Choose a new folder.")
     export.write_files(path, {name: content for name, content in files.items() if name in export.FILES})
     for file in earlier:
         file.unlink()

@@ -171,7 +171,7 @@ def operators(
         own = tuple(name for name in types if (qdq or name != QDQ) and opsets_for((op,), name, operand))
         drawing, short = Drawing(build, (op,), operand), op.rpartition(".")[2]
         name = op if short != op and defs.has(short) else short
-        found += [SweepSubject(name, (short,), own, drawing, names, weight)] if own else []
+        found += [SweepSubject(name, (short,), own, drawing, build.__name__, weight)] if own else []
     return found
 
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..._core.values import Values
+from ..._core.values import Values, is_float, joined
 from ..._golden.interpreter import Interpreter
 from ..._model.layers import Layer, find_layers, outputs_of
 from ..._model.load import graph_of
-from ..._model.subgraph import part
+from ..._model.subgraph import assembled, part
 from ..._model.types import type_of
 from .choices import Choice
 from .specimen import Specimen
@@ -34,8 +34,15 @@ def of_layers(
 
 
 def layer_alone(specimen: Specimen, layer: Layer) -> Specimen:
-    """Return the case of one layer of a pattern, on its golden inputs."""
-    feed = {name: specimen.golden[name] for name in layer.inputs}
-    return replace(
-        of_layers(specimen.cpu, [layer], feed, specimen.seed, specimen.choices, {}), left_open=specimen.left_open
-    )
+    """Return the case of one layer of a pattern, on its golden inputs. A float layer gets its weights dequantized."""
+    cpu, feed = specimen.cpu, {name: specimen.golden[name] for name in layer.inputs}
+    graph = cpu.graph
+    if not graph.program.format.has_twin and all(is_float(joined(x).dtype) for x in feed.values()):
+        read = (name for node in layer.nodes for name in graph.reads[node.name] if name in graph.constants)
+        constants, own = {name: joined(cpu.constant(name)) for name in read}, graph.program.skeleton.graph
+        nodes = [node for node in graph.nodes if constants.keys().isdisjoint(node.output)]
+        cpu = cpu.on(
+            graph_of(assembled([graph], nodes, {**graph.initializers, **constants}, own.input, own.output, ""))
+        )
+        layer = next(other for other in find_layers(cpu.graph) if other.name == layer.name)
+    return replace(of_layers(cpu, [layer], feed, specimen.seed, specimen.choices, {}), left_open=specimen.left_open)

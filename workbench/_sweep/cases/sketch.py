@@ -54,6 +54,8 @@ class CaseSketch:
             kinds = [kind for kind in kinds if kind in (values.NORMAL, values.NEGATIVE)]
         elif not self.is_float:
             kinds = values.INTEGERS if self.type != "bool" else [values.NORMAL]
+        elif has_nan and kinds is values.FLOATS:
+            kinds = [*kinds, *[values.NONFINITE] * 3]
         self._kind = self.pick(DATA, kinds)
         if self.dtype.kind in "iu" and (terms, power) != (1, 1):
             self._limit = max(int((np.iinfo(self.dtype).max // terms) ** (1 / power) * 0.99), 1)

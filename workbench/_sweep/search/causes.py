@@ -10,6 +10,7 @@ from ..._core.values import joined, shape_of
 from ..._diagnose import evidence
 from ..._diagnose.causes.search import find_cause
 from ..._judge.checks import Mismatch
+from ..._model import op_traits
 from ..cases.onnx_sketch import is_finite
 from .faults import needs_of, size_of
 from .number_formats import format_cause
@@ -57,7 +58,11 @@ def _replayed(mismatches: Sequence[Mismatch]) -> Cause:
     """Return the cause that a replay proves. A choice of design lets its cases pass, so it must explain many."""
     if not mismatches or (first := find_cause(mismatches[0], thorough=True)) is None:
         return Cause("unknown")
-    by_design = first.severity == "imprecise"
+    replay = mismatches[0].replay
+    is_exact = bool(replay.discontinuous_outputs) and not replay.region.has(op_traits.QUANTIZERS)  # as in a Cast
+    by_design = first.severity == "imprecise" and not is_exact
+    if first.cause == "precision" and not by_design:  # narrow integers, which `format_cause` has ruled out
+        return Cause("unknown")
     others = (find_cause(other, thorough=True) for other in mismatches[1 : CASES_FOR_A_DESIGN if by_design else 2])
     if not all(other and other.cause == first.cause for other in others):
         return Cause("unknown")

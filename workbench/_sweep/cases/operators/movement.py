@@ -96,7 +96,7 @@ def slicing(s: OnnxSketch) -> None:
     x = moved(s, shape := s.shape())
     axes = None if s.flag("`axes` is left out", 5) else s.axes(len(shape))
     starts, ends, steps = slice_ranges(s, shape if axes is None else [shape[axis] for axis in axes])
-    s.notes["`steps`"] = tuple(steps)
+    s.notes |= {"`steps`": tuple(steps), "an end is the limit of int64": max(map(abs, ends)) == FAR}
     operands = {"starts": starts, "ends": ends, "axes": axes, "steps": steps if set(steps) != {1} else None}
     s.apply(x, *(s.parameter(name, value) for name, value in operands.items()))
 

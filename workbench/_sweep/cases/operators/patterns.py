@@ -113,7 +113,7 @@ def reduced_shape(s: OnnxSketch) -> tuple[list[int], list[int], int]:
         shape = s.shape((2, 3, 3, 4), 2000, least=2)
     else:
         shape = [s.size("the size of each axis", 12, 2)] * s.pick("the rank", [2, 3])
-    axes = s.pick("the axes", [(-1,), (-1,), (-1,), (len(shape) - 1,), (-2, -1), (1,), (0,)])
+    axes = s.pick("the list of axes", [(-1,), (-1,), (-1,), (len(shape) - 1,), (-2, -1), (1,), (0,)])
     return shape, list(axes), keepdims
 
 
@@ -198,7 +198,7 @@ def sum_and_norm(s: OnnxSketch) -> None:
 def quantizers_in_a_row(s: OnnxSketch) -> None:
     s.data([values.NORMAL])
     y, kind = s.input("X", s.shape(least=4)), s.pick("the type of the codes", ["uint8", "int8"])
-    for at, share in enumerate(s.pick("the ranges of the two", [(1, 1), (1, 8), (8, 1), (1, 0.5), (0.5, 1)])):
+    for at, share in enumerate(s.pick("the pair of ranges", [(1, 1), (1, 8), (8, 1), (1, 0.5), (0.5, 1)])):
         coding = coding_of(s.tensors["X"], kind, symmetric=False, share=share)
         operands = s.add(f"scale{at}", coding.scale, True), s.add(f"zero{at}", coding.zero, True)
         y = s.node("DequantizeLinear", s.node("QuantizeLinear", y, *operands), *operands)

@@ -152,4 +152,7 @@ class TfliteDrawing:
 def builtins(names: str, build: Callable[[TfliteSketch], object], types: str, weight: int = 1) -> list[SweepSubject]:
     """Return a subject for each operator. In `names`, ONNX's name for the like of it may follow a colon."""
     ops = [tuple(entry.split(":")) for entry in names.split()]
-    return [SweepSubject(own[0], own, tuple(types.split()), TfliteDrawing(build, own[0]), names, weight) for own in ops]
+    return [
+        SweepSubject(own[0], own, tuple(types.split()), TfliteDrawing(build, own[0]), build.__name__, weight)
+        for own in ops
+    ]
