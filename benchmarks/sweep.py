@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -26,9 +27,12 @@ import numpy as np
 from onnx.backend.test.case.node import collect_testcases
 
 import workbench
+from workbench._capture.compile_cache import CompileCache
 from workbench._core.precision import FLOAT32
 from workbench._core.values import as_value
 from workbench._devices.session import Session
+from workbench._model.layers import find_layers
+from workbench._model.load import load_graph
 from workbench._sweep.cases.operators import SUBJECTS
 from workbench._sweep.cases.stream import cases_of
 from workbench._sweep.plan import tasks_for
@@ -117,24 +121,24 @@ def _is_fault(finding, fault):
 
 def _failing_node_tests(tests, fault, options):
     """Return the names of the operator's tests that run and give another result, for any reason."""
-    failed = []
-    for test in (
-        test
-        for test in tests
-        if [node.op_type for node in test.model.graph.node] == [ALONE.get(fault.subject, fault.subject)]
-    ):
-        inputs, outputs = test.data_sets[0]
-        feed = {info.name: as_value(x) for info, x in zip(test.model.graph.input, inputs, strict=True)}
-        try:
-            log = workbench.record(test.model, fault.device, feed, layers=[], **options).samples[0].tensors
-            for info, expected in zip(test.model.graph.output, map(as_value, outputs), strict=True):
-                actual = np.asarray(log[info.name])
-                assert actual.shape == expected.shape
-                np.testing.assert_allclose(actual.astype(float), expected.astype(float), test.rtol, test.atol)
-        except AssertionError:
-            failed.append(test.name)
-        except (workbench.WorkbenchError, KeyError, ValueError):
-            continue  # not supported
+    op, failed = ALONE.get(fault.subject, fault.subject), []
+    own = [test for test in tests if [node.op_type for node in test.model.graph.node] == [op]]
+    with Session(workbench.device(fault.device, **options)) if own else nullcontext() as session:
+        for test in own:
+            inputs, outputs = test.data_sets[0]
+            feed = {info.name: as_value(x) for info, x in zip(test.model.graph.input, inputs, strict=True)}
+            try:
+                session.begin_model()
+                graph = load_graph(test.model)
+                results, _ = CompileCache(session, find_layers(graph)).run(graph.program, feed)
+                for info, expected in zip(test.model.graph.output, map(as_value, outputs), strict=True):
+                    actual = np.asarray(results[info.name])
+                    assert actual.shape == expected.shape
+                    np.testing.assert_allclose(actual.astype(float), expected.astype(float), test.rtol, test.atol)
+            except AssertionError:
+                failed.append(test.name)
+            except (workbench.WorkbenchError, KeyError, ValueError):
+                continue  # not supported
     return failed
 
 
@@ -145,7 +149,7 @@ def _cpu_seconds():
 
 def timed(arguments):
     """The time for a passing case is measured in a second run of those cases alone."""
-    device = workbench.device(arguments.device)
+    device = workbench.device(arguments.device, timeout=60)
     if arguments.whole:
         start, before = time.perf_counter(), _cpu_seconds()
         result = workbench.sweep(arguments.device)

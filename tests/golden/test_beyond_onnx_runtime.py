@@ -173,3 +173,21 @@ def test_an_optional_input_may_be_empty(feed, device):
     model = parsed("(optional(float[2]) x) => (bool y) { y = OptionalHasElement(x) }", 18)
     assert set(workbench.assert_matches(model, device, feed).layers.status) == {"ok"}
     assert not workbench.compare(model, {"y": np.array(True)}, feed).ok
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ("ReduceSum <keepdims = 0> (x)", 2**60 - 2),
+        ("ReduceL1 <keepdims = 0> (x)", 2**60 + 4),
+        ("ReduceProd <keepdims = 0> (x)", -3 * (2**60 + 1)),
+        ('Einsum <equation = "i->"> (x)', 2**60 - 2),
+    ],
+)
+def test_reductions_of_int64_are_exact_beyond_53_bits(node, expected):
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 18]> g (int64[2] x) => (int64 y) {{ y = {node} }}'
+    )
+    feed = {"x": np.array([2**60 + 1, -3])}
+    assert workbench.compare(model, {"y": np.array(expected)}, feed).ok
+    assert not workbench.compare(model, {"y": np.array(int(float(expected)))}, feed).ok

@@ -51,6 +51,13 @@ def test_a_fall_back_to_the_cpu_is_not_supported(install):
     assert list(result.support.float32) == ["not supported", "right"]
 
 
+def test_a_pattern_that_ran_partly_on_the_cpu_is_neither_right_nor_wrong(install):
+    where = "{node.name: 'cpu' if node.op_type == 'Exp' else 'device' for node in model.graph.node}"
+    install(compile=f"self.placement = {where}", run="outputs = {name: y + 1 for name, y in outputs.items()}")
+    result = workbench.sweep("mine", ["softmax, spelled out"], SINGLE, 3, precision="float32")
+    assert list(result.support.float32) == ["not supported"]
+
+
 def test_a_device_that_is_missing_is_an_error(install):
     install(load="raise ImportError('no NPU')")
     with pytest.raises(workbench.WorkbenchError, match="not available"):

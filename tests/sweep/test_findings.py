@@ -93,6 +93,30 @@ def test_a_small_error_is_imprecise_and_does_not_fail():
     assert result.support.loc["Exp", "float32"] == "imprecise"
 
 
+def test_a_tail_with_no_right_digit_is_imprecise():
+    device = planted("Softplus", bool, lambda y: np.where(y < 3e-8, 0, y).astype(y.dtype))
+    (finding,) = workbench.sweep(device, ["Softplus"], SINGLE, 40).findings
+    assert finding.severity == "imprecise" and "absolute terms" in finding.evidence
+
+
+def test_a_result_that_onnxs_reference_shares_is_disputed_and_does_not_fail(monkeypatch):
+    monkeypatch.setattr("workbench._diagnose.second_opinion.reference_value", lambda mismatch: mismatch.actual)
+    result = workbench.sweep(planted("Abs"), ["Abs"], SINGLE, 5)
+    assert [f.severity for f in result.findings] == ["disputed"] and not result.ok and "Could not tell" in str(result)
+    assert not result.findings[0].fails and result.support.loc["Abs", "float32"] == "not checked"
+
+
+def test_a_fault_that_onnxs_reference_is_known_to_have_still_fails():
+    def ignoring_clip(model, feed):
+        kept = [attribute for attribute in model.graph.node[0].attribute if attribute.name != "clip"]
+        model.graph.node[0].ClearField("attribute")
+        model.graph.node[0].attribute.extend(kept)
+        return healthy(model, feed)
+
+    (finding,) = (f for f in workbench.sweep(ignoring_clip, ["RNN"], SINGLE, 40).findings if f.fails)
+    assert "`clip`" in finding.condition
+
+
 def test_a_wrong_shape_is_named():
     (finding,) = workbench.sweep(planted("Tile", bool, lambda y: np.stack([y, y])), ["Tile"], SINGLE, 10).findings
     assert finding.cause == "shape" and finding.condition == "always"

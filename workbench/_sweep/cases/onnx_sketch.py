@@ -23,7 +23,7 @@ from .sketch import CaseSketch
 from .specimen import ALL_TYPES, OPSET, OUT_OF_RANGE, QDQ, Specimen, SweepSubject
 
 # The first is the simplest: exporters have long written it.
-OPSETS = (17, 11, 13, 19, 21, 22, 22)
+OPSETS = (17, 11, 13, 19, 21, 22)
 FIRST_QDQ_OPSET = 13
 CONTRIB = "com.microsoft"
 FLOAT_TYPES = ("float32", "float16", QDQ, "bfloat16", "float64")

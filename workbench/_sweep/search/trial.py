@@ -92,6 +92,9 @@ class Tester:
             return received
         (outputs, origin), cpu = received, specimen.cpu
         self.origin = self.origin or origin
+        computing = (layer.name for layer in specimen.layers if layer.op not in op_traits.QUANTIZERS)
+        if any(origin.placement.get(name) == "cpu" for name in computing):  # an error may be the CPU's too
+            return CaseTrial(specimen, "not supported", ON_CPU)
         try:
             if origin.profile.dumps:
                 outputs = {**match_arrays(cpu, specimen.layers, outputs, specimen.feed, origin.profile).sample.tensors}
@@ -105,9 +108,6 @@ class Tester:
         checks = list(checker.checks(judge.regions.between(checker.logged), self.precision))
         worst = max(checks, key=lambda check: check.score.order)
         trial = replace(self._of_check(specimen, worst), outputs=outputs)
-        computing = (layer.name for layer in specimen.layers if layer.op not in op_traits.QUANTIZERS)
-        if trial.outcome not in FAILURES and any(origin.placement.get(name) == "cpu" for name in computing):
-            return CaseTrial(specimen, "not supported", ON_CPU)
         if trial.outcome == "right" and (skipped := [c.note for c in checks if c.score.status == "unchecked"]):
             return CaseTrial(specimen, "not checked", skipped[0])
         if trial.outcome == "right" and (flaw := small_flaw(checker, worst, self.precision)):
