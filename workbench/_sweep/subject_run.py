@@ -57,6 +57,7 @@ class SubjectRun:
     faulty: Collection[str]
     trials: list[CaseTrial] = field(default_factory=list)
     _deaths: Counter[str] = field(default_factory=Counter)
+    _smallest: list[CaseTrial] = field(default_factory=list)  # of the findings that are faults
     _excused: set[CaseTrial] = field(default_factory=set)  # wrong cases whose cause is a choice of design
 
     def run(self, seed: int, cases: int, advance: Callable[[], None]) -> None:
@@ -111,6 +112,8 @@ class SubjectRun:
                     LETTERS["imprecise" if trial in self._excused else trial.outcome] for trial in trials
                 )
                 digest = zlib.crc32(repr([(t.specimen.seed, t.specimen.chosen) for t in trials]).encode())
+                probed = {LETTERS[t.outcome] for t in self._smallest if t.specimen.dtype == dtype}
+                outcomes += "".join(sorted(probed - {*outcomes}))  # a fault that only a probe showed in this type
                 refusal = next((trial.remark for trial in trials if trial.outcome == "not supported"), "")
                 refusal = " ".join(refusal.partition("Its last output:")[0].split())[-REFUSAL_LENGTH:]
                 yield Cell(self.subject.name, dtype, outcomes, f"{digest:08x}", refusal, self.subject.is_pattern)
@@ -125,8 +128,10 @@ class SubjectRun:
         again = self.tester.run if format_cause(smallest) else self.tester.run_anew  # that is found in many operators
         if is_confirmed and not fails_alike(again(smallest.specimen), smallest):
             cause = Cause("flaky", NOT_AGAIN, shared=True)
+        self._smallest += [smallest] * (level == "fault")
+        condition = f"when {smallest.remark}" if level == "open" else str(fault.condition)
         types = tuple(dict.fromkeys(t.specimen.dtype for t in (smallest, *fault.members)))
-        place = SweepPlace(self.subject.name, self._ops(smallest), str(fault.condition), len(fault.members), types)
+        place = SweepPlace(self.subject.name, self._ops(smallest), condition, len(fault.members), types)
         clauses = [
             f"In the smallest case, {difference(smallest).rstrip('.')}",
             cause.clause[:1].upper() + cause.clause[1:],
@@ -144,6 +149,8 @@ class SubjectRun:
 
     def _tally(self, fault: Fault) -> str:
         """Say how well the condition fits the drawn cases."""
+        if fault.smallest.outcome == "open":
+            return ""
         inside = sum(fault.condition.holds(trial.specimen.facts) for trial in fault.members)
         right = sum(t.outcome == "right" and fault.condition.holds(t.specimen.facts) for t in self.trials)
         text = f"It shows in {inside} of the {count(inside + right, 'case')} of {self.subject.name} with this condition"

@@ -1,6 +1,6 @@
 """Sorts the failing cases of one subject into faults, each with its smallest case and its condition."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..._core.values import joined, shape_of
@@ -49,9 +49,9 @@ def _kind(name: str, value: object) -> object:
 
 
 def find_faults(explorer: CaseExplorer, failing: Sequence[CaseTrial], max_probes: int) -> list[Fault]:
-    """Return the faults, the worst first. Each failing case is a member of one."""
+    """Return the faults. Each failing case is a member of one."""
     faults, shrunk = list[Fault](), dict.fromkeys(FAILURES, 0)
-    for trial in sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), -_wrong_values(trial))):
+    for trial in _in_turn(explorer, failing, faults):
         is_minor = _is_minor(trial)
         explorer.probes = probes = round(max_probes * (MINOR_SHARE if is_minor else 1) / 2)
         alike = [fault for fault in faults if fails_alike(fault.smallest, trial)]
@@ -69,6 +69,14 @@ def find_faults(explorer: CaseExplorer, failing: Sequence[CaseTrial], max_probes
     for at, fault in enumerate(faults):
         fault.condition = _condition(explorer, fault.smallest, faults[:at])
     return faults
+
+
+def _in_turn(explorer: CaseExplorer, failing: Sequence[CaseTrial], faults: Sequence[Fault]) -> Iterator[CaseTrial]:
+    """Yield the failing cases, the worst first. A probe follows if it failed in a way that none of them did."""
+    yield from sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), -_wrong_values(trial)))
+    for trial in [trial for trial in explorer.trials if trial.outcome in FAILURES and not _is_minor(trial)]:
+        if not any(fails_alike(fault.smallest, trial) for fault in faults):
+            yield trial
 
 
 def _is_minor(trial: CaseTrial) -> bool:
@@ -124,7 +132,7 @@ def _nearest(faults: Sequence[Fault], trial: CaseTrial) -> Fault:
 
 def _tested_condition(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault], probes: int) -> Condition:
     """Learn a condition, and learn it again for as long as further cases contradict it."""
-    explorer.vary(smallest, probes // (8 if format_cause(smallest) else 2))
+    explorer.vary(smallest, 0 if smallest.outcome == "open" else probes // (8 if format_cause(smallest) else 2))
     condition = _condition(explorer, smallest, others)
     for _ in range(0 if _is_minor(smallest) or format_cause(smallest) else ROUNDS):
         failing = [t for t in _failing(explorer, smallest, others) if condition.holds(t.specimen.facts)]
