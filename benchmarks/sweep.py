@@ -1,6 +1,6 @@
 """What a default sweep finds of the known faults, beside ONNX's node tests, and what it costs.
 
-python -m benchmarks.sweep known [DEVICE ...] [--seed N] [--saved FOLDER] [--no-node-tests]
+python -m benchmarks.sweep known [DEVICE ...] [--seed N] [--alone] [--saved FOLDER] [--no-node-tests]
 python -m benchmarks.sweep time [DEVICE] [--whole]
 python -m benchmarks.sweep scripts FILE ...
 
@@ -76,7 +76,7 @@ KNOWN = [
     KnownFault("mnn", "Round's ties", "Round", ("ties",)),
     KnownFault("mnn", "TopK's equal values", "TopK", ("ties",)),
     KnownFault("mnn", "Dropout's mask", "a node that changes nothing", ("mask",)),
-    KnownFault("mnn", "GRU with linear_before_reset=0", "GRU", ("`linear_before_reset` is 0",)),
+    KnownFault("mnn", "GRU with linear_before_reset=0", "recurrent layer → Squeeze", ("`linear_before_reset` is 0",)),
     KnownFault("mnn", "ReduceL2 with its axes as an input", "ReduceL2", (r"ReduceL2\(X, axes[,)]",)),
     KnownFault("mnn", "GELU becomes the tanh form", ACTIVATION, ("Erf", "^(?!.*Quantize)"), {"flags": []}),
     KnownFault(
@@ -101,7 +101,7 @@ def known(arguments):
         if arguments.saved and saved.exists() and not fault.options:
             result = workbench.load(saved)
         else:
-            cases = DEFAULT[fault.subject].cases
+            cases = None if arguments.alone else DEFAULT[fault.subject].cases
             result = workbench.sweep(fault.device, [fault.subject], cases=cases, seed=arguments.seed, **options)
         found = next((finding for finding in result.findings if _is_fault(finding, fault)), None)
         failed = _failing_node_tests(tests, fault, options)
@@ -191,6 +191,7 @@ def main():
     command.add_argument("devices", nargs="*")
     command.add_argument("--seed", type=int, default=0)
     command.add_argument("--saved")
+    command.add_argument("--alone", action="store_true", help="use the default cases of a sweep of that one operator")
     command.add_argument("--misses", action="store_true", help="print the other findings where one is missed")
     command.add_argument("--only", default="", help="a pattern for the faults' names")
     command.add_argument("--no-node-tests", action="store_true")

@@ -53,7 +53,8 @@ class CaseSketch:
         if self.type == QDQ:
             kinds = [kind for kind in kinds if kind in (values.NORMAL, values.NEGATIVE)]
         elif not self.is_float:
-            kinds = values.INTEGERS if self.type != "bool" else [values.NORMAL]
+            may_overflow = (terms, power) != (1, 1)  # then the limits give an open result, which tells little
+            kinds = [*values.INTEGERS, *[values.LIMITS] * 2 * (not may_overflow)][: 1 if self.type == "bool" else None]
         elif has_nan and kinds is values.FLOATS:
             kinds = [*kinds, *[values.NONFINITE] * 3]
         self._kind = self.pick(DATA, kinds)

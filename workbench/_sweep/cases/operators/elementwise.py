@@ -144,8 +144,8 @@ def with_bias(s: OnnxSketch) -> None:
 
 _NUMBERS = tuple(name for name in ALL_TYPES if name not in ("bool", QDQ))
 SUBJECTS = [
-    *operators("Relu", unary, 2, qdq=True),
-    *operators("Abs Neg Identity", unary, qdq=True),
+    *operators("Relu Abs Neg", unary, 2, qdq=True),
+    *operators("Identity", unary, qdq=True),
     *operators("Sign Floor Ceil Round", unary),
     *operators("Sigmoid Tanh LeakyRelu Gelu", unary, 2, FLOAT_TYPES, qdq=True),
     *operators("HardSigmoid HardSwish Elu Erf", unary, types=FLOAT_TYPES, qdq=True),

@@ -112,7 +112,7 @@ SUBJECTS = [
     *operators("ReduceL2 ReduceLogSum ReduceLogSumExp", reduction, 2, FLOAT_TYPES),
     *operators("ArgMax ArgMin", along_axis, 3),
     *operators("Softmax LogSoftmax", along_axis, 3, qdq=True),
-    *operators("Hardmax LpNormalization", along_axis),
+    *operators("Hardmax LpNormalization", along_axis, 2),
     *operators("CumSum", cumulative, 2),
     *operators("TopK", top_k, 3),
     *operators("LayerNormalization RMSNormalization", layer_norm, 3, qdq=True),
