@@ -94,7 +94,7 @@ def test_a_tail_bug_in_a_c_kernel_is_found_with_its_width(tmp_path):
 def test_a_delegates_fault_is_found_and_exported(tmp_path):
     code = Path(__file__).parents[1] / "devices/runtimes/delegate.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libadds.so", code], check=True)
-    arguments = {"ops": ["Add", "MUL"], "dtypes": SINGLE, "cases": 12, "delegate": tmp_path / "libadds.so"}
+    arguments = {"ops": ["Add", "MUL"], "dtypes": SINGLE, "cases": 40, "delegate": tmp_path / "libadds.so"}
     result = workbench.sweep("litert", options={"tail": 3}, max_probes=20, **arguments)
     assert result.findings[0].ops == ("ADD",) and list(result.support.float32) == ["wrong", "not supported"]
     folder = result.findings[0].export(tmp_path / "repro")

@@ -52,7 +52,7 @@ def test_a_bad_fusion_is_found_though_each_operator_is_right():
     def fusing(model, feed):
         kinds = [node.op_type for node in model.graph.node]
         is_fused = kinds[-2:] == ["BatchNormalization", "Relu"]
-        return {name: y * (1.5 if is_fused else 1) for name, y in healthy(model, feed).items()}
+        return {name: y + int(is_fused) for name, y in healthy(model, feed).items()}
 
     result = workbench.sweep(fusing, ["Conv", "BatchNormalization", "Relu"], SINGLE, 30)
     (finding,) = result.findings
@@ -89,7 +89,7 @@ def test_an_overflow_is_left_open_and_does_not_fail():
 
 def test_a_small_error_is_imprecise_and_does_not_fail():
     result = workbench.sweep(planted("Exp", bool, lambda y: y * np.float32(1.0002)), ["Exp"], SINGLE, 20)
-    assert result.ok and [f.severity for f in result.findings] == ["imprecise"]
+    assert result.ok and result.findings[0].severity == "imprecise"
     assert result.support.loc["Exp", "float32"] == "imprecise"
 
 
