@@ -1,0 +1,161 @@
+"""Sorts the failing cases of one subject into faults, each with its smallest case and its condition."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..._core.values import joined, shape_of
+from ..cases.specimen import DATA, OPSET, TYPE
+from .conditions import Condition, learn
+from .explore import CaseExplorer, fails_alike
+from .number_formats import format_cause
+from .trial import FAILURES, CaseTrial
+
+# The most failing cases of one subject that are shrunk, for each outcome. Further ones join the last fault.
+MOST_SHRUNK = {"wrong": 6, "crash": 2, "hang": 1, "imprecise": 2, "disputed": 1, "open": 3}
+# The share of `max_probes` that a finding gets which does not fail the sweep.
+MINOR_SHARE = 0.25
+MANY_VALUES = 50
+# A condition is put to the test this often at most. With this many failing cases, a few exceptions do not change it.
+ROUNDS, ENOUGH_FAILING = 3, 30
+
+
+@dataclass
+class Fault:
+    """The failing cases that have one cause. `members` are those of them that the sweep drew."""
+
+    smallest: CaseTrial
+    condition: Condition
+    members: list[CaseTrial] = field(default_factory=list)
+
+    def has(self, trial: CaseTrial) -> bool:
+        return trial in self.members or self.condition.holds(trial.specimen.facts)
+
+    @property
+    def needs(self) -> dict[str, object]:
+        """The choices of the smallest case that are neither the simplest nor sizes, by their names without an axis."""
+        return needs_of(self.smallest)
+
+
+def needs_of(trial: CaseTrial) -> dict[str, object]:
+    needed = ((name, c.value) for name, c in trial.specimen.choices.items() if not (c.is_simplest or c.is_size))
+    return {_stem(name): _kind(name, value) for name, value in needed}
+
+
+def _kind(name: str, value: object) -> object:
+    """Return what two values of a choice must share for their faults to be the same."""
+    if name == TYPE:
+        return "an integer" if "int" in str(value) else value
+    return value if isinstance(value, str) and name != DATA else True
+
+
+def find_faults(explorer: CaseExplorer, failing: Sequence[CaseTrial], max_probes: int) -> list[Fault]:
+    """Return the faults. Each failing case is a member of one."""
+    faults, shrunk = list[Fault](), dict.fromkeys(FAILURES, 0)
+    for trial in _in_turn(explorer, failing, faults):
+        is_minor = _is_minor(trial)
+        explorer.probes = probes = round(max_probes * (MINOR_SHARE if is_minor else 1) / 2)
+        alike = [fault for fault in faults if fails_alike(fault.smallest, trial)]
+        if alike and (shrunk[trial.outcome] >= MOST_SHRUNK[trial.outcome] or trial.outcome == "open"):
+            _nearest(alike, trial).members.append(trial)
+            continue
+        known = [fault for fault in faults if fault in alike or (is_minor and fault.smallest.outcome == "wrong")]
+        fault, rest = _explaining(explorer, known, trial)
+        if fault is None:
+            shrunk[trial.outcome] += 1
+            smallest = explorer.shrunk(rest)
+            if (fault := next((f for f in alike if _is_same(f, smallest)), None)) is None:
+                faults.append(fault := Fault(smallest, _tested_condition(explorer, smallest, faults, probes)))
+        fault.members.append(trial)
+    for at, fault in enumerate(faults):
+        fault.condition = _condition(explorer, fault.smallest, faults[:at])
+    return faults
+
+
+def _in_turn(explorer: CaseExplorer, failing: Sequence[CaseTrial], faults: Sequence[Fault]) -> Iterator[CaseTrial]:
+    """Yield the failing cases, the worst first. A probe follows if it failed in a way that none of them did."""
+    yield from sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), -_wrong_values(trial)))
+    for trial in [trial for trial in explorer.trials if trial.outcome in FAILURES and not _is_minor(trial)]:
+        if not any(fails_alike(fault.smallest, trial) for fault in faults):
+            yield trial
+
+
+def _is_minor(trial: CaseTrial) -> bool:
+    return FAILURES.index(trial.outcome) > FAILURES.index("wrong")
+
+
+def _wrong_values(trial: CaseTrial) -> int:
+    """Count the values that differ, up to a limit. A case with many needs no luck to fail, so it shrinks truly."""
+    if (mismatch := trial.mismatch) is None or shape_of(mismatch.actual) != shape_of(mismatch.expected):
+        return 0
+    return min(int(mismatch.floor.wrong(mismatch.name, mismatch.actual).sum()), MANY_VALUES)
+
+
+def size_of(trial: CaseTrial) -> int:
+    return sum(joined(value).size for value in trial.specimen.golden.values())
+
+
+def _explaining(explorer: CaseExplorer, faults: Sequence[Fault], trial: CaseTrial) -> tuple[Fault | None, CaseTrial]:
+    """Return the known fault that explains the case. If none does, return the case without what those faults need.
+
+    Outside of a fault's condition, a case is explained if it has what the fault needs, and is right without that.
+    """
+    faults = [f for f in faults if _is_minor(trial) or format_cause(f.smallest) in (None, format_cause(trial))]
+    if fault := next((fault for fault in faults if fault.condition.holds(trial.specimen.facts)), None):
+        return fault, trial
+    for fault in faults:
+        needs = {name: value for name, value in fault.needs.items() if name != OPSET}
+        if (causes := needs.keys() - {TYPE}) and needs.items() <= needs_of(trial).items():
+            choices = trial.specimen.choices
+            other = explorer.changed(trial, {n: c.options[0] for n, c in choices.items() if _stem(n) in causes})
+            if other and other.outcome == "right":
+                return fault, trial
+            trial = other if other and fails_alike(other, trial) else trial
+    return None, trial
+
+
+def _is_same(fault: Fault, smallest: CaseTrial) -> bool:
+    """Tell whether another smallest case shows the same fault: it needs the same choices, with any values."""
+    ours, theirs = ({**needs_of(trial), OPSET: True} for trial in (fault.smallest, smallest))
+    if (known := format_cause(smallest)) or format_cause(fault.smallest):
+        return known == format_cause(fault.smallest)
+    is_part = (ours.items() <= theirs.items() or theirs.items() <= ours.items()) and min(len(ours), len(theirs)) > 1
+    return ours == theirs or is_part or fault.condition.holds(smallest.specimen.facts)
+
+
+def _nearest(faults: Sequence[Fault], trial: CaseTrial) -> Fault:
+    def unmet(fault: Fault) -> int:
+        return sum(not clause.holds(trial.specimen.facts) for clause in fault.condition.clauses)
+
+    return min(reversed(faults), key=unmet)
+
+
+def _tested_condition(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault], probes: int) -> Condition:
+    """Learn a condition, and learn it again for as long as further cases contradict it."""
+    explorer.vary(smallest, 0 if smallest.outcome == "open" else probes // (8 if format_cause(smallest) else 2))
+    condition = _condition(explorer, smallest, others)
+    for _ in range(0 if _is_minor(smallest) or format_cause(smallest) else ROUNDS):
+        failing = [t for t in _failing(explorer, smallest, others) if condition.holds(t.specimen.facts)]
+        is_true = explorer.put_to_test(condition, failing, probes // ROUNDS)
+        earlier, condition = condition, _condition(explorer, smallest, others)
+        if str(condition) == str(earlier) and (is_true or len(failing) > ENOUGH_FAILING):
+            break
+    return condition
+
+
+def _failing(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault]) -> list[CaseTrial]:
+    """Return the cases that fail as the smallest does, except those of the other faults."""
+    others = [fault for fault in others if fails_alike(fault.smallest, smallest)]
+    alike = (trial for trial in explorer.trials if fails_alike(trial, smallest))
+    return [trial for trial in alike if trial is smallest or not any(fault.has(trial) for fault in others)]
+
+
+def _condition(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault]) -> Condition:
+    """Learn a fault's condition from all cases that were run."""
+    failing = [trial.specimen.facts for trial in _failing(explorer, smallest, others)]
+    comparable = (t for t in explorer.trials if smallest.outcome == "open" or not t.specimen.left_open)
+    right = [trial.specimen.facts for trial in comparable if trial.outcome == "right"]
+    return learn(smallest.specimen.facts, failing, right, needs_of(smallest))
+
+
+def _stem(name: str) -> str:
+    return name.partition("[")[0].strip("`")
