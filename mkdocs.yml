@@ -51,6 +51,7 @@ nav:
       - devices.md
       - datasets.md
       - fixing.md
+      - nightly.md
       - accuracy.md
       - remedies.md
       - host.md

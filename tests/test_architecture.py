@@ -33,6 +33,7 @@ ORDER = [
     "_fix",
     "_pipeline",
     "_sweep",
+    "_runs",
     "_api",
     "_cli",
     "__init__",

@@ -7,7 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
 
 import onnxruntime
 
-from ._api import assert_matches, compare, evaluate, load, quantize, read_log, record, tap
+from ._api import assert_matches, compare, evaluate, quantize, read_log, record, tap
 from ._core.errors import WorkbenchError
 from ._devices.c_backends.build import get_include
 from ._devices.conformance import check_device
@@ -20,7 +20,8 @@ from ._logs.log import Log
 from ._result.comparison import Comparison
 from ._result.finding import Finding
 from ._result.layer_result import LayerResult
-from ._result.summary import summary
+from ._runs.jobs import load
+from ._runs.summary import summary
 from ._sweep.api import sweep
 from ._sweep.result import Sweep, SweepFinding
 

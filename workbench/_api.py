@@ -20,8 +20,7 @@ from ._inputs.dataset import Dataset
 from ._inputs.images import Preprocess
 from ._inputs.labels import Labels
 from ._inputs.steps import Advance
-from ._io import container
-from ._io.paths import PathLike, as_path
+from ._io.paths import PathLike
 from ._logs.dumps.read import FileMapping
 from ._logs.log import Log
 from ._logs.open import open_log
@@ -33,9 +32,6 @@ from ._pipeline.record import record_log
 from ._pipeline.stated_scales import with_stated_scales
 from ._pipeline.workers import check_executor
 from ._result.comparison import Comparison, is_known_usable
-from ._result.comparison import load as load_comparison
-from ._sweep import stored as stored_sweep
-from ._sweep.result import load as load_sweep
 
 # The option with which `evaluate` calls `compare`. It is no identifier, so no device has it.
 WORST_ONLY = "worst only"
@@ -195,11 +191,6 @@ def quantize(model: Model, device: Any, inputs: Any, *, preprocess: Preprocess |
     if not isinstance(case.quantized, ModelProto):
         raise WorkbenchError("quantize() takes an ONNX model that is not quantized yet, and 'vsi-sim' or 'dpu-sim'.")
     return case.quantized
-
-
-def load(path: PathLike) -> Any:
-    """Open what `save` wrote: a `Comparison` or a `Sweep`."""
-    return (load_sweep if container.kind_of(as_path(path)) == stored_sweep.KIND else load_comparison)(path)
 
 
 def read_log(path: PathLike, model: Model, inputs: Any = None, mapping: FileMapping | None = None) -> Log:

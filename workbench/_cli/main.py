@@ -22,7 +22,7 @@ from .._logs.dumps.vsinpu_diff import diff
 from .._model.load import load_graph
 from .._report.text import count
 from .._result.comparison import is_known_usable
-from . import sweep
+from . import summary, sweep
 from .demo import BUGGY_LAYER, demo
 from .functions import imported, torch_module
 from .overwrite_guard import refuse_overwriting
@@ -89,6 +89,12 @@ def _sweep(arguments: argparse.Namespace) -> int:
     _protect(arguments, [arguments.html, arguments.save])
     result = sweep.run(arguments, _device_options(arguments))
     return OK if result.ok else FAULT if any(finding.fails for finding in result.findings) else ERROR
+
+
+def _summary(arguments: argparse.Namespace) -> int:
+    refuse_overwriting(filter(None, [arguments.html]), [], [], [*arguments.results, *(arguments.baseline or ())])
+    has_fault, is_unfinished = summary.run(arguments)
+    return FAULT if has_fault else ERROR if is_unfinished else OK
 
 
 def _record(arguments: argparse.Namespace) -> int:
@@ -272,6 +278,7 @@ def _parser() -> argparse.ArgumentParser:
     text = "measure the accuracy on a whole data set, and judge the layers on its worst samples"
     add("evaluate", _compare, text, comparing).set_defaults(function=evaluate)
     sweep.add_arguments(add("sweep", _sweep, "find the operators that a device computes wrongly", settings))
+    summary.add_arguments(add("summary", _summary, "set the results of a run side by side, and beside a baseline"))
     recording = add("record", _record, "log each layer's output on a device", run)
     recording.add_argument("-o", "--output", required=True, metavar="FILE")
     tapping = add("tap", _tap, "write the model with its layers' outputs as graph outputs", model)

@@ -1,6 +1,7 @@
 """Loads a model from a path, bytes or a ModelProto, without changing the original."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import replace
 from importlib import resources
@@ -64,7 +65,7 @@ def load_graph(model: Model, signature: str | None = None) -> Graph:
         subject = (path := model_path(model)) or "The model"
         tflite = read_tflite(content, subject)
         tflite = tflite if signature is None else read_tflite(of_signature(tflite, signature), subject)
-        return _twin_graph(tflite, subject, path.name if path else "model")
+        return _twin_graph(tflite, subject, _shown_name(path) if path else "model")
     if signature is not None:
         raise WorkbenchError("signature= chooses among the entry points of a .tflite file. Leave it out here.")
     proto, lifted, path = _parse(model)
@@ -85,7 +86,7 @@ def load_graph(model: Model, signature: str | None = None) -> Graph:
             weights[tensor.name] = array
         else:
             skeleton.graph.initializer.append(reader.embedded(array, tensor.name))
-    graph = graph_of(Program(skeleton, weights), path.name if path else skeleton.graph.name or "model")
+    graph = graph_of(Program(skeleton, weights), _shown_name(path) if path else skeleton.graph.name or "model")
     made = {name for node in skeleton.graph.node if node.op_type == "Constant" for name in node.output}
     given = (
         {v.name for v in skeleton.graph.input}
@@ -115,6 +116,12 @@ def graph_of(program: Program, name: str = "model") -> Graph:
         if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
             initializers[node.output[0]] = array(node.attribute[0].t)
     return Graph(name, program, initializers)
+
+
+def _shown_name(path: Path) -> str:
+    """Return the file's name. One that exporters give to every model, such as model.onnx, comes with its folder's."""
+    folder = path.absolute().parent.name
+    return f"{folder}/{path.name}" if folder and re.match(r"model[._-]", path.name) else path.name
 
 
 def _tflite_content(model: Model) -> bytes | None:

@@ -2,6 +2,8 @@
 
 import hashlib
 import platform
+import zlib
+from datetime import UTC, datetime
 from importlib import metadata
 from typing import cast
 
@@ -30,6 +32,19 @@ def described(feed: Values) -> tuple[str, ...]:
     """Return a line for each input, with its name, type and shape."""
     shapes = {name: f"list of {len(v)}" if isinstance(v, list) else list(v.shape) for name, v in feed.items()}
     return tuple(f"{name}: {joined(value).dtype} {shapes[name]}" for name, value in feed.items())
+
+
+def inputs_hash(feed: Values) -> str:
+    """Return a checksum of a sample's values."""
+    checksum = 0
+    for x in (joined(feed[name]) for name in sorted(feed)):
+        checksum = zlib.crc32(ascii(x.tolist()).encode() if x.dtype.hasobject else x.tobytes(), checksum)
+    return f"{checksum:08x}"
+
+
+def now() -> str:
+    """Return the time in UTC, exact enough to tell two results apart."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def versions() -> tuple[str, ...]:

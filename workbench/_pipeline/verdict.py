@@ -5,7 +5,7 @@ from dataclasses import replace
 from .._capture.case import MAX_PROBES
 from .._report.schema import ResultData
 from .investigation import Investigation
-from .provenance import described, versions
+from .provenance import described, inputs_hash, now, versions
 from .steps import with_steps
 from .stopped import why_partial
 
@@ -28,6 +28,8 @@ def final_verdict(found: Investigation, model_hash: str) -> ResultData:
         partial=why_partial(verdict.samples, found.judged.stop),
         model_hash=model_hash,
         inputs=described(found.feeds[0]),
+        inputs_hash=inputs_hash(found.feeds[0]),
         versions=versions(),
+        created=now(),
         pictures=found.judged.pictures,
     )

@@ -239,6 +239,8 @@ class ResultData:
     regressions: tuple[RegressionRow, ...] = ()
     lacks_original: bool = False  # the model is quantized, and was measured only against itself
     judged_samples: int = 0  # if the layers of only some samples were judged, their number
+    inputs_hash: str = ""  # of the first sample's values
+    created: str = field(default="", compare=False)  # when the run ended, in ISO 8601
     actions: tuple[str, ...] = field(default=(), compare=False)
 
     @property

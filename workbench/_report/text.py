@@ -159,6 +159,11 @@ def printable(line: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
 
 
+def moment(created: str) -> str:
+    """Return a stored time up to its minutes, or "" for a result that has none."""
+    return f"{created[:10]} {created[11:16]} UTC" if created else ""
+
+
 def count(number: int, noun: str) -> str:
     """Return the number with the noun, in the plural unless the number is 1."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,7 +1,6 @@
 """The public function `sweep`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from .._core.errors import WorkbenchError, choices, listing, naming_lack_of_memory
@@ -14,7 +13,7 @@ from .._devices.session import Session
 from .._logs.log import DeviceInfo
 from .._model.load import Model, load_graph
 from .._pipeline.progress import progress
-from .._pipeline.provenance import versions
+from .._pipeline.provenance import now, versions
 from .._pipeline.workers import check_executor
 from .cases import catalogue
 from .cases.like import subjects_like
@@ -135,6 +134,6 @@ def _data(
         like,
         tuple(filter(None, [*notes, *(result.note for result in results), *unused])),
         why if done.stop else "",
-        datetime.now(UTC).isoformat(timespec="seconds"),
+        now(),
         versions(),
     )

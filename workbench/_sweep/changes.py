@@ -38,7 +38,9 @@ def _change(subject: str, dtype: str, old: Cell | None, new: Cell | None) -> Cel
     ran_before, ran_after = (status in ("right", "imprecise", "wrong") for status in (before, after))
     words = {
         "broken": broken or (after == "wrong" != before),
-        "no longer checked": (ran_before and not ran_after) or (lost and not fixed),
+        "no longer checked": (ran_before and not ran_after)
+        or (lost and not fixed)
+        or (before == "wrong" != after and not pairs),
         "partly fixed": fixed and (after == "wrong" or lost),
         "fixed": before == "wrong" != after,
         "less precise": (before, after) == ("right", "imprecise"),

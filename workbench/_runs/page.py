@@ -1,0 +1,69 @@
+"""Writes the page of a run, and beside it the report of each job."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from .._core.errors import WorkbenchError
+from .._io.paths import PathLike, as_path, write_file
+from .._report import html
+from .changes import KINDS, Change
+from .jobs import Failure, Job, Outcome
+from .rows import banner_of, row_of
+
+TONES = ("fault", "disputed", "imprecise", "ok")
+LONGEST_NAME = 80
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A job, with the baseline's outcome of it and what changed since."""
+
+    job: Job
+    old: Outcome | None = None
+    changes: Sequence[Change] = ()
+
+    @property
+    def before(self) -> str:
+        """The baseline's verdict, or "" if it lacks the job."""
+        return "" if self.old is None else row_of(self.old)["verdict"]
+
+
+def write_page(path: PathLike, entries: Sequence[Entry], has_baseline: bool) -> Path:
+    """Write the page. The jobs that got worse come first, and then the others, the worst first."""
+    path = as_path(path)
+    folder = path.parent / f"{path.stem}-reports"
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise WorkbenchError(f"Cannot make {folder}: {error.strerror}. Choose a page in a writable folder.") from error
+    rows = sorted((_row(entry, folder, number) for number, entry in enumerate(entries, 1)), key=_order)
+    context = {
+        "rows": rows,
+        "tone": min((row["tone"] for row in rows), key=TONES.index),
+        "verdicts": Counter(row["verdict"] for row in rows),
+        "kinds": Counter(row["changes"][0].kind for row in rows if row["changes"]),
+    }
+    return write_file(
+        path, [html.rendered("run.jinja", {**context, "has_baseline": has_baseline, "page": True}).encode()]
+    )
+
+
+def _row(entry: Entry, folder: Path, number: int) -> dict[str, Any]:
+    label, link = str(entry.job.label), ""
+    outcome: Any = entry.job.outcome
+    if not isinstance(outcome, Failure):
+        name = f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', label)[-LONGEST_NAME:]}.html"
+        outcome.to_html(folder / name, beside=entry.old if entry.changes and type(entry.old) is type(outcome) else None)
+        link = quote(f"{folder.name}/{name}", errors="surrogateescape")
+    tone, sentence = banner_of(outcome)
+    own = {"label": label, "link": link, "tone": tone, "sentence": sentence, "changes": entry.changes}
+    return {"created": "", "runtime": "", **row_of(outcome), **own, "before": entry.before}
+
+
+def _order(row: dict[str, Any]) -> tuple[int, int]:
+    return KINDS.index(row["changes"][0].kind) if row["changes"] else len(KINDS), TONES.index(row["tone"])
