@@ -20,17 +20,17 @@ SEEN_UNTAPPED = ("fusion", "state")
 SAME_RESOLUTION = 2
 
 
-class Change(NamedTuple):
+class JobChange(NamedTuple):
     """One of `KINDS`, with a sentence."""
 
     kind: str
     sentence: str
 
 
-def changes(old: Outcome | None, new: Outcome) -> list[Change]:
+def changes(old: Outcome | None, new: Outcome) -> list[JobChange]:
     """Return the changes from the baseline's outcome of a job, the worst first."""
     if isinstance(new, Failure):
-        return [] if isinstance(old, Failure) else [Change(NOT_CHECKED, "The job has no result.")]
+        return [] if isinstance(old, Failure) else [JobChange(NOT_CHECKED, "The job has no result.")]
     if isinstance(old, Comparison) and isinstance(new, Comparison):
         is_stale = old._verdict.created == new._verdict.created != ""
         found = [*_of_findings(old._verdict, new._verdict), *_of_coverage(old._verdict, new._verdict)]
@@ -38,26 +38,26 @@ def changes(old: Outcome | None, new: Outcome) -> list[Change]:
     elif isinstance(old, Sweep) and isinstance(new, Sweep):
         is_stale, found = old._data.created == new._data.created, [*_of_sweep(old._data, new._data)]
     else:
-        return [Change(NEW, "The baseline has no such result.")]
+        return [JobChange(NEW, "The baseline has no such result.")]
     if is_stale:
-        return [Change(NOT_CHECKED, "This is the baseline's own result, so the job has not run again.")]
+        return [JobChange(NOT_CHECKED, "This is the baseline's own result, so the job has not run again.")]
     return sorted(found, key=lambda change: KINDS.index(change.kind))
 
 
-def _of_findings(old: ResultData, new: ResultData) -> Iterator[Change]:
+def _of_findings(old: ResultData, new: ResultData) -> Iterator[JobChange]:
     before, after = ([finding for finding in one.findings if finding.severity != "imprecise"] for one in (old, new))
     for finding in after:
         if finding.fails and not any(other.fails and _overlap(finding, other) for other in before):
-            yield Change(BROKEN, f"There is a new {_described(finding)}.")
+            yield JobChange(BROKEN, f"There is a new {_described(finding)}.")
     for finding in before:
         if same := [other for other in after if _overlap(finding, other)]:
             if finding.fails and not any(other.fails for other in same):
-                yield Change(ACCEPTED, f"The {_described(finding)} is still there, and accept= now names it.")
+                yield JobChange(ACCEPTED, f"The {_described(finding)} is still there, and accept= now names it.")
         elif reason := next(_reasons_against_a_fix(finding, old, new), ""):
-            yield Change(NOT_CHECKED, f"The {_described(finding)} does not show, but {reason}.")
+            yield JobChange(NOT_CHECKED, f"The {_described(finding)} does not show, but {reason}.")
         else:
             other_model = " The model's file has changed too." * (old.model_hash != new.model_hash)
-            yield Change(FIXED, f"The {_described(finding)} is gone.{other_model}")
+            yield JobChange(FIXED, f"The {_described(finding)} is gone.{other_model}")
 
 
 def _overlap(one: FindingData, other: FindingData) -> bool:
@@ -94,30 +94,30 @@ def _reasons_against_a_fix(finding: FindingData, old: ResultData, new: ResultDat
             yield "this run would let an error of that size pass"
 
 
-def _of_coverage(old: ResultData, new: ResultData) -> Iterator[Change]:
+def _of_coverage(old: ResultData, new: ResultData) -> Iterator[JobChange]:
     if new.partial and not old.partial:
-        yield Change(NOT_CHECKED, new.partial)
+        yield JobChange(NOT_CHECKED, new.partial)
     checked, names = _checked(new), {row.name for row in new.rows}
     if lost := [name for name in _checked(old) if name in names and name not in checked]:
-        yield Change(NOT_CHECKED, f"No longer checked on the device: {listing(lost, 3)}.")
+        yield JobChange(NOT_CHECKED, f"No longer checked on the device: {listing(lost, 3)}.")
     for name in "untapped run", "export":
         if name in _ran(old) and name not in _ran(new):
-            yield Change(NOT_CHECKED, f"The {name} check no longer runs.")
+            yield JobChange(NOT_CHECKED, f"The {name} check no longer runs.")
     if new.ok and new.doubts and old.ok and not old.doubts:
-        yield Change(NOT_CHECKED, new.doubts[0])
+        yield JobChange(NOT_CHECKED, new.doubts[0])
 
 
-def _of_accuracy(old: ResultData, new: ResultData) -> Iterator[Change]:
+def _of_accuracy(old: ResultData, new: ResultData) -> Iterator[JobChange]:
     if new.usable is False and old.usable is not False:
-        yield Change(BROKEN, "The model is no longer usable.")
+        yield JobChange(BROKEN, "The model is no longer usable.")
     elif new.usable is None and old.usable is not None:
-        yield Change(NOT_CHECKED, "It is no longer known whether the model is usable.")
+        yield JobChange(NOT_CHECKED, "It is no longer known whether the model is usable.")
     elif new.usable and old.usable is False:
         tests = [(one.original, [(r.name, r.at_least, r.at_most) for r in one.bounded]) for one in (old, new)]
         if tests[0] == tests[1] and new.samples >= old.samples:
-            yield Change(FIXED, "The model is usable now.")
+            yield JobChange(FIXED, "The model is usable now.")
         else:
-            yield Change(NOT_CHECKED, "The model counts as usable, with another original, bound or fewer samples.")
+            yield JobChange(NOT_CHECKED, "The model counts as usable, with another original, bound or fewer samples.")
 
 
 def _ran(verdict: ResultData) -> set[str]:
@@ -129,9 +129,9 @@ def _checked(verdict: ResultData) -> dict[str, None]:
     return dict.fromkeys(row.name for row in verdict.rows if row.status != "unchecked" and row.placement != "cpu")
 
 
-def _of_sweep(old: SweepData, new: SweepData) -> Iterator[Change]:
+def _of_sweep(old: SweepData, new: SweepData) -> Iterator[JobChange]:
     cells = defaultdict[str, list[str]](list)
     for row in cell_changes(old, new):
         cells[row.change].append(f"{row.subject} in {row.dtype}")
     for change in (change for change in cells if change in OF_CELLS):
-        yield Change(OF_CELLS[change], f"{change.capitalize()}: {listing(cells[change], 6)}.")
+        yield JobChange(OF_CELLS[change], f"{change.capitalize()}: {listing(cells[change], 6)}.")

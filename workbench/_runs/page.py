@@ -11,7 +11,7 @@ from urllib.parse import quote
 from .._core.errors import WorkbenchError
 from .._io.paths import PathLike, as_path, write_file
 from .._report import html
-from .changes import KINDS, Change
+from .changes import KINDS, JobChange
 from .jobs import Failure, Job, Outcome
 from .rows import banner_of, row_of
 
@@ -25,7 +25,7 @@ class Entry:
 
     job: Job
     old: Outcome | None = None
-    changes: Sequence[Change] = ()
+    changes: Sequence[JobChange] = ()
 
     @property
     def before(self) -> str:
