@@ -40,7 +40,7 @@ Outcome: TypeAlias = Comparison | Sweep | Failure
 
 
 @dataclass(frozen=True)
-class Job:
+class RunJob:
     """One row of a summary. The same job of another run has the same `key`."""
 
     label: Hashable
@@ -53,33 +53,33 @@ def load(path: PathLike) -> Any:
     return (load_sweep if container.kind_of(as_path(path)) == stored_sweep.KIND else load_comparison)(path)
 
 
-def read_jobs(results: Any) -> list[Job]:
+def read_jobs(results: Any) -> list[RunJob]:
     """Return the jobs in the order given. A label or a key that was used before gets a number."""
     if isinstance(results, Mapping):
-        jobs = [Job(key, key, _outcome(value)) for key, value in results.items()]
+        jobs = [RunJob(key, key, _outcome(value)) for key, value in results.items()]
     else:
         items = results if isinstance(results, Iterable) and not isinstance(results, str) else [results]
         found = [job for item in items for job in _jobs_of(item)]
         labels, keys = _numbered(job.label for job in found), _numbered(job.key for job in found)
-        jobs = list(map(Job, labels, keys, (job.outcome for job in found)))
+        jobs = list(map(RunJob, labels, keys, (job.outcome for job in found)))
     if not jobs:
         raise WorkbenchError(FORMS)
     return jobs
 
 
-def _jobs_of(item: Any) -> Iterable[Job]:
+def _jobs_of(item: Any) -> Iterable[RunJob]:
     if isinstance(item, str | os.PathLike):
         path = as_path(item)
-        return _in_folder(path) if path.is_dir() else [Job(path.stem, path.stem, _outcome(path))]
+        return _in_folder(path) if path.is_dir() else [RunJob(path.stem, path.stem, _outcome(path))]
     match outcome := _outcome(item):
         case Comparison(_verdict=verdict):
-            return [Job(label := text.device_label(verdict), f"{verdict.model} on {label}", outcome)]
+            return [RunJob(label := text.device_label(verdict), f"{verdict.model} on {label}", outcome)]
         case Sweep(_data=data):
-            return [Job(label := f"sweep of {views.device_label(data)}", f"{label} {data.like}", outcome)]
-    return [Job("error", "error", outcome)]
+            return [RunJob(label := f"sweep of {views.device_label(data)}", f"{label} {data.like}", outcome)]
+    return [RunJob("error", "error", outcome)]
 
 
-def _in_folder(folder: Path) -> Iterable[Job]:
+def _in_folder(folder: Path) -> Iterable[RunJob]:
     """Name each job by its file's path in the folder. An error comes first: a result of the same name may be old."""
     paths = [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith(".")]
     files = dict[str, Path]()
@@ -91,7 +91,7 @@ def _in_folder(folder: Path) -> Iterable[Job]:
         files.setdefault(label, path)
     if not files:
         raise WorkbenchError(f"{folder} holds no saved result or sweep, and no {ERROR_SUFFIX} file.")
-    return (Job(label, label, _outcome(path)) for label, path in files.items())
+    return (RunJob(label, label, _outcome(path)) for label, path in files.items())
 
 
 def _outcome(item: Any) -> Outcome:

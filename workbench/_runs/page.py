@@ -12,7 +12,7 @@ from .._core.errors import WorkbenchError
 from .._io.paths import PathLike, as_path, write_file
 from .._report import html
 from .changes import KINDS, JobChange
-from .jobs import Failure, Job, Outcome
+from .jobs import Failure, RunJob, Outcome
 from .rows import banner_of, row_of
 
 TONES = ("fault", "disputed", "imprecise", "ok")
@@ -23,7 +23,7 @@ LONGEST_NAME = 80
 class Entry:
     """A job, with the baseline's outcome of it and what changed since."""
 
-    job: Job
+    job: RunJob
     old: Outcome | None = None
     changes: Sequence[JobChange] = ()
 

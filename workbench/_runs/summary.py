@@ -7,7 +7,7 @@ from .._core.errors import WorkbenchError, choices
 from .._io.paths import PathLike
 from .._result.comparison import Comparison
 from .changes import changes
-from .jobs import Failure, Job, read_jobs
+from .jobs import Failure, RunJob, read_jobs
 from .page import Entry, write_page
 from .rows import row_of
 
@@ -44,11 +44,13 @@ def summary(
     return table
 
 
-def _paired(jobs: Sequence[Job], baseline: Sequence[Job]) -> list[Entry]:
+def _paired(jobs: Sequence[RunJob], baseline: Sequence[RunJob]) -> list[Entry]:
     """Return each job with the baseline's outcome of it, and then the baseline's jobs that did not run."""
     old, keys, labels = {job.key: job.outcome for job in baseline}, {j.key for j in jobs}, {j.label for j in jobs}
     lost = [
-        Job(job.key if job.label in labels else job.label, job.key, NOT_RUN) for job in baseline if job.key not in keys
+        RunJob(job.key if job.label in labels else job.label, job.key, NOT_RUN)
+        for job in baseline
+        if job.key not in keys
     ]
     return [Entry(job, old.get(job.key), changes(old.get(job.key), job.outcome)) for job in (*jobs, *lost)]
 
@@ -61,7 +63,7 @@ def _since(entry: Entry) -> dict[str, str]:
     }
 
 
-def _by_layer(jobs: Sequence[Job], column: str) -> "pd.DataFrame":
+def _by_layer(jobs: Sequence[RunJob], column: str) -> "pd.DataFrame":
     import pandas as pd
 
     tables = {job.label: job.outcome.layers.set_index("name") for job in jobs if isinstance(job.outcome, Comparison)}
