@@ -87,6 +87,14 @@ def test_an_overflow_is_left_open_and_does_not_fail():
     assert "Left open by the specification" in str(result)
 
 
+def test_a_fault_of_large_integers_does_not_take_in_an_open_result_of_another_type():
+    def narrow(y):
+        return np.where(y == -128, np.int8(127), y) if y.dtype == np.int8 else y.astype(np.int32).astype(y.dtype)
+
+    findings = workbench.sweep(planted("Neg", bool, narrow), ["Neg"], ["int8", "int64"], 40).findings
+    assert [(f.severity, "int8" in f.places[0].dtypes) for f in findings] == [("fault", False), ("open", True)]
+
+
 def test_a_small_error_is_imprecise_and_does_not_fail():
     result = workbench.sweep(planted("Exp", bool, lambda y: y * np.float32(1.0002)), ["Exp"], SINGLE, 20)
     assert result.ok and result.findings[0].severity == "imprecise"

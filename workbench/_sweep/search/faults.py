@@ -99,7 +99,7 @@ def _explaining(explorer: CaseExplorer, faults: Sequence[Fault], trial: CaseTria
 
     Outside of a fault's condition, a case is explained if it has what the fault needs, and is right without that.
     """
-    faults = [f for f in faults if _is_minor(trial) or format_cause(f.smallest) in (None, format_cause(trial))]
+    faults = [f for f in faults if format_cause(f.smallest) in (None, format_cause(trial))]
     if fault := next((fault for fault in faults if fault.condition.holds(trial.specimen.facts)), None):
         return fault, trial
     for fault in faults:
