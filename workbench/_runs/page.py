@@ -12,7 +12,7 @@ from .._core.errors import WorkbenchError
 from .._io.paths import PathLike, as_path, write_file
 from .._report import html
 from .changes import KINDS, JobChange
-from .jobs import Failure, RunJob, Outcome
+from .jobs import Failure, Outcome, RunJob
 from .rows import banner_of, row_of
 
 TONES = ("fault", "disputed", "imprecise", "ok")
