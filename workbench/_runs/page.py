@@ -10,7 +10,6 @@ from urllib.parse import quote
 
 from .._core.errors import WorkbenchError
 from .._io.paths import PathLike, as_path, write_file
-from .._report import html
 from .changes import KINDS, JobChange
 from .jobs import Failure, Outcome, RunJob
 from .rows import banner_of, row_of
@@ -35,6 +34,8 @@ class Entry:
 
 def write_page(path: PathLike, entries: Sequence[Entry], has_baseline: bool) -> Path:
     """Write the page. The jobs that got worse come first, and then the others, the worst first."""
+    from .._report import html
+
     path = as_path(path)
     folder = path.parent / f"{path.stem}-reports"
     try:

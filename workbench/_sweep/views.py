@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from .._report import html as pages
 from .._report.text import count, printable
 from .cases.specimen import ALL_TYPES
 from .changes import changes
@@ -80,6 +79,8 @@ def types_of(data: SweepData) -> list[str]:
 
 def html(data: SweepData, earlier: SweepData | None, page: bool) -> str:
     """Return the whole report, or what a notebook's cell shows."""
+    from .._report import html as pages
+
     context = {"page": page, "data": data, "earlier": earlier, "changes": changes(earlier, data) if earlier else []}
     context |= {"rows": table(data), "old_rows": table(earlier) if earlier else {}, "types": types_of(data)}
     words = {function.__name__: function for function in (word, headline, coverage, title, device_label)}

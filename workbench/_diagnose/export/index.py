@@ -17,6 +17,7 @@ from ..._lineage.outputs import likeness_db
 SKETCH_VALUES, NEAREST_OPERATIONS = 128, 3
 # Another layout is compared in full only if those values differ by less than this share.
 NEAR_SKETCH = 0.1
+LARGEST_SKETCHED = 1e30  # an infinity counts as this, so that differences stay numbers
 
 
 class NearOperation(NamedTuple):
@@ -119,4 +120,4 @@ def _moved_sketches(x: np.ndarray) -> np.ndarray:
 
 def _values_at(x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Return some values. Masks and NaN count as one value, since each side may clamp them in its own way."""
-    return np.fmin(np.fmax(x.take(indices).astype(np.float64), MASK), 1e30)
+    return np.fmin(np.fmax(x.take(indices).astype(np.float64), MASK), LARGEST_SKETCHED)
