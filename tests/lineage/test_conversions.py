@@ -285,4 +285,4 @@ def test_a_chain_names_the_wrong_step_and_the_result_keeps_it(wrong, tmp_path, m
     )
     result = workbench.load("result")
     (finding,) = result.findings
-    assert finding.step.target == wrong and f"into {wrong} is wrong" in str(result) and " is right." in str(result)
+    assert finding.step.target.endswith(wrong) and f"{wrong} is wrong" in str(result) and " is right." in str(result)

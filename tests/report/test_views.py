@@ -163,7 +163,7 @@ def test_summary_has_a_row_for_each_result_or_for_each_layer():
     assert list(table.layer) == ["", "conv2", ""]
     table = workbench.summary({"old": healthy, "new": broken()}, "status")
     assert list(table.index) == list(healthy.layers.name) and list(table.query("old != new").index) == ["conv2"]
-    for arguments in ([],), (healthy,), (["cpu"],), ([healthy], "state"):
+    for arguments in ([],), (3,), (["cpu"],), ([healthy], "state"):
         with pytest.raises(workbench.WorkbenchError):
             workbench.summary(*arguments)
 

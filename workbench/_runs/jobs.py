@@ -69,7 +69,8 @@ def read_jobs(results: Any) -> list[RunJob]:
 
 def _jobs_of(item: Any) -> Iterable[RunJob]:
     if isinstance(item, str | os.PathLike):
-        path = as_path(item)
+        if not (path := as_path(item)).exists():
+            raise WorkbenchError(f"There is no file or folder {path}. {FORMS}")
         return _in_folder(path) if path.is_dir() else [RunJob(path.stem, path.stem, _outcome(path))]
     match outcome := _outcome(item):
         case Comparison(_verdict=verdict):
