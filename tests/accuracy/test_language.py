@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench
-from tests import fakes
+from tests import build, fakes
 from tests.accuracy.models import WORDS, genai_folder, in_4_bits, language_model, log_softmax, logits_of, texts
 
 pytest.importorskip("tokenizers", reason="needs the extra `text`")
@@ -34,6 +34,16 @@ def test_the_figures_count_every_position(folder, block, monkeypatch):
     )
     assert table.original["perplexity"] == pytest.approx(np.exp(surprises[0].mean()), 1e-4)
     assert table.p99["kl"] == pytest.approx(np.percentile(kl, 99), 1e-3)
+
+
+def test_a_text_is_padded_to_a_fixed_length_and_a_longer_one_is_refused(tmp_path):
+    net = build.Net()
+    ids, mask = (net.input(name, np.zeros((1, 4), np.int64)) for name in ("input_ids", "attention_mask"))
+    folder = genai_folder(tmp_path / "fixed", net.done(net.Add("sum", ids, mask))[0])
+    given = workbench.record(folder, "cpu", f"{WORDS[2]} {WORDS[1]}").inputs
+    assert (given["input_ids"].tolist(), given["attention_mask"].tolist()) == ([[2, 1, 0, 0]], [[1, 1, 0, 0]])
+    with pytest.raises(workbench.WorkbenchError, match="5 tokens, and the model takes 4"):
+        workbench.record(folder, "cpu", " ".join(WORDS[:5]))
 
 
 def test_padding_counts_for_nothing(folder):

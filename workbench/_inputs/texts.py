@@ -71,15 +71,12 @@ class Vocabulary:
             raise WorkbenchError("The text is not valid Unicode.") from error
         if not encoded.ids:
             raise WorkbenchError("The text has no token.")
-        if isinstance(length := (dimensions(graph.inputs["input_ids"].type) or ["?"])[-1], int):
-            if sum(encoded.attention_mask) > length or ("attention_mask" not in graph.inputs and len(encoded) < length):
-                raise WorkbenchError(
-                    f"The text has {sum(encoded.attention_mask)} tokens, and the model takes {length}."
-                )
-            encoded.truncate(length)
-            encoded.pad(length)
+        count, length = len(encoded.ids), (dimensions(graph.inputs["input_ids"].type) or ["?"])[-1]
+        missing = length - count if isinstance(length, int) else 0
+        if missing < 0 or (missing and "attention_mask" not in graph.inputs):
+            raise WorkbenchError(f"The text has {count} tokens, and the model takes {length}.")
         given = {"input_ids": encoded.ids, "attention_mask": encoded.attention_mask, "token_type_ids": encoded.type_ids}
-        return {name: [values] for name, values in given.items() if name in graph.inputs}
+        return {name: [values + [0] * missing] for name, values in given.items() if name in graph.inputs}
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -93,6 +90,9 @@ class Vocabulary:
             tokenizer = Tokenizer.from_file(str(path))
         except Exception as error:  # the library has no narrower class
             raise WorkbenchError(f"Cannot read the tokenizer {path}: {error}. Copy it again.") from error
+        if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later; transformers still installs the older ones
+            tokenizer.padding = None
+            return tokenizer.compile()
         tokenizer.no_padding()
         return tokenizer
 
