@@ -87,7 +87,7 @@ class Vocabulary:
         except ImportError as error:
             raise WorkbenchError('Texts need the package tokenizers: pip install -e ".[text]"') from error
         try:
-            tokenizer = Tokenizer.from_file(str(path))
+            tokenizer: Any = Tokenizer.from_file(str(path))
         except Exception as error:  # the library has no narrower class
             raise WorkbenchError(f"Cannot read the tokenizer {path}: {error}. Copy it again.") from error
         if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later; transformers still installs the older ones
