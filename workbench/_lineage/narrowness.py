@@ -1,6 +1,7 @@
 """Tells a model that was quantized or narrowed from one that was only converted."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,6 +25,13 @@ class Narrowness(NamedTuple):
 
     @classmethod
     def of(cls, graph: Graph) -> "Narrowness":
+        """Return the graph's narrowness. Its weights are read only the first time."""
+        if graph not in _measured:
+            _measured[graph] = cls._measure(graph)
+        return _measured[graph]
+
+    @classmethod
+    def _measure(cls, graph: Graph) -> "Narrowness":
         weights = [x for x in graph.initializers.values() if x.size > WEIGHT_VALUES]
         has_codes = any(x.itemsize == 1 and x.dtype != bool for x in weights)
         has_codes = has_codes or holds_codes(graph) or any(map(op_traits.quantizes_within, graph.nodes))
@@ -35,6 +43,9 @@ class Narrowness(NamedTuple):
 
     def is_quantized_like(self, other: "Narrowness") -> bool:
         return self[:2] == other[:2]
+
+
+_measured: WeakKeyDictionary[Graph, Narrowness] = WeakKeyDictionary()
 
 
 def _is_rounded(weights: np.ndarray) -> bool:

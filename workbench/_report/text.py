@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import Protocol
 
 import numpy as np
 
@@ -20,7 +21,17 @@ ENDINGS = {
 SLIPS = {"input": "is fed wrongly by", "output": "is read wrongly by"}
 
 
-def device_label(verdict: ResultData) -> str:
+class OnDevice(Protocol):
+    """What a comparison and a sweep both say of their device."""
+
+    @property
+    def device(self) -> str: ...
+
+    @property
+    def simulator(self) -> bool: ...
+
+
+def device_label(verdict: OnDevice) -> str:
     """Return the device's name, marked if it is a simulator."""
     return verdict.device + (" (simulator)" if verdict.simulator else "")
 

@@ -83,7 +83,8 @@ def _reasons_against_a_fix(finding: FindingData, old: ResultData, new: ResultDat
         yield "it came on only some runs"
     if finding.side == "model":
         return
-    if lost := [name for name in finding.layers if name in _checked(old) and name not in _checked(new)]:
+    unchecked = _checked(old).keys() - _checked(new).keys()
+    if lost := [name for name in finding.layers if name in unchecked]:
         yield f"{listing(lost, 3)} was not checked on the device"
     if new.ok and new.doubts:
         yield "this run is inconclusive"

@@ -16,7 +16,6 @@ from .._report import text
 from .._result.comparison import Comparison
 from .._result.comparison import load as load_comparison
 from .._sweep import stored as stored_sweep
-from .._sweep import views
 from .._sweep.result import Sweep
 from .._sweep.result import load as load_sweep
 
@@ -76,7 +75,7 @@ def _jobs_of(item: Any) -> Iterable[RunJob]:
         case Comparison(_verdict=verdict):
             return [RunJob(label := text.device_label(verdict), f"{verdict.model} on {label}", outcome)]
         case Sweep(_data=data):
-            return [RunJob(label := f"sweep of {views.device_label(data)}", f"{label} {data.like}", outcome)]
+            return [RunJob(label := f"sweep of {text.device_label(data)}", f"{label} {data.like}", outcome)]
     return [RunJob("error", "error", outcome)]
 
 

@@ -9,12 +9,12 @@ from typing import Any
 from urllib.parse import quote
 
 from .._core.errors import WorkbenchError
+from .._core.status import RANK
 from .._io.paths import PathLike, as_path, write_file
 from .changes import KINDS, JobChange
 from .jobs import Failure, Outcome, RunJob
 from .rows import banner_of, row_of
 
-TONES = ("fault", "disputed", "imprecise", "ok")
 LONGEST_NAME = 80
 
 
@@ -45,7 +45,7 @@ def write_page(path: PathLike, entries: Sequence[Entry], has_baseline: bool) -> 
     rows = sorted((_row(entry, folder, number) for number, entry in enumerate(entries, 1)), key=_order)
     context = {
         "rows": rows,
-        "tone": min((row["tone"] for row in rows), key=TONES.index),
+        "tone": max((row["tone"] for row in rows), key=RANK.__getitem__),
         "verdicts": Counter(row["verdict"] for row in rows),
         "kinds": Counter(row["changes"][0].kind for row in rows if row["changes"]),
     }
@@ -67,4 +67,4 @@ def _row(entry: Entry, folder: Path, number: int) -> dict[str, Any]:
 
 
 def _order(row: dict[str, Any]) -> tuple[int, int]:
-    return KINDS.index(row["changes"][0].kind) if row["changes"] else len(KINDS), TONES.index(row["tone"])
+    return KINDS.index(row["changes"][0].kind) if row["changes"] else len(KINDS), -RANK[row["tone"]]

@@ -15,7 +15,6 @@ from .._model.load import Model, load_graph
 from .._pipeline.progress import progress
 from .._pipeline.provenance import now, versions
 from .._pipeline.workers import check_executor
-from .cases import catalogue
 from .cases.like import subjects_like
 from .cases.specimen import QDQ
 from .grouping import grouped, known_findings, with_accepted
@@ -63,6 +62,8 @@ def sweep(
         max_probes: about the most further cases to spend on shrinking one finding and learning its condition.
         options: those of a device given by name, as in `device()`.
     """
+    from .cases import catalogue  # it builds all subjects, which `import workbench` need not wait for
+
     ops, dtypes = names_in(ops, "ops"), names_in(dtypes, "dtypes")
     cases = None if cases is None else whole_number(cases, "cases", 1)
     seed, max_probes = whole_number(seed, "seed", 0), whole_number(max_probes, "max_probes", 0)

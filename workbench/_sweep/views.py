@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from .._report.text import count, printable
+from .._report.text import count, device_label, printable
 from .cases.specimen import ALL_TYPES
 from .changes import changes
 from .schema import LETTERS, Cell, SweepData, SweepFindingData
@@ -18,10 +18,6 @@ HEADINGS = {
 
 def word(data: SweepData) -> str:
     return "FAULT" if data.fails else "OK" if data.ok else "INCONCLUSIVE"
-
-
-def device_label(data: SweepData) -> str:
-    return data.device + " (simulator)" * data.simulator
 
 
 def headline(data: SweepData) -> str:
