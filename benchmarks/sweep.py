@@ -7,6 +7,7 @@ python -m benchmarks.sweep scripts FILE ...
 `known` runs only the operators that a fault concerns, with the cases that they have in a whole default sweep. With
 --saved, it reads DEVICE.sweep from that folder where there is one. `scripts` runs the exported script of each fault in
 saved sweeps. For `webgpu` with no GPU, WORKBENCH_TEST_VULKAN names the JSON file of a software driver.
+WORKBENCH_TEST_QNN_PYTHON names a Python with onnxruntime-qnn 2.7.0: its fault is mended in 2.9.0.
 """
 
 import argparse
@@ -40,6 +41,7 @@ from workbench._sweep.search.trial import Tester
 
 DEFAULT = {task.subject.name: task for task in tasks_for(SUBJECTS, None, None, None)}
 OPTIONS = {"webgpu": {"driver": driver} if (driver := os.environ.get("WORKBENCH_TEST_VULKAN")) else {}}
+OPTIONS["qnn"] = {"python": python} if (python := os.environ.get("WORKBENCH_TEST_QNN_PYTHON")) else {}
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ KNOWN = [
     KnownFault("cpu", "int4 weights and MatMul", "quantized weights → MatMul", ("rounds the inputs",)),
     KnownFault("cpu", "pools with dilations and auto_pad", "MaxPool", ("dilations=", "SAME")),
     KnownFault("cpu", "ties in a Cast to 4 bits", "Cast", ("int4",)),
+    KnownFault("cpu", "Sigmoid loses its tail", "Sigmoid", ("absolute terms",)),
     KnownFault("openvino", "AveragePool's overhanging window", "AveragePool", ("ceil_mode=1", "count_include_pad=1")),
     KnownFault("openvino", "MaxPool keeps a last window", "MaxPool", ("ceil_mode=1", "the shape is")),
     KnownFault("openvino", "a norm whose means drop the axis", NORM, ("keepdims=0",)),
@@ -71,8 +74,7 @@ KNOWN = [
     KnownFault("openvino", "Min drops a NaN", "Min", ("for nan",)),
     KnownFault("openvino", "int8 Neg saturates", "Neg", ("overflows",)),
     KnownFault("openvino", "Softplus loses its tail", "Softplus", ("absolute terms|noise floor",)),
-    KnownFault("openvino", "ONNX Runtime's Sigmoid loses its tail", "Sigmoid", ("absolute terms",)),
-    KnownFault("mnn", "Conv → Squeeze → Add", "window → move → arithmetic", ("Conv", "Squeeze")),
+    KnownFault("mnn", "Conv → Squeeze → Add", "chain after a kernel", ("= Conv", r"C\d: float\d+\[1, 1, 1(, 1)*\]")),
     KnownFault("mnn", "Round's ties", "Round", ("ties",)),
     KnownFault("mnn", "TopK's equal values", "TopK", ("ties",)),
     KnownFault("mnn", "Dropout's mask", "a node that changes nothing", ("mask",)),

@@ -17,6 +17,7 @@ from .._report.schema import FindingData
 from .cases.facts import plain
 from .cases.specimen import Specimen
 from .schema import SweepFindingData
+from .search.second_look import LOST_TAIL
 from .search.trial import CaseTrial
 
 DATA_SET = "test_data_set_0"
@@ -30,6 +31,7 @@ def files_of(
     """Return the content of each file, by its path in the folder."""
     specimen, graph = trial.specimen, trial.specimen.cpu.graph
     expected = {name: specimen.golden[name] for name in graph.outputs}
+    expected |= {trial.mismatch.name: trial.mismatch.expected} if trial.remark == LOST_TAIL and trial.mismatch else {}
     tensor = trial.mismatch.name if trial.mismatch else graph.outputs[0]
     actual = {tensor: np.empty(0, np.float32), **trial.outputs}  # a device that died gave nothing
     repro = Repro(graph.program, specimen.feed, expected, actual, tensor, runs=1)

@@ -10,7 +10,7 @@ from .._core.errors import ignoring_errors
 from .._model import op_traits
 from .._report.text import count
 from .cases.parts import layer_alone
-from .cases.specimen import SweepSubject
+from .cases.specimen import Specimen, SweepSubject
 from .cases.stream import cases_of
 from .repro import described, files_of
 from .schema import LETTERS, Cell, Level, SweepFindingData, SweepPlace
@@ -56,14 +56,15 @@ class SubjectRun:
     max_probes: int
     faulty: Collection[str]
     trials: list[CaseTrial] = field(default_factory=list)
+    _stream: Iterator[Specimen] = field(default_factory=lambda: iter(()))
     _deaths: Counter[str] = field(default_factory=Counter)
     _smallest: list[CaseTrial] = field(default_factory=list)  # of the findings that are faults
     _excused: set[CaseTrial] = field(default_factory=set)  # wrong cases whose cause is a choice of design
 
     def run(self, seed: int, cases: int, advance: Callable[[], None]) -> None:
         """Run the cases."""
-        stream = takewhile(lambda _: not self._has_died_often, islice(cases_of(self.subject, seed), cases))
-        for trial in self.tester.run_all(stream):
+        self._stream = takewhile(lambda _: not self._has_died_often, cases_of(self.subject, seed))
+        for trial in self.tester.run_all(islice(self._stream, cases)):
             self.trials.append(trial)
             self._deaths[trial.outcome] += 1
             advance()
@@ -76,7 +77,8 @@ class SubjectRun:
                 result.inherited[op] += 1
             else:
                 failing.append(trial)
-        explorer = CaseExplorer(self.subject, self.tester, [t for t in self.trials if t.outcome == "right"] + failing)
+        right = [trial for trial in self.trials if trial.outcome == "right"]
+        explorer = CaseExplorer(self.subject, self.tester, right + failing, self._stream)
         for fault in find_faults(explorer, failing, self.max_probes * may_probe):
             if op := may_probe and self._failing_alone(fault.smallest):
                 result.inherited[op] += len(fault.members)

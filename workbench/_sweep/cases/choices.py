@@ -34,16 +34,25 @@ class Choice:
 
 
 class Coverage:
-    """The pairs of choices that the cases of one operator have had so far."""
+    """Spreads the cases of one operator evenly over the options of each choice, and over pairs of those."""
 
     def __init__(self) -> None:
         self._partners: dict[Hashable, set[Hashable]] = {}
+        self._decks: dict[Hashable, list] = {}
+        self.seeks_pairs = False
 
-    def newest(self, name: str, options: Sequence[Option], made: set[Hashable]) -> list[Option]:
-        """Return the options that form the most new pairs with the choices that were `made` for this case."""
-        gains = [len(made - self._partners.get((name, option), set())) for option in options]
-        most = max(gains)
-        return [option for option, gain in zip(options, gains, strict=True) if gain == most]
+    def draw(self, name: str, options: Sequence[Option], made: set[Hashable], rng: random.Random) -> Option:
+        """Return an option that has not had its turn yet. `made` are the earlier choices of this case."""
+        options = self._newest(name, options, made) if self.seeks_pairs else options
+        deck = self._decks.setdefault((name, *options), [])
+        deck += [] if deck else rng.sample(options, len(options))
+        return deck.pop()
+
+    def _newest(self, name: str, options: Sequence[Option], made: set[Hashable]) -> Sequence[Option]:
+        """Return the options that form the most new pairs. Each option of a case's first choice does."""
+        gains = {option: len(made - self._partners.get((name, option), set())) for option in options}
+        most = max(gains.values())
+        return [option for option, gain in gains.items() if gain == most] if most or not made else options
 
     def add(self, made: set[Hashable]) -> None:
         for key in made:
@@ -54,7 +63,7 @@ class Chooser:
     """Makes the choices of one case.
 
     A choice that is `fixed` keeps its value if that is still possible. The others are drawn with `rng`, or are the
-    simplest if there is none. With `coverage`, pairs of choices that no case has had are preferred.
+    simplest if there is none. `coverage` spreads them over the cases.
     """
 
     def __init__(
@@ -106,6 +115,8 @@ class Chooser:
 
     def _drawn(self, name: str, options: Sequence[Option]) -> Option:
         assert self._rng
-        value = self._rng.choice(self._coverage.newest(name, options, self.keys) if self._coverage else options)
+        value = (
+            self._coverage.draw(name, options, self.keys, self._rng) if self._coverage else self._rng.choice(options)
+        )
         self.keys.add((name, value))
         return value

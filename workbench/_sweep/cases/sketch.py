@@ -55,7 +55,7 @@ class CaseSketch:
         elif not self.is_float:
             may_overflow = (terms, power) != (1, 1)  # then the limits give an open result, which tells little
             kinds = [*values.INTEGERS, *[values.LIMITS] * 2 * (not may_overflow)][: 1 if self.type == "bool" else None]
-        elif has_nan and kinds is values.FLOATS:
+        elif has_nan and kinds in (values.FLOATS, values.FOR_FUNCTIONS):
             kinds = [*kinds, *[values.NONFINITE] * 3]
         self._kind = self.pick(DATA, kinds)
         if self.dtype.kind in "iu" and (terms, power) != (1, 1):
@@ -155,7 +155,13 @@ class CaseSketch:
         return found
 
     def broadcast(self, name: str, shape: Sequence[int]) -> list[int]:
-        """Choose a shape that broadcasts to this one."""
+        """Choose the shape of an operand that broadcasts to this one."""
+        found = self.broadcast_shape(f"the broadcast of `{name}`", shape)
+        self.notes[f"`{name}` is broadcast"] = found != list(shape)
+        return found
+
+    def broadcast_shape(self, choice: str, shape: Sequence[int]) -> list[int]:
+        """Make the choice of that name: a shape that broadcasts to this one."""
         rank, last = len(shape), len(shape) - 1
         forms = {
             "none": list(shape),
@@ -167,9 +173,7 @@ class CaseSketch:
             "along the first axis": [1 if axis == 0 else size for axis, size in enumerate(shape)],
             "along inner axes": [size if axis in (0, last) else 1 for axis, size in enumerate(shape)],
         }
-        found = forms[self.pick(f"the broadcast of `{name}`", ["none", *forms])]
-        self.notes[f"`{name}` is broadcast"] = found != list(shape)
-        return found
+        return forms[self.pick(choice, ["none", *forms])]
 
     def pair(self, ranks: Sequence[int] = (*RANKS, 0)) -> tuple[list[int], list[int]]:
         """Choose the shapes of the operands A and B, which broadcast to each other."""

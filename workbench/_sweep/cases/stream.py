@@ -18,7 +18,7 @@ def cases_of(subject: SweepSubject, seed: int) -> Iterator[Specimen]:
     """Yield cases without end."""
     rng, coverage, misses, count = random.Random(f"{seed} {subject.name}"), Coverage(), 0, 0
     while misses < MOST_MISSES:
-        chooser = Chooser(rng.getrandbits(32), None, rng, coverage if count % SEEKING else None)
+        chooser, coverage.seeks_pairs = Chooser(rng.getrandbits(32), None, rng, coverage), bool(count % SEEKING)
         specimen, count = _drawn(subject, chooser), count + 1
         coverage.add(chooser.keys)
         misses = 0 if specimen else misses + 1

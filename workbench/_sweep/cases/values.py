@@ -8,19 +8,22 @@ import numpy as np
 from ..._core.values import is_float
 
 NORMAL, TIED, LARGE, SMALL, NEGATIVE = "normal", "full of ties", "large", "small", "negative"
-OFFSET, NONFINITE, LIMITS = "far from zero", "not all finite", "at the limits of its type"
+OFFSET, WIDE, NONFINITE, LIMITS = "far from zero", "of all magnitudes", "not all finite", "at the limits of its type"
 FINITE = (NORMAL, NORMAL, NORMAL, TIED, TIED, LARGE, SMALL, NEGATIVE, OFFSET)
 FLOATS = (*FINITE, NONFINITE)
+# A function has a formula for each part of its range. One tensor of all magnitudes reaches them all.
+FOR_FUNCTIONS = (NORMAL, NORMAL, WIDE, WIDE, WIDE, TIED, TIED, SMALL, NEGATIVE, NONFINITE)
 MILD = (NORMAL, NORMAL, TIED, NEGATIVE)
 INTEGERS = (NORMAL, NORMAL, TIED, LARGE, LARGE, LIMITS)
 
 Domain = Callable[[np.ndarray], np.ndarray]
 SMALL_INTEGER = 9
 _FROM_NORMAL: dict[str, Domain] = {
-    TIED: lambda x: np.rint(2 * x) / 2,
+    TIED: lambda x: np.clip(np.rint(4 * x) / 2, -2.5, 2.5),  # the largest and the smallest are tied too
     LARGE: lambda x: 40 * x,
     SMALL: lambda x: x / 200,
     NEGATIVE: lambda x: -1 - 8 * abs(x),
+    WIDE: lambda x: 100 * np.tanh(x) ** 5,
     OFFSET: lambda x: x + 20,
 }
 
@@ -65,9 +68,9 @@ def above_one(x: np.ndarray) -> np.ndarray:
     return abs(x) + 1.01
 
 
-def moderate(x: np.ndarray) -> np.ndarray:
-    """Keep the exponential of the values within float16."""
-    return np.clip(x, -10, 10)
+def exponents(limit: float) -> Domain:
+    """Return a domain for an exponential. With 10 it stays within float16, and with 80 within float32."""
+    return lambda x: np.clip(x, -limit, limit)
 
 
 def divisors(x: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ WIDTHS = (2, 4, 8, 16, 32, 64)
 # A clause must make the outcomes likelier by this much, as a natural logarithm. One of a kind that often fits by
 # chance costs more, and one about a choice that the smallest case needs costs less.
 CLAUSE_COST, NEEDED_COST = 2.5, 1.0
+CURE_COST = 5.0  # for each cured case that meets the condition
 EXTRA_COSTS = {"size": 1.0, "output": 0.3, "opset": 0.7, "exact": 1.5, "multiple": 0.7, "set": 1.0, "below": 1.0}
 
 
@@ -51,11 +52,18 @@ class Condition:
         return "when " + " and ".join(clause.words for clause in self.clauses)
 
 
-def learn(anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts], needed: Container[str] = ()) -> Condition:
+def learn(
+    anchor: Facts,
+    failing: Sequence[Facts],
+    right: Sequence[Facts],
+    needed: Container[str] = (),
+    cured: Sequence[Facts] = (),
+) -> Condition:
     """Return the condition that holds for `anchor`, and under which the outcomes are the likeliest.
 
     The cases inside it fail at one rate, and those outside at a lower one. So a fault that needs some luck with the
-    values gets no clauses that only fit those cases in which it had none.
+    values gets no clauses that only fit those cases in which it had none. The `cured` cases are right, and differ from
+    a failing one in a single choice. A condition that holds for them lacks a clause.
     """
     found = _cheapest_clauses(anchor, failing, right, needed)
     width = (len(failing) + len(right)) // 64 + 1
@@ -64,14 +72,17 @@ def learn(anchor: Facts, failing: Sequence[Facts], right: Sequence[Facts], neede
         return np.frombuffer(members.to_bytes(8 * width, "little"), np.uint64)
 
     everything, bad = words((1 << len(failing) + len(right)) - 1), words((1 << len(failing)) - 1)
+    cures = words(sum(1 << at for at, facts in enumerate(right, len(failing)) if any(facts is x for x in cured)))
     covers, costs = np.array([*map(words, found)]), np.array([cost for cost, _ in found.values()])
     beam: list[tuple[int, ...]] = [()] if found else []
     best, best_score = tuple[int, ...](), _likelihood(np.array(len(failing)), np.array(len(right)))
+    best_score -= CURE_COST * np.bitwise_count(cures).sum()
     for _ in range(MOST_CLAUSES if found else 0):
         longer = np.array([np.bitwise_and.reduce([everything, *covers[[*own]]]) for own in beam])[:, None] & covers
         hits, misses = (np.bitwise_count(longer & side).sum(-1) for side in (bad, ~bad))
         hits, misses = hits.astype(float), misses.astype(float)
         cost = costs + np.array([costs[[*own]].sum() for own in beam])[:, None]
+        cost = cost + CURE_COST * np.bitwise_count(longer & cures).sum(-1)
         fit = _likelihood(hits, misses) + _likelihood(len(failing) - hits, len(right) - misses)
         strict = np.where(hits * len(right) > misses * len(failing), fit - cost, -np.inf)
         # A clause that keeps all failing cases may need others before it pays, so such ones fill half the beam.

@@ -2,13 +2,14 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, TypeAlias
 
 from ..._core.interrupts import is_hurried
 from ..cases.choices import Choice
-from ..cases.specimen import Specimen, SweepSubject
+from ..cases.specimen import DATA, TYPE, Specimen, SweepSubject
 from ..cases.stream import redrawn
 from .conditions import Condition
 from .trial import CaseTrial, Tester
@@ -21,14 +22,18 @@ MOST_OPTIONS = 4
 # A relative of a case keeps this share of its choices. So many are drawn to find one that is worth a run.
 KEPT_SHARE, DRAWS_FOR_A_PROBE = 0.6, 3
 
+# Right cases, by the one choice and its value in which each differs from a failing case.
+Cures: TypeAlias = Mapping[tuple[str, Hashable], CaseTrial]
+
 
 @dataclass
 class CaseExplorer:
-    """Runs further cases of one subject, while `probes` last. `trials` has all that were run."""
+    """Runs further cases of one subject, while `probes` last. `trials` has all that were run, and `stream` more."""
 
     subject: SweepSubject
     tester: Tester
     trials: list[CaseTrial]
+    stream: Iterator[Specimen]
     probes: int = 0
     _known: dict[tuple, CaseTrial] = field(default_factory=dict)
 
@@ -38,34 +43,51 @@ class CaseExplorer:
             return None
         return self._run(redrawn(self.subject, trial.specimen.seed, trial.specimen.chosen | dict(changes)))
 
-    def shrunk(self, trial: CaseTrial) -> CaseTrial:
-        """Return the smallest case found that fails in the same way.
+    def simplified(self, trial: CaseTrial, kept: Container[str] = ()) -> CaseTrial:
+        """Return a case of the same sizes that fails in the same way, with only the choices that the failure needs.
 
-        Runs of choices are set to their simplest, and a run that the failure needs is halved. Sizes are then bisected.
+        The choices that are `kept` stay. A case that is not small needs no luck with its values to fail.
         """
-        for _ in range(2):  # a choice may become needless once another has gone
-            start, pending = trial, [_complicated(trial, sizes=True), _complicated(trial, sizes=False)]
-            while pending:
-                choices = trial.specimen.choices
-                names = [name for name in pending.pop() if name in choices and not choices[name].is_simplest]
-                if smaller := names and self._failing(trial, {name: choices[name].options[0] for name in names}):
-                    trial = smaller
-                elif len(names) > 1:
-                    pending += names[len(names) // 2 :], names[: len(names) // 2]
-            if trial is start:
-                break
-        for name in _complicated(trial, sizes=False):
+        return self._with_simplest(trial, [name for name in _complicated(trial, sizes=False) if name not in kept])
+
+    def shrunk(self, trial: CaseTrial, kept: Container[str] = ()) -> CaseTrial:
+        """Return the smallest case found that fails in the same way as a `simplified` one."""
+        if (smaller := self._with_simplest(trial, _complicated(trial, sizes=True))) is not trial:
+            trial = self.simplified(smaller, kept)  # a choice may have become needless
+        for name in (name for name in _complicated(trial, sizes=False) if name not in kept):
             trial = self._with_earlier_option(trial, name)
         for name in _complicated(trial, sizes=True):
             trial = self._with_least_size(trial, name)
         return trial
 
-    def vary(self, smallest: CaseTrial, probes: int) -> None:
-        """Run cases that differ from the smallest in one choice. The choices that it needs come first."""
-        choices, self.probes = smallest.specimen.choices, probes
-        changes = [(c.is_simplest, at, name, x) for name, c in choices.items() for at, x in enumerate(_others(c))]
-        for _, _, name, value in sorted(changes, key=lambda change: change[:2]):
-            self.changed(smallest, {name: value})
+    def bare(self, trial: CaseTrial) -> CaseTrial | None:
+        """Return the simplest case of this type and this kind of data, if it fails in the same way."""
+        others = {name: c.options[0] for name, c in trial.specimen.choices.items() if name not in (TYPE, DATA)}
+        return self._failing(trial, others)
+
+    def vary(self, simplified: CaseTrial, smallest: CaseTrial, probes: int) -> Cures:
+        """Run cases that differ in one size from the smallest, or in one other choice from the simplified one.
+
+        The choices that the fault needs come first. Return those of the second kind that are right.
+        """
+        own = [(smallest, name, c) for name, c in smallest.specimen.choices.items() if c.is_size]
+        own += [(simplified, name, c) for name, c in simplified.specimen.choices.items() if not c.is_size]
+        changes = [(c.is_simplest, at, trial, name, x) for trial, name, c in own for at, x in enumerate(_others(c))]
+        self.probes, cures = probes, {}
+        for _, _, trial, name, value in sorted(changes, key=lambda change: change[:2]):
+            other = self.changed(trial, {name: value})
+            if other and other.outcome == "right" and name != DATA and not trial.specimen.choices[name].is_size:
+                cures[name, value] = other
+        return cures
+
+    def draw_outside(self, conditions: Sequence[Condition], probes: int) -> list[CaseTrial]:
+        """Run the next cases of the stream that meet none of the conditions."""
+        drawn = islice(self.stream, DRAWS_FOR_A_PROBE * probes)
+        outside = (specimen for specimen in drawn if not any(c.holds(specimen.facts) for c in conditions))
+        self.probes, found = probes, []
+        while self.probes > 0 and not is_hurried() and (trial := self._run(next(outside, None))):
+            found.append(trial)
+        return found
 
     def put_to_test(self, condition: Condition, failing: Sequence[CaseTrial], probes: int) -> bool:
         """Run relatives of the failing cases that meet the condition, or all of it but one clause.
@@ -87,6 +109,18 @@ class CaseExplorer:
                 trial = self._run(specimen)
                 is_true &= not trial or not (fails_alike(trial, parent) if unmet else trial.outcome == "right")
         return is_true
+
+    def _with_simplest(self, trial: CaseTrial, names: list[str]) -> CaseTrial:
+        """Set runs of these choices to their simplest. A run that the failure needs is halved."""
+        pending = [names]
+        while pending:
+            choices = trial.specimen.choices
+            names = [name for name in pending.pop() if name in choices and not choices[name].is_simplest]
+            if smaller := names and self._failing(trial, {name: choices[name].options[0] for name in names}):
+                trial = smaller
+            elif len(names) > 1:
+                pending += names[len(names) // 2 :], names[: len(names) // 2]
+        return trial
 
     def _with_earlier_option(self, trial: CaseTrial, name: str) -> CaseTrial:
         choice = trial.specimen.choices.get(name)

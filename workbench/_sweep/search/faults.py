@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..._core.values import joined, shape_of
 from ..cases.specimen import DATA, OPSET, TYPE
 from .conditions import Condition, learn
-from .explore import CaseExplorer, fails_alike
+from .explore import CaseExplorer, Cures, fails_alike
 from .number_formats import format_cause
 from .trial import FAILURES, CaseTrial
 
@@ -24,8 +24,9 @@ class Fault:
     """The failing cases that have one cause. `members` are those of them that the sweep drew."""
 
     smallest: CaseTrial
-    condition: Condition
+    condition: Condition = field(default_factory=lambda: Condition(()))
     members: list[CaseTrial] = field(default_factory=list)
+    cures: Cures = field(default_factory=dict)
 
     def has(self, trial: CaseTrial) -> bool:
         return trial in self.members or self.condition.holds(trial.specimen.facts)
@@ -51,7 +52,7 @@ def _kind(name: str, value: object) -> object:
 def find_faults(explorer: CaseExplorer, failing: Sequence[CaseTrial], max_probes: int) -> list[Fault]:
     """Return the faults. Each failing case is a member of one."""
     faults, shrunk = list[Fault](), dict.fromkeys(FAILURES, 0)
-    for trial in _in_turn(explorer, failing, faults):
+    for trial in _in_turn(explorer, failing, faults, max_probes // 2):
         is_minor = _is_minor(trial)
         explorer.probes = probes = round(max_probes * (MINOR_SHARE if is_minor else 1) / 2)
         alike = [fault for fault in faults if fails_alike(fault.smallest, trial)]
@@ -62,21 +63,52 @@ def find_faults(explorer: CaseExplorer, failing: Sequence[CaseTrial], max_probes
         fault, rest = _explaining(explorer, known, trial)
         if fault is None:
             shrunk[trial.outcome] += 1
-            smallest = explorer.shrunk(rest)
+            simplified, smallest = _shrunk(explorer, rest, alike)
             if (fault := next((f for f in alike if _is_same(f, smallest)), None)) is None:
-                faults.append(fault := Fault(smallest, _tested_condition(explorer, smallest, faults, probes)))
+                faults.append(fault := Fault(smallest))
+                _learn_condition(explorer, fault, simplified, faults[:-1], probes)
         fault.members.append(trial)
-    for at, fault in enumerate(faults):
-        fault.condition = _condition(explorer, fault.smallest, faults[:at])
+    for fault in faults:
+        fault.condition = _condition(explorer, fault, [other for other in faults if other is not fault])
     return faults
 
 
-def _in_turn(explorer: CaseExplorer, failing: Sequence[CaseTrial], faults: Sequence[Fault]) -> Iterator[CaseTrial]:
-    """Yield the failing cases, the worst first. A probe follows if it failed in a way that none of them did."""
-    yield from sorted(failing, key=lambda trial: (FAILURES.index(trial.outcome), -_wrong_values(trial)))
+def _in_turn(
+    explorer: CaseExplorer, failing: Sequence[CaseTrial], faults: Sequence[Fault], probes: int
+) -> Iterator[CaseTrial]:
+    """Yield the failing cases, the worst first. A probe follows if it failed in a way that none of them did.
+
+    A fault hides others in its cases. So as many cases are then drawn again, outside of the conditions found.
+    """
+    yield from sorted(failing, key=_urgency)
     for trial in [trial for trial in explorer.trials if trial.outcome in FAILURES and not _is_minor(trial)]:
         if not any(fails_alike(fault.smallest, trial) for fault in faults):
             yield trial
+    hiding = [fault for fault in faults if not _is_minor(fault.smallest)]
+    hidden = sum(len(fault.members) for fault in hiding if not format_cause(fault.smallest))
+    further = explorer.draw_outside([fault.condition for fault in hiding], min(hidden, probes))
+    yield from sorted((trial for trial in further if trial.outcome in FAILURES), key=_urgency)
+
+
+def _urgency(trial: CaseTrial) -> tuple[int, int]:
+    return FAILURES.index(trial.outcome), -_wrong_values(trial)
+
+
+def _shrunk(explorer: CaseExplorer, trial: CaseTrial, known: Sequence[Fault]) -> tuple[CaseTrial, CaseTrial]:
+    """Return the case with only the choices that it needs, and then with the least sizes too.
+
+    It keeps each choice that cures a known fault, or it would shrink into a case of that one.
+    """
+    if _is_widespread(trial) and (bare := explorer.bare(trial)):
+        trial = bare
+    kept = {name for fault in known for name, value in trial.specimen.chosen.items() if (name, value) in fault.cures}
+    simplified = explorer.simplified(trial, kept)
+    return simplified, explorer.shrunk(simplified, kept)
+
+
+def _is_widespread(trial: CaseTrial) -> bool:
+    """Tell whether the failure may be one of those that show in many operators, and so gets few probes in each."""
+    return trial.outcome == "open" or format_cause(trial) is not None
 
 
 def _is_minor(trial: CaseTrial) -> bool:
@@ -129,32 +161,36 @@ def _nearest(faults: Sequence[Fault], trial: CaseTrial) -> Fault:
     return min(reversed(faults), key=unmet)
 
 
-def _tested_condition(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault], probes: int) -> Condition:
-    """Learn a condition, and learn it again for as long as further cases contradict it."""
-    explorer.vary(smallest, 0 if smallest.outcome == "open" else probes // (8 if format_cause(smallest) else 2))
-    condition = _condition(explorer, smallest, others)
-    for _ in range(0 if _is_minor(smallest) or format_cause(smallest) else ROUNDS):
-        failing = [t for t in _failing(explorer, smallest, others) if condition.holds(t.specimen.facts)]
-        is_true = explorer.put_to_test(condition, failing, probes // ROUNDS)
-        earlier, condition = condition, _condition(explorer, smallest, others)
-        if str(condition) == str(earlier) and (is_true or len(failing) > ENOUGH_FAILING):
+def _learn_condition(
+    explorer: CaseExplorer, fault: Fault, simplified: CaseTrial, others: Sequence[Fault], probes: int
+) -> None:
+    """Give the fault a condition, and learn it again for as long as further cases contradict it."""
+    smallest = fault.smallest
+    fault.cures = explorer.vary(simplified, smallest, 0 if _is_widespread(smallest) else probes // 2)
+    fault.condition = _condition(explorer, fault, others)
+    for _ in range(0 if _is_minor(smallest) or _is_widespread(smallest) else ROUNDS):
+        failing = [t for t in _failing(explorer, fault, others) if fault.condition.holds(t.specimen.facts)]
+        is_true = explorer.put_to_test(fault.condition, failing, probes // ROUNDS)
+        earlier, fault.condition = fault.condition, _condition(explorer, fault, others)
+        if str(fault.condition) == str(earlier) and (is_true or len(failing) > ENOUGH_FAILING):
             break
-    return condition
 
 
-def _failing(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault]) -> list[CaseTrial]:
-    """Return the cases that fail as the smallest does, except those of the other faults."""
-    others = [fault for fault in others if fails_alike(fault.smallest, smallest)]
-    alike = (trial for trial in explorer.trials if fails_alike(trial, smallest))
-    return [trial for trial in alike if trial is smallest or not any(fault.has(trial) for fault in others)]
+def _failing(explorer: CaseExplorer, fault: Fault, others: Sequence[Fault]) -> list[CaseTrial]:
+    """Return the cases that fail as the fault's smallest does, except those of the other faults."""
+    others = [other for other in others if fails_alike(other.smallest, fault.smallest)]
+    own = (fault.smallest, *fault.members)
+    alike = (trial for trial in explorer.trials if fails_alike(trial, fault.smallest))
+    return [trial for trial in alike if trial in own or not any(other.has(trial) for other in others)]
 
 
-def _condition(explorer: CaseExplorer, smallest: CaseTrial, others: Sequence[Fault]) -> Condition:
+def _condition(explorer: CaseExplorer, fault: Fault, others: Sequence[Fault]) -> Condition:
     """Learn a fault's condition from all cases that were run."""
-    failing = [trial.specimen.facts for trial in _failing(explorer, smallest, others)]
+    smallest, failing = fault.smallest, [trial.specimen.facts for trial in _failing(explorer, fault, others)]
     comparable = (t for t in explorer.trials if smallest.outcome == "open" or not t.specimen.left_open)
     right = [trial.specimen.facts for trial in comparable if trial.outcome == "right"]
-    return learn(smallest.specimen.facts, failing, right, needs_of(smallest))
+    cured = [trial.specimen.facts for trial in fault.cures.values()]
+    return learn(smallest.specimen.facts, failing, right, needs_of(smallest), cured)
 
 
 def _stem(name: str) -> str:

@@ -10,6 +10,7 @@ from ..._core.values import joined
 from ..._diagnose.onnx_reference import reference_value
 from ..._diagnose.second_opinion import second_opinion
 from ..._golden.opsets import opset_of
+from ..._golden.precise import PreciseInterpreter
 from ..._judge.checks import Mismatch, TensorCheck
 from ..._judge.per_layer import LayerChecker
 from ..._model import op_traits
@@ -42,24 +43,32 @@ def is_disputed(mismatch: Mismatch) -> str:
 
 def small_flaw(checker: LayerChecker, check: TensorCheck, precision: Precision) -> tuple[str, Mismatch] | None:
     """Return a clause and the mismatch, if an output that is within its floor has a flaw that is worth knowing."""
-    if precision is not FLOAT32 or not check.local.max_abs:
+    is_function = len(check.region.nodes) == 1 and check.region.has(op_traits.ABSOLUTE_ERROR)
+    if precision is not FLOAT32 or not (check.local.max_abs or is_function):
         return None
     actual, expected = joined(checker.logged[check.name]), joined(checker.golden[check.name])
     mismatch = Mismatch(checker.floor(check.region, precision), check.name, actual, expected)
-    clause = LOST_TAIL if _has_lost_tail(mismatch) else SKIPPED_ROUNDING if _skips_rounding(mismatch) else ""
-    return (clause, mismatch) if clause else None
+    if is_function and (of_tail := _lost_tail(mismatch)):
+        return LOST_TAIL, of_tail
+    return (SKIPPED_ROUNDING, mismatch) if _skips_rounding(mismatch) else None
 
 
-def _has_lost_tail(mismatch: Mismatch) -> bool:
-    """Tell whether a function's small results have no right digit, though golden's have. A norm makes that large."""
-    (node, *others), actual, expected = mismatch.replay.region.nodes, joined(mismatch.actual), joined(mismatch.golden)
-    if others or node.op_type not in op_traits.ABSOLUTE_ERROR or expected.dtype != np.float32:
-        return False
+def _lost_tail(mismatch: Mismatch) -> Mismatch | None:
+    """Return a mismatch if a function's small results have no right digit. A norm makes that error large.
+
+    The usual golden kernel may have the same flaw. So the precise one and onnx.reference must agree on those results.
+    """
+    replay, actual = mismatch.replay, joined(mismatch.actual)
+    if actual.dtype != np.float32 or np.count_nonzero(abs(actual) < TAIL[1]) < 2:
+        return None
+    precise = PreciseInterpreter(replay.cpu).run(replay.region.nodes, replay.inputs, [mismatch.name])
+    expected = joined(precise[mismatch.name])
     small = (abs(expected) > TAIL[0]) & (abs(expected) < TAIL[1])
     if small.sum() < 2 or np.mean(abs(actual[small] - expected[small]) > abs(expected[small]) / 2) < FLAWED_SHARE:
-        return False
+        return None
     reference = reference_value(mismatch)
-    return isinstance(reference, np.ndarray) and np.allclose(reference[small], expected[small], 0.01, 0)
+    is_sure = isinstance(reference, np.ndarray) and np.allclose(reference[small], expected[small], 0.01, 0)
+    return Mismatch(mismatch.floor.with_expected(precise), mismatch.name, actual, expected) if is_sure else None
 
 
 def _skips_rounding(mismatch: Mismatch) -> bool:

@@ -14,10 +14,10 @@ HALF_AND_SINGLE = ("float32", "float16")
 DOMAINS = {
     **dict.fromkeys(("Log", "Sqrt"), values.positive),
     **dict.fromkeys(("Acos", "Asin", "Atanh"), values.within_one),
-    **dict.fromkeys(("Exp", "Sinh", "Cosh"), values.moderate),
     "Acosh": values.above_one,
     "Reciprocal": values.divisors,
 }
+EXPONENTIALS = ("Exp", "Sinh", "Cosh")
 # The specification says what these give for NaN and the infinities. Min and Max pass NaN on, as ONNX's reference does.
 WITH_NAN = ("IsNaN", "IsInf", "Round", "Floor", "Ceil", "Identity", "Min", "Max")
 CAST_TARGETS = ("float32", "float16", "int32", "int64", "int8", "uint8", "bool", "int16", "float64", "int4", "uint4")
@@ -25,10 +25,11 @@ FRACTION = "a fraction is cast to an integer"
 
 
 def unary(s: OnnxSketch) -> None:
-    has_only_nan = s.op in ("IsNaN", "IsInf")
-    kind = s.data((values.NORMAL, *[values.NONFINITE] * 3) if has_only_nan else values.FLOATS, has_nan=s.op in WITH_NAN)
+    kinds = (values.NORMAL, *[values.NONFINITE] * 3) if s.op in ("IsNaN", "IsInf") else values.FOR_FUNCTIONS
+    kind = s.data(kinds, has_nan=s.op in WITH_NAN)
     s.leave_open(OVERFLOW, kind == values.LIMITS and s.op in ("Neg", "Abs") and s.dtype.kind == "i")
-    s.apply(s.input("X", s.shape((*RANKS, 0)), DOMAINS.get(s.op)))
+    domain = values.exponents(10 if s.type in ("float16", QDQ) else 80) if s.op in EXPONENTIALS else None
+    s.apply(s.input("X", s.shape((*RANKS, 0)), DOMAINS.get(s.op, domain)))
 
 
 def arithmetic(s: OnnxSketch) -> None:
@@ -135,6 +136,7 @@ def dropout(s: OnnxSketch) -> None:
 
 
 def with_bias(s: OnnxSketch) -> None:
+    s.data(values.FOR_FUNCTIONS)
     x = s.input("X", shape := s.shape())
     if s.op.endswith("QuickGelu"):
         s.apply(x, alpha=s.attribute("alpha", [1.0, 1.5]))

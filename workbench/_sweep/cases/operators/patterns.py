@@ -10,7 +10,6 @@ from .. import values
 from ..onnx_sketch import OnnxSketch, pattern
 from ..qdq import FULL_RANGE, coding_of
 from ..specimen import QDQ
-from .movement import slice_ranges
 from .products import GATES, matrix_sizes
 from .windows import convolution
 
@@ -149,7 +148,8 @@ def spelled_softmax(s: OnnxSketch) -> None:
 def spelled_activation(s: OnnxSketch) -> None:
     """One constant may be another than the formula's, which a fusion must notice."""
     s.data(values.MILD)
-    x, wrong = s.input("X", shape := s.shape((2, 3, 4), 2000)), s.pick("the changed constant", [None] * 4 + [0, 1, 2])
+    x = s.input("X", shape := s.shape((2, 3, 4), 2000))
+    wrong = s.pick("the changed constant", [0, 1, 2]) if s.flag("a constant is changed", 4) else None
     form = s.pick("the activation", ["GELU with Erf", "GELU with Erf", "GELU with Tanh", "SiLU", "hard swish", "Mish"])
 
     def by(op: str, y: str, at: int, value: float) -> str:
@@ -235,72 +235,6 @@ def dynamic_product(s: OnnxSketch) -> None:
         s.node("Add", y, s.constant("bias", s.rng("bias").standard_normal(n)))
 
 
-def move(s: OnnxSketch, x: str, shape: list[int], name: str) -> str:
-    """Add a node that moves the values of a tensor of this shape, and return its output."""
-    rank, ones = len(shape), [axis for axis, size in enumerate(shape) if size == 1]
-    options = [
-        "Transpose",
-        "Reshape",
-        "Slice",
-        "Concat",
-        *["Unsqueeze"] * (rank < 5),
-        *["Squeeze"] * 3 * (0 < len(ones) < rank),
-    ]
-    op, at = s.pick(name, options), len(s.steps)
-    if op == "Transpose":
-        return s.node(op, x, perm=s.permutation(rank, f"perm of {name}"))
-    if op == "Squeeze":
-        return s.with_axes(op, x, [ones[s.pick(f"{name}[axis]", range(len(ones)))]])
-    axis = s.pick(f"the axis of {name}", range(rank))
-    if op == "Reshape":
-        return s.node(op, x, s.constant(f"shape{at}", [*shape[:axis], -1], np.int64))
-    if op == "Slice":
-        starts, ends, steps = slice_ranges(s, [shape[axis]], f" of {name}")
-        operands = {"starts": starts, "ends": ends, "axes": [axis], "steps": steps}
-        return s.node(op, x, *(s.constant(f"{key}{at}", value, np.int64) for key, value in operands.items()))
-    return s.node(op, x, s.operand(f"other{at}", shape), axis=axis) if op == "Concat" else s.with_axes(op, x, [axis])
-
-
-def moves_in_a_row(s: OnnxSketch) -> None:
-    s.data([values.NORMAL])
-    y = move(s, s.input("X", shape := s.shape((3, 2, 4, 4), 1000)), shape, "the first move")
-    between = s.pick("the node between them", ["none", "none", "Relu", "a constant's", "Softmax", "ReduceSum"])
-    if between == "a constant's":
-        y = with_constant(s, y, s.shape_of(y))
-    elif between in ("Softmax", "ReduceSum"):
-        axis = s.axis(len(s.shape_of(y)))
-        y = s.node(between, y, axis=axis) if between == "Softmax" else s.with_axes(between, y, [axis])
-    elif between == "Relu":
-        y = s.node(between, y)
-    move(s, perhaps_shown(s, y), s.shape_of(y), "the second move")
-
-
-def window_move_and_arithmetic(s: OnnxSketch) -> None:
-    """A runtime may keep a window's output in a layout of its own, and must undo that for the nodes after it."""
-    s.data([values.NORMAL])
-    x = s.input("X", shape := [s.pick("the batch size", [1, 1, 1, 2]), *s.shape([3], 1000, least=2)])
-    if s.pick("the window", ["Conv", "Conv", "MaxPool"]) == "Conv":
-        y = s.node(
-            "Conv",
-            x,
-            s.constant("W", s.rng("W").standard_normal([s.size("the number of filters", 17), shape[1], 1, 1])),
-        )
-    else:
-        y = s.node("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4)
-    y = move(s, y, s.shape_of(y), "the move")
-    with_constant(s, y, s.shape_of(y))
-
-
-def elementwise_in_a_row(s: OnnxSketch) -> None:
-    s.data(values.MILD)
-    y = s.input("X", shape := s.shape())
-    for name in ("first", "second", "third")[: s.pick("the number of steps", [2, 3])]:
-        if s.flag(f"the {name} step is an activation"):
-            y = activation(s, y, ("Relu", "Clip", "Neg", "Abs", "LeakyRelu"), f"the {name} activation")
-        else:
-            y = with_constant(s, y, shape, name)
-
-
 def recurrent_as_exported(s: OnnxSketch) -> None:
     """Exporters drop the axis of the directions, and converters look for that."""
     s.data([values.NORMAL])
@@ -340,19 +274,16 @@ SUBJECTS = [
     pattern("Conv → BatchNormalization", "Conv BatchNormalization", convolution_and_norm, 2, FLOATS),
     pattern("Conv → arithmetic → activation", "Conv Add Relu", convolution_and_epilogue, 4, _ALL),
     pattern("Pad → window", "Pad Conv", pad_and_window, 2, _ALL),
-    pattern("window → move → arithmetic", "Conv Reshape Add", window_move_and_arithmetic, 4, FLOATS),
     pattern("MatMul → arithmetic → activation", "MatMul Add", product_and_epilogue, 3, _ALL),
     pattern("Transpose or scaling → MatMul", "MatMul Transpose", prepared_product, 3, FLOATS),
     pattern("norm, spelled out", "Div ReduceMean Sqrt", spelled_norm, 4, FLOATS),
     pattern("softmax, spelled out", "Exp ReduceSum Div", spelled_softmax, 1, FLOATS),
-    pattern("activation, spelled out", "Erf Mul Add", spelled_activation, 4, _ALL),
+    pattern("activation, spelled out", "Erf Mul Add", spelled_activation, 6, _ALL),
     pattern("attention, spelled out", "MatMul Softmax Transpose", spelled_attention, 2, _ALL),
     pattern("Add → LayerNormalization", "LayerNormalization Add", sum_and_norm, 2, FLOATS),
     pattern("two quantizers in a row", "Relu QuantizeLinear DequantizeLinear", quantizers_in_a_row, 1, [QDQ]),
     pattern("quantized weights → MatMul", "MatMul DequantizeLinear", quantized_weights, 2, [QDQ]),
     pattern("dynamic quantization", "DynamicQuantizeLinear MatMulInteger", dynamic_product, 1, [QDQ]),
-    pattern("moves in a row", "Transpose Reshape", moves_in_a_row, 4, FLOATS),
-    pattern("elementwise nodes in a row", "Add Mul Relu", elementwise_in_a_row, 3, _ALL),
     pattern("recurrent layer → Squeeze", "GRU Squeeze", recurrent_as_exported, 1, FLOATS),
     pattern("a node that changes nothing", "Dropout Relu Add", idle_node, 1, FLOATS),
     pattern("Cast → Cast", "Cast Identity", casts_in_a_row, 1, (*FLOATS, "int32", "int64")),

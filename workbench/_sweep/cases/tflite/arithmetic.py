@@ -12,7 +12,7 @@ from ..specimen import OVERFLOW, QDQ, SweepSubject
 from .sketch import TfliteDrawing, TfliteSketch, builtins
 
 RANKS = (2, 1, 3, 4, 4)
-DOMAINS = {"LOG": values.positive, "SQRT": values.positive, "RSQRT": values.above_one, "EXP": values.moderate}
+DOMAINS = {"LOG": values.positive, "SQRT": values.positive, "RSQRT": values.above_one, "EXP": values.exponents(10)}
 ACTIVATIONS = {"none": 0, "RELU": 1, "RELU_N1_TO_1": 2, "RELU6": 3}
 WITH_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
 COMPARISONS = "EQUAL:Equal NOT_EQUAL LESS:Less LESS_EQUAL:LessOrEqual GREATER:Greater GREATER_EQUAL:GreaterOrEqual"
