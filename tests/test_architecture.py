@@ -36,6 +36,7 @@ ORDER = [
     "_sweep",
     "_runs",
     "_api",
+    "_public",
     "_cli",
     "__init__",
     "__main__",

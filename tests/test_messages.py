@@ -183,3 +183,31 @@ def test_a_layer_that_ran_on_the_cpu_is_not_sent_there():
     summary = str(workbench.compare(model, workbench.Log(log.samples, origin)))
     assert "This ran on the CPU" in summary and "What to do: Look at the layer before it" in summary
     assert "Keep this layer" not in summary and "says nothing of the device: 'relu1'." in summary
+
+
+@pytest.mark.parametrize(
+    ("providers", "call"),
+    [
+        (["CUDAExecutionProvider", "CPUExecutionProvider"], "Pass 'CUDAExecutionProvider'."),
+        ([("QNNExecutionProvider", {"soc_model": 57}), "CPUExecutionProvider"], "Provider', options={'soc_model': 57}"),
+        (("CUDAExecutionProvider", {"device_id": 1}), "Provider', options={'device_id': 1}"),
+    ],
+)
+def test_a_list_of_providers_is_told_the_call_that_it_means(providers, call):
+    assert call in refusal(chain(), providers)
+
+
+def test_each_missing_provider_is_named_in_its_own_reason():
+    table = workbench.devices().query("kind == 'provider' and not available")
+    assert len(table) > 1 and all(reason.startswith(repr(name)) for name, reason in table[["name", "reason"]].values)
+
+
+@pytest.mark.parametrize("function", [workbench.compare, workbench.record])
+def test_stop_during_the_first_sample_is_one_line(function):
+    def stopped(model, feed):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt, match="stopped before it had a result") as caught:
+        function(chain(), stopped)
+    assert len(caught.value._render_traceback_()) == 1 and len(caught.traceback) < 6
+    assert caught.value.__suppress_context__

@@ -1,33 +1,13 @@
 """Finds the layer of an ONNX model that a device computes wrongly: `workbench.compare(model, device)`."""
 
-import logging
+# ruff: noqa: F403, F405
+
 import os
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when ONNX Runtime is imported
-
-import onnxruntime
-
-from ._api import assert_matches, compare, evaluate, quantize, read_log, record, tap
-from ._core.errors import WorkbenchError
-from ._devices.c_backends.build import get_include
-from ._devices.conformance import check_device
-from ._devices.discover import devices
-from ._devices.protocol import Runtime
-from ._devices.registry import device
-from ._devices.runtimes import ort_wheels as _wheels
-from ._logs.dumps.vsinpu_diff import diff
-from ._logs.log import Log
-from ._result.comparison import Comparison
-from ._result.finding import Finding
-from ._result.layer_result import LayerResult
-from ._runs.jobs import load
-from ._runs.summary import summary
-from ._sweep.api import sweep
-from ._sweep.result import Sweep, SweepFinding
-
-onnxruntime.disable_telemetry_events()  # in case it was imported before
-if _wheels.was_replaced(onnxruntime):
-    logging.getLogger("workbench").warning(_wheels.clash(onnxruntime))
 
 __all__ = [
     "Comparison",
@@ -54,3 +34,13 @@ __all__ = [
     "sweep",
     "tap",
 ]
+
+# The command reads its arguments before it loads NumPy and ONNX, so that `--help` and a typing error answer at once.
+if TYPE_CHECKING or not os.path.basename("".join(sys.argv[:1])).startswith(("workbench", "-m")):
+    from ._public import *
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+        return getattr(import_module("._public", __name__), name)

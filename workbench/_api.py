@@ -12,6 +12,7 @@ from ._accuracy.own_metric import Metric
 from ._capture.arguments import make_case
 from ._capture.case import MAX_PROBES, Known
 from ._core.errors import WorkbenchError, naming_lack_of_memory
+from ._core.interrupts import shortening_interrupts
 from ._core.memory_budget import budget_bytes
 from ._devices import registry
 from ._diagnose.known_faults import known_faults
@@ -37,6 +38,7 @@ from ._result.comparison import Comparison, is_known_usable
 WORST_ONLY = "worst only"
 
 
+@shortening_interrupts()
 @naming_lack_of_memory()
 def compare(
     model: Model,
@@ -164,6 +166,7 @@ def assert_matches(
     return result
 
 
+@shortening_interrupts()
 @naming_lack_of_memory()
 def record(
     model: Model,

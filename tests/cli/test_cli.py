@@ -170,3 +170,21 @@ def test_an_earlier_output_is_replaced(line):
 def test_an_unfinished_kit_is_replaced():
     assert main(["tap", "chain.onnx", "--inputs", "x.npy", "absent.npy", "-o", "kit"]) == 2
     assert main(["tap", "chain.onnx", "--inputs", "x.npy", "-o", "kit"]) == 0
+
+
+def test_help_loads_neither_numpy_nor_onnx():
+    run = subprocess.run([sys.executable, "-Ximporttime", "-m", "workbench", "--help"], capture_output=True, text=True)
+    assert "compare" in run.stdout and "argparse" in run.stderr and "numpy" not in run.stderr
+
+
+def test_a_users_module_finds_the_public_names_under_the_command():
+    Path("mine.py").write_text("from workbench import Log\n\ndef metric(expected, actual):\n    return 1\n")
+    line = "-m workbench compare chain.onnx cpu --metric mine:metric --at-least 1"
+    assert subprocess.run([sys.executable, *line.split()], capture_output=True).returncode == 0
+
+
+def test_details_prints_the_notes_that_the_summary_only_counts(capsys):
+    main(["compare", "chain.onnx", "bad.log"])
+    short = capsys.readouterr().out
+    main(["compare", "chain.onnx", "bad.log", "--details"])
+    assert "--details" in short and "vanish under taps" not in short and "vanish under taps" in capsys.readouterr().out

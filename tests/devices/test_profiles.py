@@ -80,7 +80,7 @@ def test_its_dump_is_matched_and_its_weight_scheme_reproduces_each_layer(compile
 def test_its_profile_is_stored_with_its_log(compiler, tmp_path):
     path = workbench.record(MODEL, "mine", FEED, calibration=FEEDS).save(tmp_path / "log")
     result = workbench.compare(MODEL, path)
-    assert not result.findings and "5 bits" in str(result) and "default profile" not in str(result)
+    assert not result.findings and "5 bits" in str(result) and "default profile" not in result.details
 
 
 def test_it_must_be_calibrated_on_real_inputs(compiler):
@@ -124,7 +124,7 @@ def test_the_errors_of_its_design_are_only_imprecise(install, steps, severity, t
     log = workbench.read_log(workbench.record(model, "mine", feed).save(tmp_path / "log"), model)
     assert causes(workbench.compare(model, log)) == [(("y",), severity, "unknown")]
     result = workbench.compare(model, dict(log), feed)
-    assert not result.ok and "default profile" in str(result)
+    assert not result.ok and "default profile" in result.details
     assert workbench.compare(model, fakes.plain, feed).ok
 
 

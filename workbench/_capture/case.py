@@ -41,6 +41,7 @@ class Case:
     ancestors: tuple[TorchModule | Graph, ...] = ()  # what `original`, or else `graph`, was made from; oldest first
     calibration: Dataset | None = None
     quantized: ModelProto | Program | None = None  # `graph`, if it was quantized or recovered here
+    integer_type: str = ""  # the device's own, if `graph` was recovered and may have the other sign
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # until a quantized model has taken them in
     has_steps: bool = False
     selection: Selection = None

@@ -175,7 +175,8 @@ class LiveSource(DeviceSource):
         except WorkbenchError as refusal:
             if program is self._graph.program:
                 raise
-            check_shipped(self._graph, self.cache, feed, refusal)
+            with_taps = refusal
+        check_shipped(self._graph, self.cache, feed, with_taps)  # outside the handler, so its error stands alone
         every = frozenset(self._taps)
         taken, notes = fewer_taps(self._graph, self._chosen, lambda taps: self.probe(feed, golden, every - {*taps}, 1))
         self._taps = outputs_of(taken)

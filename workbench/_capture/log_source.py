@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.errors import WorkbenchError, listing
+from .._core.notes import Detail
 from .._core.values import Value, Values, joined, same_bits, subsample
 from .._inputs.dataset import Dataset, InputSample
 from .._logs.log import Log
@@ -20,7 +21,9 @@ LACKS = {
     Ability.REPEAT: "A log cannot be run again",
     Ability.OTHER_PROGRAMS: "A log cannot be run again",
 }
-DEFAULT_PROFILE = "The log names no device, so it gets the default profile: no error is excused as a device's design."
+DEFAULT_PROFILE = Detail(
+    "The log names no device, so it gets the default profile: no error is excused as a device's design."
+)
 
 
 class LogSource(Source):

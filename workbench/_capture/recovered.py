@@ -93,6 +93,7 @@ def recovered_case(
         calibration=samples if case.calibration and case.calibration is case.samples else case.calibration,
         original=_as_onnx(case.original or found.equalized or graph),
         quantized=None if found.graph.program.is_big else found.graph.program,
+        integer_type=found.main_type if "int" in found.main_type else "",
         encodings={},
         selection=None,
         notes=(*case.notes, *(case.samples.notes if case.samples else ())),

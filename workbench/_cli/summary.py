@@ -8,13 +8,6 @@ from .._runs.summary import summary
 FAILING, UNFINISHED = ("FAULT", "DISPUTED"), ("ERROR", "NOT RUN", "(partial)")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments that only this command has."""
-    parser.add_argument("results", nargs="+", metavar="PATH", help="saved results and sweeps, .error files, or folders")
-    parser.add_argument("--baseline", nargs="+", metavar="PATH", help="an earlier run, to show what changed since")
-    parser.add_argument("--html", metavar="FILE", help="write a page, and beside it a folder of the reports")
-
-
 def run(arguments: argparse.Namespace) -> tuple[bool, bool]:
     """Print a line for each job. Return whether any has a fault, and whether any is unfinished."""
     table = summary(arguments.results, baseline=arguments.baseline, html=arguments.html)

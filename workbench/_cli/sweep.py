@@ -25,25 +25,6 @@ OWN = (
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the arguments that only this command has."""
-    parser.add_argument("device", help="a name from 'workbench devices'")
-    for flag, text in ("--ops", "only these operators, such as Conv"), ("--dtypes", "only these types, such as qdq"):
-        parser.add_argument(flag, action="extend", nargs="+", metavar="NAME", help=text)
-    parser.add_argument("--cases", type=int, metavar="N", help="the number of cases for each operator")
-    parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same cases")
-    parser.add_argument("--like", metavar="MODEL", help="draw from this model's own layers")
-    parser.add_argument("--inputs", action="extend", nargs="+", metavar="FILE", help="a real sample for --like")
-    parser.add_argument(
-        "--accept", type=lambda text: text.split("=", 1), action="append", metavar="OP[=CAUSE]", help="a known fault"
-    )
-    parser.add_argument("--max-probes", type=int, metavar="N", help="the further cases to spend on each finding")
-    parser.add_argument("--beside", metavar="FILE", help="a saved sweep, to show what changed since")
-    parser.add_argument("--export", metavar="FOLDER", help="write each fault's smallest case into a subfolder")
-    parser.add_argument("--html", metavar="FILE", help="write the report")
-    parser.add_argument("--save", metavar="FILE", help="write the sweep for workbench.load and --beside")
-
-
 def run(arguments: argparse.Namespace, device_options: dict[str, Any]) -> Sweep:
     """Run the sweep, print it, and write its files. One that an error stopped is returned as far as it got."""
     earlier = load(arguments.beside) if arguments.beside else None

@@ -14,10 +14,21 @@ _STOPPED = "workbench_was_stopped"  # an attribute of the notebook's shell, unti
 
 
 class Stopped(KeyboardInterrupt):
-    """A comparison was not started, because an earlier one in the same cell was stopped."""
+    """Stop was pressed, and there is no result. A notebook shows the message alone."""
 
     def _render_traceback_(self) -> list[str]:
         return [f"KeyboardInterrupt: {self}"]
+
+
+@contextmanager
+def shortening_interrupts() -> Iterator[None]:
+    """Replace the deep traceback of a press with a sentence. Where the work was at that moment tells a user nothing."""
+    try:
+        yield
+    except Stopped:
+        raise
+    except KeyboardInterrupt:
+        raise Stopped("The work was stopped before it had a result.") from None
 
 
 @contextmanager

@@ -131,6 +131,8 @@ def takes_precision(name: object) -> bool:
 
 def _built_in_device(name: str, row: BuiltIn, options: Mapping[str, Any]) -> Device:
     for option in options:
+        if option == "providers":
+            raise WorkbenchError("There is no option providers=. Pass the first of them as the device, by its name.")
         if not row.takes(option):
             raise WorkbenchError(f"Unknown option {option!r} for device {name!r}. {choices(option, row.options)}")
     if issubclass(row.factory, Device):

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._capture.sources import Source
 from .._core.errors import WorkbenchError, listing
+from .._core.notes import Detail
 from .._core.precision import FLOAT32
 from .._core.status import RANK, Status
 from .._core.thresholds import LEAST_VALUES, MAX_RELATIVE_RMS
@@ -141,6 +142,8 @@ def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingD
 def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
     total, local = check.accumulated, check.local
     own: dict[str, Any] = {"local_ratio": check.score.ratio, "nonfinite": total.actual_nan + total.actual_inf}
+    if band := check.score.band:
+        own.update(ok_ratio=band.ok, fault_ratio=band.fault)
     if total.size:
         own.update(max_abs=total.largest, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
     if local.size:
@@ -189,7 +192,8 @@ def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Seq
         )
         yield f"The outputs hold NaN or Inf, and such values show little of the device. {remedy}"
     if not judge.strict and (steps := [row.off_by_one for row in rows if row.off_by_one > 0 and row.status == "ok"]):
-        yield f"Up to {max(steps):.2%} of a quantized layer's values are off by one step, which counts as rounding."
+        most = max(steps)
+        yield Detail(f"Up to {most:.2%} of a quantized layer's values are off by one step, which counts as rounding.")
 
 
 def _of_accumulated_rounding(judge: Judge, stats: RunStats) -> Iterator[str]:

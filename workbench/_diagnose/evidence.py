@@ -8,6 +8,7 @@ import numpy as np
 from .._core.values import is_blank, joined, same_bits, shape_of
 from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
+from .._judge.score import Score
 from .error_pattern import describe_error_pattern
 
 OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
@@ -39,7 +40,7 @@ def _became_constant(actual: np.ndarray, expected: np.ndarray) -> bool:
     return actual.dtype != bool and is_blank(actual) and not is_blank(expected)
 
 
-def difference(mismatch: Mismatch, ratio: float, is_explained: bool) -> str:
+def difference(mismatch: Mismatch, score: Score, is_explained: bool) -> str:
     """Describe how and where an output of the right shape differs from its replay."""
     floor, name = mismatch.floor, mismatch.name
     actual, expected = joined(mismatch.actual), joined(floor.replay.expected[name])
@@ -64,13 +65,17 @@ def difference(mismatch: Mismatch, ratio: float, is_explained: bool) -> str:
     text = f"{np.count_nonzero(wrong):,} of {actual.size:,} values are wrong{pattern}"
     if floor.replay.in_steps(name):
         text += f", by up to {metrics.max_abs:g} steps"
-    elif math.isfinite(ratio):
-        text += f", at {_times(ratio)} the {floor.precision.name} noise floor"
+    elif math.isfinite(score.ratio):
+        text += f", at {_times_floor(score, floor.precision.name)}"
     return f"{text}; at {[int(i) for i in at]} it is {actual[at]!s} for {expected[at]!s}"
 
 
-def _times(ratio: float) -> str:
-    return f"{ratio:,.0f} times" if ratio < 10**6 else "over a million times"
+def _times_floor(score: Score, whose: str) -> str:
+    """Return the words that give a score, and the score that a right layer may have."""
+    if score.ratio >= 10**6:
+        return f"over a million times the {whose} noise floor"
+    limit = f" (rounding explains up to {score.band.ok:.3g} times)" if score.band else ""
+    return f"{score.ratio:,.0f} times the {whose} noise floor{limit}"
 
 
 def of_amplified(output: OutputMismatch, check: TensorCheck, golden_is_off: bool) -> str:
@@ -136,10 +141,10 @@ def of_region(output: OutputMismatch, clauses: Sequence[str]) -> str:
 
 
 def _output_error(output: OutputMismatch) -> str:
-    metrics, ratio = output.metrics, output.score.ratio
+    metrics = output.metrics
     if not metrics.size:
         return f"output {output.name!r} has a wrong shape"
     if metrics.nonfinite_mismatch:
         return f"output {output.name!r} differs in {metrics.nonfinite_mismatch:,} NaN or Inf values"
     error = f"output {output.name!r} is off by up to {metrics.max_abs:.3g}"
-    return error + (f", {_times(ratio)} the whole run's noise floor" if 2 < ratio < math.inf else "")
+    return error + (", " + _times_floor(output.score, "whole run's") if 2 < output.score.ratio < math.inf else "")

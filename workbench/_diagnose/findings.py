@@ -1,6 +1,5 @@
 """One finding for each thing that is wrong."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,6 +11,7 @@ from .._judge.checks import Mismatch, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import excusing_format
 from .._judge.judge import Judge
+from .._judge.score import UNCHECKED, Score
 from .._model import op_traits
 from .._report.schema import MATCHES_CPU, UNWRITTEN_OUTPUT, FindingData, Side
 from .._stats.run_stats import RunStats
@@ -127,14 +127,14 @@ def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
     if diagnosis and diagnosis.severity == "fault":
         is_ok = mismatch.floor.score_capped(mismatch.name, mismatch.actual).status == "ok"
         severity = severity if is_ok else "fault"
-    text = evidence.of_region(output, _clauses(mismatch, diagnosis, math.nan))
+    text = evidence.of_region(output, _clauses(mismatch, diagnosis, UNCHECKED))
     return FindingData(names, severity, output.kind, text, output.sample, mismatch.name, tap=output.tap)
 
 
-def _clauses(mismatch: Mismatch, diagnosis: Diagnosis | None, ratio: float) -> list[str]:
+def _clauses(mismatch: Mismatch, diagnosis: Diagnosis | None, score: Score) -> list[str]:
     same_shape = shape_of(mismatch.actual) == shape_of(mismatch.expected)
-    ratio = math.nan if mismatch.floor.is_below_format_resolution(mismatch.name, mismatch.actual) else ratio
-    difference = [evidence.difference(mismatch, ratio, _is_replayed(diagnosis))] if same_shape else []
+    score = UNCHECKED if mismatch.floor.is_below_format_resolution(mismatch.name, mismatch.actual) else score
+    difference = [evidence.difference(mismatch, score, _is_replayed(diagnosis))] if same_shape else []
     return ([diagnosis.clause] if diagnosis else []) + difference
 
 
@@ -157,7 +157,7 @@ def _of_check(
     diagnosis = across or find_cause(mismatch, thorough)
     if diagnosis and diagnosis.shared:
         return replace(of_shared_cause(check, diagnosis), severity="fault" if judge.strict else diagnosis.severity)
-    clauses = _clauses(mismatch, diagnosis, check.score.ratio)
+    clauses = _clauses(mismatch, diagnosis, check.score)
     severity = diagnosis.severity if diagnosis and not judge.strict else severity
     # Within the floor, where only strict= objects, onnx.reference would agree with both sides.
     if (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
@@ -21,10 +21,11 @@ from .noise import as_real, scale_of
 
 @dataclass(frozen=True)
 class Score:
-    """A status, and the local error divided by the noise floor."""
+    """A status, and the local error divided by the noise floor. `band` has the limits on that, if they decided it."""
 
     status: Status
     ratio: float
+    band: Band | None = field(default=None, compare=False)
 
     @property
     def order(self) -> tuple[int, float]:
@@ -93,7 +94,7 @@ def floats(
         band = band.over(1 + precision.absolute / max(precision.ulp * scale, precision.tiny))
     if ratio <= band.fault and has_jumps:
         ratio = max(ratio, _beside_jumps(error, floor, t.JUMP_RMS_SHARE * scale, band.fault))
-    return Score(band.status(ratio), ratio)
+    return Score(band.status(ratio), ratio, band)
 
 
 def _capped(highest: float, floor: np.ndarray, bound: Bound) -> float:
@@ -190,7 +191,8 @@ def requantized(
     error, floor = bound.error_and_floor(actual, expected, noise.typical + step / 2)
     ratio = _whole_ratio(_sizes(error, floor), t.REQUANTIZED_PEAK)
     ratio = max(ratio, _parts_ratio(error, floor, expected.shape, parts, 0, fusable=False))
-    return Score(requantized_band(bound, step).status(ratio), ratio)
+    band = requantized_band(bound, step)
+    return Score(band.status(ratio), ratio, band)
 
 
 def requantized_band(bound: Bound, step: float) -> Band:

@@ -56,7 +56,7 @@ def with_accuracy(found: Investigation) -> Investigation:
         sample_rows=tuple(map(_with_figures, verdict.sample_rows, board.rows)),
         judged_samples=judged if found.case.judges_worst_only else 0,
         lacks_original=is_own and holds_codes(judge.cpu.graph) and not _has_own_truth(found, metrics),
-        number_format=_number_format(judge, golden, verdict.precision),
+        number_format=_number_format(judge, golden, verdict.precision, found.case.integer_type),
         ruined_on_cpu=not found.case.bound and any(e.problem for n, e in tally.model.items() if n not in states),
         doubts=(*verdict.doubts, *_of_unrepeated(found.judged.unrepeated)),
     )
@@ -96,7 +96,7 @@ def _of_rounding(found: Investigation, verdict: ResultData, worst: int) -> Itera
             yield from of_rounding(runner.judge.cpu, runner.judge.layers, feed, logged, local)
 
 
-def _number_format(judge: Judge, golden: Values, precision: str) -> str:
+def _number_format(judge: Judge, golden: Values, precision: str, integer_type: str) -> str:
     """Return the quantized or 16-bit type that most layers write, with the precision of the others if it is low."""
     types = {name: joined(golden[name]).dtype for layer in judge.layers for name in layer.outputs}
     narrow = Counter(
@@ -104,7 +104,7 @@ def _number_format(judge: Judge, golden: Values, precision: str) -> str:
         for name, dtype in types.items()
         if dtype in HALVES or (dtype.itemsize <= 2 and judge.cpu.quant_params.written(name))
     )
-    names = [name for name, _ in narrow.most_common(1)]
+    names = [integer_type] if integer_type else [name for name, _ in narrow.most_common(1)]
     if names and precision != FLOAT32.name:
         names.append(precision)
     return " and ".join(dict.fromkeys(names))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from .._capture.sources import Ability, Source
+from .._core.notes import Detail
 from .._diagnose.bisect_taps import bisect_taps, hidden_faults
 from .._diagnose.build_result import build_result
 from .._diagnose.cut_model import merged_faults, narrow_by_cutting
@@ -36,7 +37,8 @@ class Check:
 
 
 def _lack(source: Source | None, ability: Ability) -> str:
-    return source.lacks.get(ability, "") if source else ""
+    """Return why the source lacks the ability. That holds for all runs of its kind, so it is only a detail."""
+    return Detail(source.lacks.get(ability, "") if source else "")
 
 
 def _need(words: str, is_unmet: Callable[[Investigation], object], reason: str) -> Need:
@@ -141,7 +143,7 @@ def run_checks(found: Investigation) -> Investigation:
         if not check.is_wanted(found):
             continue
         if reason := next(filter(None, (need.unmet(found) for need in check.needs)), ""):
-            row = CheckRow(check.name, False, f"{reason}, so {check.otherwise}.")
+            row = CheckRow(check.name, False, type(reason)(f"{reason}, so {check.otherwise}."))
         else:
             before, found = len(deaths), check.run(found)
             died = f"The device died {len(deaths) - before} time(s) during the {check.name}, which may be incomplete: "

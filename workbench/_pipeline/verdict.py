@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from .._capture.case import MAX_PROBES
+from .._core.notes import Detail
 from .._report.schema import ResultData
 from .investigation import Investigation
 from .provenance import described, inputs_hash, now, versions
@@ -21,9 +22,11 @@ def final_verdict(found: Investigation, model_hash: str) -> ResultData:
     if case.max_probes != MAX_PROBES and not found.runner.can_probe:
         unused.append("max_probes= was not used: only a device that can compile other programs takes probes.")
     skipped = (check.reason for check in found.checks if check.reason)
+    notes = tuple(dict.fromkeys([*case.notes, *assumed, *unused, *verdict.notes, *skipped]))
     return replace(
         with_steps(verdict) if case.has_steps else verdict,
-        notes=tuple(dict.fromkeys([*case.notes, *assumed, *unused, *verdict.notes, *skipped])),
+        notes=tuple(map(str, notes)),
+        details=tuple(str(note) for note in notes if isinstance(note, Detail)),
         checks=found.checks,
         partial=why_partial(verdict.samples, found.judged.stop),
         model_hash=model_hash,

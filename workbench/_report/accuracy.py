@@ -5,8 +5,7 @@ import math
 from .schema import STATE, AccuracyRow, MetricRow, ResultData
 
 NOT_MEASURED = "Accuracy was not measured: each output of the model is random, or was not logged."
-NO_ORIGINAL = "The model is quantized, and what that cost is not measured. Pass the float model as golden=."
-MORE_SAMPLES = "Pass more samples, and ones that differ more."
+NO_ORIGINAL = "The model is quantized, and what that cost is not measured."
 HIDDEN_RUIN = "But computed in its own types, the model is ruined. This device hides that, and another may not."
 LEADS = {True: "Usable", False: "Not usable", None: "Not known to be usable"}
 
@@ -31,9 +30,9 @@ def accuracy_line(verdict: ResultData) -> str:
     has_text = any(row.kind == "tokens" for row in answers) and not is_exact
     shown = {"accuracy", *(("kl", "perplexity") if has_text else ())}
     means = (_of_metric(row) for row in verdict.metrics if row.is_bounded or row.name in shown)
-    advice = NO_ORIGINAL if verdict.lacks_original else MORE_SAMPLES * (verdict.usable is None)
     hidden = HIDDEN_RUIN * (verdict.usable is not False and verdict.ruined_on_cpu)
-    return " ".join(filter(None, [line + _stages(weakest), *means, advice, hidden, verdict.tokens]))
+    unknown = NO_ORIGINAL * verdict.lacks_original
+    return " ".join(filter(None, [line + _stages(weakest), *means, unknown, hidden, verdict.tokens]))
 
 
 def _of_metric(row: MetricRow) -> str:

@@ -1,6 +1,15 @@
-"""What to do about a finding."""
+"""What to do about a finding, and about a whole result."""
 
-from .schema import APPROXIMATED, MATCHES_CPU, OTHER_INPUT, QUANTIZED_INPUTS, RAN_ON_CPU, UNWRITTEN_OUTPUT, FindingData
+from .schema import (
+    APPROXIMATED,
+    MATCHES_CPU,
+    OTHER_INPUT,
+    QUANTIZED_INPUTS,
+    RAN_ON_CPU,
+    UNWRITTEN_OUTPUT,
+    FindingData,
+    ResultData,
+)
 
 BY_CAUSE = {
     "precision": "If the loss matters, ask the device for a wider format, or keep this layer on the CPU.",
@@ -54,6 +63,30 @@ KEEP_INPUTS_FLOAT = (
     "The runtime does this for speed. If the loss matters, turn it off: DYNAMIC_QUANTIZATION_GROUP_SIZE=0 in OpenVINO, "
     "or accuracy_level=0 on ONNX Runtime's MatMulNBits."
 )
+FIND_A_REMEDY = "Call result.remedy(). It looks for a change that makes the model work, such as a few layers in float."
+PASS_THE_ORIGINAL = "Pass the float model as golden=."
+MORE_SAMPLES = "Pass more samples, and ones that differ more."
+LOG_THE_OUTPUTS = "To measure the accuracy, log an output of the model that is not random."
+FINISH = "Run it again to the end: the later samples were not checked."
+SETTLE_THE_DOUBTS = "Settle the doubts above, and compare again. Do not take this run for a pass."
+TRY_MORE_INPUTS = "Nothing, for this input. Before you ship, give evaluate() many real ones."
+NOTHING = "Nothing, for these inputs."
+
+
+def next_steps(verdict: ResultData) -> str:
+    """Return what to do about a run with no fault. It is "" where the advice on its findings says it all."""
+    if not verdict.ok:
+        return ""
+    is_unknown = verdict.usable is None and not verdict.lacks_original
+    steps = {
+        FINISH: verdict.partial,
+        SETTLE_THE_DOUBTS: verdict.doubts,
+        PASS_THE_ORIGINAL: verdict.lacks_original,
+        MORE_SAMPLES if verdict.accuracy else LOG_THE_OUTPUTS: is_unknown,
+        FIND_A_REMEDY: verdict.usable is False or verdict.ruined_on_cpu,
+    }
+    nothing = "" if verdict.findings else TRY_MORE_INPUTS if verdict.samples == 1 else NOTHING
+    return " ".join(step for step, applies in steps.items() if applies) or nothing
 
 
 def advice(finding: FindingData) -> str:

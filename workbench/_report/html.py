@@ -13,7 +13,7 @@ from .._core.status import RANK
 from .._core.values import Value
 from . import arrays, explorer, text
 from .accuracy import accuracy_line
-from .advice import advice
+from .advice import advice, next_steps
 from .explorer.data import Shown, packed_for_file
 from .graph_layout import Wiring
 from .layer_tensors import LayerTensors
@@ -109,7 +109,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {"figure": text.figure, "short": text.short, "counted": text.count, "worst": _worst}
     environment.tests["measured"] = lambda x: not math.isnan(x)
     environment.globals |= {"text": text, "advice": advice, "arrays": arrays, "panels": _panels}
-    environment.globals |= {"accuracy_line": accuracy_line, "with_unit": with_unit}
+    environment.globals |= {"accuracy_line": accuracy_line, "with_unit": with_unit, "next_steps": next_steps}
     return environment.get_template("report.jinja")
 
 

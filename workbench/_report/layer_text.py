@@ -57,7 +57,7 @@ class LayerText:
             cosine = "" if math.isnan(row.cosine) else f", cosine {row.cosine:.6f}"
             yield "Accumulated device error", f"{_error(row, row.max_abs, row.sqnr_db)}{cosine} (tapped run)"
         if not math.isnan(row.local_max_abs):
-            times = f", {text.figure(row.local_ratio)} times the noise floor" if row.local_ratio > 0 else ""
+            times = _against_floor(row)
             yield "Local device error", f"{_error(row, row.local_max_abs, row.local_sqnr_db)}{times} (tapped run)"
         if row.resolution < math.inf:
             yield "Resolution", f"a random error of {text.percent(row.resolution)} of its RMS would fail the run"
@@ -126,6 +126,14 @@ def with_unit(row: LayerRow, error: float) -> str:
     """Return one of a layer's errors as text. That of a quantized layer is in steps."""
     in_steps = not math.isnan(row.off_by_one + error)
     return text.figure(error) + (f" step{'' if error == 1 else 's'}" if in_steps else "")
+
+
+def _against_floor(row: LayerRow) -> str:
+    """Return the words that give a layer's score, and the scores that would be too much."""
+    if not row.local_ratio > 0:
+        return ""
+    limits = f"; up to {row.ok_ratio:.3g} is rounding, and above {row.fault_ratio:,.0f} is a fault"
+    return f", {text.figure(row.local_ratio)} times the noise floor{'' if math.isnan(row.ok_ratio) else limits}"
 
 
 def _error(row: LayerRow, largest: float, sqnr_db: float) -> str:

@@ -112,6 +112,8 @@ class LayerRow:
     reason: str = ""
     note: str = ""
     resolution: float = math.nan
+    ok_ratio: float = math.nan
+    fault_ratio: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -253,6 +255,7 @@ class ResultData:
     regressions: tuple[RegressionRow, ...] = ()
     lacks_original: bool = False  # the model is quantized, and was measured only against itself
     judged_samples: int = 0  # if the layers of only some samples were judged, their number
+    details: tuple[str, ...] = ()  # those of `notes` that the short summary leaves out
     inputs_hash: str = ""  # of the first sample's values
     created: str = field(default="", compare=False)  # when the run ended, in ISO 8601
     actions: tuple[str, ...] = field(default=(), compare=False)
@@ -264,6 +267,11 @@ class ResultData:
     @property
     def sample_noun(self) -> str:
         return "step" if self.has_steps else "sample"
+
+    @property
+    def computed_in(self) -> str:
+        """The number format of the run. `precision` is only that of its float layers."""
+        return self.number_format or self.precision
 
     @property
     def bounded(self) -> list[MetricRow]:

@@ -1,4 +1,4 @@
-"""The summary: the verdict first, then the findings, then what it covers."""
+"""The summary: the verdict, the accuracy and what to do first, then the notes and what it covers."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.errors import listing
 from .accuracy import accuracy_line
-from .advice import advice
+from .advice import advice, next_steps
 from .layer_tensors import LayerTensors
 from .schema import FindingData, LayerRow, ResultData
 
@@ -130,17 +130,30 @@ def described(finding: FindingData, verdict: ResultData) -> list[str]:
     return [f"- {severity} {place(finding)} (cause: {finding.cause}{sample})", f"  {finding.evidence}"]
 
 
-def summary(verdict: ResultData) -> str:
-    """Return the whole text summary."""
-    lines = [f"{word(verdict)}: {headline(verdict)}", *filter(None, [verdict.partial, accuracy_line(verdict)])]
-    lines += [*verdict.reasons, *ruled_out(verdict)]
-    for finding in verdict.findings[:SHOWN_FINDINGS]:
+def summary(verdict: ResultData, whole: bool = False) -> str:
+    """Return the text summary. Unless it is `whole`, it leaves out the details and all but the first findings."""
+    lines = [f"{word(verdict)}: {headline(verdict)}", verdict.partial]
+    lines += [" ".join(filter(None, [accuracy_line(verdict), *verdict.loss_remarks[:1]]))]
+    lines += [*verdict.reasons, *verdict.loss_remarks[1:], *ruled_out(verdict)]
+    lines += [f"What to do: {steps}"] if (steps := next_steps(verdict)) else []
+    shown = verdict.findings[: None if whole else SHOWN_FINDINGS]
+    for finding in shown:
         lines += described(finding, verdict)
-        if not finding.accepted and finding is verdict.findings[0]:
+        if not finding.accepted and (whole or finding is shown[0]):
             lines.append(f"  What to do: {advice(finding)}")
-    if len(verdict.findings) > SHOWN_FINDINGS:
-        lines.append(f"- and {len(verdict.findings) - SHOWN_FINDINGS} more findings")
-    return "\n".join(map(printable, [*lines, *verdict.loss_remarks, coverage(verdict), *verdict.notes]))
+    if more := len(verdict.findings) - len(shown):
+        lines.append(f"- and {count(more, 'more finding')}")
+    notes = [note for note in verdict.notes if whole or note not in verdict.details]
+    lines += [f"Note: {note}" for note in notes]
+    last = [coverage(verdict), _left_out(verdict)]
+    if more := len(verdict.notes) - len(notes):
+        last.append(f"See result.details, or --details, for {count(more, 'more note')}.")
+    return "\n".join(printable(line) for line in [*lines, " ".join(filter(None, last))] if line)
+
+
+def _left_out(verdict: ResultData) -> str:
+    names = [check.name for check in verdict.checks if not check.ran]
+    return f"Not checked: {', '.join(names)}." if names else ""
 
 
 def no_arrays(row: LayerRow) -> str:

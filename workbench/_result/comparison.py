@@ -12,6 +12,7 @@ from onnx import ModelProto
 from .._accuracy.bound import Limit
 from .._accuracy.own_metric import Metric
 from .._core.errors import WorkbenchError, log_ignored
+from .._core.interrupts import shortening_interrupts
 from .._io.paths import PathLike, write_file
 from .._model.program import Program
 from .._report import json_csv, text
@@ -64,6 +65,11 @@ class Comparison:
     def doubts(self) -> list[str]:
         """The reasons why a run with no fault is `INCONCLUSIVE`. A clear pass has none."""
         return list(self._verdict.doubts) if self.ok else []
+
+    @property
+    def details(self) -> str:
+        """The whole summary, to print: every finding with its advice, and every note on how the run was made."""
+        return text.summary(self._verdict, whole=True)
 
     @property
     def usable(self) -> bool | None:
@@ -143,6 +149,7 @@ class Comparison:
 
         return plot(self._verdict, self._tensors, ax, kind)
 
+    @shortening_interrupts()
     def remedy(
         self,
         sqnr_db: float | None = None,

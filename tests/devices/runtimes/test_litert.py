@@ -246,3 +246,9 @@ def test_the_gpu_accelerator_takes_each_samples_sizes_and_the_order_of_the_signa
     samples = [{name: net.random(*shape) for name in "xy"} for shape in [(2, 6, 10, 3), (1, 8, 8, 3), (1, 5, 4, 3)]]
     result = workbench.compare(net.bytes(*ends), "litert", samples, kernels="gpu", precision="float32")
     assert not result.findings and len(result.samples) == 3 and set(result.layers.status) == {"ok"}
+
+
+def test_a_delegate_that_cannot_be_loaded_is_one_error_with_no_other_traceback():
+    with pytest.raises(WorkbenchError, match="cannot be loaded") as caught:
+        workbench.compare(cnn().bytes(), "litert", delegate="/no/libdelegate.so")
+    assert "Traceback" not in str(caught.value) and caught.value.__context__ is None

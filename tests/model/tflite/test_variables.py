@@ -130,7 +130,7 @@ def test_a_dump_with_no_names_is_matched_at_each_step(scheme, tmp_path):
         for at, name in enumerate(sorted(tensors)):
             tensors[name].tofile(folder / f"tensor{at}.raw")
     result = workbench.compare(model, tmp_path, feeds, steps=5)
-    assert not result.findings and "Matched 15 tensors" in str(result)
+    assert not result.findings and "Matched 15 tensors" in result.details
 
 
 def test_a_stream_that_is_given_as_samples_gets_the_advice_to_pass_steps():

@@ -309,6 +309,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a runtime that reads or prints must not touch the frames
     os.dup2(2, 1)
     sys.stdout = sys.stderr
+    sys.unraisablehook = lambda _: None  # what a half-made object raises as it is deleted is not the cause of an error
     agent = Agent()
     if sys.platform == "linux":
         threading.Thread(target=_end_with_input, args=[requests.fileno(), agent], daemon=True).start()

@@ -99,6 +99,10 @@ class Child:
         self._sweeper = threading.Thread(target=self._sweep, daemon=True)
         self._sweeper.start()
 
+    def serve(self, device: ChildDevice) -> None:
+        """From now on, errors name this device."""
+        self._device = device
+
     def greet(self, preamble: bytes) -> None:
         with self._exchange("starting"):
             if self._device.via:

@@ -85,6 +85,12 @@ class HostedDevice(ChildDevice):
     def start_agent(self) -> AbstractContextManager[Child]:
         return self.start(self._command(), _agent_source())
 
+    def open_in(self, agent: Child) -> Connection:
+        """Make the runtime in an agent that is running already, in place of the one that it has."""
+        agent.serve(self)
+        with self._advising():
+            return Connection(self.name, agent, self._opening(), None)
+
     def _command(self) -> Sequence[str]:
         arguments = ["-B", "-c", BOOTSTRAP.format(size=len(_agent_source()))]
         if self.via:

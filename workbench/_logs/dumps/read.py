@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._core.errors import WorkbenchError, choices, listing
 from ..._core.layouts import AS_IN_MODEL
+from ..._core.notes import Detail
 from ..._core.profile import DeviceProfile
 from ..._core.values import Values
 from ..._golden.interpreter import Interpreter
@@ -243,7 +244,7 @@ def _summary(matches: Mapping[DumpArray, Match], names: Names, in_parts: Set[str
     forms = Counter(form for match in found for form in (match.layout, match.coding) if form not in ("", AS_IN_MODEL))
     read = "".join(f"; {count} {form}" for form, count in forms.items())
     noun = "tensor" if len(found) == 1 else "tensors"
-    yield f"Matched {len(found)} {noun} of the dump: {ways}{read}. read_log(...).matches shows each."
+    yield Detail(f"Matched {len(found)} {noun} of the dump: {ways}{read}. read_log(...).matches shows each.")
     needless = {REFERENCE, PARAMETERS, *(entry.unread for entry in matches)} - {SKIPPED, ""}
     unmatched = {entry: match for entry, match in matches.items() if not match.tensor and match.note not in needless}
     tensors = {match.tensor for match in found}

@@ -58,6 +58,11 @@ class Activation:
         return 8 * self.dtype.itemsize if self.is_in_steps else 16 if self.form == "float16" else 32
 
     @property
+    def type_name(self) -> str:
+        """The name of the device's type. Only raw integers show whether they have a sign."""
+        return self.dtype.name if self.form == "raw" else f"int{self.bits}" if self.is_quantized else self.form
+
+    @property
     def params(self) -> QuantParams:
         return QuantParams(np.array(self.scale, np.float32), np.array(self.zero, self.dtype))
 

@@ -9,6 +9,7 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._core.attention_masks import mask_level
 from ..._core.errors import listing
+from ..._core.notes import Detail
 from ..._core.values import Value, Values, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.log import Concern, DeviceInfo
@@ -37,7 +38,7 @@ MASKED = (
 class Recovered:
     """The QDQ model, and how the log holds each tensor that is judged. `integers` names the quantized ones there.
 
-    `equalized` is the float model with the tool's gains, if it has any.
+    `equalized` is the float model with the tool's gains, if it has any. `main_type` is that of most tensors.
     """
 
     graph: Graph
@@ -46,6 +47,7 @@ class Recovered:
     integers: Mapping[str, str]
     notes: Sequence[str]
     concerns: Sequence[Concern]
+    main_type: str
 
     @property
     def has_float16(self) -> bool:
@@ -110,7 +112,7 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
         cpu = Interpreter(with_opset(graph, NEWER_OPSET), budget=cpu.budget)
     integers = {name: integer_name(graph, name) for name in quantized}
     qdq = with_quantizers(cpu, quantized, weights, rounding, set(_with_float_bias(fit)))
-    return Recovered(qdq, graph if fit.equalized else None, activations, integers, notes, concerns)
+    return Recovered(qdq, graph if fit.equalized else None, activations, integers, notes, concerns, _types(fit)[0][0])
 
 
 def _with_float_bias(fit: QuantizationFit) -> Iterator[str]:
@@ -156,19 +158,22 @@ def _fewer_bits(fit: QuantizationFit) -> Iterator[Concern]:
         yield Concern(text, "imprecise", tuple(unit.region.names[0] for unit in narrow), "precision")
 
 
-def _describe(fit: QuantizationFit, inexact: Sequence[Unit]) -> Iterator[str]:
+def _types(fit: QuantizationFit) -> list[tuple[str, int]]:
+    """Return the types that the device computes with their counts, the most usual integer type first."""
     computed = (fit.activations[name] for unit in fit.units for name in unit.best.outputs)
-    types = Counter(f"int{own.bits}" if own.is_quantized else own.form for own in computed if own.form != "fused")
-    (main, _), *others = sorted(types.items(), key=lambda item: (item[0].startswith("float"), -item[1])) or [
-        ("float", 0)
-    ]
+    types = Counter(own.type_name for own in computed if own.form != "fused")
+    return sorted(types.items(), key=lambda item: (item[0].startswith("float"), -item[1])) or [("float", 0)]
+
+
+def _describe(fit: QuantizationFit, inexact: Sequence[Unit]) -> Iterator[str]:
+    (main, _), *others = _types(fit)
     mixed = "".join(f", {count} tensor{'s' * (count > 1)} in {kind}" for kind, count in others)
     scheme = f", {fit.scheme}" if fit.fitter.proved else f", weights of about {fit.scheme.bits} bits"
     weights = scheme if any(unit.best.weights for unit in fit.units) else ""
     yield f"The device quantized the model itself: {main}{weights}{mixed}. It is judged as result.quantized_model."
     if fit.equalized:
         writers = listing((node.name for own in fit.equalized for node in own.group.writers), 3)
-        yield f"The tool equalized channels: it scaled those of {writers}, and the next layers undo that."
+        yield Detail(f"The tool equalized channels: it scaled those of {writers}, and the next layers undo that.")
     if inexact:
         names = listing((unit.region.names[0] for unit in inexact), 3)
         yield (

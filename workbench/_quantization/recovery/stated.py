@@ -7,6 +7,7 @@ import numpy as np
 from ..._core import thresholds as t
 from ..._core.errors import ignoring_errors
 from ..._core.grids import is_whole
+from ..._core.notes import Detail
 from ..._core.values import Values, distinct, subsample
 from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
@@ -61,10 +62,11 @@ def use_encodings(
     if not fitting and not weights:
         return {}, [OTHER_FILE]
     activations |= fitting
-    notes = [f"The scales of {len(fitting) + len(weights)} tensors are those of the tool's file."]
+    notes: list[str] = [Detail(f"The scales of {len(fitting) + len(weights)} tensors are those of the tool's file.")]
     notes += unused_note(stated.unknown, UNKNOWN) + unused_note(wrong, "they do not fit the logged values")
     hidden = [*(name for name in stated.tensors if name not in found), *(n for n in operands if n not in products)]
-    return {name: own for name, (own, _) in weights.items()}, notes + unused_note(hidden, "the log does not show them")
+    notes += map(Detail, unused_note(hidden, "the log does not show them"))
+    return {name: own for name, (own, _) in weights.items()}, notes
 
 
 def rounded_operands(

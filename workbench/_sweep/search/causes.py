@@ -10,6 +10,7 @@ from ..._core.values import joined, shape_of
 from ..._diagnose import evidence
 from ..._diagnose.causes.search import find_cause
 from ..._judge.checks import Mismatch
+from ..._judge.score import Score
 from ..._model import op_traits
 from ..cases.onnx_sketch import is_finite
 from .faults import needs_of, size_of
@@ -81,4 +82,4 @@ def difference(trial: CaseTrial) -> str:
         return f"the shape is {list(actual)}, not {list(expected)}"
     if joined(mismatch.expected).size == 1:
         return f"it gives {joined(mismatch.actual).flat[0]!s} for {joined(mismatch.expected).flat[0]!s}"
-    return evidence.difference(mismatch, trial.ratio, is_explained=False)
+    return evidence.difference(mismatch, Score("fault", trial.ratio), is_explained=False)
