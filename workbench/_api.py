@@ -14,7 +14,7 @@ from ._capture.case import MAX_PROBES, Known
 from ._core.errors import WorkbenchError, naming_lack_of_memory
 from ._core.interrupts import shortening_interrupts
 from ._core.memory_budget import budget_bytes
-from ._devices import registry
+from ._devices.given import split_precision
 from ._diagnose.known_faults import known_faults
 from ._golden.tap_types import with_inferred_taps
 from ._inputs.dataset import Dataset
@@ -28,10 +28,10 @@ from ._logs.open import open_log
 from ._model.layers import Selection, find_layers, outputs_of, select
 from ._model.load import Model, load_graph
 from ._pipeline.compare import run_comparison
+from ._pipeline.executor import check_executor
 from ._pipeline.provenance import model_hash
 from ._pipeline.record import record_log
 from ._pipeline.stated_scales import with_stated_scales
-from ._pipeline.workers import check_executor
 from ._result.comparison import Comparison, is_known_usable
 
 # The option with which `evaluate` calls `compare`. It is no identifier, so no device has it.
@@ -105,8 +105,7 @@ def compare(
         signature: the entry point to compare, of a TFLite model that has several.
         options: those of a device given by name, as in `device()`.
     """
-    if precision is not None and registry.takes_precision(device):
-        options["precision"], precision = precision, None  # a request: the device says what it made of it
+    precision, options = split_precision(device, precision, options)
     layers = list(layers) if isinstance(layers, Iterator) else layers
     bound, labels = MetricBound.of(metric is not None, at_least, at_most), None if labels is None else Labels(labels)
     judges_worst_only = options.pop(WORST_ONLY, False)

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import helper
 
 from workbench._golden.interpreter import Interpreter
+from workbench._golden.precise import PreciseInterpreter
 from workbench._model.load import load_graph
 
 
@@ -55,7 +56,8 @@ class Planted:
         cpu = Interpreter(graph := load_graph(model))
 
         def run(node, arguments):
-            results = cpu.run_node(node, arguments)
+            is_inexact = node.op_type == "Sigmoid" and arguments[node.input[0]].dtype == np.float32  # in its tail
+            results = (PreciseInterpreter(cpu) if is_inexact else cpu).run_node(node, arguments)
             for op, applies, spoil in self.faults:
                 if op == node.op_type:
                     attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}

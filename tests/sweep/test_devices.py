@@ -1,8 +1,10 @@
 """A sweep on each kind of device, on workers, and when it is stopped."""
 
 import importlib.util
+import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -43,6 +45,21 @@ def test_a_hang_is_a_finding_and_the_sweep_goes_on(install):
     result = workbench.sweep("mine", ["Erf", "Softmax"], SINGLE, 1, timeout=8, max_probes=0)
     assert [(f.cause, f.fails) for f in result.findings] == [("hang", True)]
     assert list(result.support.float32) == ["wrong", "right"]
+
+
+def test_a_function_with_a_timeout_runs_in_a_child_so_its_crash_is_a_finding():
+    def crashing(model, feed):
+        return os._exit(3) if model.graph.node[0].op_type == "Erf" else healthy(model, feed)
+
+    result = workbench.sweep(crashing, ["Erf", "Softmax"], SINGLE, 1, timeout=60, max_probes=0)
+    assert [(f.cause, f.fails) for f in result.findings] == [("crash", True)]
+    assert list(result.support.float32) == ["wrong", "right"]
+
+
+def test_a_function_that_cannot_be_copied_into_a_child_gets_a_clear_error():
+    lock = threading.Lock()
+    with pytest.raises(workbench.WorkbenchError, match="leave timeout= out"):
+        workbench.sweep(lambda model, feed: lock, ["Erf"], timeout=60)
 
 
 def test_a_fall_back_to_the_cpu_is_not_supported(install):

@@ -30,8 +30,13 @@ def test_only_the_models_operators_and_their_pairs_are_tried(model):
     assert list(result.support.index) == ["Conv", "Mul", "Sqrt", "Conv → Mul", "Mul → Sqrt"]
 
 
-def test_a_fault_in_attributes_that_the_model_lacks_does_not_count(model):
-    assert workbench.sweep(planted("Conv", is_grouped_and_dilated), like=model, cases=20).ok
+def test_a_fault_next_to_the_models_attributes_is_found_and_told_apart(model):
+    (finding,) = workbench.sweep(planted("Conv", is_grouped_and_dilated), ["Conv"], like=model, cases=30).findings
+    assert finding.fails and "`dilations`" in finding.condition and "not the model's own" in finding.evidence
+
+
+def test_a_fault_far_from_the_models_attributes_does_not_count(model):
+    assert workbench.sweep(planted("Conv", lambda call: call.get("group") > 2), ["Conv"], like=model, cases=30).ok
 
 
 @pytest.mark.parametrize(

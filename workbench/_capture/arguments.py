@@ -1,15 +1,15 @@
 """Settles what the arguments of `compare` and `record` mean: which model runs, where, and on what."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._core.errors import WorkbenchError, listing
+from .._core.errors import WorkbenchError
 from .._core.values import Values
 from .._devices import registry
 from .._devices.base import Device
-from .._devices.function import FunctionDevice
+from .._devices.given import live_device, refuse_options
 from .._devices.simulators.devices import Simulator
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import UNUSED_PREPROCESS, Dataset
@@ -129,34 +129,13 @@ def _device_or_log(
         raise WorkbenchError(
             f"mapping= is for a dump's path, and {device!r:.60} is none. Check it, or leave mapping= out."
         )
-    if isinstance(device, str) and (registry.is_device_name(device) or not _looks_like_path(device)):
-        return registry.named(device, options)
-    if options:
-        raise WorkbenchError(
-            f"Unknown option {listing(options)}. Only a device given by name takes options of its own here."
-        )
-    if isinstance(device, Device):
-        return device
-    if isinstance(device, str | os.PathLike | Mapping):
+    is_path = isinstance(device, str) and _looks_like_path(device) and not registry.is_device_name(device)
+    if is_path or isinstance(device, os.PathLike | Mapping):
+        refuse_options(options)
         return open_log(device, graph, inputs, mapping)
-    if callable(device):
-        return FunctionDevice(getattr(device, "__name__", type(device).__name__), device)
-    if isinstance(device, list | tuple) and (call := _as_one_provider(device)):
-        raise WorkbenchError(
-            f"A device is one provider, and not a list of them. Pass {call}. What it refuses still runs on the CPU, "
-            "and result.layers.placement says where each layer ran."
-        )
+    if live := live_device(device, options):
+        return live
     raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
-
-
-def _as_one_provider(providers: Sequence[Any]) -> str:
-    """Return the arguments that stand for ONNX Runtime's list of providers, or "" if it is no such list."""
-    match providers:
-        case [str(name), Mapping() as options] | [[str(name), Mapping() as options], *_]:
-            return f"{name!r}, options={dict(options)!r}"
-        case [str(name), *_] if registry.is_device_name(name):
-            return repr(name)
-    return ""
 
 
 def _with_golden(case: Case, golden: Any) -> Case:

@@ -10,9 +10,9 @@ from onnx import ModelProto
 
 from .._accuracy.bound import MetricBound
 from .._accuracy.own_metric import Metric
-from .._core.errors import WorkbenchError, choices
+from .._core.errors import WorkbenchError
 from .._core.memory_budget import MemoryBudget
-from .._core.precision import PRECISIONS
+from .._core.precision import precision_named
 from .._devices.base import Device
 from .._golden.interpreter import Interpreter
 from .._inputs.dataset import Dataset
@@ -57,8 +57,7 @@ class Case:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.precision is not None and str(self.precision) not in PRECISIONS:
-            raise WorkbenchError(f"Unknown precision {self.precision!r}. {choices(self.precision, PRECISIONS)}")
+        precision_named(self.precision)
         if self.metric is not None and not callable(self.metric):
             raise WorkbenchError(f"metric= is a function of expected and actual outputs, not {self.metric!r}.")
         if not isinstance(self.max_probes, int) or self.max_probes < 0:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from .errors import WorkbenchError, choices
 from .status import Status
 from .thresholds import BAND_AT_7_BITS, BAND_AT_10_BITS, BAND_AT_23_BITS, PRINTED_FAULT
 
@@ -55,6 +56,13 @@ TF32 = Precision("tf32", 10, 2.0**-126, Band(*BAND_AT_10_BITS))
 FLOAT16 = Precision("float16", 10, 2.0**-14, Band(*BAND_AT_10_BITS))
 BFLOAT16 = Precision("bfloat16", 7, 2.0**-126, Band(*BAND_AT_7_BITS))
 PRECISIONS = {precision.name: precision for precision in (FLOAT32, TF32, FLOAT16, BFLOAT16)}
+
+
+def precision_named(name: object) -> Precision | None:
+    """Return the precision that a `precision=` argument names, or None if it is None."""
+    if name is not None and str(name) not in PRECISIONS:
+        raise WorkbenchError(f"Unknown precision {name!r}. {choices(name, PRECISIONS)}")
+    return PRECISIONS.get(str(name))
 
 
 def printed(relative: float = 0.0, absolute: float = 0.0) -> Precision:

@@ -1,12 +1,10 @@
 """Distributes samples over a `concurrent.futures` pool or a Dask cluster. Workers return statistics, not tensors."""
 
-import os
 import threading
 import uuid
-import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, Executor, Future, wait
+from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,13 +14,14 @@ from .._accuracy.score import SampleScore
 from .._capture.case import Case
 from .._capture.open_source import open_case
 from .._capture.sources import Ability, Capture, DeviceRun
-from .._core.errors import WorkbenchError, ignoring_errors, log_ignored
+from .._core.errors import WorkbenchError, ignoring_errors
 from .._devices.base import Device
 from .._inputs.dataset import InputSample, naming
 from .._inputs.labels import Labels
 from .._judge.infer_precision import InferredPrecision
 from .._logs.log import Log, Sample
 from .._stats.run_stats import RunStats
+from .executor import Workers
 from .sample_runner import SampleRunner
 
 # Enough samples are under way to keep each worker busy, and no more are read.
@@ -51,14 +50,6 @@ class WorkerSetup:
 
     case: Case
     first: InputSample
-
-
-def check_executor(executor: Any) -> None:
-    """Raise unless `executor` is None, a `concurrent.futures.Executor` or a Dask client."""
-    if not (executor is None or isinstance(executor, Executor) or hasattr(executor, "get_executor")):
-        raise WorkbenchError(
-            f"executor= is a concurrent.futures.Executor or a dask.distributed.Client, not {type(executor).__name__}."
-        )
 
 
 def why_no_workers(runner: SampleRunner) -> str:
@@ -111,10 +102,8 @@ class _Pool(Generic[Done]):
 
     def __init__(self, work: Work[Done], executor: Any, runner: SampleRunner, first: Capture, so_far: RunStats) -> None:
         self._work: Work[Done] = work
-        if isinstance(executor, Executor):
-            self._executor, self.size = executor, getattr(executor, "_max_workers", os.cpu_count() or 1)
-        else:
-            self._executor, self.size = executor.get_executor(pure=False), sum(executor.nthreads().values()) or 1
+        self._workers = Workers(executor, "samples")
+        self.size = self._workers.size
         self._runner, self._so_far, self._token = runner, so_far, uuid.uuid4().hex
         case = replace(runner.case, samples=None, calibration=None, quantized=None, notes=())
         case = replace(case, labels=case.labels and Labels([]))  # they are looked up here
@@ -122,8 +111,7 @@ class _Pool(Generic[Done]):
             origin = replace(first.run.origin, notes=())
             case = replace(case, source=Log([Sample(first.item.feed, first.run.tensors)], origin))
         self._setup = WorkerSetup(case, first.item)
-        self._sent, self._warned = 0, False
-        self._pending: set[Future] = set()
+        self._sent = 0
 
     def start(self, item: InputSample) -> Callable[[], Done]:
         """Send the sample, and return a function that waits for its statistics."""
@@ -134,38 +122,24 @@ class _Pool(Generic[Done]):
     def _send(self, item: InputSample, run: DeviceRun | None, with_setup: bool = False) -> Future:
         self._sent += 1
         setup = self._setup if with_setup or self._sent <= self.size else None
-        return self._submit(_run_sample, self._work, self._token, setup, item, run, self._so_far.precision.inferred)
+        return self._workers.submit(
+            _run_sample, self._work, self._token, setup, item, run, self._so_far.precision.inferred
+        )
 
     def _collect(self, item: InputSample, run: DeviceRun | None, future: Future) -> Done:
-        self._pending = {other for other in self._pending if not other.done()}
         inferred = self._so_far.precision.inferred
-        try:
+        with self._workers.taking_over():
             stats = future.result() or self._send(item, run, with_setup=True).result()
             # If the precision was settled while this sample was under way, the worker may have judged it at another.
             if not isinstance(stats, RunStats) or inferred in (None, stats.precision.inferred):
                 return stats
-        except WorkbenchError as error:
-            log_ignored(error, "A worker failed, so its sample is run in this process")
-        except (Exception, CancelledError) as error:
-            if not self._warned:
-                self._warned = True
-                warnings.warn(f"executor= failed with {error!r}, so this process takes over its samples.", stacklevel=1)
         return self._work(self._runner, item, run, inferred)
 
     def close(self) -> None:
-        wait([future for future in self._pending if not future.cancel()], timeout=1)
+        self._workers.cancel()
         _release(self._token)
         for _ in range(QUEUED_PER_WORKER * self.size if self._sent else 0):  # no executor can address each worker
-            self._submit(_release, self._token)
-
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
-        try:
-            future = self._executor.submit(function, *arguments)
-        except Exception as error:  # a pool that is broken or shut down
-            future = Future()
-            future.set_exception(error)
-        self._pending.add(future)
-        return future
+            self._workers.submit(_release, self._token)
 
 
 # The worker's side. An executor keeps nothing between tasks, so open devices wait here, by the comparison's token.

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,7 +14,7 @@ from .._core.status import RANK
 from .._io.paths import PathLike, as_path, write_file
 from .changes import KINDS, JobChange
 from .jobs import Failure, Outcome, RunJob
-from .rows import banner_of, row_of
+from .rows import banner_of, row_of, verdict_of
 
 LONGEST_NAME = 80
 
@@ -26,10 +27,15 @@ class Entry:
     old: Outcome | None = None
     changes: Sequence[JobChange] = ()
 
+    @cached_property
+    def row(self) -> dict[str, Any]:
+        """The job's columns, for the table and for the page."""
+        return row_of(self.job.outcome)
+
     @property
     def before(self) -> str:
         """The baseline's verdict, or "" if it lacks the job."""
-        return "" if self.old is None else row_of(self.old)["verdict"]
+        return "" if self.old is None else verdict_of(self.old)
 
 
 def write_page(path: PathLike, entries: Sequence[Entry], has_baseline: bool) -> Path:
@@ -63,7 +69,7 @@ def _row(entry: Entry, folder: Path, number: int) -> dict[str, Any]:
         link = quote(f"{folder.name}/{name}", errors="surrogateescape")
     tone, sentence = banner_of(outcome)
     own = {"label": label, "link": link, "tone": tone, "sentence": sentence, "changes": entry.changes}
-    return {"created": "", "runtime": "", **row_of(outcome), **own, "before": entry.before}
+    return {"created": "", "runtime": "", **entry.row, **own, "before": entry.before}
 
 
 def _order(row: dict[str, Any]) -> tuple[int, int]:

@@ -15,10 +15,17 @@ from .jobs import Outcome
 def row_of(outcome: Outcome) -> dict[str, Any]:
     """Return the columns that apply to the outcome."""
     if isinstance(outcome, Comparison):
-        return _of_comparison(outcome._verdict)
-    return (
-        _of_sweep(outcome._data) if isinstance(outcome, Sweep) else {"verdict": outcome.word, "error": outcome.message}
-    )
+        own = _of_comparison(outcome._verdict)
+    else:
+        own = _of_sweep(outcome._data) if isinstance(outcome, Sweep) else {"error": outcome.message}
+    return {"verdict": verdict_of(outcome), **own}
+
+
+def verdict_of(outcome: Outcome) -> str:
+    """Return the outcome in one word."""
+    if isinstance(outcome, Comparison):
+        return text.word(outcome._verdict)
+    return views.word(outcome._data) if isinstance(outcome, Sweep) else outcome.word
 
 
 def banner_of(outcome: Outcome) -> tuple[str, str]:
@@ -38,7 +45,6 @@ def _of_comparison(verdict: ResultData) -> dict[str, Any]:
     samples = pd.DataFrame(map(vars, verdict.sample_rows), columns=["cosine", "sqnr_db", "top1"])
     accuracy = pd.DataFrame(map(vars, verdict.accuracy), columns=["sqnr_db", "top1"])
     return {
-        "verdict": text.word(verdict),
         "layer": worst.layers[0] if worst else "",
         "cause": worst.cause if worst else "",
         **{name: status[name] for name in ("fault", "imprecise", "unchecked")},
@@ -59,7 +65,6 @@ def _of_comparison(verdict: ResultData) -> dict[str, Any]:
 def _of_sweep(data: SweepData) -> dict[str, Any]:
     worst, severities = next(iter(data.findings), None), Counter(finding.severity for finding in data.findings)
     return {
-        "verdict": views.word(data),
         "layer": views.title(worst) if worst else "",
         "cause": worst.cause if worst else "",
         **{name: severities[name] for name in ("fault", "imprecise")},

@@ -9,7 +9,6 @@ from .._result.comparison import Comparison
 from .changes import changes
 from .jobs import Failure, RunJob, read_jobs
 from .page import Entry, write_page
-from .rows import row_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +35,7 @@ def summary(
     if column is not None:
         table = _by_layer(jobs, column)
     else:
-        rows = [row_of(entry.job.outcome) | ({} if baseline is None else _since(entry)) for entry in entries]
+        rows = [entry.row | ({} if baseline is None else _since(entry)) for entry in entries]
         table = pd.DataFrame(rows, [entry.job.label for entry in entries])
         table = table.fillna(dict.fromkeys(("layer", "cause", "model", "runtime", "created", "error"), ""))
     if html is not None:

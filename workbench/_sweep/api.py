@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .._core.errors import WorkbenchError, choices, listing, naming_lack_of_memory
+from .._core.errors import WorkbenchError, naming_lack_of_memory
 from .._core.interrupts import counting_presses
-from .._core.precision import PRECISIONS
+from .._core.precision import precision_named
 from .._devices import registry
 from .._devices.base import Device
-from .._devices.function import FunctionDevice
+from .._devices.cpu import CpuDevice
+from .._devices.given import live_device, split_precision
 from .._devices.session import Session
 from .._logs.log import DeviceInfo
 from .._model.load import Model, load_graph
+from .._pipeline.executor import check_executor
 from .._pipeline.progress import progress
 from .._pipeline.provenance import now, versions
-from .._pipeline.workers import check_executor
 from .cases.like import subjects_like
 from .cases.specimen import QDQ
 from .grouping import grouped, known_findings, with_accepted
@@ -53,14 +54,15 @@ def sweep(
         dtypes: the types to try, such as "float32", "int8" or "qdq".
         cases: the number of cases for each operator. By default, one with more attributes gets more.
         seed: the same seed gives the same cases.
-        like: a model whose own layers, and pairs of them, are tried on other values and nearby shapes.
+        like: a model whose own layers, and pairs of them, are tried with nearby values, shapes and attributes.
         inputs: with `like`, a real sample. It gives each layer's shapes and the range of its values.
         precision: what the device computes in, as in `compare`.
         accept: known faults, which are shown but do not fail the sweep: operators, (operator, cause) pairs, or the
             findings of an earlier sweep.
         executor: a `concurrent.futures.Executor` or a `dask.distributed.Client`, to spread the operators over.
         max_probes: about the most further cases to spend on shrinking one finding and learning its condition.
-        options: those of a device given by name, as in `device()`.
+        options: those of a device given by name, as in `device()`. A function takes `timeout`: it then runs in a
+            child process, so that a crash or a hang is a finding.
     """
     from .cases import catalogue  # it builds all subjects, which `import workbench` need not wait for
 
@@ -70,10 +72,8 @@ def sweep(
     check_executor(executor)
     if inputs is not None and like is None:
         raise WorkbenchError("inputs= is a sample for the model in like=. Pass that model too, or leave inputs= out.")
-    if precision is not None and registry.takes_precision(device):
-        options["precision"], precision = precision, None  # a request: the device says what it made of it
-    if precision is not None and str(precision) not in PRECISIONS:
-        raise WorkbenchError(f"Unknown precision {precision!r}. {choices(precision, PRECISIONS)}")
+    precision, options = split_precision(device, precision, options)
+    stated = precision_named(precision)
     device, graph = _device(device, options), None if like is None else load_graph(like)
     with counting_presses(), Session(device) as session:
         is_tflite = session.launched.takes_tflite() or bool(graph and graph.program.format.has_twin)
@@ -86,9 +86,7 @@ def sweep(
             dtypes, notes = [QDQ], [*notes, ONLY_QDQ]
         tasks = tasks_for(subjects, ops, dtypes, cases)
         known = known_findings(accept, known_names([*subjects, *catalogue.subjects(is_tflite)]))
-        judged_at, note = (
-            (PRECISIONS[precision], "") if precision else precision_of(session, catalogue.samples(is_tflite))
-        )
+        judged_at, note = (stated, "") if stated else precision_of(session, catalogue.samples(is_tflite))
         settings = Settings(device, judged_at, seed, max_probes)
         with progress("Sweeping", sum(task.cases for task in tasks), "cases") as advance:
             done = run_tasks(settings, tasks, session, executor, advance)
@@ -102,19 +100,11 @@ def sweep(
 
 def _device(device: Any, options: Mapping[str, Any]) -> Device:
     """Return the device. One that can run in a child process does, so that a crash is a finding."""
-    if isinstance(device, str):
-        row = registry.built_in(device)
-        return registry.named(
-            device, {"timeout": TIMEOUT, **options} if not row or "timeout" in row.options else options
-        )
-    if options:
-        raise WorkbenchError(
-            f"Unknown option {listing(options)}. Only a device given by name takes options of its own here."
-        )
-    if isinstance(device, Device):
-        return _device("cpu", {}) if device == registry.named("cpu", {}) else device
-    if callable(device):
-        return FunctionDevice(getattr(device, "__name__", type(device).__name__), device)
+    device = "cpu" if isinstance(device, CpuDevice) and not options else device
+    if isinstance(device, str) and (not (row := registry.built_in(device)) or "timeout" in row.options):
+        options = {"timeout": TIMEOUT, **options}
+    if live := live_device(device, options):
+        return live
     raise WorkbenchError(f"A sweep needs a live device: a name or a function, not {type(device).__name__}.")
 
 

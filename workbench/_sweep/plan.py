@@ -10,6 +10,7 @@ from .cases.specimen import ALL_TYPES, DEFAULT_TYPES, SweepSubject
 
 # The default cases are shared among the subjects by their weights. Few subjects get more each, up to a limit.
 DEFAULT_CASES, LEAST_FOR_A_WEIGHT, MOST_FOR_A_WEIGHT, MOST_FOR_ONE = 6500, 15, 100, 400
+CASES_LIKE_A_MODEL = 1000  # those are far larger
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ def tasks_for(
     if not (chosen := [subject for subject in typed if subject.types]):
         offered = listing(dict.fromkeys(dtype for subject in named for dtype in subject.types), len(ALL_TYPES))
         raise WorkbenchError(f"None of these operators has the types {listing(dtypes or ())}. Choose from {offered}.")
-    share = DEFAULT_CASES // sum(subject.weight for subject in chosen)
-    share = min(max(share, LEAST_FOR_A_WEIGHT), MOST_FOR_A_WEIGHT)
+    total = CASES_LIKE_A_MODEL if chosen[0].is_from_model else DEFAULT_CASES
+    share = min(max(total // sum(subject.weight for subject in chosen), LEAST_FOR_A_WEIGHT), MOST_FOR_A_WEIGHT)
     return [Task(subject, cases or min(share * subject.weight, MOST_FOR_ONE)) for subject in chosen]
 
 

@@ -1,12 +1,15 @@
 """The files of a finding's export: a repro, and the same case in the form of ONNX's own tests."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from onnx import helper, numpy_helper
 
 from .._core.errors import WorkbenchError
+from .._core.thresholds import FLAKY_RUNS
 from .._core.values import Values, is_exotic, joined
 from .._devices.base import Device
 from .._fix.repro import export
@@ -35,6 +38,10 @@ def files_of(
     tensor = trial.mismatch.name if trial.mismatch else graph.outputs[0]
     actual = {tensor: np.empty(0, np.float32), **trial.outputs}  # a device that died gave nothing
     repro = Repro(graph.program, specimen.feed, expected, actual, tensor, runs=1)
+    if finding.cause == "flaky":
+        repro = replace(
+            repro, attempts=2 * FLAKY_RUNS, too_far=_too_far(joined(actual[tensor]), joined(expected[tensor]))
+        )
     text = (
         f"{', '.join(finding.ops)}: {finding.severity}, {finding.condition}. {finding.evidence}\n\n{finding.smallest}"
     )
@@ -47,6 +54,15 @@ def files_of(
         if graph.program.format.has_twin
         else files | _data_set("input", specimen.feed) | _data_set("output", expected)
     )
+
+
+def _too_far(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Return an error that shows a fault whose values change: this run's or, if less, the largest expected value."""
+    if actual.shape != expected.shape:
+        return math.inf
+    with np.errstate(all="ignore"):
+        errors, sizes = abs(actual.astype(float) - expected.astype(float)), abs(expected.astype(float))
+    return min(float(x[np.isfinite(x)].max(initial=0)) or math.inf for x in (errors, sizes))
 
 
 def write(files: Mapping[str, bytes], folder: PathLike) -> Path:

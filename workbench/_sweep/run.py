@@ -1,9 +1,7 @@
 """Runs a sweep from end to end, in this process or on an executor's workers."""
 
 import logging
-import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Executor, Future
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +11,7 @@ from .._core.precision import Precision
 from .._devices.base import Device
 from .._devices.session import Session
 from .._logs.log import DeviceInfo
+from .._pipeline.executor import Workers
 from .plan import Task
 from .search.trial import Tester
 from .subject_run import SubjectResult, SubjectRun, faulty_ops
@@ -44,13 +43,13 @@ def run_tasks(
     settings: Settings, tasks: Sequence[Task], session: Session, executor: Any, advance: Callable[[], None]
 ) -> Progress:
     """Run the operators, and then the patterns. If that is stopped, return what was found until then."""
-    done = Progress()
+    done, workers = Progress(), None if executor is None else Workers(executor, "cases")
     try:
         for are_patterns in (False, True):
             own = [task for task in tasks if task.subject.is_pattern == are_patterns]
             faulty = faulty_ops(list(done.results.values()))
-            if executor is not None:
-                own = _on_workers(settings, own, faulty, executor, done, advance)
+            if workers:
+                own = _on_workers(settings, own, faulty, workers, done, advance)
             _run_here(settings, own, faulty, session, done, advance)
     except KeyboardInterrupt as stop:
         done.stop = stop
@@ -99,25 +98,23 @@ def _on_workers(
     settings: Settings,
     tasks: Sequence[Task],
     faulty: frozenset[str],
-    executor: Any,
+    workers: Workers,
     done: Progress,
     advance: Callable[[], None],
 ) -> list[Task]:
     """Run the tasks in batches, and return those that no worker finished."""
-    pool = executor if isinstance(executor, Executor) else executor.get_executor(pure=False)
     size = 1 if len(tasks) < 3 * SUBJECTS_IN_A_BATCH else SUBJECTS_IN_A_BATCH
-    batches, futures = [tasks[at : at + size] for at in range(0, len(tasks), size)], list[Future]()
+    batches = [tasks[at : at + size] for at in range(0, len(tasks), size)]
+    futures = [workers.submit(_run_batch, settings, batch, faulty) for batch in batches]
     try:
-        futures.extend(pool.submit(_run_batch, settings, batch, faulty) for batch in batches)
         for batch, future in zip(batches, futures, strict=True):
-            future.result()
-            for _ in range(sum(task.cases for task in batch)):
-                advance()
-    except (Exception, CancelledError) as error:  # a pool may raise anything
-        warnings.warn(f"executor= failed with {error!r}, so this process takes over its cases.", stacklevel=1)
-    finally:
-        for future in futures:
-            if not future.cancel() and future.done() and not future.exception():
-                done.results |= future.result().results
-                done.origin = done.origin or future.result().origin
+            with workers.taking_over():
+                future.result()
+                for _ in range(sum(task.cases for task in batch)):
+                    advance()
+    finally:  # after a stop too, what the workers have finished is kept
+        workers.cancel()
+        for result in (f.result() for f in futures if f.done() and not f.cancelled() and not f.exception()):
+            done.results |= result.results
+            done.origin = done.origin or result.origin
     return [task for task in tasks if task.subject.name not in done.results]

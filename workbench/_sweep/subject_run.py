@@ -10,7 +10,7 @@ from .._core.errors import ignoring_errors
 from .._model import op_traits
 from .._report.text import count
 from .cases.parts import layer_alone
-from .cases.specimen import Specimen, SweepSubject
+from .cases.specimen import NEARBY, Specimen, SweepSubject
 from .cases.stream import cases_of
 from .repro import described, files_of
 from .schema import LETTERS, Cell, Level, SweepFindingData, SweepPlace
@@ -25,6 +25,7 @@ LEVEL_OF: dict[str, Level] = {"imprecise": "imprecise", "disputed": "disputed", 
 MOST_DEATHS = {"hang": 2, "crash": 30}
 REFUSAL_LENGTH = 300
 NOT_AGAIN = "it did not show again in a new process, so it comes by chance or from an earlier model"
+OTHER_VALUES = "another run gave other wrong values, as when a kernel reads memory that was never written"
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,8 @@ class SubjectRun:
             level = "imprecise"
             self._excused.update(trial for trial in fault.members if trial.outcome == "wrong")
         is_confirmed = level == "fault" and may_probe and self.max_probes and smallest.outcome != "hang"
-        again = self.tester.run if format_cause(smallest) else self.tester.run_anew  # that is found in many operators
-        if is_confirmed and not fails_alike(again(smallest.specimen), smallest):
-            cause = Cause("flaky", NOT_AGAIN, shared=True)
+        if is_confirmed:
+            cause = self._by_chance(smallest) or cause
         self._smallest += [smallest] * (level == "fault")
         condition = f"when {smallest.remark}" if level == "open" else str(fault.condition)
         types = tuple(dict.fromkeys(t.specimen.dtype for t in (smallest, *fault.members)))
@@ -137,11 +137,23 @@ class SubjectRun:
         clauses = [
             f"In the smallest case, {difference(smallest).rstrip('.')}",
             cause.clause[:1].upper() + cause.clause[1:],
+            f"In that case, {NEARBY}" if smallest.specimen.chosen.get(NEARBY) else "",
         ]
         text = " ".join(f"{clause.rstrip('.')}." for clause in (*clauses, self._tally(fault)) if clause)
         data = SweepFindingData(level, cause.name, place.condition, text, (place,), described(smallest.specimen))
         data = replace(data, files=files_of(smallest, data, self.tester.session.device, self.tester.origin))
         return Found(data, cause, self.subject.family, fault.needs)
+
+    def _by_chance(self, smallest: CaseTrial) -> Cause | None:
+        """Run the case again, and return the cause `flaky` if it does not give the same result."""
+        run = self.tester.run if format_cause(smallest) else self.tester.run_anew  # that is found in many operators
+        if not fails_alike(again := run(smallest.specimen), smallest):
+            return Cause("flaky", NOT_AGAIN, shared=True)
+        if (first := smallest.mismatch) and first.name in again.outputs:
+            floor = first.floor.with_expected({first.name: first.actual})
+            if floor.score(first.name, again.outputs[first.name]).status == "fault":
+                return Cause("flaky", OTHER_VALUES)
+        return None
 
     def _ops(self, smallest: CaseTrial) -> tuple[str, ...]:
         if not self.subject.is_pattern:

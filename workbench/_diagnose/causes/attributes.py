@@ -17,7 +17,7 @@ EPSILON_FIT_STEPS, ZERO_ATTRIBUTE_FIT_STEP, ATTRIBUTE_FIT_SHARE = (1e-3, 0.1), 0
 
 # A schema lists a text attribute's values in prose alone. A value that an operator lacks just fails to run.
 TEXTS = {
-    "mode": "nearest linear cubic bilinear bicubic DCR CRD avg max",
+    "mode": "nearest linear cubic bilinear bicubic DCR CRD avg",  # for RoiAlign's "max", ONNX Runtime prints a warning
     "coordinate_transformation_mode": (
         "half_pixel asymmetric align_corners pytorch_half_pixel half_pixel_symmetric output_half_pixel"
     ),

@@ -1,5 +1,6 @@
 """Cuts the model down to a fault's own layers, and adds neighbours only if the fault needs them to show."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,8 @@ class Repro:
     """A small model that shows a fault, with its inputs and its expected and actual outputs.
 
     `tensor` is the output that shows the fault, on the last of `runs` runs that follow the `earlier` feeds. A flaky
-    fault may take up to `attempts` tries.
+    fault may take up to `attempts` tries. A result that is `too_far` from the expected one shows it, even if it is
+    not near the actual one.
     """
 
     program: Program
@@ -36,6 +38,7 @@ class Repro:
     runs: int
     earlier: Sequence[Values] = ()
     attempts: int = 1
+    too_far: float = math.inf
 
 
 class Reducer:

@@ -62,7 +62,7 @@ right, wrong = (np.load(HERE / name)[TENSOR] for name in ("expected.npz", "actua
 for _ in range({attempts}):
     for name in {sequence!r}:
         result = np.asarray(run(dict(np.load(HERE / name))))
-    shows = gap(result, right) > gap(result, wrong) or gap(result, right) == np.inf
+    shows = gap(result, right) > gap(result, wrong) or gap(result, right) >= float("{too_far}")
     if shows:
         break
 print("Largest difference from expected.npz:", gap(result, right))
@@ -139,6 +139,7 @@ def script(repro: Repro, device: Device | None, origin: DeviceInfo) -> str:
         "tensor": repro.tensor,
         "sequence": sequence_of(repro),
         "attempts": repro.attempts,
+        "too_far": repro.too_far,
     }
     return SCRIPT.format(heading=HEADING, runtime=_runtime(repro, device, origin), **how)
 

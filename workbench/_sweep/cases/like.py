@@ -1,4 +1,4 @@
-"""Draws cases from a user's model: its own layers and pairs of them, on other values and nearby shapes."""
+"""Draws cases from a user's model: its own layers and pairs of them, with nearby values, shapes and attributes."""
 
 import math
 from collections import defaultdict
@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import checker, helper, shape_inference
+from onnx import ValueInfoProto, checker, helper, shape_inference
 
 from ..._core.errors import WorkbenchError, listing, log_ignored
 from ..._core.values import Values, is_float, joined
+from ..._golden.corrections import with_attributes
 from ..._golden.interpreter import Interpreter
 from ..._inputs.dataset import Dataset
 from ..._inputs.seeded import SeededSample
@@ -19,19 +20,22 @@ from ..._judge.judge import Judge
 from ..._model import op_traits
 from ..._model.graph import Graph
 from ..._model.layers import Layer, find_layers
+from ..._model.load import graph_of
+from ..._model.subgraph import assembled
 from . import values
 from .choices import Choice, Chooser
 from .facts import facts_of
+from .nearby import nearby_attributes
 from .onnx_sketch import is_finite
 from .parts import of_layers
 from .sketch import SketchNode
-from .specimen import ALL_TYPES, DATA, OUT_OF_RANGE, QDQ, TYPE, Specimen, SweepSubject
+from .specimen import ALL_TYPES, DATA, NEARBY, OUT_OF_RANGE, QDQ, TYPE, Specimen, SweepSubject
 
 OWN = "as in the model"
 KINDS = (OWN, values.NORMAL, values.NORMAL, values.TIED, values.LARGE, values.SMALL, values.NEGATIVE)
 # How much larger than in the model the values of the kind "large" are, and how much smaller the "small" ones.
 FACTOR = 8
-LAYER = "the layer"
+LAYER, CHANGED = "the layer", "the changed attribute"
 MASK = -9000  # a tensor with a lower value holds a mask
 
 
@@ -39,13 +43,15 @@ MASK = -9000  # a tensor with a lower value holds a mask
 class Excerpt:
     """One or two layers of the model, as a graph of their own, with the values that reached them.
 
-    Each of the `free` axes is a list of places, as an input and its axis, whose size may change together.
+    Each of the `free` axes is a list of places, as an input and its axis, whose size may change together. Each
+    of the `changes` is the name of a node, and another value for one of its attributes.
     """
 
     graph: Graph
     feed: Values
     dtype: str
-    free: tuple[tuple[tuple[str, int], ...], ...]
+    free: tuple[tuple[tuple[str, int], ...], ...] = ()
+    changes: tuple[tuple[str, str, Any], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +63,10 @@ class Excerpts:
     def __call__(self, chooser: Chooser, types: tuple[str, ...]) -> Specimen:
         excerpt = self.by_name[chooser.pick(LAYER, [name for name, x in self.by_name.items() if x.dtype in types])]
         chooser.made[TYPE] = Choice(excerpt.dtype, (excerpt.dtype,))
-        shapes = {name: list(joined(x).shape) for name, x in excerpt.feed.items()}
-        for at, places in enumerate(excerpt.free):
-            own = shapes[places[0][0]][places[0][1]]
-            size = chooser.pick(f"size[{at}]", [*_smaller(own), *[own] * 6, own + 1, own + 1, own + 2 + own // 8])
-            for name, axis in places:
-                shapes[name][axis] = size
+        shapes, graph = _shapes(chooser, excerpt), _graph(chooser, excerpt)
         kind, rng = chooser.pick(DATA, KINDS), np.random.default_rng(chooser.seed)
         feed = {name: _like(rng, joined(x), shapes[name], kind, excerpt.dtype) for name, x in excerpt.feed.items()}
-        cpu, layers = Interpreter(excerpt.graph), find_layers(excerpt.graph)
+        cpu, layers = Interpreter(graph), find_layers(graph)
         specimen = of_layers(cpu, layers, feed, chooser.seed, chooser.made, {})
         _check_shapes(specimen)
         nodes = [node for layer in layers for node in layer.named_nodes]
@@ -76,6 +77,29 @@ class Excerpts:
         facts = facts_of(steps[:1], tensors, (), {k: c for k, c in chooser.made.items() if k != LAYER}, result)
         is_open = kind != OWN and not all(map(is_finite, specimen.golden.values()))
         return replace(specimen, facts=facts | {LAYER: chooser.made[LAYER].value}, left_open=OUT_OF_RANGE * is_open)
+
+
+def _shapes(chooser: Chooser, excerpt: Excerpt) -> dict[str, list[int]]:
+    """Choose the shapes of the inputs: the model's own, or others along the free axes."""
+    shapes = {name: list(joined(x).shape) for name, x in excerpt.feed.items()}
+    for at, places in enumerate(excerpt.free if excerpt.free and not chooser.flag("shape[own]", 3) else ()):
+        own = shapes[places[0][0]][places[0][1]]
+        size = chooser.pick(f"size[{at}]", [*_smaller(own), *[own] * 3, own + 1, own + 2 + own // 8])
+        for name, axis in places:
+            shapes[name][axis] = size
+    return shapes
+
+
+def _graph(chooser: Chooser, excerpt: Excerpt) -> Graph:
+    """Choose the model's own attributes or, in some cases, another value for one of them."""
+    if not excerpt.changes or not chooser.flag(NEARBY, 3):
+        return excerpt.graph
+    changed = chooser.pick(CHANGED, list(dict.fromkeys(f"`{name}`" for _, name, _ in excerpt.changes)))
+    node, name, value = chooser.pick("change[value]", [x for x in excerpt.changes if f"`{x[1]}`" == changed])
+    graph, own = excerpt.graph, excerpt.graph.program.skeleton.graph
+    nodes = [with_attributes(other, **{name: value}) if other.name == node else other for other in graph.nodes]
+    outputs = [ValueInfoProto(name=info.name) for info in own.output]
+    return graph_of(assembled([graph], nodes, graph.initializers, own.input, outputs, ""))
 
 
 def subjects_like(graph: Graph, inputs: Any) -> tuple[list[SweepSubject], list[str]]:
@@ -91,7 +115,7 @@ def subjects_like(graph: Graph, inputs: Any) -> tuple[list[SweepSubject], list[s
     for ops, alike in groups.items():
         found = {" → ".join(repr(x.name) for x in group): _excerpt(cpu, group, golden) for group in alike.values()}
         types, name = tuple(dict.fromkeys(excerpt.dtype for excerpt in found.values())), " → ".join(ops)
-        weight = math.ceil(len(found) / 4)
+        weight = math.ceil(len(found) / 3) if len(ops) > 1 else 2 + len(found) // 2
         subjects.append(SweepSubject(name, ops, types, Excerpts(found), name, weight, len(ops) > 1, is_from_model=True))
     if not subjects:
         raise WorkbenchError(f"{graph.name} has no layer that a sweep can draw from. Use compare() for it.")
@@ -137,8 +161,13 @@ def _excerpt(cpu: Interpreter, layers: Sequence[Layer], golden: Values) -> Excer
     is_quantized = any(node.op_type in op_traits.QUANTIZERS for layer in layers for node in layer.nodes)
     names = [joined(x).dtype.name for x in (*feed.values(), *(golden[name] for name in layers[-1].outputs))]
     dtype = QDQ if is_quantized else next((n for n in names if "float" in n), names[0])
-    free = () if cpu.graph.program.format.has_twin else tuple(_free_axes(own))
-    return Excerpt(own.cpu.graph, feed, dtype if dtype in ALL_TYPES else QDQ, free)
+    excerpt = Excerpt(own.cpu.graph, feed, dtype if dtype in ALL_TYPES else QDQ)
+    if cpu.graph.program.format.has_twin:
+        return excerpt
+    nodes, is_integer = [node for x in own.layers for node in x.named_nodes], "int" in dtype
+    found = ((node.name, *change) for node in nodes for change in nearby_attributes(own.cpu, node))
+    changes = (change for change in found if not (is_integer and isinstance(change[2], float)))  # how it rounds is open
+    return replace(excerpt, free=tuple(_free_axes(own)), changes=tuple(changes))
 
 
 def _free_axes(own: Specimen) -> Iterator[tuple[tuple[str, int], ...]]:
@@ -173,18 +202,22 @@ def _smaller(size: int) -> list[int]:
     return sorted({1, min(size, 2), size // 2 or 1, size - 1 or 1} - {size})
 
 
+def _resized(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Return the tensor, cut or repeated to this shape."""
+    return np.asarray(x[np.ix_(*(np.arange(new) % max(old, 1) for new, old in zip(shape, x.shape, strict=True)))])
+
+
 def _like(rng: np.random.Generator, x: np.ndarray, shape: Sequence[int], kind: str, dtype: str) -> np.ndarray:
     """Return values of this kind and shape, at the scale of `x`. Indices, sizes and masks stay among its own."""
-    own = np.asarray(x[np.ix_(*(np.arange(new) % max(old, 1) for new, old in zip(shape, x.shape, strict=True)))])
     if kind == OWN or not x.size:
-        return own
+        return _resized(x, shape)
     if dtype == QDQ and x.dtype.kind in "iu" and x.itemsize < 4 and kind == values.LARGE:
         return values.filled(rng, shape, x.dtype, kind, None, None)
     if not is_float(x.dtype) or not is_finite(x) or x.min() < MASK:
         is_data = x.ndim > 1 and x.itemsize < 8 and not is_float(x.dtype)
-        return np.asarray(rng.choice(x.ravel(), shape)) if is_data else own
+        return np.asarray(rng.choice(x.ravel(), shape)) if is_data else _resized(x, shape)
     if x.ndim < 2 and x.size <= 8:  # a parameter, such as the scales of a Resize
-        return own
+        return _resized(x, shape)
     wide = x.astype(np.float64)
     normal = values.filled(rng, shape, wide.dtype, kind if kind == values.TIED else values.NORMAL, None, None)
     drawn = normal * (np.sqrt(np.mean(wide**2)) or 1) * {values.LARGE: FACTOR, values.SMALL: 1 / FACTOR}.get(kind, 1)

@@ -10,6 +10,7 @@ from ..._model.layers import Layer
 from .choices import Choice, Chooser
 
 TYPE, DATA, OPSET, QDQ = "the type", "the data", "the opset", "qdq"
+NEARBY = "an attribute is not the model's own"  # a choice of a case that is drawn like a model
 DEFAULT_TYPES = ("float32", "float16", "int8", "uint8", "int32", "int64", "bool", QDQ)
 ALL_TYPES = (*DEFAULT_TYPES, "bfloat16", "float64", "int16", "uint16", "uint32", "uint64")
 

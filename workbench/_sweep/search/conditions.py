@@ -15,6 +15,7 @@ Facts = Mapping[str, Any]
 
 MOST_CLAUSES, BEAM = 4, 24
 FEW_VALUES = 8  # of a fact with more, a clause does not rule out a single one
+SIZE_FACTS = ("the size of", "the number of elements")
 WIDTHS = (2, 4, 8, 16, 32, 64)
 # A clause must make the outcomes likelier by this much, as a natural logarithm. One of a kind that often fits by
 # chance costs more, and one about a choice that the smallest case needs costs less.
@@ -74,6 +75,9 @@ def learn(
     everything, bad = words((1 << len(failing) + len(right)) - 1), words((1 << len(failing)) - 1)
     cures = words(sum(1 << at for at, facts in enumerate(right, len(failing)) if any(facts is x for x in cured)))
     covers, costs = np.array([*map(words, found)]), np.array([cost for cost, _ in found.values()])
+    # A size that sets a cured case apart does so by chance: no size was changed in it.
+    is_size = np.array([clause.fact.startswith(SIZE_FACTS) for _, clause in found.values()], bool)
+    uncured = np.where(is_size[:, None], cures, covers & cures) if found else covers
     beam: list[tuple[int, ...]] = [()] if found else []
     best, best_score = tuple[int, ...](), _likelihood(np.array(len(failing)), np.array(len(right)))
     best_score -= CURE_COST * np.bitwise_count(cures).sum()
@@ -82,7 +86,8 @@ def learn(
         hits, misses = (np.bitwise_count(longer & side).sum(-1) for side in (bad, ~bad))
         hits, misses = hits.astype(float), misses.astype(float)
         cost = costs + np.array([costs[[*own]].sum() for own in beam])[:, None]
-        cost = cost + CURE_COST * np.bitwise_count(longer & cures).sum(-1)
+        left = np.array([np.bitwise_and.reduce([cures, *uncured[[*own]]]) for own in beam])[:, None] & uncured
+        cost = cost + CURE_COST * np.bitwise_count(left).sum(-1)
         fit = _likelihood(hits, misses) + _likelihood(len(failing) - hits, len(right) - misses)
         strict = np.where(hits * len(right) > misses * len(failing), fit - cost, -np.inf)
         # A clause that keeps all failing cases may need others before it pays, so such ones fill half the beam.
@@ -133,7 +138,7 @@ def _passes(test: Callable[[Any], object], value: Any) -> bool:
 
 
 def _cost_of(fact: str) -> float:
-    kinds = {"size": fact.startswith(("the size of", "the number of elements")), "output": "the output" in fact}
+    kinds = {"size": fact.startswith(SIZE_FACTS), "output": "the output" in fact}
     return sum(EXTRA_COSTS[kind] for kind, applies in (kinds | {"opset": fact == OPSET}).items() if applies)
 
 

@@ -29,7 +29,11 @@ class Fault:
     cures: Cures = field(default_factory=dict)
 
     def has(self, trial: CaseTrial) -> bool:
-        return trial in self.members or self.condition.holds(trial.specimen.facts)
+        return trial in self.members or (self.may_have(trial) and self.condition.holds(trial.specimen.facts))
+
+    def may_have(self, trial: CaseTrial) -> bool:
+        """A fault of a number format shows only in a case that reaches the limit of that format."""
+        return format_cause(self.smallest) in (None, format_cause(trial))
 
     @property
     def needs(self) -> dict[str, object]:
@@ -90,8 +94,9 @@ def _in_turn(
     yield from sorted((trial for trial in further if trial.outcome in FAILURES), key=_urgency)
 
 
-def _urgency(trial: CaseTrial) -> tuple[int, int]:
-    return FAILURES.index(trial.outcome), -_wrong_values(trial)
+def _urgency(trial: CaseTrial) -> tuple[int, bool, int]:
+    """The cases that a number format may explain come first, so that no other fault's condition takes them in."""
+    return FAILURES.index(trial.outcome), not format_cause(trial), -_wrong_values(trial)
 
 
 def _shrunk(explorer: CaseExplorer, trial: CaseTrial, known: Sequence[Fault]) -> tuple[CaseTrial, CaseTrial]:
@@ -131,7 +136,7 @@ def _explaining(explorer: CaseExplorer, faults: Sequence[Fault], trial: CaseTria
 
     Outside of a fault's condition, a case is explained if it has what the fault needs, and is right without that.
     """
-    faults = [f for f in faults if format_cause(f.smallest) in (None, format_cause(trial))]
+    faults = [fault for fault in faults if fault.may_have(trial)]
     if fault := next((fault for fault in faults if fault.condition.holds(trial.specimen.facts)), None):
         return fault, trial
     for fault in faults:
@@ -180,7 +185,7 @@ def _failing(explorer: CaseExplorer, fault: Fault, others: Sequence[Fault]) -> l
     """Return the cases that fail as the fault's smallest does, except those of the other faults."""
     others = [other for other in others if fails_alike(other.smallest, fault.smallest)]
     own = (fault.smallest, *fault.members)
-    alike = (trial for trial in explorer.trials if fails_alike(trial, fault.smallest))
+    alike = (trial for trial in explorer.trials if fails_alike(trial, fault.smallest) and fault.may_have(trial))
     return [trial for trial in alike if trial in own or not any(other.has(trial) for other in others)]
 
 
@@ -190,7 +195,10 @@ def _condition(explorer: CaseExplorer, fault: Fault, others: Sequence[Fault]) ->
     comparable = (t for t in explorer.trials if smallest.outcome == "open" or not t.specimen.left_open)
     right = [trial.specimen.facts for trial in comparable if trial.outcome == "right"]
     cured = [trial.specimen.facts for trial in fault.cures.values()]
-    return learn(smallest.specimen.facts, failing, right, needs_of(smallest), cured)
+    anchor, needs = smallest.specimen.facts, needs_of(smallest)
+    if _is_widespread(smallest):  # its few probes cannot tell other facts from chance
+        anchor = {name: value for name, value in anchor.items() if _stem(name) in needs}
+    return learn(anchor, failing, right, needs, cured)
 
 
 def _stem(name: str) -> str:

@@ -10,7 +10,6 @@ from ..._core.values import joined
 from ..._diagnose.onnx_reference import reference_value
 from ..._diagnose.second_opinion import second_opinion
 from ..._golden.opsets import opset_of
-from ..._golden.precise import PreciseInterpreter
 from ..._judge.checks import Mismatch, TensorCheck
 from ..._judge.per_layer import LayerChecker
 from ..._model import op_traits
@@ -24,8 +23,8 @@ REFERENCE_IS_WRONG = {
     "BatchNormalization": 14,  # it computes as in training
     "ConvTranspose": math.inf,  # it gives all groups the bias of the first
 }
-# The tail of a function has values in this range. Below it, kernels may flush to zero.
-TAIL = (1e-20, 1e-4)
+# The tail of a function has values in this range. Below it, a reference in float64 may have no right digit either.
+TAIL = (1e-14, 1e-4)
 FLAWED_SHARE = 0.25
 SKIPPED_ROUNDING = "many values are less than a step off, as when two quantizers are merged into one"
 LOST_TAIL = "it is accurate in absolute terms only: small results are off by over half of their size"
@@ -58,17 +57,17 @@ def _lost_tail(mismatch: Mismatch) -> Mismatch | None:
 
     The usual golden kernel may have the same flaw. So the precise one and onnx.reference must agree on those results.
     """
-    replay, actual = mismatch.replay, joined(mismatch.actual)
+    actual = joined(mismatch.actual)
     if actual.dtype != np.float32 or np.count_nonzero(abs(actual) < TAIL[1]) < 2:
         return None
-    precise = PreciseInterpreter(replay.cpu).run(replay.region.nodes, replay.inputs, [mismatch.name])
-    expected = joined(precise[mismatch.name])
+    floor = mismatch.floor.precise() or mismatch.floor
+    expected = joined(floor.replay.expected[mismatch.name])
     small = (abs(expected) > TAIL[0]) & (abs(expected) < TAIL[1])
-    if small.sum() < 2 or np.mean(abs(actual[small] - expected[small]) > abs(expected[small]) / 2) < FLAWED_SHARE:
+    is_lost = ~np.isclose(actual, expected, 0.5, 0)
+    if not (small & is_lost).any() or not isinstance(reference := reference_value(mismatch), np.ndarray):
         return None
-    reference = reference_value(mismatch)
-    is_sure = isinstance(reference, np.ndarray) and np.allclose(reference[small], expected[small], 0.01, 0)
-    return Mismatch(mismatch.floor.with_expected(precise), mismatch.name, actual, expected) if is_sure else None
+    lost = np.count_nonzero(small & is_lost & np.isclose(reference, expected, 0.01, 0))
+    return Mismatch(floor, mismatch.name, actual, expected) if lost >= max(2, FLAWED_SHARE * small.sum()) else None
 
 
 def _skips_rounding(mismatch: Mismatch) -> bool:

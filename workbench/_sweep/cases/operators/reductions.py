@@ -10,6 +10,7 @@ from ..specimen import OVERFLOW
 from .elementwise import HALF_AND_SINGLE
 
 TIES = (values.NORMAL, values.TIED, values.TIED, values.NEGATIVE, values.LARGE, values.NONFINITE)
+CHOOSING = ("ArgMax", "ArgMin", "Hardmax")
 # A product of more values leaves the range of its type.
 MOST_FACTORS = 8
 
@@ -32,13 +33,22 @@ def reduction(s: OnnxSketch) -> None:
     s.with_axes(s.op, x, axes, noop_with_empty_axes=s.attribute("noop_with_empty_axes", [0, 1]), **s.free_attributes())
 
 
+def note_ties(s: OnnxSketch, x: str, axis: int, count: int, is_largest: bool) -> None:
+    """Note whether one of the `count` values that an operator chooses along the axis is equal to another."""
+    lines = np.sort(np.moveaxis(s.tensors[x], axis, 0), 0)
+    first = (lines[::-1] if is_largest else lines)[: count + 1]
+    s.notes["a chosen value is tied with another"] = bool((first[1:] == first[:-1]).any())
+
+
 def along_axis(s: OnnxSketch) -> None:
-    s.data(TIES if s.op in ("ArgMax", "ArgMin", "Hardmax") else values.FLOATS)
+    s.data(TIES if s.op in CHOOSING else values.FLOATS)
     x = s.input("X", shape := s.shape(), values.divisors if s.op == "LpNormalization" else None)
     if s.op == "Softmax" and s.type != "qdq" and s.flag("some values are -inf", 6):
         hidden = np.indices(shape).min(0) > 0  # so that each line keeps a finite value
         s.tensors[x][hidden & (s.rng("mask").random(shape) < 0.5)] = -np.inf
     axis = None if len(shape) > 1 and s.flag("`axis` is left out", 6) else s.axis(len(shape))
+    if s.op in CHOOSING:
+        note_ties(s, x, axis if axis is not None else -1 if s.op == "Hardmax" else 0, 1, is_largest=s.op != "ArgMin")
     s.apply(x, axis=axis, p=s.attribute("p", [1, 2]))
 
 
@@ -51,7 +61,9 @@ def cumulative(s: OnnxSketch) -> None:
 def top_k(s: OnnxSketch) -> None:
     s.data(TIES)
     axis = s.axis(len(shape := s.shape()))
-    s.apply(s.input("X", shape), s.parameter("K", [s.size("`K`", shape[axis])]), axis=axis, outputs=2)
+    x, count = s.input("X", shape), s.size("`K`", shape[axis])
+    note_ties(s, x, axis, count, is_largest=s.free_attributes()["largest"] != 0)
+    s.apply(x, s.parameter("K", [count]), axis=axis, outputs=2)
 
 
 def layer_norm(s: OnnxSketch) -> None:

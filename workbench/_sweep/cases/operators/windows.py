@@ -117,7 +117,10 @@ def convolution(s: OnnxSketch, op: str = "", x: str = "X") -> str:
 def pool(s: OnnxSketch) -> None:
     w = window(s, s.op, rank := s.pick("the number of spatial axes", SPATIAL_RANKS))
     shape = image(s, w, {"the number of channels": 1}, POOL_ROOM, is_padded=max(w.dilations) == 1)
-    ceil_mode = None if w.auto_pad else s.attribute("ceil_mode", [1])
+    ceil_mode = None if w.auto_pad else s.attribute("ceil_mode", [1, 1])
+    if ceil_mode and not s.flag("size[fitting]", 5):  # the attribute acts only if a last window does not fit
+        fits = (np.add(shape[2:], w.pads[:rank]) + w.pads[rank:] - w.spans) % w.strides == 0
+        shape[2:] = np.add(shape[2:], fits).tolist()
     s.leave_open(NEGATIVE_PADS, _has_negative_pads(w, shape[2:]))
     if ceil_mode:
         reach = np.add(shape[2:], w.pads[:rank])
