@@ -86,7 +86,7 @@ KNOWN = [
     ),
     KnownFault("ncnn", "GRU with linear_before_reset=0", "recurrent layer → Squeeze", ("`linear_before_reset` is 0",)),
     KnownFault("ncnn", "ReduceSum with its axis as an input", "ReduceSum", (r"ReduceSum\(X, axes[,)]",)),
-    KnownFault("qnn", "a uint8 GELU and the MatMul after it", ACTIVATION, ("Erf", "QuantizeLinear")),
+    KnownFault("qnn", "a uint8 GELU and the MatMul after it", ACTIVATION, ("GELU", "= MatMul", "QuantizeLinear")),
     KnownFault("webgpu", "GroupQueryAttention ignores softcap", "GroupQueryAttention", ("softcap",)),
 ]
 

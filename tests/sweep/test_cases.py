@@ -73,6 +73,16 @@ def test_an_integer_case_overflows_only_if_it_is_left_open(name, exact):
     assert 0 < sum(bool(case.left_open) for case in cases) < 50
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_few_cases_have_each_type_of_their_operator(seed):
+    assert {case.dtype for case in first("Neg", 20, seed)} == set(SUBJECTS["Neg"].types)
+
+
+def test_one_case_of_a_function_has_all_magnitudes():
+    sizes = (abs(case.feed["X"]) for case in first("Tanh", 15, types=("float32",)))
+    assert any(set(np.floor(np.log10(x[x > 0]))) >= set(range(-5, 2)) for x in sizes)
+
+
 def test_a_qdq_case_is_one_layer_from_codes_to_codes():
     for case in first("Conv", 20, types=("qdq",)):
         (layer,), (output,) = case.layers, case.cpu.graph.outputs

@@ -68,11 +68,13 @@ def test_a_fall_back_to_the_cpu_is_not_supported(install):
     assert list(result.support.float32) == ["not supported", "right"]
 
 
-def test_a_pattern_that_ran_partly_on_the_cpu_is_neither_right_nor_wrong(install):
+@pytest.mark.parametrize(("spoiled", "status"), [("Exp", "not supported"), ("Div", "wrong")])
+def test_a_pattern_that_ran_partly_on_the_cpu_is_judged_by_the_devices_part_and_never_right(install, spoiled, status):
     where = "{node.name: 'cpu' if node.op_type == 'Exp' else 'device' for node in model.graph.node}"
-    install(compile=f"self.placement = {where}", run="outputs = {name: y + 1 for name, y in outputs.items()}")
-    result = workbench.sweep("mine", ["softmax, spelled out"], SINGLE, 3, precision="float32")
-    assert list(result.support.float32) == ["not supported"]
+    error = f"any(node.op_type == {spoiled!r} for node in model.graph.node)"
+    install(compile=f"self.placement = {where}", run=f"outputs = {{k: y + {error} for k, y in outputs.items()}}")
+    result = workbench.sweep("mine", ["softmax, spelled out"], SINGLE, 3, precision="float32", max_probes=0)
+    assert list(result.support.float32) == [status]
 
 
 def test_a_device_that_is_missing_is_an_error(install):

@@ -1,11 +1,15 @@
 """What a sweep finds on devices with planted faults."""
 
+import itertools
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 import workbench
 from tests import fakes
-from tests.sweep.planting import Planted, healthy, is_grouped_and_dilated, last_value, planted, shifted
+from tests.sweep.planting import Planted, healthy, is_grouped_and_dilated, last_value, planted, scaled, shifted
 
 SINGLE = ["float32"]
 
@@ -39,6 +43,49 @@ def test_two_faults_of_one_operator_are_two_findings():
     faults = [("Gemm", lambda c: c.get("transA"), shifted), ("Gemm", lambda c: c.get("alpha", 1) > 1, last_value)]
     conditions = [finding.condition for finding in workbench.sweep(Planted(faults), ["Gemm"], SINGLE, 80).findings]
     assert len(conditions) == 2 and sum("transA" in c for c in conditions) == sum("alpha" in c for c in conditions) == 1
+
+
+def test_a_fault_in_the_simplest_case_does_not_hide_a_second_one():
+    faults = [("ReduceL2", lambda c: c.get("keepdims") is None, shifted), ("ReduceL2", lambda c: c.has(1), scaled)]
+    conditions = {f.condition for f in workbench.sweep(Planted(faults), ["ReduceL2"], SINGLE, 30).findings if f.fails}
+    assert len(conditions) == 2 and "when `keepdims` is left out" in conditions and "opset > 17" in str(conditions)
+
+
+def test_cases_are_drawn_again_for_those_that_a_fault_has_hidden():
+    def found(*faults, probes):
+        result = workbench.sweep(Planted(list(faults)), ["Gemm"], SINGLE, 8, max_probes=probes)
+        return " ".join(finding.condition for finding in result.findings)
+
+    common, rare = ("Gemm", lambda c: c.has(2), shifted), ("Gemm", lambda c: c.get("alpha", 1) > 1, last_value)
+    assert "alpha" in found(common, rare, probes=80) and "alpha" not in found(common, rare, probes=0)
+
+
+def test_large_integers_and_nan_in_one_operator_are_two_findings():
+    device = planted("Min", bool, lambda y: np.nan_to_num(y) if y.dtype.kind == "f" else y.astype("i4").astype("i8"))
+    conditions = [f.condition for f in workbench.sweep(device, ["Min"], ["float32", "int64"], 40).findings]
+    assert sorted(("int64" in c, "not all finite" in c) for c in conditions) == [(False, True), (True, False)]
+
+
+def test_a_fault_at_ties_is_named_by_them_in_any_kind_of_data():
+    def choosing_the_last(model, feed):
+        (node,) = model.graph.node
+        kept = [attribute for attribute in node.attribute if attribute.name != "select_last_index"]
+        node.ClearField("attribute")
+        node.attribute.extend(kept)
+        return healthy(model, feed)
+
+    (finding,) = (f for f in workbench.sweep(choosing_the_last, ["ArgMax"], cases=48).findings if f.fails)
+    assert finding.condition == "when `select_last_index` is 1 and a chosen value is tied with another"
+
+
+def test_a_fault_between_two_nodes_is_found_in_a_chain_and_shrunk_to_them():
+    def keeping_a_layout(model, feed):
+        blocked = {node.output[0] for node in model.graph.node if node.op_type == "Conv"}
+        is_misread = any(node.op_type == "Add" and blocked & {*node.input} for node in model.graph.node)
+        return {name: y + int(is_misread) for name, y in healthy(model, feed).items()}
+
+    (finding,) = workbench.sweep(keeping_a_layout, ["chain after a kernel"], SINGLE, 50).findings
+    assert finding.ops == ("Conv", "Add") and "a node is Conv and a node is Add" in finding.condition
 
 
 def test_a_fault_of_an_operator_is_not_reported_again_for_the_patterns_that_have_it():
@@ -107,6 +154,13 @@ def test_a_tail_with_no_right_digit_is_imprecise():
     assert finding.severity == "imprecise" and "absolute terms" in finding.evidence
 
 
+def test_a_lost_tail_is_found_though_golden_has_it_too(tmp_path):
+    device = planted("Sigmoid", bool, lambda y: np.where(y < 3e-8, 0, y).astype(y.dtype))
+    (finding,) = workbench.sweep(device, ["Sigmoid"], SINGLE, 20).findings
+    expected, actual = (np.load(finding.export(tmp_path) / f"{n}.npz")["sigmoid0_out"] for n in ("expected", "actual"))
+    assert finding.severity == "imprecise" and (expected[actual == 0] > 1e-14).sum() > 1
+
+
 def test_a_result_that_onnxs_reference_shares_is_disputed_and_does_not_fail(monkeypatch):
     monkeypatch.setattr("workbench._diagnose.second_opinion.reference_value", lambda mismatch: mismatch.actual)
     result = workbench.sweep(planted("Abs"), ["Abs"], SINGLE, 5)
@@ -134,6 +188,21 @@ def test_a_fault_that_does_not_come_again_is_flaky_and_fails():
     calls = iter(range(10**6))
     (finding,) = workbench.sweep(planted("Abs", lambda call: next(calls) == 3), ["Abs"], SINGLE, 10).findings
     assert finding.cause == "flaky" and finding.fails
+
+
+def test_wrong_values_that_change_are_flaky_and_the_script_takes_any_of_them(tmp_path):
+    garbage = (10.0**power for power in itertools.cycle(range(5, 30)))
+    (finding,) = workbench.sweep(planted("Abs", bool, lambda y: y + next(garbage)), ["Abs"], SINGLE, 3).findings
+    assert finding.cause == "flaky" and "other wrong values" in finding.evidence
+    script = (finding.export(tmp_path) / "reproduce.py").read_text()
+    for error, code in (0, 0), (100, 1):  # both are nearer to the expected values than to the actual ones
+        (tmp_path / "run.py").write_text(script.replace("result = np.", f"result = {error} + np."))
+        assert subprocess.run([sys.executable, tmp_path / "run.py"]).returncode == code
+
+
+def test_the_search_for_a_cause_prints_nothing(capfd):
+    assert not workbench.sweep(planted("RoiAlign"), ["RoiAlign"], cases=4, max_probes=8).ok
+    assert "onnxruntime" not in capfd.readouterr().err
 
 
 def test_a_refusal_is_not_supported_and_no_pass():

@@ -111,7 +111,9 @@ class Noise:
         moved = {}
         for name, x in () if node.op_type in op_traits.EXACT else floats.items():
             if name in data:
-                decided = precision is FLOAT32 and name in self.region.inputs and is_step(node)
+                # A device may hold more bits of a logged tensor than it shows, but not of an input of the model.
+                is_fed = name in self.cpu.graph.inputs and x.dtype.name == precision.name
+                decided = (precision is FLOAT32 or is_fed) and name in self.region.inputs and is_step(node)
                 ulps = float(always or not (decided or _whole(x, precision)))
             else:
                 ulps = 0.5 * (rounds_constants and not _whole(x, precision))

@@ -49,10 +49,10 @@ class Coverage:
         return deck.pop()
 
     def _newest(self, name: str, options: Sequence[Option], made: set[Hashable]) -> Sequence[Option]:
-        """Return the options that form the most new pairs. Each option of a case's first choice does."""
+        """Return the options that form the most new pairs. A case's first choice takes all equally often."""
         gains = {option: len(made - self._partners.get((name, option), set())) for option in options}
         most = max(gains.values())
-        return [option for option, gain in gains.items() if gain == most] if most or not made else options
+        return [option for option in options if gains[option] == most] if made else list(gains)
 
     def add(self, made: set[Hashable]) -> None:
         for key in made:

@@ -33,6 +33,14 @@ def of_layers(
     return Specimen(cpu.on(graph), find_layers(graph), {**feed, **golden}, seed, choices, facts)
 
 
+def layers_alone(specimen: Specimen, layers: Sequence[Layer]) -> Specimen:
+    """Return the case of some layers of a pattern, on their golden inputs. It keeps the pattern's choices and facts."""
+    made = outputs_of(layers)
+    feed = {name: specimen.golden[name] for layer in layers for name in layer.inputs if name not in made}
+    case = of_layers(specimen.cpu, layers, feed, specimen.seed, specimen.choices, dict(specimen.facts))
+    return replace(case, left_open=specimen.left_open)
+
+
 def layer_alone(specimen: Specimen, layer: Layer) -> Specimen:
     """Return the case of one layer of a pattern, on its golden inputs. A float layer gets its weights dequantized."""
     cpu, feed = specimen.cpu, {name: specimen.golden[name] for name in layer.inputs}
@@ -45,4 +53,4 @@ def layer_alone(specimen: Specimen, layer: Layer) -> Specimen:
             graph_of(assembled([graph], nodes, {**graph.initializers, **constants}, own.input, own.output, ""))
         )
         layer = next(other for other in find_layers(cpu.graph) if other.name == layer.name)
-    return replace(of_layers(cpu, [layer], feed, specimen.seed, specimen.choices, {}), left_open=specimen.left_open)
+    return layers_alone(replace(specimen, cpu=cpu), [layer])

@@ -1,7 +1,7 @@
 """Runs cases on an open device, and judges their outputs."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
@@ -16,6 +16,8 @@ from ..._judge.judge import Judge
 from ..._logs.dumps.live import match_arrays
 from ..._logs.log import DeviceInfo
 from ..._model import op_traits
+from ..._model.layers import Layer
+from ..cases.parts import layers_alone
 from ..cases.specimen import OUT_OF_RANGE, Specimen
 from .second_look import is_disputed, small_flaw
 
@@ -77,24 +79,29 @@ class Tester:
         return CompileCache(self.session, specimen.layers).start(specimen.cpu.graph.program, specimen.feed)
 
     def _received(self, specimen: Specimen, wait: Callable[[], Outputs]) -> Outputs | CaseTrial:
-        """Return the device's outputs, or the trial of a case that gave none."""
+        """Return the device's outputs, or the trial of a case that it did not compute."""
         try:
-            return wait()
+            outputs, origin = wait()
         except (Unavailable, BadOutputs):
             raise
         except DeviceLost as error:
             return CaseTrial(specimen, "crash" if isinstance(error, DeviceCrashed) else "hang", str(error))
         except WorkbenchError as error:
             return CaseTrial(specimen, "not supported", ON_CPU if isinstance(error, NothingOnDevice) else str(error))
+        self.origin = self.origin or origin
+        computing = [layer for layer in specimen.layers if layer.op not in op_traits.QUANTIZERS]
+        taken = [layer for layer in computing if origin.placement.get(layer.name) != "cpu"]
+        return (outputs, origin) if len(taken) == len(computing) else self._of_part(specimen, taken)
+
+    def _of_part(self, specimen: Specimen, taken: Sequence[Layer]) -> CaseTrial:
+        """Run the layers that the device took of a case, without the CPU's. They can fail the case, and not pass it."""
+        trial = self.run(layers_alone(specimen, taken)) if len(taken) > 1 else None
+        return trial if trial and trial.outcome in FAILURES else CaseTrial(specimen, "not supported", ON_CPU)
 
     def _judged(self, specimen: Specimen, received: Outputs | CaseTrial) -> CaseTrial:
         if isinstance(received, CaseTrial):
             return received
         (outputs, origin), cpu = received, specimen.cpu
-        self.origin = self.origin or origin
-        computing = (layer.name for layer in specimen.layers if layer.op not in op_traits.QUANTIZERS)
-        if any(origin.placement.get(name) == "cpu" for name in computing):  # an error may be the CPU's too
-            return CaseTrial(specimen, "not supported", ON_CPU)
         try:
             if origin.profile.dumps:
                 outputs = {**match_arrays(cpu, specimen.layers, outputs, specimen.feed, origin.profile).sample.tensors}

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import values
 from ..onnx_sketch import OnnxSketch, pattern
-from ..specimen import QDQ
+from ..specimen import QDQ, SweepSubject
 from .movement import slice_ranges
 
 # A link adds a node for an operator to a tensor of a shape, and returns its output. The text marks its choices' names.
@@ -99,8 +99,8 @@ def chain(s: OnnxSketch, places: Sequence[Sequence[str]], ranks: Sequence[int]) 
     y = s.input("X", shape := s.shape(ranks, 600))
     for number, ops in enumerate(places):
         options, at = [op for op in ops if _fits(op, shape)], f"[{number}]"
-        is_last_chance = number == len(places) - 1 and not s.steps
-        if (op := s.pick(f"a node{at}", [NOTHING] * (not is_last_chance) + options)) != NOTHING:
+        skips = 1 + len(options) // 3 if s.steps else int(number < len(places) - 1)  # so that any two can be neighbours
+        if (op := s.pick(f"a node{at}", [NOTHING] * skips + options)) != NOTHING:
             s.shown += [y] * (bool(s.steps) and s.flag(f"an inner tensor is an output too{at}", 12))
             shape = s.shape_of(y := LINKS[op](s, op, y, shape, at))
     for name, choice in s.chooser.made.items():
@@ -114,24 +114,18 @@ def chain(s: OnnxSketch, places: Sequence[Sequence[str]], ranks: Sequence[int]) 
             s.notes[stem if choice.value is True else f"{stem} is {choice.value}"] = True
 
 
-_FLOATS, _POINTWISE = ("float32", "float16"), (*ARITHMETIC, *ACTIVATIONS)
-_AROUND_A_KERNEL = [(*WINDOWS, "MatMul"), (*MOVES, *ACTIVATIONS), ARITHMETIC, (*MOVES, *REDUCTIONS, *_POINTWISE)]
-_AROUND_MOVES = [
-    MOVES,
-    (*REDUCTIONS, *REDUCTIONS, *MOVES, *_POINTWISE),
-    MOVES,
-    (*MOVES, *ARITHMETIC, *WINDOWS, "MatMul"),
-]
+def chains(
+    name: str, ops: str, weight: int, ranks: Sequence[int], *places: Sequence[str], qdq: bool = False
+) -> SweepSubject:
+    return pattern(name, ops, partial(chain, places=places, ranks=ranks), weight, ("float32", "float16", *[QDQ] * qdq))
+
+
+_KERNELS, _POINTWISE = (*WINDOWS, "MatMul"), (*ARITHMETIC, *ACTIVATIONS)
+_ANY = (*MOVES, *REDUCTIONS, *_POINTWISE)
 SUBJECTS = [
-    pattern("chain after a kernel", "Conv Reshape Add", partial(chain, places=_AROUND_A_KERNEL, ranks=[4]), 8, _FLOATS),
-    pattern(
-        "chain of moves", "Transpose Reshape", partial(chain, places=_AROUND_MOVES, ranks=[3, 2, 4, 4]), 5, _FLOATS
+    chains("chain after a kernel", "Conv Reshape Add", 10, [4], _KERNELS, _ANY, ARITHMETIC, ARITHMETIC, _ANY),
+    chains(
+        "chain of moves", "Transpose Reshape", 5, [3, 2, 4, 4], MOVES, (*_ANY, *REDUCTIONS), MOVES, (*_ANY, *_KERNELS)
     ),
-    pattern(
-        "elementwise chain",
-        "Add Mul Relu",
-        partial(chain, places=[_POINTWISE] * 3, ranks=[2, 1, 3, 4]),
-        3,
-        (*_FLOATS, QDQ),
-    ),
+    chains("elementwise chain", "Add Mul Relu", 3, [2, 1, 3, 4], *[_POINTWISE] * 3, qdq=True),
 ]
