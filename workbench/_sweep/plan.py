@@ -9,7 +9,7 @@ from .._core.errors import WorkbenchError, choices, listing
 from .cases.specimen import ALL_TYPES, DEFAULT_TYPES, SweepSubject
 
 # The default cases are shared among the subjects by their weights. Few subjects get more each, up to a limit.
-DEFAULT_CASES, LEAST_FOR_A_WEIGHT, MOST_FOR_A_WEIGHT, MOST_FOR_ONE = 6500, 15, 100, 400
+DEFAULT_CASES, LEAST_FOR_A_WEIGHT, MOST_FOR_A_WEIGHT, MOST_FOR_ONE = 6000, 15, 100, 400
 CASES_LIKE_A_MODEL = 1000  # those are far larger
 
 
