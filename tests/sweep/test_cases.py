@@ -83,6 +83,11 @@ def test_one_case_of_a_function_has_all_magnitudes():
     assert any(set(np.floor(np.log10(x[x > 0]))) >= set(range(-5, 2)) for x in sizes)
 
 
+def test_a_mean_over_ignored_labels_is_left_open():
+    cases = [case for case in first("SoftmaxCrossEntropyLoss", 30) if case.chosen["`ignore_index`"]]
+    assert {case.chosen["`reduction`"] for case in cases if case.left_open} == {None, "mean"}
+
+
 def test_a_qdq_case_is_one_layer_from_codes_to_codes():
     for case in first("Conv", 20, types=("qdq",)):
         (layer,), (output,) = case.layers, case.cpu.graph.outputs

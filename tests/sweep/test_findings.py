@@ -66,6 +66,15 @@ def test_large_integers_and_nan_in_one_operator_are_two_findings():
     assert sorted(("int64" in c, "not all finite" in c) for c in conditions) == [(False, True), (True, False)]
 
 
+def test_a_condition_names_the_attribute_behind_a_fault_that_needs_certain_sizes():
+    def overhangs(call):
+        size, (start, *_, end) = call.x[0].shape[-1], call.get("pads", [0, 0])[call.x[0].ndim - 3 :]
+        return call.get("ceil_mode") and (size + start + end - call.get("kernel_shape")[-1]) % call.get("strides")[-1]
+
+    findings = workbench.sweep(planted("AveragePool", overhangs), ["AveragePool"], ["qdq"], 20, max_probes=40).findings
+    assert findings and all("`ceil_mode`" in finding.condition for finding in findings)
+
+
 def test_a_fault_at_ties_is_named_by_them_in_any_kind_of_data():
     def choosing_the_last(model, feed):
         (node,) = model.graph.node

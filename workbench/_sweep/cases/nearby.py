@@ -25,7 +25,7 @@ def nearby_attributes(cpu: Interpreter, node: NodeProto) -> list[tuple[str, Any]
     found = [(name, value) for name in sorted(own.keys() & FREE_ATTRIBUTES.keys()) for value in FREE_ATTRIBUTES[name]]
     if own.get("axis") is not None:
         found += [("axis", own["axis"] + step) for step in (-1, 1)]
-    if len(perm := own.get("perm") or ()) > 1:
+    if len(perm := own.get("perm") or []) > 1:
         found += [("perm", (*perm[:-2], perm[-1], perm[-2])), ("perm", (perm[1], perm[0], *perm[2:]))]
     if node.op_type in CONVOLUTIONS and node.input[1] in cpu.graph.constants:
         own["kernel_shape"] = list(shape_of(cpu.constant(node.input[1]))[2:])

@@ -8,6 +8,7 @@ from ..cases.specimen import DATA, OPSET, TYPE
 from .conditions import Condition, learn
 from .explore import CaseExplorer, Cures, fails_alike
 from .number_formats import format_cause
+from .second_look import LOST_TAIL
 from .trial import FAILURES, CaseTrial
 
 # The most failing cases of one subject that are shrunk, for each outcome. Further ones join the last fault.
@@ -113,7 +114,7 @@ def _shrunk(explorer: CaseExplorer, trial: CaseTrial, known: Sequence[Fault]) ->
 
 def _is_widespread(trial: CaseTrial) -> bool:
     """Tell whether the failure may be one of those that show in many operators, and so gets few probes in each."""
-    return trial.outcome == "open" or format_cause(trial) is not None
+    return trial.outcome == "open" or trial.remark == LOST_TAIL or format_cause(trial) is not None
 
 
 def _is_minor(trial: CaseTrial) -> bool:

@@ -42,11 +42,12 @@ def is_disputed(mismatch: Mismatch) -> str:
 
 def small_flaw(checker: LayerChecker, check: TensorCheck, precision: Precision) -> tuple[str, Mismatch] | None:
     """Return a clause and the mismatch, if an output that is within its floor has a flaw that is worth knowing."""
-    is_function = len(check.region.nodes) == 1 and check.region.has(op_traits.ABSOLUTE_ERROR)
+    region = check.region
+    is_function = len(region.nodes) == 1 and region.is_elementwise and region.has(op_traits.ABSOLUTE_ERROR)
     if precision is not FLOAT32 or not (check.local.max_abs or is_function):
         return None
     actual, expected = joined(checker.logged[check.name]), joined(checker.golden[check.name])
-    mismatch = Mismatch(checker.floor(check.region, precision), check.name, actual, expected)
+    mismatch = Mismatch(checker.floor(region, precision), check.name, actual, expected)
     if is_function and (of_tail := _lost_tail(mismatch)):
         return LOST_TAIL, of_tail
     return (SKIPPED_ROUNDING, mismatch) if _skips_rounding(mismatch) else None

@@ -1,5 +1,6 @@
 """Random short chains of nodes. An optimizer must carry layouts, axes and constants across each link."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -21,7 +22,7 @@ def _window(s: OnnxSketch, op: str, x: str, shape: list[int], at: str) -> str:
     if op != "Conv":
         return s.node(op, x, **attributes)
     weights = [s.size(f"filters{at}", 17), shape[1], *attributes["kernel_shape"]]
-    return s.node(op, x, _weights(s, weights, at, np.prod(weights[1:])), **attributes)
+    return s.node(op, x, _weights(s, weights, at, math.prod(weights[1:])), **attributes)
 
 
 def _product(s: OnnxSketch, op: str, x: str, shape: list[int], at: str) -> str:
@@ -86,7 +87,7 @@ LINKS: dict[str, Link] = {
 
 
 def _fits(op: str, shape: list[int]) -> bool:
-    if op in ("Conv", "MatMul", "Concat") and np.prod(shape) > MOST_VALUES:
+    if op in ("Conv", "MatMul", "Concat") and math.prod(shape) > MOST_VALUES:
         return False
     if op in WINDOWS:
         return len(shape) == 4

@@ -11,6 +11,7 @@ from .elementwise import HALF_AND_SINGLE
 
 TIES = (values.NORMAL, values.TIED, values.TIED, values.NEGATIVE, values.LARGE, values.NONFINITE)
 CHOOSING = ("ArgMax", "ArgMin", "Hardmax")
+IGNORED_LABELS = "a mean may or may not count the ignored labels"
 # A product of more values leaves the range of its type.
 MOST_FACTORS = 8
 
@@ -113,6 +114,7 @@ def loss(s: OnnxSketch) -> None:
     labels.flat[0] = 0  # so that not all are ignored
     weights = s.weights("weight", shape[1:2], domain=values.positive) if s.given("weight") else ""
     reduce, ignored = s.attribute("reduction", ["none", "sum", "mean"]), s.attribute("ignore_index", [1])
+    s.leave_open(IGNORED_LABELS, reduce in (None, "mean") and (labels == ignored).any())
     s.apply(x, s.add("target", labels), weights, reduction=reduce, ignore_index=ignored)
 
 

@@ -126,8 +126,8 @@ def pool(s: OnnxSketch) -> None:
         reach = np.add(shape[2:], w.pads[:rank])
         rest = reach + w.pads[rank:] - w.spans
         is_outside = bool((-(-rest // w.strides) * w.strides >= reach).any())
-        s.notes["a last window is beyond the input"] = is_outside
-        s.notes["a window is partly beyond the padding"] = bool((rest % w.strides).any())
+        s.notes["a window of `ceil_mode` is beyond the input"] = is_outside
+        s.notes["a window of `ceil_mode` is partly beyond the padding"] = bool((rest % w.strides).any())
         if is_outside and (s.op == "LpPool" or defs.onnx_opset_version() < DROPS_LAST_WINDOW):
             ceil_mode = s.notes["`ceil_mode`"] = 0
         elif is_outside:
