@@ -21,7 +21,7 @@ WORDS = {
     "first-comparison": ["Checked: OK"],
     "a-sign-off": ["unlike the inputs", "Calibrate on samples like the inputs"],
     "a-boards-dump": ["npu_res0.txt", "is truncated"],
-    "a-vendors-compiler": ["missing-bias", "int8"],
+    "a-vendors-compiler": ["missing-bias", "int8", "npy/fc_out_mm.npy"],
 }
 VERDICTS = {
     "sweep-a-backend": [("FAULT", "1 fault on native"), ("OK", "no fault on native")],

@@ -1,4 +1,4 @@
-/* Reads and writes the frames of docs/formats.md. The machine is taken to be little-endian. */
+/* Reads and writes the frames that workbench/_devices/process/agent.py describes, on a little-endian machine. */
 #ifndef WB_FRAMES_H
 #define WB_FRAMES_H
 

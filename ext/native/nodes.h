@@ -1,4 +1,4 @@
-/* Makes a wb_node of a frame. docs/formats.md lists the values. */
+/* Makes a wb_node of a frame. runner.c lists the values. */
 #ifndef WB_NODES_H
 #define WB_NODES_H
 

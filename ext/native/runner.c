@@ -1,6 +1,16 @@
 /* Hosts a backend behind frames on stdin and stdout. With -DWB_DLOPEN it loads one; otherwise one is linked in.
  *
  * Its arguments are files and folders to remove once the backend is loaded: its own, where it was sent to a board.
+ *
+ * verb            the request's values                                        the reply's text
+ * open            `library` (a path) or `image` (the file); `@key` an option  the backend's name
+ * store           one constant                                                its number
+ * takes, compile  `name`, `op`, `domain`, `opset`; `@name` an attribute;      0 or 1; the kernel's number
+ *                 `<i` an input and `>i` an output
+ * run             the kernel's number, then the inputs that are not constant  nanoseconds; the values are the outputs
+ * release         the kernel's number
+ *
+ * An input or output is described in int64: its type (0 if it is left out), its constant's number or -1, and its shape.
  */
 #define _GNU_SOURCE
 #include <poll.h>

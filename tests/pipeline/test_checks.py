@@ -31,7 +31,8 @@ def checks(result, tmp_path):
     """The stored checks by name: whether each ran, and its reason."""
     loaded = workbench.load(result.save(tmp_path / "result"))
     rows = json.loads(loaded.to_json(tmp_path / "result.json").read_text())["checks"]
-    assert all(row["reason"] in str(loaded) for row in rows)
+    assert all(row["reason"] in loaded.details for row in rows)
+    assert all(row["ran"] or row["name"] in str(loaded).splitlines()[-1] for row in rows)
     return {row["name"]: (row["ran"], row["reason"]) for row in rows}
 
 
@@ -39,9 +40,9 @@ def only_outputs(device):
     return lambda model, feed: dict(list(device(model, feed).items())[:1])
 
 
-def test_the_manual_lists_what_each_check_needs():
-    rows = (f"| {c.name} | {'; '.join(n.words for n in c.needs)} | {c.otherwise} |" for c in CHECKS if c.needs)
-    assert "\n".join(rows) in (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8")
+def test_the_manual_names_each_check_that_can_be_left_out():
+    manual = (Path(__file__).parents[2] / "docs/limits.md").read_text(encoding="utf-8").partition("## Checks")[2]
+    assert [check.name for check in CHECKS if check.needs and check.name not in manual] == []
 
 
 def test_a_result_stores_the_checks_that_ran_and_why_others_did_not(tmp_path):

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -63,6 +64,11 @@ def naming_lack_of_memory() -> Iterator[None]:
             f"There is not enough memory ({str(error) or 'an allocation failed'}). "
             "Pass smaller inputs=, fewer layers=, or a lower memory=."
         ) from error
+
+
+def pip_install(package: str) -> str:
+    """Return the command that installs a package here, also where the environment is not activated."""
+    return f'"{sys.executable}" -m pip install {package}'
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

@@ -34,9 +34,9 @@ class DeviceRow(NamedTuple):
 
 def devices(*, via: Via | None = None, python: str | None = None, timeout: float | None = None) -> "pd.DataFrame":
     """Return a row for each device: its kind, whether it starts and, if not, why. With `via`, those of a board."""
-    from .table import DeviceTable
+    from .._report.whole_table import WholeTable
 
-    return DeviceTable(device_rows(via=via, python=python, timeout=timeout))
+    return WholeTable(device_rows(via=via, python=python, timeout=timeout))
 
 
 def device_rows(**options: Any) -> list[DeviceRow]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .._core.errors import WorkbenchError
+from .._core.errors import WorkbenchError, pip_install
 from .._io.array_files import read_bytes
 from .._io.paths import as_path
 from .._io.text_files import utf8
@@ -85,7 +85,7 @@ class Vocabulary:
         try:
             from tokenizers import Tokenizer
         except ImportError as error:
-            raise WorkbenchError('Texts need the package tokenizers: pip install -e ".[text]"') from error
+            raise WorkbenchError(f"Texts need the package tokenizers: {pip_install('tokenizers')}") from error
         try:
             tokenizer: Any = Tokenizer.from_file(str(path))
         except Exception as error:  # the library has no narrower class

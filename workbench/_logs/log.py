@@ -92,9 +92,9 @@ class Log(Mapping[str, Value]):
     @property
     def matches(self) -> "pd.DataFrame":
         """For a dump, a row for each file: the tensor that it holds and how that was told, or why it was left out."""
-        import pandas as pd
+        from .._report.whole_table import WholeTable
 
-        return pd.DataFrame(self._matches, columns=Match._fields)
+        return WholeTable(self._matches, columns=Match._fields)
 
     @property
     def inputs(self) -> Values:

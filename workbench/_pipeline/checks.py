@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
-from .._capture.sources import Ability, Source
+from .._capture.sources import Ability
 from .._core.notes import Detail
 from .._diagnose.bisect_taps import bisect_taps, hidden_faults
 from .._diagnose.build_result import build_result
@@ -16,13 +17,8 @@ from .inside import faults_with_a_body, with_inner_layers
 from .investigation import Investigation
 from .resolution import with_resolutions
 
-
-@dataclass(frozen=True)
-class Need:
-    """What a check needs, in the manual's words. `unmet` says why a comparison lacks that, or gives "" if it has it."""
-
-    words: str
-    unmet: Callable[[Investigation], str]
+# A need returns why a comparison lacks what a check needs, or "" if it has it.
+Need: TypeAlias = Callable[[Investigation], str]
 
 
 @dataclass(frozen=True)
@@ -36,36 +32,26 @@ class Check:
     otherwise: str = ""
 
 
-def _lack(source: Source | None, ability: Ability) -> str:
-    """Return why the source lacks the ability. That holds for all runs of its kind, so it is only a detail."""
-    return Detail(source.lacks.get(ability, "") if source else "")
+def _ability(ability: Ability) -> Need:
+    """A source lacks an ability in every run of its kind, so that reason is only a detail."""
+    return lambda found: Detail(found.runner.source.lacks.get(ability, ""))
 
 
-def _need(words: str, is_unmet: Callable[[Investigation], object], reason: str) -> Need:
-    return Need(words, lambda found: reason if is_unmet(found) else "")
+def _unless(is_unmet: Callable[[Investigation], object], reason: str) -> Need:
+    return lambda found: reason if is_unmet(found) else ""
 
 
-UNTAPPED = Need("a live device", lambda found: _lack(found.runner.source, Ability.UNTAPPED))
-REPEAT = Need("a live device", lambda found: _lack(found.runner.source, Ability.REPEAT))
-PROGRAMS = Need(
-    "a live device that neither dumps nor quantizes", lambda found: _lack(found.runner.source, Ability.OTHER_PROGRAMS)
-)
-REFERENCE_PROGRAMS = _need(
-    "such a device as `reference=`, or none",
-    lambda found: _lack(found.runner.opened.reference, Ability.OTHER_PROGRAMS),
+UNTAPPED, REPEAT, PROGRAMS = map(_ability, (Ability.UNTAPPED, Ability.REPEAT, Ability.OTHER_PROGRAMS))
+REFERENCE_PROGRAMS = _unless(
+    lambda found: (other := found.runner.opened.reference) and Ability.OTHER_PROGRAMS in other.lacks,
     "reference= cannot run a part of the model",
 )
-FINISHED = _need("a finished data set", lambda found: found.judged.stop, "The run was stopped")
-PROBES = _need("`max_probes=` left", lambda found: found.probes <= 0, "No probe of max_probes= was left")
-ALL_LAYERS = _need(
-    "no `layers=`", lambda found: found.case.selection is not None, "layers= chose which layers are told apart"
+FINISHED = _unless(lambda found: found.judged.stop, "The run was stopped")
+PROBES = _unless(lambda found: found.probes <= 0, "No probe of max_probes= was left")
+ALL_LAYERS = _unless(lambda found: found.case.selection is not None, "layers= chose which layers are told apart")
+ONNX_MODEL = _unless(
+    lambda found: found.case.graph.program.format.has_twin, "Only the bodies of an ONNX model can run on their own"
 )
-ONNX_MODEL = _need(
-    "an ONNX model",
-    lambda found: found.case.graph.program.format.has_twin,
-    "Only the bodies of an ONNX model can run on their own",
-)
-FLOAT_EXPORT = Need("the float export", why_no_step_is_checked)
 
 
 def _repeats(found: Investigation) -> Investigation:
@@ -129,7 +115,7 @@ CHECKS = (
         "export",
         with_export_findings,
         has_known_source,
-        (FLOAT_EXPORT,),
+        (why_no_step_is_checked,),
         "its export was not checked, and counts as part of the quantization",
     ),
     Check("accuracy", with_accuracy),
@@ -142,7 +128,7 @@ def run_checks(found: Investigation) -> Investigation:
     for check in CHECKS:
         if not check.is_wanted(found):
             continue
-        if reason := next(filter(None, (need.unmet(found) for need in check.needs)), ""):
+        if reason := next(filter(None, (need(found) for need in check.needs)), ""):
             row = CheckRow(check.name, False, type(reason)(f"{reason}, so {check.otherwise}."))
         else:
             before, found = len(deaths), check.run(found)

@@ -65,7 +65,7 @@ def test_the_header_is_valid_cpp():
 
 
 def requests():
-    """A whole conversation about one node, as docs/formats.md describes it."""
+    """A whole conversation about one node, as ext/native/runner.c describes it."""
     text, slot, x = np.frombuffer(b"text", np.uint8), np.array(0, np.uint32), np.ones((2, 1), np.float32)
     node = {"name": text, "op": text, "domain": text, "opset": np.array(21, np.int32)}
     node |= {"<0": np.array([1, -1, 2, 1]), "<1": np.array([0, -1]), "<2": np.array([1, 0, 2, 1])}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from ..._core.errors import Unavailable, WorkbenchError, listing
+from ..._core.errors import Unavailable, WorkbenchError, listing, pip_install
 from .base import BackendDevice, RunnerBuild, vector_recipe
 from .build import source
 
@@ -44,7 +44,7 @@ class ShlDevice(BackendDevice):
         emulator = [] if host == "riscv64" else [str(_installed("xuantie-qemu", "qemu/qemu-riscv64")), "-cpu", cpu]
         flags = ["-march=rv64gc", *includes, "-lgomp"]
         files = [source("shl.c"), root / f"lib/libshl_{build}.a"]
-        return RunnerBuild("riscv64", files, flags, emulator, "pip install xuantie-qemu", detail=f", {cpu}")
+        return RunnerBuild("riscv64", files, flags, emulator, pip_install("xuantie-qemu"), detail=f", {cpu}")
 
 
 def _installed(package: str, file: str) -> Path:
@@ -52,4 +52,4 @@ def _installed(package: str, file: str) -> Path:
     try:
         return Path(str(metadata.distribution(package).locate_file(file)))
     except metadata.PackageNotFoundError:
-        raise Unavailable(f"'shl' needs the package {package}: pip install {package}") from None
+        raise Unavailable(f"'shl' needs the package {package}: {pip_install(package)}") from None

@@ -1,7 +1,16 @@
-"""The program in the child process, and the frames that it speaks (see docs/formats.md).
+"""The program in the child process, and the frames that it speaks.
 
 It is sent as source to any Python from 3.8 on, so it imports nothing but NumPy and the runtime that it hosts.
 `Runtime` in ../protocol.py says what it expects of that runtime.
+
+A child reads requests on stdin and writes replies on stdout. It starts with an empty `hello` frame, and answers each
+request with `ok`, or with `error` or `missing` and a sentence. Both ends come from one installation, so this is no
+public interface. The agent's texts are JSON, and its verbs are the methods of `Agent`. Numbers are little-endian:
+
+    frame:  "WBFR"  u32 version  verb[8]  u32 bytes of text  u32 number of values  text  values
+    value:  u32 bytes of name  u32 ONNX type  u32 rank  u64 bytes of data  name  i64 shape[rank]  data
+
+Type 0 is a sequence: its rank is its length, and its items follow as values. Each string ends with the byte 0xFF.
 """
 
 from __future__ import annotations
