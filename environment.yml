@@ -10,12 +10,12 @@ dependencies:
   - jinja2>=3.1
   - jupyterlab>=4
   - matplotlib-base>=3.8
-  - ml_dtypes>=0.5
+  - ml_dtypes>=0.5.4
   - numpy>=2
-  - onnx>=1.19
-  - onnxruntime>=1.24
+  - onnx>=1.22
+  - onnxruntime>=1.26
   - pandas>=2.2
-  - pillow>=10
+  - pillow>=10.3
   - pyyaml>=6
   - safetensors>=0.4.1
   - tqdm>=4.66
