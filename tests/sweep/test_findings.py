@@ -134,6 +134,12 @@ def test_wrong_quantizers_are_one_finding_and_not_one_for_each_operator():
     assert finding.condition == "when the type is qdq" and len(finding.ops) > 3
 
 
+def test_a_device_that_has_no_nan_is_one_finding_and_not_one_for_each_operator():
+    ops = ["Floor", "Transpose", "Flatten", "Tile"]
+    (finding,) = workbench.sweep(Planted([(op, bool, np.nan_to_num) for op in ops]), ops, SINGLE, 12).findings
+    assert set(finding.ops) == set(ops) and "not all finite" in finding.condition
+
+
 def test_an_overflow_is_left_open_and_does_not_fail():
     result = workbench.sweep(
         planted("Neg", bool, lambda y: np.where(y == -128, np.int8(127), y)), ["Neg"], ["int8"], 30

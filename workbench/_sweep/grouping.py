@@ -9,11 +9,12 @@ from .._core.errors import WorkbenchError, choices
 from .._report.schema import CAUSES
 from .._report.text import count
 from .cases.specimen import DATA, OPSET, TYPE
+from .cases.values import NONFINITE
 from .schema import LEVELS, SweepFindingData
 from .subject_run import Found, SubjectResult
 
-# If this many operators fail in one type with nothing else needed, the device handles that type wrongly.
-OPERATORS_OF_A_TYPE = 4
+# If this many operators fail on one kind of input with nothing else needed, the device handles that input wrongly.
+MANY_OPERATORS = 4
 OWN_CAUSES = ("crash", "hang", "type")
 
 
@@ -24,10 +25,10 @@ def grouped(results: Sequence[SubjectResult]) -> list[SweepFindingData]:
     their smallest cases need the same choices.
     """
     every = [found for result in results for found in result.found]
-    of_a_type = Counter(map(_type_alone, every))
+    of_an_input = Counter(map(_input_alone, every))
     groups: dict[Hashable, list[Found]] = defaultdict(list)
     for found in every:
-        is_common = (kind := _type_alone(found)) and of_a_type[kind] >= OPERATORS_OF_A_TYPE
+        is_common = (kind := _input_alone(found)) and of_an_input[kind] >= MANY_OPERATORS
         groups[found.data.severity, kind if is_common else _key(found)].append(found)
     findings = sorted(map(_joined, groups.values()), key=lambda finding: LEVELS.index(finding.severity))
     for op, cases in sum((result.inherited for result in results), Counter[str]()).items():
@@ -47,11 +48,11 @@ def _key(found: Found) -> Hashable:
     return found.data.places[0].subject if is_alone else found.family, cause.name, condition
 
 
-def _type_alone(found: Found) -> Hashable:
-    """Return a key if the finding needs only a type that is no float, and else None."""
-    kind = found.needs.get(TYPE, "")
-    is_alone = found.needs.keys() == {TYPE} and "float" not in str(kind) and not found.cause.shared
-    return (kind, found.cause.name == "crash") if is_alone else None
+def _input_alone(found: Found) -> Hashable:
+    """Return a key if the finding needs only a type that is no float, or only NaN and infinities. Else return None."""
+    is_type = found.needs.keys() == {TYPE} and "float" not in str(found.needs[TYPE])
+    is_alone = (is_type or found.needs == {DATA: NONFINITE}) and not found.cause.shared
+    return (*found.needs.values(), found.cause.name == "crash") if is_alone else None
 
 
 def _joined(group: Sequence[Found]) -> SweepFindingData:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ..._core.values import joined, shape_of
 from ..cases.specimen import DATA, OPSET, TYPE
+from ..cases.values import NONFINITE
 from .conditions import Condition, learn
 from .explore import CaseExplorer, Cures, fails_alike
 from .number_formats import format_cause
@@ -51,7 +52,7 @@ def _kind(name: str, value: object) -> object:
     """Return what two values of a choice must share for their faults to be the same."""
     if name == TYPE:
         return "an integer" if "int" in str(value) else value
-    return value if isinstance(value, str) and name != DATA else True
+    return value if isinstance(value, str) and (name != DATA or value == NONFINITE) else True
 
 
 def find_faults(explorer: CaseExplorer, failing: Sequence[CaseTrial], max_probes: int) -> list[Fault]:
