@@ -23,16 +23,15 @@ def live_device(device: Any, options: Mapping[str, Any]) -> Device | None:
     """Return the device that a name, a function or a device stands for, or None for anything else."""
     if isinstance(device, str):
         return registry.named(device, options)
-    if callable(device) and not isinstance(device, Device):
-        refuse_options(options.keys() - {"timeout"})
-        return FunctionDevice(getattr(device, "__name__", type(device).__name__), device, options.get("timeout"))
     refuse_options(options)
-    return device if isinstance(device, Device) else None
+    if isinstance(device, Device):
+        return device
+    return FunctionDevice(getattr(device, "__name__", type(device).__name__), device) if callable(device) else None
 
 
-def refuse_options(names: Any) -> None:
+def refuse_options(options: Mapping[str, Any]) -> None:
     """Raise if there are options, for a device that is not given by its name."""
-    if names:
+    if options:
         raise WorkbenchError(
-            f"Unknown option {listing(sorted(names))}. Only a device given by name takes options of its own here."
+            f"Unknown option {listing(options)}. Only a device given by name takes options of its own here."
         )

@@ -1,6 +1,7 @@
 """The public function `sweep`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._core.errors import WorkbenchError, naming_lack_of_memory
@@ -9,6 +10,7 @@ from .._core.precision import precision_named
 from .._devices import registry
 from .._devices.base import Device
 from .._devices.cpu import CpuDevice
+from .._devices.function import FunctionDevice
 from .._devices.given import live_device, split_precision
 from .._devices.session import Session
 from .._logs.log import DeviceInfo
@@ -98,13 +100,14 @@ def sweep(
     return result
 
 
-def _device(device: Any, options: Mapping[str, Any]) -> Device:
+def _device(device: Any, options: dict[str, Any]) -> Device:
     """Return the device. One that can run in a child process does, so that a crash is a finding."""
     device = "cpu" if isinstance(device, CpuDevice) and not options else device
     if isinstance(device, str) and (not (row := registry.built_in(device)) or "timeout" in row.options):
         options = {"timeout": TIMEOUT, **options}
+    timeout = options.pop("timeout", None) if callable(device) else None
     if live := live_device(device, options):
-        return live
+        return replace(live, timeout=timeout) if isinstance(live, FunctionDevice) and timeout is not None else live
     raise WorkbenchError(f"A sweep needs a live device: a name or a function, not {type(device).__name__}.")
 
 

@@ -1,12 +1,13 @@
 """Random short chains of nodes. An optimizer must carry layouts, axes and constants across each link."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from .. import values
+from ..choices import Choice
 from ..onnx_sketch import OnnxSketch, pattern
 from ..specimen import QDQ, SweepSubject
 from .movement import slice_ranges
@@ -104,15 +105,16 @@ def chain(s: OnnxSketch, places: Sequence[Sequence[str]], ranks: Sequence[int]) 
         if (op := s.pick(f"a node{at}", [NOTHING] * skips + options)) != NOTHING:
             s.shown += [y] * (bool(s.steps) and s.flag(f"an inner tensor is an output too{at}", 12))
             shape = s.shape_of(y := LINKS[op](s, op, y, shape, at))
-    for name, choice in s.chooser.made.items():
+    s.notes |= dict.fromkeys(_placeless_facts(s.chooser.made), True)
+
+
+def _placeless_facts(choices: Mapping[str, Choice]) -> Iterator[str]:
+    """Yield a sentence for each of the links' choices that starts with "a" or "an", and that adds something."""
+    for name, choice in choices.items():
         stem, _, place = name.partition("[")
-        if (
-            place
-            and stem.startswith(("a ", "an "))
-            and choice.value not in (NOTHING, None)
-            and choice.value is not False
-        ):
-            s.notes[stem if choice.value is True else f"{stem} is {choice.value}"] = True
+        is_absent = choice.value in (NOTHING, None) or choice.value is False
+        if place and stem.startswith(("a ", "an ")) and not is_absent:
+            yield stem if choice.value is True else f"{stem} is {choice.value}"
 
 
 def chains(
