@@ -1,7 +1,7 @@
 """Settles what the arguments of `compare` and `record` mean: which model runs, where, and on what."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -135,7 +135,22 @@ def _device_or_log(
         return open_log(device, graph, inputs, mapping)
     if live := live_device(device, options):
         return live
+    if isinstance(device, list | tuple) and (call := _as_one_provider(device)):
+        raise WorkbenchError(
+            f"A device is one provider, and not a list of them. Pass {call}. What it refuses still runs on the CPU, "
+            "and result.layers.placement says where each layer ran."
+        )
     raise WorkbenchError(f"A device is a name, a function, a log, a dict or a path, not {type(device).__name__}.")
+
+
+def _as_one_provider(providers: Sequence[Any]) -> str:
+    """Return the arguments that stand for ONNX Runtime's list of providers, or "" if it is no such list."""
+    match providers:
+        case [str(name), Mapping() as options] | [[str(name), Mapping() as options], *_]:
+            return f"{name!r}, options={dict(options)!r}"
+        case [str(name), *_] if registry.is_device_name(name):
+            return repr(name)
+    return ""
 
 
 def _with_golden(case: Case, golden: Any) -> Case:
