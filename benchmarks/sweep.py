@@ -73,7 +73,7 @@ KNOWN = [
     KnownFault("openvino", "Hardmax marks a later maximum", "Hardmax", ("ties|tied",)),
     KnownFault("openvino", "Min drops a NaN", "Min", ("for nan",)),
     KnownFault("openvino", "int8 Neg saturates", "Neg", ("overflows",)),
-    KnownFault("openvino", "Softplus loses its tail", "Softplus", ("absolute terms|noise floor",)),
+    KnownFault("openvino", "Softplus loses its tail", "Softplus", ("absolute terms|negative|all magnitudes",)),
     KnownFault("mnn", "Conv → Squeeze → Add", "chain after a kernel", ("= Conv", r"C\d: float\d+\[1, 1, 1(, 1)*\]")),
     KnownFault("mnn", "Round's ties", "Round", ("ties",)),
     KnownFault("mnn", "TopK's equal values", "TopK", ("ties|tied",)),
@@ -108,7 +108,8 @@ def known(arguments):
         found = next((finding for finding in result.findings if _is_fault(finding, fault)), None)
         failed = _failing_node_tests(tests, fault, options)
         totals += [bool(found), bool(failed)]
-        for finding in () if found or not arguments.misses else result.findings:
+        others = [f for f in result.findings if any(place.subject == fault.subject for place in f.places)]
+        for finding in () if found or not arguments.misses else others:
             print("   ", finding, finding.smallest.replace("\n", "; ")[-250:])
         words = f"{found.severity}, {found.condition}" if found else "MISSED"
         print(f"{fault.device}: {fault.name}: {words}. Node tests that fail: {failed[:3]}", flush=True)

@@ -52,6 +52,8 @@ class CaseSketch:
         """
         if self.type == QDQ:
             kinds = [kind for kind in kinds if kind in (values.NORMAL, values.NEGATIVE)]
+        elif self.dtype.kind in "iu" and kinds is values.FOR_FUNCTIONS:
+            kinds = values.FOR_INTEGER_FUNCTIONS
         elif not self.is_float:
             may_overflow = (terms, power) != (1, 1)  # then the limits give an open result, which tells little
             kinds = [*values.INTEGERS, *[values.LIMITS] * 2 * (not may_overflow)][: 1 if self.type == "bool" else None]
