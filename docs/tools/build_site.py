@@ -1,4 +1,4 @@
-"""Builds the manual as a site in site/: .venv/bin/python docs/tools/build_site.py. It needs the extras docs and litert.
+"""Builds the manual as a site in build/manual/site. It needs the extras docs and litert.
 
 Zensical reads one folder. So the pages are first copied to build/manual, with what lies outside docs/: the tutorials
 with their outputs, reports, and linked files. Their links are relative to the repository, and are made to fit the site.
@@ -19,7 +19,8 @@ from nbclient import NotebookClient
 from workbench._cli.demo import demo
 
 ROOT = Path(__file__).resolve().parents[2]
-STAGE = ROOT / "build" / "manual"
+PROJECT = ROOT / "build" / "manual"  # Zensical's own folder. It would empty a `.cache` in the repository's root
+STAGE = PROJECT / "docs"
 LINK = re.compile(r"(?<=\]\()(?!\w+:)([^)#\s]+)")
 OUTSIDE = [*sorted(ROOT.glob("notebooks/*.ipynb")), ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
 DEMO_REPORT = "<!-- the demo's report -->"
@@ -76,8 +77,9 @@ def tutorial(path: Path) -> Iterator[str]:
 
 
 def main() -> int:
-    shutil.rmtree(STAGE, ignore_errors=True)
+    shutil.rmtree(PROJECT, ignore_errors=True)
     shutil.copytree(ROOT / "docs", STAGE, ignore=shutil.ignore_patterns("tools"))
+    shutil.copy(Path(__file__).with_name("zensical.toml"), PROJECT)
     (STAGE / "tutorials").mkdir()
     demo()[1].to_html(STAGE / "report.html")
     with tempfile.TemporaryDirectory() as scratch:
@@ -87,7 +89,7 @@ def main() -> int:
             path = page.relative_to(ROOT).as_posix()
             is_tutorial = page.suffix == ".ipynb"
             write_page(path, "\n\n".join(tutorial(Path(scratch, path))) if is_tutorial else page.read_text("utf-8"))
-    return subprocess.call([sys.executable, "-m", "zensical", "build", "--clean", "--strict"], cwd=ROOT)
+    return subprocess.call([sys.executable, "-m", "zensical", "build", "--strict"], cwd=PROJECT)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from workbench._core.grids import ANY_8_BITS, find_grid, fit_scale, is_fixed_point, is_whole
+from workbench._core.grids import ANY_8_BITS, find_grid, fit_scale, is_whole
 
 
 def on_grid(seed, bits):
@@ -67,11 +67,3 @@ def test_each_row_of_codes_gets_its_own_scale_and_offset():
 )
 def test_whole_numbers_are_told_with_and_without_limits(values, whole, in_8_bits):
     assert (is_whole(np.array(values)), is_whole(np.array(values), ANY_8_BITS)) == (whole, in_8_bits)
-
-
-@pytest.mark.parametrize("step", [1 / 4, 1 / 32, 1 / 128])
-def test_values_with_a_fixed_step_are_told_from_a_16_bit_format(step):
-    x = np.random.default_rng(0).standard_normal(4096).astype(np.float32)
-    assert is_fixed_point(np.rint(x / step) * np.float32(step), 7)
-    assert not is_fixed_point(x.astype(ml_dtypes.bfloat16).astype(np.float32), 7)
-    assert not is_fixed_point(x.astype(np.float16).astype(np.float32), 10)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from .thresholds import FIXED_POINT_VALUES, GRID_ULPS, MIN_GRID_EVIDENCE, SAME_SCALE, SMALL_CODE
+from .thresholds import GRID_ULPS, MIN_GRID_EVIDENCE, SAME_SCALE, SMALL_CODE
 from .values import SAMPLED, distinct, is_float, subsample
 
 FLOAT32_ERROR, FLOAT16_ERROR = 2.0**-24, 2.0**-11  # of one rounding, relative to the value
@@ -94,17 +94,6 @@ def fits_format(values: np.ndarray, dtype: type, relative: float = 2 * FLOAT32_E
     """
     with np.errstate(all="ignore"):
         return bool(np.allclose(values.astype(dtype).astype(values.dtype), values, relative, absolute, equal_nan=True))
-
-
-def is_fixed_point(values: np.ndarray, bits: int) -> bool:
-    """Tell whether float32 values fit a format with these bits of fraction only because they have a fixed step.
-
-    In such a format the smallest values use all its bits. With a fixed step, their last three are zero.
-    """
-    sizes = distinct(abs(subsample(values).astype(np.float32)))
-    sizes = sizes[(sizes > 0) & (sizes < np.inf)]
-    smallest = sizes[: max(sizes.size // 10, FIXED_POINT_VALUES)].view(np.uint32)
-    return smallest.size >= FIXED_POINT_VALUES and not (smallest & ((1 << 23 - bits + 3) - 2)).any()
 
 
 def is_whole(x: np.ndarray, limits: tuple[int, int] | None = None) -> bool:

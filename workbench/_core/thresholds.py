@@ -222,8 +222,6 @@ GRID_ULPS = 2
 MIN_GRID_EVIDENCE = 3
 # Large values of a 16-bit float format lie on a grid too. Its small values do not: those below this many steps.
 SMALL_CODE = 32
-# Values have a fixed step if at least this many of the smallest lack their last three bits: by chance, once in 8^8.
-FIXED_POINT_VALUES = 8
 # A tensor shows that the device quantizes if it has this many different values, or this few if it is small.
 MIN_GRID_LEVELS, MIN_RAW_LEVELS = 16, 4
 # Whole numbers this near to golden, as a share of it, are rounded floats and not raw integers.

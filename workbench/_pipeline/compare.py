@@ -24,27 +24,10 @@ from .rerun import Rerunner
 from .stopped import finished
 from .verdict import final_verdict
 
-NOT_CONFIRMED = (
-    "A fault showed in a process that had run other models before, and not in a new one. This result is the new one's."
-)
-
 
 def run_comparison(case: Case, executor: Any = None, model_hash: Callable[[], str] = str) -> Comparison:
     """Compare on a newly opened device. If an error stops the data set, the result so far is in its `partial`."""
     return _run(case, executor=executor, model_hash=model_hash)
-
-
-def run_in_session(case: Case, session: Session) -> Comparison:
-    """Compare on a device that stays open. A fault is confirmed in a new process: an earlier model may be its cause."""
-    if (first := _run(case, session)).ok:
-        return first
-    session.close()
-    again = _run(case, session)
-    session.close()  # the fault may have damaged that process too
-    if not again.ok or any(finding.cause == "flaky" for finding in first.findings):
-        return first if again.ok else again
-    again._verdict = replace(again._verdict, notes=(*again._verdict.notes, NOT_CONFIRMED))
-    return again
 
 
 def _run(

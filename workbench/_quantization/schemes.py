@@ -164,6 +164,8 @@ def _quantize(
     from onnxruntime import quantization as ort
     from onnxruntime.quantization.calibrate import TensorsData
 
+    from .quick_edits import QuickEdits
+
     model = graph.program.complete()
     # The quantizer ignores what subgraphs read, but keeps the names of outputs.
     lent = sorted(_captured(graph).intersection(seen).difference(graph.outputs))
@@ -194,6 +196,7 @@ def _quantize(
                 "ForceQuantizeNoInputCheck": True,
             },
         )
+        quantizer.model = QuickEdits(quantizer.model.model)
         model = quantizer.quantize_model()
     except Exception as error:  # the quantizer raises built-in errors of every kind
         raise WorkbenchError(
