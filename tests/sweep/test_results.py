@@ -69,7 +69,7 @@ def test_two_sweeps_show_what_was_fixed_and_broken(result, tmp_path):
 
 
 def test_a_new_fault_in_an_operator_that_was_wrong_already_is_broken(result):
-    worse = Planted([("Gemm", lambda call: call.get("transB") or call.get("transA"), shifted)])
+    worse = Planted([("Gemm", lambda call: call.get("transB") or call.has(2), shifted)])
     assert list(workbench.sweep(worse, *ARGUMENTS).changes(result).change) == ["broken"]
 
 

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from .._core.errors import WorkbenchError
 from .._core.thresholds import FLAKY_RUNS
-from .._core.values import Values, is_exotic, joined
+from .._core.values import Values, is_exotic, is_float, joined
 from .._devices.base import Device
 from .._fix.repro import export
 from .._fix.repro.reduce import Repro
@@ -26,6 +26,8 @@ from .search.trial import CaseTrial
 DATA_SET = "test_data_set_0"
 # Operands of up to this many values are written out in the description of a case.
 LISTED_VALUES = 8
+# No rounding moves a value by this share of the largest one, or an integer by two.
+BEYOND_ROUNDING = 0.1
 
 
 def files_of(
@@ -57,12 +59,13 @@ def files_of(
 
 
 def _too_far(actual: np.ndarray, expected: np.ndarray) -> float:
-    """Return an error that shows a fault whose values change: this run's or, if less, the largest expected value."""
+    """Return an error that shows a fault whose values change: this run's or, if less, one that no rounding gives."""
     if actual.shape != expected.shape:
         return math.inf
     with np.errstate(all="ignore"):
-        errors, sizes = abs(actual.astype(float) - expected.astype(float)), abs(expected.astype(float))
-    return min(float(x[np.isfinite(x)].max(initial=0)) or math.inf for x in (errors, sizes))
+        arrays = abs(actual.astype(float) - expected.astype(float)), abs(expected.astype(float))
+    error, peak = (float(x[np.isfinite(x)].max(initial=0)) or math.inf for x in arrays)
+    return min(error, max(BEYOND_ROUNDING * peak, 0 if is_float(expected.dtype) else 2))
 
 
 def write(files: Mapping[str, bytes], folder: PathLike) -> Path:
