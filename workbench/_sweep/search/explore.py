@@ -130,12 +130,12 @@ class CaseExplorer:
         return trial
 
     def _with_least_size(self, trial: CaseTrial, name: str) -> CaseTrial:
-        """Double the size from its least until the case fails, and bisect below that."""
+        """Grow the size from its least until the case fails, and bisect below that. Odd sizes show tails."""
         if name not in trial.specimen.choices:
             return trial
         low = trial.specimen.choices[name].options[0]
         while name in trial.specimen.choices and (high := trial.specimen.choices[name].value) - low > 1:
-            middle = min(2 * low, (low + high) // 2)
+            middle = min(2 * low + 1, (low + high) // 2)
             smaller = self._failing(trial, {name: middle})
             if smaller and name in smaller.specimen.choices and smaller.specimen.choices[name].value < high:
                 trial = smaller

@@ -108,9 +108,18 @@ def _shrunk(explorer: CaseExplorer, trial: CaseTrial, known: Sequence[Fault]) ->
     """
     if _is_widespread(trial) and (bare := explorer.bare(trial)):
         trial = bare
-    kept = {name for fault in known for name, value in trial.specimen.chosen.items() if (name, value) in fault.cures}
+    kept = {name for fault in known for name in _curing(explorer, fault, trial)}
     simplified = explorer.simplified(trial, kept)
     return simplified, explorer.shrunk(simplified, kept)
+
+
+def _curing(explorer: CaseExplorer, fault: Fault, trial: CaseTrial) -> Iterator[str]:
+    """Yield the choices of the case with which the fault does not show."""
+    names = {name for name, _ in fault.cures}
+    for name, choice in trial.specimen.choices.items():
+        if name in names and not choice.is_simplest:
+            other = fault.cures.get((name, choice.value)) or explorer.changed(fault.smallest, {name: choice.value})
+            yield from [name] * bool(other and other.outcome == "right")
 
 
 def _is_widespread(trial: CaseTrial) -> bool:
