@@ -184,8 +184,8 @@ def edit_content(path, edit):
 def test_a_result_with_a_field_of_a_later_release_opens_and_says_so(stored, part, tmp_path):
     path = stored["result"].save(tmp_path / "result")
     loaded = workbench.load(edit_content(path, lambda content: (content[part][0] if part else content).update(new=[1])))
-    *lines, note = str(loaded).splitlines()
-    assert lines == str(stored["result"]).splitlines() and "newer Workbench" in note and "'new'" in note
+    *lines, note, last = str(loaded).splitlines()
+    assert [*lines, last] == str(stored["result"]).splitlines() and "newer Workbench" in note and "'new'" in note
 
 
 def test_a_log_with_a_field_of_a_later_release_opens_and_says_so(stored, tmp_path):

@@ -42,7 +42,7 @@ def test_equalized_channels_are_no_fault(scheme):
     model, feeds = built()
     quantized = compiled(scheme=scheme)
     result = workbench.compare(model, Log([Sample(feed, log_of(quantized, feed)) for feed in feeds], DeviceInfo("log")))
-    assert not result.findings and "it scaled those of 'conv0', 'conv1'" in str(result)
+    assert not result.findings and "it scaled those of 'conv0', 'conv1'" in result.details
     assert result.quantization.sqnr_db.min() > 20
 
 

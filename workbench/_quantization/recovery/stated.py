@@ -62,7 +62,7 @@ def use_encodings(
     if not fitting and not weights:
         return {}, [OTHER_FILE]
     activations |= fitting
-    notes: list[str] = [Detail(f"The scales of {len(fitting) + len(weights)} tensors are those of the tool's file.")]
+    notes = [f"The scales of {len(fitting) + len(weights)} tensors are those of the tool's file."]
     notes += unused_note(stated.unknown, UNKNOWN) + unused_note(wrong, "they do not fit the logged values")
     hidden = [*(name for name in stated.tensors if name not in found), *(n for n in operands if n not in products)]
     notes += map(Detail, unused_note(hidden, "the log does not show them"))
