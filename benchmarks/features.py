@@ -37,7 +37,7 @@ def mobile_net(blocks: int, width: int = 24, size: int = 56) -> onnx.ModelProto:
         y = net.Conv(f"{at}/project", y, net.normal(width, 4 * width, 1, 1, scale=0.03), net.normal(width, scale=0.1))
         x = net.Add(f"{at}/add", x, y)
     x = net.Flatten("flat", net.GlobalAveragePool("pool", x))
-    return net.done(net.Softmax("classes", net.dense("head", x, width, 10)))[0]
+    return net.done(net.dense("head", x, width, 100))[0]
 
 
 def wrong_padding(model: onnx.ModelProto, feed: dict) -> dict:

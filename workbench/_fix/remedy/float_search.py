@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from collections.abc import Collection
-from itertools import islice
 from typing import TypeAlias
 
 from ..._core.thresholds import WORTHWHILE_DB
@@ -20,9 +19,6 @@ RANKING_SAMPLES = 2
 FIRST_RANKED = 8
 # If estimates ask for more layers than this, the gains of some sets of layers are measured.
 FEW_LAYERS = 3
-# Only this many layers, those that gain least, are tried for whether they are needed. Each try runs the whole model, so
-# with no limit the time grows with the square of the layers.
-PRUNING_TRIES = 40
 
 Moves: TypeAlias = list[frozenset[PairedRegions]]
 
@@ -85,7 +81,7 @@ class FloatSearch:
     def _pruned(self, goal: Goal, moves: Moves) -> frozenset[PairedRegions]:
         kept, grouped = self._start.union(*moves), self._pairing.grouped
         singles = (grouped([unit]) for move in moves[::-1] for unit in self._in_order(move))
-        for units in islice(dict.fromkeys([*moves[-2::-1], *singles]), PRUNING_TRIES):
+        for units in dict.fromkeys([*moves[-2::-1], *singles]):
             fewer = grouped(kept - units) | self._start
             kept = fewer if fewer < kept and goal.is_met(self.outcome(fewer)) else kept
         return kept
