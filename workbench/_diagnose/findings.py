@@ -181,7 +181,8 @@ def _of_check(
     if stats.reference and mismatch.matches_cpu:
         text, hints = f"{text} It has changed, and now matches the CPU.", (MATCHES_CPU,)
     side: Side = "host" if cause == "weights" and MATCHES_CPU not in hints and stats.origin.has_host else "device"
-    return FindingData(check.region.names, severity, cause, text, check.sample, check.name, hints=hints, side=side)
+    names = sorted(check.region.names, key=lambda name: not (diagnosis and name == diagnosis.layer))
+    return FindingData(tuple(names), severity, cause, text, check.sample, check.name, hints=hints, side=side)
 
 
 def _computed_weights(mismatch: Mismatch) -> list[str]:

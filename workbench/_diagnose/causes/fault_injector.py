@@ -78,6 +78,12 @@ class FaultInjector:
             return f" in {tag(node, LAYER)!r}" if len(self.mismatch.replay.region.layers) > 1 else ""
         return f" in {node.op_type} {node.name!r}" if several else ""
 
+    def layer_named_in(self, clause: str) -> str:
+        """Return the layer of the node whose `location_text` is in the clause, or ""."""
+        layers = {node.name: layer.name for layer in self.mismatch.replay.region.layers for node in layer.nodes}
+        named = (node for node in self.nodes() if (where := self.location_text(node)) and where in clause)
+        return next((layers[node.name] for node in named if node.name in layers), "")
+
     def with_tensor(self, name: str, value: np.ndarray) -> np.ndarray | None:
         """Return the region's output when a tensor has another value."""
         return self.with_tensors({name: value})

@@ -40,6 +40,7 @@ class Diagnosis:
     clause: str
     shared: bool = False  # a property of the whole device, which is reported once for all layers that show it
     hints: tuple[str, ...] = ()
+    layer: str = ""  # the one that the clause names, among merged layers
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,9 @@ def _search(mismatch: Mismatch, hypotheses: tuple[Hypothesis, ...]) -> Diagnosis
                 match = injector.match(candidate, hypothesis.by_design)
                 if match == "exact" or (match and hypothesis.by_design and not near):
                     severity: Severity = "imprecise" if hypothesis.by_design else "fault"
-                    return Diagnosis(hypothesis.cause, severity, clause, hypothesis.shared, hypothesis.hints)
+                    layer = injector.layer_named_in(clause)
+                    return Diagnosis(hypothesis.cause, severity, clause, hypothesis.shared, hypothesis.hints, layer)
                 if match and not near:
-                    near = Diagnosis(hypothesis.cause, "fault", f"{clause}, or nearly so")
+                    layer = injector.layer_named_in(clause)
+                    near = Diagnosis(hypothesis.cause, "fault", f"{clause}, or nearly so", layer=layer)
     return near
