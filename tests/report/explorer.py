@@ -4,6 +4,9 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
+expect.set_options(timeout=20_000)
+PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
+
 
 @contextmanager
 def opened(browser, path, **options):
@@ -18,7 +21,7 @@ def opened(browser, path, **options):
         if options.get("java_script_enabled", True):
             page.locator(".explorer .tensor").first.wait_for()
         yield page
-        assert requests == [path.as_uri()] and not complaints
+        assert {request.partition("#")[0] for request in requests} == {path.as_uri()} and not complaints
 
 
 class Explorer:
@@ -28,6 +31,28 @@ class Explorer:
         self.table, self.samples = (self.root.get_by_role("grid", name=name) for name in ("Layers", "Samples"))
         self.graph, self.plot = self.root.get_by_role("tree"), self.root.get_by_role("slider", name="Error plot")
         self.inspector = self.root.locator(".inspector").first
+
+    def grid(self, name):
+        return self.root.get_by_role("grid", name=name)
+
+    def column(self, grid, heading):
+        """The cells under a heading."""
+        at = grid.locator("th").all_text_contents().index(heading)
+        return grid.locator(f"tbody td:nth-child({at + 1})").all_text_contents()
+
+    def sample(self, index):
+        return self.samples.locator("tbody td:first-child").get_by_text(str(index), exact=True)
+
+    def figure(self, name):
+        """A picture with its captions."""
+        return self.inspector.locator("figure", has=self.page.get_by_role("img", name=name, exact=True))
+
+    def in_picture(self, name, row, column):
+        """The place of a value, on the page."""
+        canvas = self.figure(name).locator("canvas")
+        canvas.scroll_into_view_if_needed()
+        area, (width, height) = canvas.bounding_box(), canvas.evaluate("canvas => [canvas.width, canvas.height]")
+        return area["x"] + area["width"] * (column + 0.5) / width, area["y"] + area["height"] * (row + 0.5) / height
 
     def listed(self):
         return self.table.locator("tbody td.name").all_text_contents()

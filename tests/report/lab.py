@@ -15,6 +15,14 @@ import nbformat
 
 ROOT = Path(__file__).parents[2]
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+NEW_CELL = """async ([source, name]) => {
+  const notebook = jupyterapp.shell.currentWidget.content;
+  notebook.model.sharedModel.addCell({ cell_type: "code", source, metadata: { trusted: true } });
+  notebook.activeCellIndex = notebook.widgets.length - 1;
+  notebook.deselectAll();
+  notebook.activeCell.node.dataset.test = name;
+  await notebook.scrollToItem(notebook.activeCellIndex);
+}"""
 
 
 @contextmanager
@@ -52,18 +60,21 @@ class Notebook:
         self.page.evaluate("([name, given]) => void jupyterapp.commands.execute(name, given)", [name, arguments])
 
     def start(self, code):
-        """Run the code in the notebook's last cell, and return its output area."""
-        self.command("notebook:insert-cell-below")
-        self.page.evaluate(
-            "code => jupyterapp.shell.currentWidget.content.activeCell.model.sharedModel.setSource(code)", code
-        )
+        """Run the code in a new last cell, and return its output area."""
+        name = secrets.token_hex(4)
+        self.page.evaluate(NEW_CELL, [code, name])
         self.command("notebook:run-cell")
-        self._cell = self.page.locator(".jp-CodeCell").nth(self.page.locator(".jp-CodeCell").count() - 1)
+        self._cell = self.page.locator(f"[data-test='{name}']")
         self._cell.scroll_into_view_if_needed()
         return self._cell.locator(".jp-Cell-outputArea")
 
     def finish(self):
         self._cell.locator(".jp-InputPrompt").filter(has_text=re.compile(r"\[\d+\]")).wait_for()
+
+    def clear(self):
+        """Delete all cells but the first. JupyterLab does not draw those that are far out of view."""
+        book = "jupyterapp.shell.currentWidget.content.model.sharedModel"
+        self.page.evaluate(f"{book}.deleteCellRange(1, {book}.cells.length - 1)")
 
     def run(self, code):
         output = self.start(code)

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -51,8 +52,7 @@ def broken():
     return workbench.compare(model, faulty({"conv2": one_element}), [feed, {"x": -feed["x"]}])
 
 
-@cache
-def fused():
+def fusing_inputs():
     """Right with taps. Without them, `second` has the wrong sign."""
     net = Net()
     x = net.Relu("second", net.dense("first", net.input("x", net.normal(2, 16)), 16, 16))
@@ -62,7 +62,12 @@ def fused():
         is_tapped = "first" in [output.name for output in model.graph.output]
         return (plain if is_tapped else faulty({"second": np.negative}))(model, feed)
 
-    return workbench.compare(model, device, feed)
+    return model, device, feed
+
+
+@cache
+def fused():
+    return workbench.compare(*fusing_inputs())
 
 
 @cache
@@ -86,6 +91,37 @@ def on_pictures(folder, count=30, wrong=27):
         return (faulty({"softmax": lambda x: x[:, ::-1]}) if is_bright else plain)(model, feed)
 
     return workbench.compare(model, device, folder)
+
+
+def saturating_inputs():
+    """A device whose conv2 has a limit, and eight samples. Sample 3 is just above the limit, and 7 far above."""
+    model, feed = cnn()
+    top = np.abs(plain(workbench.tap(model), feed)["conv2"]).max()
+    feeds = [{"x": feed["x"] * np.float32(factor)} for factor in (0.5, 0.6, 0.7, 1.1, 0.8, 0.4, 0.3, 5)]
+    return model, faulty({"conv2": lambda x: x.clip(-top, top)}), feeds
+
+
+@cache
+def saturating():
+    return workbench.compare(*saturating_inputs())
+
+
+@cache
+def healthy():
+    """The model and the samples of `saturating`, on a right device."""
+    model, _, feeds = saturating_inputs()
+    return workbench.compare(model, "cpu", feeds)
+
+
+@cache
+def ruined():
+    """A sign-off of the digits, with labels. The calibration data are far too dark, so the model is not usable."""
+    digits = np.load(Path(__file__).parents[2] / "data" / "digits.npz")["image"][:, None]
+    rng = np.random.default_rng(0)
+    images = [x + rng.random(x.shape, np.float32) / 10 for x in digits for _ in range(4)]
+    labels = [next(iter(workbench.record("digits", plain, x, layers=[]).values())).argmax() for x in digits]
+    options = {"labels": np.repeat(labels, 4), "at_least": {"accuracy": 0.99}}
+    return workbench.evaluate("digits", "vsi-sim", images, calibration=list(digits / 12), **options)
 
 
 def without_hints(shown):

@@ -9,15 +9,27 @@ from PIL import Image
 
 import workbench
 from tests.fakes import faulty
-from tests.report.results import NAMES, broken, hostile, line_of, on_pictures, scoped
+from tests.report.results import NAMES, broken, hostile, line_of, on_pictures, ruined, saturating, scoped
 
-pytest.importorskip("playwright.sync_api", reason="needs playwright")
-from tests.report.explorer import Explorer, opened
+expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
+from tests.report.explorer import PHONE, Explorer, opened  # noqa: E402
 
-PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True}
 # The elements that hide a part of their content behind a scroll bar.
 SCROLLING = """[...document.querySelectorAll("body *")].filter((e) => /auto|scroll/.test(getComputedStyle(e).overflow)
   && (e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1)).map((e) => e.innerText.slice(0, 60))"""
+# The numbers whose characters are on more than one line.
+BROKEN_NUMBERS = r"""() => {
+  const [texts, found] = [document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), []];
+  while (texts.nextNode()) {
+    for (const match of texts.currentNode.data.matchAll(/(?<![\w.])-?\d[\d.]*(e[-+]?\d+)?(?!\w)/g)) {
+      const range = new Range();
+      range.setStart(texts.currentNode, match.index);
+      range.setEnd(texts.currentNode, match.index + match[0].length);
+      if (new Set([...range.getClientRects()].filter((r) => r.width).map((r) => r.top)).size > 1) found.push(match[0]);
+    }
+  }
+  return found;
+}"""
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
@@ -39,6 +51,46 @@ def test_a_tap_on_a_phone_selects_a_layer(browser, tmp_path):
         ui.expect_selected("sigmoid")
         ui.box("conv2").tap()
         ui.expect_selected("conv2")
+
+
+@pytest.mark.parametrize("result", [saturating, ruined])
+def test_no_number_breaks_across_lines_on_a_phone(explore, result):
+    ui = explore(result(), **PHONE)
+    for name in result().layers.name[2:4]:
+        ui.row(name).tap()
+        expect(ui.inspector.get_by_role("table", name="Ranges")).to_be_visible()
+        for width in 330, 345, 375, 360:
+            ui.page.set_viewport_size({"width": width, "height": 700})
+            assert ui.page.evaluate(BROKEN_NUMBERS) == []
+        assert ui.page.evaluate(SCROLLING) == []
+
+
+def test_a_swipe_on_the_graph_scrolls_the_page_and_two_fingers_move_the_graph(explore):
+    ui = explore(broken(), **PHONE)
+    session, drawing = ui.page.context.new_cdp_session(ui.page), ui.graph.locator("g").first
+
+    def swipe(*fingers):
+        ui.graph.evaluate("graph => graph.scrollIntoView({block: 'center'})")
+        before = ui.page.evaluate("scrollY")
+        for kind, y in ("touchStart", 420), *(("touchMove", y) for y in range(400, 280, -20)):
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y} for x in fingers]})
+        session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        return before
+
+    place = drawing.get_attribute("transform")
+    swipe(40, 120)
+    expect(drawing).not_to_have_attribute("transform", place)
+    place = drawing.get_attribute("transform")
+    ui.page.wait_for_function("before => scrollY > before + 50", arg=swipe(40))
+    assert drawing.get_attribute("transform") == place
+
+
+def test_a_tapped_pixel_shows_its_value_in_every_picture(explore):
+    ui, layer = explore(broken(), **PHONE), broken()["conv2"]
+    ((_, channel, row, column),) = np.argwhere(layer.wrong)
+    ui.page.touchscreen.tap(*ui.in_picture("device", row, column))
+    for name, array in ("device", layer.device), ("golden", layer.golden):
+        expect(ui.figure(name)).to_contain_text(f"[{row}, {column}] = {array[0, channel, row, column]:.8g}")
 
 
 def test_a_very_long_name_leaves_the_advice_on_the_screen(browser, tmp_path):

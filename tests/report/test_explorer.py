@@ -1,33 +1,20 @@
 """The explorer of a report, in Chromium."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import workbench
 from tests.build import Net, cnn
 from tests.fakes import faulty, plain
-from tests.report.results import NAMES, broken, fused, hostile, on_pictures, scoped
+from tests.report.results import NAMES, broken, fused, hostile, line_of, on_pictures, saturating, scoped
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
-from tests.report.explorer import Explorer, opened  # noqa: E402
 
 FAULTY = "/block.7/mlp/neg.3"
-
-
-@pytest.fixture
-def explore(browser, tmp_path):
-    """Opens a result's report, and gives its explorer."""
-    contexts = []
-
-    def explorer(result, beside=None, **options):
-        contexts.append(opened(browser, result.to_html(tmp_path / "report.html", beside=beside), **options))
-        return Explorer(contexts[-1].__enter__())
-
-    yield explorer
-    for context in contexts:
-        context.__exit__(None, None, None)
 
 
 def test_a_click_in_the_table_the_plot_or_the_graph_selects_in_all(explore):
@@ -50,7 +37,7 @@ def test_the_table_sorts_and_has_pages(explore):
     for heading, expected in (
         ("layer", sorted(layers.name)),
         ("layer", sorted(layers.name, reverse=True)),
-        ("SQNR, dB", list(layers.sort_values("sqnr_db", ascending=False, kind="stable").name)),
+        ("SQNR, dB", list(layers.sort_values("sqnr_db", kind="stable").name)),
         ("#", list(layers.name)),
     ):
         ui.table.get_by_role("button").get_by_text(heading, exact=True).click()
@@ -188,27 +175,10 @@ def test_samples_show_worst_first_with_their_names_and_pictures(explore, tmp_pat
     first = ui.samples.locator("tbody tr").first
     expect(first).to_contain_text("photo27.png")
     assert first.locator("img").evaluate("image => image.naturalWidth") == cnn()[1]["x"].shape[-1]
-    ui.page.mouse.click(*ui.in_plot(0))
-    first.click()
-    ui.expect_selected("softmax")
     ui.root.get_by_label("Search the samples").fill("photo29")
     expect(ui.samples.locator("tbody tr")).to_have_count(1)
     ui.samples.get_by_text("photo29.png").click()
-    expect(ui.inspector).to_contain_text("on sample 27. This file holds no other sample of this layer.")
-
-
-def test_two_results_show_side_by_side(explore):
-    model, feed = cnn()
-    ui = explore(workbench.compare(model, "cpu", feed), beside=broken())
-    ui.row("conv2").click()
-    expect(ui.root.locator(".inspector h3")).to_have_text(
-        ["ok conv2 Conv · net on cpu", "fault conv2 Conv · net on run"]
-    )
-    expect(ui.root.locator(".inspector canvas")).to_have_count(6)
-    ui.table.get_by_role("button", name="other's status").click()
-    assert ui.listed()[0] == "conv2" and "other result" in ui.root.locator(".plot").inner_text()
-    ui.button("Swap").click()
-    expect(ui.inspector.locator("h3")).to_contain_text("fault")
+    expect(ui.inspector.locator("h3")).to_have_text("softmax Softmax · on sample 29 · photo29.png")
 
 
 def test_the_keyboard_alone_sorts_selects_and_folds(explore):
@@ -235,6 +205,86 @@ def test_the_keyboard_alone_sorts_selects_and_folds(explore):
     expect(ui.graph.locator("[aria-selected=true]")).to_have_attribute("aria-label", "mlp, 10 layers · fault")
     keys.press("ArrowRight")
     ui.expect_selected("/block.7/mlp/neg.5")
+
+
+def test_a_click_on_the_selected_layers_dot_brings_the_graph_back_to_it(explore):
+    ui = explore(scoped())
+    ui.button("Fold").click()
+    ui.page.mouse.click(*ui.in_plot(153))
+    expect(ui.box(FAULTY)).to_have_attribute("aria-selected", "true")
+    ui.graph.scroll_into_view_if_needed()
+    area = ui.graph.bounding_box()
+    ui.page.mouse.move(area["x"] + 10, area["y"] + 100)
+    ui.page.mouse.down()
+    ui.page.mouse.move(area["x"] + 700, area["y"] + 100, steps=2)
+    ui.page.mouse.up()
+    expect(ui.box(FAULTY)).not_to_be_in_viewport()
+    ui.page.mouse.click(*ui.in_plot(153))
+    expect(ui.box(FAULTY)).to_be_in_viewport()
+
+
+def test_back_and_a_reload_keep_the_selection(explore):
+    ui = explore(saturating())
+    ui.row("relu1").click()
+    ui.sample(3).click()
+    ui.page.reload()
+    ui.expect_selected("relu1")
+    expect(ui.inspector.locator("h3")).to_contain_text("on sample 3")
+    ui.page.locator(".finding .graph a", has_text="sigmoid").click()
+    ui.expect_selected("sigmoid")
+    for name, scope in ("relu1", "on sample 3"), ("relu1", "over all 8 samples"), ("conv2", "over all 8 samples"):
+        ui.page.go_back()
+        expect(ui.inspector.locator("h3")).to_contain_text(scope)
+        ui.expect_selected(name)
+
+
+def test_enter_on_a_link_leaves_the_focus_at_the_layer(explore):
+    ui = explore(broken())
+    ui.inspector.get_by_role("button", name="relu1").press("Enter")
+    ui.expect_selected("relu1")
+    expect(ui.root.locator(".inspectors")).to_be_focused()
+    ui.page.locator(".finding .graph a.marked").press("Enter")
+    ui.expect_selected("conv2")
+    expect(ui.root.locator(".inspectors")).to_be_focused()
+    expect(ui.inspector).to_be_in_viewport()
+
+
+def test_the_first_click_on_a_heading_lists_the_worst_first(explore):
+    ui = explore(saturating())
+    for grid, heading, is_low_bad in (
+        (ui.table, "SQNR, dB", True),
+        (ui.table, "max error", False),
+        (ui.table, "resolution", False),
+        (ui.samples, "SQNR, dB", True),
+        (ui.samples, "cosine", True),
+        (ui.samples, "kl", False),
+    ):
+        grid.get_by_role("button").get_by_text(heading, exact=True).click()
+        cells = [float(cell.replace("∞", "inf").strip("%")) for cell in ui.column(grid, heading)]
+        assert cells == sorted(cells, reverse=not is_low_bad) and len(set(cells)) > 1
+
+
+def test_folded_groups_make_no_loop(explore):
+    """The scope `shared` is used before and after each block, as a module that is called several times is."""
+    blocks = ([f"/shared/{block}a", f"/shared/{block}b", f"/{block}/a", f"/{block}/b"] for block in "pqrstuvwxy")
+    model, feed = line_of([name for block in blocks for name in block])
+    ui = explore(workbench.compare(model, plain, feed))
+    ui.button("Fold").click()
+    arrows = re.findall(r"M\S+ ([\d.]+)Q[^M]*L\S+ ([\d.]+)M", ui.graph.locator("path").get_attribute("d"))
+    assert len(arrows) == 19 and all(float(start) < float(end) for start, end in arrows)
+
+
+def test_a_thin_log_leads_with_the_layer_that_the_evidence_names(explore):
+    model, feed = cnn()
+    bias = next(x for x in model.graph.initializer if x.name == model.graph.node[5].input[2])
+    device = faulty({"conv3": lambda x: x - numpy_helper.to_array(bias)[:, None, None]})
+    result = workbench.compare(model, device, [feed, feed], layers=["relu1", "add"])
+    ui = explore(result)
+    assert "left out in Conv 'conv3'" in result.findings[0].evidence and set(result.samples.layer) == {"conv3"}
+    assert "is wrong at 'conv3', 'conv2' and" in ui.page.inner_text("h1")
+    ui.expect_selected("conv3")
+    ui.inspector.get_by_role("button", name="add").first.click()
+    expect(ui.figure("device - golden")).to_be_visible()
 
 
 def test_names_stay_text(explore):

@@ -11,12 +11,11 @@ from PIL import Image
 import workbench
 from tests.build import cnn
 from tests.report.lab import Notebook, serving, write
-from tests.report.results import NAMES, broken, hostile
+from tests.report.results import NAMES, broken, hostile, ruined, saturating
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
 from tests.report.explorer import Explorer  # noqa: E402
 
-expect.set_options(timeout=20_000)
 SETUP = """import os, time
 import matplotlib.pyplot as plt
 from tests.report.results import *
@@ -46,12 +45,18 @@ def server(folder):
 
 
 @pytest.fixture(scope="module")
-def notebook(browser, server, folder):
+def running(browser, server, folder):
     write(folder / "run.ipynb", [new_code_cell("")])
     opened = Notebook(browser, *server, "run.ipynb")
     opened.run(SETUP)
     yield opened
     assert all(request.startswith((server[0], "data:", "blob:")) for request in opened.requests)
+
+
+@pytest.fixture
+def notebook(running):
+    running.clear()
+    return running
 
 
 def test_the_news_prompt_is_off(notebook):
@@ -81,6 +86,77 @@ def test_the_explorer_shows_any_layer_and_sample_and_tells_python_its_selection(
     expect(ui.inspector.get_by_role("table", name="Ranges")).to_contain_text(printed[2])
     notebook.run("explorer.layer = 'relu1'")
     ui.expect_selected("relu1")
+
+
+def test_a_picked_sample_shows_its_own_verdict_or_says_that_it_has_changed(notebook):
+    ui = Explorer(notebook.run("given = saturating_inputs()\nresult = workbench.compare(*given)\nresult.explore()"))
+    heading, largest = ui.inspector.locator("h3"), f"up to {saturating().layers.local_max_abs[2]:.3g}"
+    expect(ui.inspector).to_contain_text(largest)
+    ui.sample(1).click()
+    expect(heading).to_have_text("ok conv2 Conv · on sample 1")
+    expect(ui.inspector).to_contain_text("It fails its check on sample 7.")
+    assert not re.search(f"it is wrong|saturation|{largest}", ui.inspector.inner_text())
+    ui.row("pool").click()
+    ui.sample(3).click()
+    expect(heading).to_have_text("ok pool MaxPool · on sample 3")
+    ui.inspector.get_by_role("button", name="conv2").click()
+    expect(heading).to_have_text("fault conv2 Conv · on sample 3")
+    expect(ui.inspector).to_contain_text(f"up to {saturating()['conv2', 3]._row.local_max_abs:.3g}")
+    notebook.run("given[2][5]['x'] += 1")
+    ui.sample(5).click()
+    expect(ui.inspector).to_contain_text("Sample 5 has other values now")
+    assert not ui.inspector.locator("canvas").count()
+    notebook.run("result.explore().sample, result.explore().layer = None, 3")
+    ui.expect_selected("sigmoid")
+
+
+def test_plain_keys_stay_in_the_explorer_and_ctrl_s_saves(notebook, folder):
+    ui, keys = Explorer(notebook.run("broken().explore()  # to be saved")), notebook.page.keyboard
+    cells = "jupyterapp.shell.currentWidget.content.widgets.map(cell => cell.model.type)"
+    before, slider = notebook.page.evaluate(cells), ui.inspector.get_by_label("Channel")
+    for part in ui.row("relu1"), ui.plot, ui.button("Zoom into the graph"), ui.figure("golden"), slider:
+        part.click()
+        keys.press("m")
+        keys.press("x")
+    slider.fill("5")
+    for key, channel in ("ArrowRight", 6), ("ArrowLeft", 5), ("ArrowLeft", 4), ("ArrowDown", 3):
+        keys.press(key)
+        expect(ui.inspector).to_contain_text(f"channel {channel} of")
+    ui.row("conv2").click()
+    ui.plot.press("ArrowLeft")
+    ui.expect_selected("relu1")
+    with notebook.page.expect_response(lambda reply: reply.request.method == "PUT" and "run.ipynb" in reply.url):
+        keys.press("Control+s")
+    assert notebook.page.evaluate(cells) == before and "# to be saved" in (folder / "run.ipynb").read_text()
+
+
+def test_two_results_show_both_verdicts_one_sample_and_one_channel(notebook):
+    ui = Explorer(notebook.run("both = healthy().explore(beside=saturating())\nboth"))
+    expect(ui.root.get_by_label("Both results")).to_contain_text(re.compile(r"OK.*FAULT.*conv2 \(ok → fault\)"))
+    expect(ui.root.locator(".tensor > p:first-child")).to_contain_text(["on sample 7.", "on sample 7."])
+    ui.inspector.get_by_label("Channel").fill("9")
+    expect(ui.root.locator(".tensor output")).to_contain_text(["channel 9 of", "channel 9 of"])
+
+
+def test_python_has_the_selection_after_a_swap(notebook):
+    ui = Explorer(notebook.run("both = fused().explore(beside=broken())\nboth"))
+    ui.row("scores").click()
+    expect(ui.figure("device")).to_be_visible()
+    ui.button("Swap").click()
+    ui.expect_selected("conv2")
+    expect(ui.figure("device")).to_be_visible()  # the kernel has answered, so it has had the selection too
+    expect(notebook.run("print(both.layer)\nboth.layer = 'scores'")).to_have_text("conv2")
+    ui.expect_selected("scores")
+
+
+def test_a_sign_off_opens_a_sample_that_got_worse_and_a_costly_layer(notebook):
+    output = notebook.run("ruined()")
+    ui = Explorer(output)
+    expect(output.get_by_role("row").filter(has_text="misses")).to_contain_text("accuracy")
+    ui.grid("Got worse").locator("tbody tr").nth(1).click()
+    ui.grid("Costs").get_by_text("fc", exact=True).click()
+    expect(ui.inspector.locator("h3")).to_have_text(f"ok fc Gemm · on sample {ruined().regressions['sample'][1]}")
+    expect(ui.figure("device")).to_be_visible()
 
 
 def test_names_stay_text_in_both_themes(notebook):
@@ -172,3 +248,20 @@ def test_the_first_tutorial_links_to_the_manual(browser, server):
     page = Notebook(browser, *server, "notebooks/1-first-comparison.ipynb").page
     page.locator(".jp-MarkdownOutput").get_by_role("link", name="explorer").click()
     page.locator(".jp-MarkdownViewer h1").wait_for()
+
+
+def test_stop_and_a_restart_end_the_wait_for_the_kernel(notebook, folder):
+    """It comes last, because the kernel loses its variables."""
+    (folder / "go").touch()
+    ui = Explorer(notebook.run("workbench.compare(model, waiting, [*two, two[1]]).explore()"))
+    (folder / "go").unlink()
+    ui.sample(2).click()
+    expect(ui.inspector).to_contain_text("The kernel is at work")
+    notebook.command("notebook:interrupt-kernel")
+    expect(ui.inspector).to_contain_text("It was stopped.")
+    (folder / "go").touch()
+    ui.button("Try again").click()
+    expect(ui.inspector).to_contain_text("tapped run, on sample 2.")
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => {})")
+    ui.sample(1).click()
+    expect(ui.inspector).to_contain_text("If it was restarted, run the cells again.")

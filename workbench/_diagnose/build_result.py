@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from .._capture.sources import Source
 from .._core.errors import WorkbenchError, listing
@@ -17,6 +16,7 @@ from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
 from .._model import op_traits
 from .._model.layers import Layer
+from .._report.one_sample import with_errors
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
 from .._stats.run_stats import RunStats
 from . import evidence
@@ -43,7 +43,7 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], sou
     found = with_concerns(found, origin.concerns, judge.layers)
     if not any(finding.fails or finding.cause == "precision" for finding in found):
         found = [*of_unaccounted_error(judge, stats), *found]
-    rows = tuple(_rows(judge, stats, found))
+    rows = tuple(layer_rows(judge, stats, found))
     others = [other for other in source.other_inputs if other.sample < len(stats.samples)]
     samples = tuple(_samples(stats, rows, found))
     found = sorted([*of_logged_inputs(others, judge.layers), *found], key=lambda finding: -RANK[finding.severity])
@@ -88,7 +88,8 @@ def _edges(layers: Sequence[Layer]) -> tuple[tuple[int, int], ...]:
     return tuple(dict.fromkeys(pairs))
 
 
-def _rows(judge: Judge, stats: RunStats, found: Sequence[FindingData]) -> Iterator[LayerRow]:
+def layer_rows(judge: Judge, stats: RunStats, found: Sequence[FindingData] = ()) -> Iterator[LayerRow]:
+    """Yield a row for each layer, with the status of its finding or else of its check."""
     failed: Mapping[str, Status] = {
         name: "imprecise" if finding.severity == "imprecise" else "fault"
         for finding in reversed(found)
@@ -109,7 +110,10 @@ def _rows(judge: Judge, stats: RunStats, found: Sequence[FindingData]) -> Iterat
         check = max(own or covering[layer.name], key=lambda check: check.score.order)
         row = replace(row, status=failed.get(layer.name, check.score.status), note=check.note)
         if own:
-            yield _measured(row, check)
+            row = replace(row, output=check.name, local_ratio=check.score.ratio)
+            if band := check.score.band:
+                row = replace(row, ok_ratio=band.ok, fault_ratio=band.fault)
+            yield with_errors(row, check.accumulated, check.local, check.in_steps)
         else:
             yield replace(row, note=row.note or f"merged into {check.region.layers[-1].name}")
 
@@ -127,6 +131,7 @@ def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingD
     """Give each sample the status that its findings have. A cause can make that milder or worse than the score's."""
     final = {row.name: row.status for row in rows}
     ceiling: Status = "fault" if any(finding.severity != "imprecise" for finding in found) else "imprecise"
+    leads = {stats.checks[f.tensor].region.names[0]: f.layers[0] for f in found if _is_of_region(f, stats)}
     for row, failed in zip(stats.samples, stats.failed, strict=True):
         statuses: list[Status] = (
             ["ok"] if row.layer else [min(row.status, ceiling, key=RANK.__getitem__)]
@@ -136,21 +141,11 @@ def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingD
             said = final[check.region.layers[-1].name]
             statuses.append(said if own == check.score.status else min(own, said, key=RANK.__getitem__))
         status = max(statuses, key=RANK.__getitem__)
-        yield replace(row, status=status, layer=row.layer if status != "ok" else "")
+        yield replace(row, status=status, layer=leads.get(row.layer, row.layer) if status != "ok" else "")
 
 
-def _measured(row: LayerRow, check: TensorCheck) -> LayerRow:
-    total, local = check.accumulated, check.local
-    own: dict[str, Any] = {"local_ratio": check.score.ratio, "nonfinite": total.actual_nan + total.actual_inf}
-    if band := check.score.band:
-        own.update(ok_ratio=band.ok, fault_ratio=band.fault)
-    if total.size:
-        own.update(max_abs=total.largest, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
-    if local.size:
-        own.update(local_max_abs=local.largest, local_sqnr_db=local.sqnr_db)
-    if local.size and check.in_steps:
-        own.update(off_by_one=(local.one_above + local.one_below) / local.size)
-    return replace(row, output=check.name, **own)
+def _is_of_region(finding: FindingData, stats: RunStats) -> bool:
+    return finding.tensor in stats.checks and set(finding.layers) == set(stats.checks[finding.tensor].region.names)
 
 
 def _notes(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], samples: Sequence[SampleRow]) -> Iterator[str]:

@@ -79,7 +79,7 @@ class Dataset:
         whole = whole or is_in_order(graph, inputs)
         if not (whole or isinstance(inputs, Iterable)):
             raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not {type(inputs).__name__}.")
-        self._graph, self._preprocess, self._vocabulary = graph, preprocess, vocabulary or Vocabulary()
+        self._graph, self._preprocess, self.vocabulary = graph, preprocess, vocabulary or Vocabulary()
         self._prompts, self._complete = Prompts(graph), complete
         self._single, self._given = whole and not self._is_folder(inputs), [inputs] if whole else inputs
         self._listing = cache(partial(samples_in, takes_texts="input_ids" in graph.inputs, takes_any=bool(preprocess)))
@@ -173,7 +173,7 @@ class Dataset:
             given = (
                 self._preprocessed(text, f"{text!r:.60}. It gets a text")
                 if preprocess
-                else self._vocabulary.sample(graph, text)
+                else self.vocabulary.sample(graph, text)
             )
         elif is_picture(given):
             self._has_preprocessed = True

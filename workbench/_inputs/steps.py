@@ -55,7 +55,7 @@ class Steps(Dataset):
         given = inputs if inputs is not None else seeded_feed(graph, greedy.prompts.filled if greedy else ())
         start = Dataset(graph, given, preprocess, vocabulary, greedy.prompts.completed if greedy else None)
         self._starts, self._count, self._on_cpu = list(start.items()), count, on_cpu
-        super().__init__(graph, [item.feed for item in self._starts], None)
+        super().__init__(graph, [item.feed for item in self._starts], None, vocabulary)
         self._advance: Any = advance or greedy
         self._end_tokens = vocabulary.end_tokens if greedy else []
         self.is_seeded, self.notes = inputs is None, [SEEDED] if inputs is None else start.notes

@@ -78,6 +78,10 @@ class Vocabulary:
         given = {"input_ids": encoded.ids, "attention_mask": encoded.attention_mask, "token_type_ids": encoded.type_ids}
         return {name: [values + [0] * missing] for name, values in given.items() if name in graph.inputs}
 
+    def word(self, token: int) -> str:
+        """Return the text of a token."""
+        return self._tokenizer.decode([token], skip_special_tokens=False)
+
     @cached_property
     def _tokenizer(self) -> Any:
         if not (path := self._file(TOKENIZER)):

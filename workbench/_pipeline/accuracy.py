@@ -40,7 +40,7 @@ def with_accuracy(found: Investigation) -> Investigation:
     states = state_outputs(judge.cpu.graph, own.fed_back if (own := found.runner.own_state) else ())
     if original.loss:
         answers = [assembly.output for name, assembly in original.assemblies.items() if name not in states]
-        verdict = original.loss.added_to(verdict, losses, costs, answers)
+        verdict = replace(original.loss.added_to(verdict, losses, costs, answers), cost_sample=worst)
     if not found.case.has_seeded_inputs:
         reasons = [*unlike_calibration(tally.inputs), *reasons]
     is_own, metrics = original.label == ITSELF and not original.lineage, board.metrics()

@@ -16,7 +16,7 @@ from .._result.comparison import Comparison
 from .checks import run_checks
 from .dataset_loop import judge_samples
 from .investigation import Investigation
-from .other_samples import tensors_on_sample
+from .other_samples import run_again
 from .prepare import prepare
 from .progress import progress
 from .remedy import find_remedy
@@ -70,8 +70,8 @@ def _result(verdict: ResultData, found: Investigation) -> Comparison:
     """Return the result, which keeps what it needs to run the device again."""
     case, rerunner = found.case, Rerunner.of(found, run_comparison)
     verdict = replace(verdict, actions=("export", "remedy") if rerunner.device_case else ("export",))
-    on_sample = partial(tensors_on_sample, case, rerunner.judged)
+    again = partial(run_again, case, rerunner.judged, verdict)
     untapped = Ability.UNTAPPED not in found.runner.source.lacks
     scores = {name: replace(pair, untapped=untapped) for name, pair in found.judged.board.scores.items()}
     tensors = tensors_of_run(case.cpu, found.stats, scores)
-    return Comparison(verdict, tensors, case.quantized, rerunner.export, partial(find_remedy, rerunner), on_sample)
+    return Comparison(verdict, tensors, case.quantized, rerunner.export, partial(find_remedy, rerunner), again)

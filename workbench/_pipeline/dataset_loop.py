@@ -1,23 +1,26 @@
 """Runs a data set in memory that does not grow with its size, and keeps the results so far if it ends early."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._accuracy.scoreboard import Scoreboard
+from .._accuracy.scoreboard import Harm, Scoreboard
 from .._capture.sources import Capture
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.memory_budget import MemoryBudget, size_of
+from .._core.status import ACCUSED
 from .._core.thresholds import EARLIER_SAMPLES
 from .._core.values import Values
 from .._inputs.dataset import InputSample, naming
 from .._report.schema import SampleRow
-from .._report.thumbnails import thumbnail
+from .._report.thumbnails import Album
 from .._stats.run_stats import RunStats
+from .provenance import inputs_hash
 from .sample_runner import SampleRunner
-from .screening import PICTURES, Screening, screen
+from .screening import Screening, screen
 from .stopped import Stop
 from .workers import distribute, judged, scored, why_no_workers
 
@@ -27,6 +30,8 @@ UNREPEATED_DB = 6.0
 KEPT_WEIGHT_BYTES = 1 << 29
 # `evaluate` keeps the first sample's tensors in memory up to this size.
 KEPT_SAMPLE_BYTES = 1 << 27
+# The harm of the few samples whose layers `evaluate` judges, so that they have pictures.
+WORST = Harm(math.inf, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class JudgedSamples:
     `feeds` holds the first sample and those that findings are based on, and `last` the last one. `stop` is what
     ended the run early, if anything. `pictures` has small pictures of samples, by their index. `board` has the
     accuracy of all samples, and `unrepeated` those whose outputs were better when their layers were judged.
+    `hashes` has that of each sample's inputs, so that a later change to them is noticed.
     """
 
     stats: RunStats
@@ -45,6 +51,7 @@ class JudgedSamples:
     pictures: dict[str, str]
     board: Scoreboard
     unrepeated: tuple[int, ...]
+    hashes: list[str]
 
 
 def judge_samples(
@@ -57,24 +64,25 @@ def judge_samples(
         stats = runner.stats_of(captured)
         board.add(stats.score, first.label)
     feeds: dict[int, Values] = {0: first.feed}
+    hashes, album = [inputs_hash(first.feed)], Album()
+    items = _hashing(items, hashes)
+    album.add(0, first.feed, None)
     advance()
     if executor is not None and (unused := why_no_workers(runner)):
         stats.notes, executor = [*stats.notes, unused], None
     screening, workers, unrepeated = Screening(), executor, list[int]()
     if case.judges_worst_only:
         _move_to_disk(captured, stats, case.cpu.budget)
-        screening = screen(distribute(scored, executor, runner, captured, items, stats), board, advance)
+        screening = screen(distribute(scored, executor, runner, captured, items, stats), board, album, advance)
         runner.release_original()
         items, workers, advance = iter(screening.worst), None, lambda: None
     stop, recent = screening.stop, deque([first.feed], EARLIER_SAMPLES)
-    pictures = {"0": thumbnail(first.feed), **screening.pictures}
     try:
         with closing(distribute(judged, workers, runner, captured, items, stats)) as tasks:
             for item, get_stats in tasks:
                 with naming(item):
                     later = get_stats()
-                    if not case.judges_worst_only:
-                        board.add(later.score, item.label)
+                    harm = WORST if case.judges_worst_only else board.add(later.score, item.label)
                 if later.score.weakest.sqnr_db > board.rows[item.index].sqnr_db + UNREPEATED_DB:
                     unrepeated.append(item.index)
                 feed = feeds[item.index] = {**item.feed, **later.inputs}
@@ -83,8 +91,8 @@ def judge_samples(
                 feeds = {index: feeds[index] for index in stats.worst_samples | {0}}
                 earlier = stats.earlier | {item.index: tuple(recent)}
                 stats.earlier = {index: inputs for index, inputs in earlier.items() if index in feeds}
-                if len(pictures) < PICTURES * (1 if later.samples[0].status == "ok" else 2):
-                    pictures[str(item.index)] = thumbnail(feed)
+                is_accused = later.samples[0].status in ACCUSED
+                album.add(item.index, feed, (is_accused, harm) if is_accused or harm.share else None)
                 recent.append(feed)
                 advance()
         if case.labels and not stop:
@@ -95,8 +103,13 @@ def judge_samples(
     if executor is not None and len(stats.samples) == 1 and not stop:
         stats.notes.append("executor= was not used: there is only one sample.")
     _fetch_mismatches(runner, stats, feeds)
-    pictures = {index: picture for index, picture in pictures.items() if picture}
-    return JudgedSamples(stats, feeds, recent[-1], stop, pictures, board, tuple(unrepeated))
+    return JudgedSamples(stats, feeds, recent[-1], stop, album.pictures, board, tuple(unrepeated), hashes)
+
+
+def _hashing(items: Iterator[InputSample], hashes: list[str]) -> Iterator[InputSample]:
+    for item in items:
+        hashes.append(inputs_hash(item.feed))
+        yield item
 
 
 def _move_to_disk(captured: Capture, stats: RunStats, budget: MemoryBudget) -> None:

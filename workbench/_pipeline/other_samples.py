@@ -1,32 +1,49 @@
-"""Runs any sample of a finished comparison again, to show its tensors."""
+"""Runs any sample of a finished comparison again, to show its own verdict and tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 
 from .._capture.case import Case
 from .._capture.open_source import open_case
+from .._capture.sources import Capture
 from .._core.errors import WorkbenchError
+from .._core.status import ACCUSED, RANK
+from .._diagnose.build_result import layer_rows
 from .._diagnose.live_tensors import LiveTensors
 from .._inputs.dataset import InputSample
+from .._judge.judge import Judge, SampleVerdict
 from .._logs.log import Log
-from .._report.layer_tensors import LayerTensors
+from .._report.one_sample import SampleRun
+from .._report.schema import LayerRow, ResultData
+from .._stats.run_stats import RunStats
 from .dataset_loop import JudgedSamples
+from .provenance import inputs_hash
 from .sample_runner import SampleRunner
 
 USED_UP = (
     "The inputs were an iterator, so this sample cannot be run again. Pass a list or a folder to see every sample."
 )
+CHANGED = (
+    "{} has other values now than when it was compared: its array or file has changed, or preprocess= is random. "
+    "Restore it, or run compare() again."
+)
+UNRESOLVED = "ok", "unchecked"  # a layer that passes its check, which no error in it would fail
 
 
-def tensors_on_sample(case: Case, judged: JudgedSamples, index: int) -> Mapping[str, LayerTensors]:
-    """Return each layer's tensors on the sample with this index."""
+def run_again(case: Case, judged: JudgedSamples, verdict: ResultData, index: int) -> SampleRun:
+    """Return each layer's row and tensors on the sample with this index."""
     is_kept = index in judged.feeds and (isinstance(case.source, Log) or not judged.stats.origin.inputs_normalized)
     if not is_kept and case.samples and not case.samples.repeatable:
         raise WorkbenchError(USED_UP)
     with open_case(case) as opened:
         runner = SampleRunner(opened)
-        capture = runner.capture(InputSample(index, dict(judged.feeds[index])) if is_kept else _sample(runner, index))
+        item = InputSample(index, dict(judged.feeds[index])) if is_kept else _sample(runner, index)
+        capture = runner.capture(item)
+        if not is_kept and not case.has_steps:  # steps keep their first inputs, and the device makes the later ones
+            _check_unchanged(item, capture, judged.hashes[index])
         found = runner.judge.judge(index, capture.golden, capture.run, judged.stats.precision.inferred)
-    return LiveTensors(runner.judge.cpu, found.checker, found.checks, {})
+    rows = tuple(_rows(runner.judge, judged.stats, verdict, found))
+    return SampleRun(rows, LiveTensors(runner.judge.cpu, found.checker, found.checks, {}))
 
 
 def _sample(runner: SampleRunner, index: int) -> InputSample:
@@ -39,3 +56,22 @@ def _sample(runner: SampleRunner, index: int) -> InputSample:
         if case.has_steps:  # each step's feed comes from the device's run of the last
             runner.capture(item)
     raise WorkbenchError(f"The inputs no longer hold a sample {index}.")
+
+
+def _check_unchanged(item: InputSample, capture: Capture, known: str) -> None:
+    """Raise unless the sample has the `known` hash. That of the first sample is of its feed as the device took it."""
+    if inputs_hash(item.feed if item.index else capture.item.feed) != known:
+        raise WorkbenchError(CHANGED.format(item.name))
+
+
+def _rows(judge: Judge, stats: RunStats, verdict: ResultData, found: SampleVerdict) -> Iterator[LayerRow]:
+    """Yield the layers' rows on one sample. As in the verdict, a finding can make a status milder or worse."""
+    is_wrong_untapped = any(mismatch.kind in ("fusion", "state") for mismatch in found.output_mismatches.values())
+    fused = {name for finding in verdict.findings if finding.tap and is_wrong_untapped for name in finding.layers}
+    rows = layer_rows(judge, replace(stats, checks=found.checks))
+    for own, worst, final in zip(rows, layer_rows(judge, stats), verdict.rows, strict=True):
+        if own.name in fused or own.status == worst.status in ACCUSED or (own.status, final.status) == UNRESOLVED:
+            own = replace(own, status=final.status, note=final.note)
+        elif own.status in ACCUSED and worst.status == "fault":
+            own = replace(own, status=min(own.status, final.status, key=RANK.__getitem__))
+        yield replace(own, resolution=final.resolution)

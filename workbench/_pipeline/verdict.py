@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from .._capture.case import MAX_PROBES
+from .._capture.case import MAX_PROBES, Case
+from .._core.errors import ignoring_errors
 from .._core.notes import Detail
 from .._report.schema import ResultData
 from .investigation import Investigation
@@ -35,4 +36,14 @@ def final_verdict(found: Investigation, model_hash: str) -> ResultData:
         versions=versions(),
         created=now(),
         pictures=found.judged.pictures,
+        words=_words(case, verdict),
     )
+
+
+def _words(case: Case, verdict: ResultData) -> dict[str, str]:
+    """Return the text of each token that is an answer of a sample that got worse, if the model has a tokenizer."""
+    tokens = {token for row in verdict.regressions for token in (row.original, row.shipped) if token is not None}
+    if case.samples and any(row.kind == "tokens" for row in verdict.accuracy):
+        with ignoring_errors("The tokens have no text, so their numbers are shown"):
+            return {str(token): case.samples.vocabulary.word(token) for token in sorted(tokens)}
+    return {}

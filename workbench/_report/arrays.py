@@ -83,7 +83,7 @@ class Sides:
         self.paired = [name for name in present if shape_of(self.values[name]) == shape and self.device.size]
         self.against = next((name for name in self.paired if self.differ(name, "device")), next(iter(self.paired), ""))
         is_misshapen = "replayed" in self.values and "replayed" not in self.paired
-        self.is_accused, self.untapped = layer_tensors.wrong is not None or is_misshapen, layer_tensors.untapped
+        self.is_accused, self._wrong = layer_tensors.wrong is not None or is_misshapen, layer_tensors.wrong
 
     def differ(self, first: str, second: str) -> bool:
         return not np.array_equal(self.arrays[first], self.arrays[second], equal_nan=True)
@@ -105,6 +105,12 @@ class Sides:
         same = (device == expected) | (np.isnan(device) & np.isnan(expected))
         error[same | ((device < self.mask) & (expected < self.mask))] = 0
         return error
+
+    def wrong(self, name: str) -> np.ndarray:
+        """Return the elements that accuse the layer. If none is off its floor alone, all that differ from `name` do."""
+        if self._wrong is not None and self._wrong.any():
+            return self._wrong.reshape(self.device.shape)
+        return (self.minus(name) != 0) & self.is_accused
 
     def histogram(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the edges of bins, and golden's and the device's counts in them."""

@@ -1,35 +1,45 @@
 """The report and the notebook's displays. They are macros of autoescaped templates."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from .._core.status import RANK
 from .._core.values import Value
-from . import arrays, explorer, text
+from . import arrays, beside, explorer, text
 from .accuracy import accuracy_line
 from .advice import advice, next_steps
-from .explorer.data import Shown, packed_for_file
+from .explorer.data import Shown
+from .explorer.views import packed_for_file
 from .graph_layout import Wiring
 from .layer_tensors import LayerTensors
 from .layer_text import LayerText, with_unit
 from .plots import model as model_plots
 from .plots import tensor as tensor_plots
 from .plots.canvas import picture
-from .schema import FindingData, LayerRow, ResultData, SampleRow
+from .ranking import costliest, worst_samples
+from .schema import FindingData, LayerRow, MetricRow, ResultData
 from .top5 import least_alike, origin, top5
+
+SMALL_NUMBER = re.compile(r"-?\d[\d.]*e-\d+")
 
 
 class Subject:
-    """A result, with the look-ups and pictures that the templates ask for."""
+    """A result, with the look-ups and pictures that the templates ask for. It `is_second` beside another."""
 
-    def __init__(self, verdict: ResultData, tensors: Mapping[str, LayerTensors]) -> None:
+    def __init__(self, verdict: ResultData, tensors: Mapping[str, LayerTensors], is_second: bool = False) -> None:
         self.verdict, self._tensors, self.wiring, self.words = verdict, tensors, Wiring(verdict), LayerText(verdict)
+        self.is_second = is_second
+
+    def link(self, position: int) -> str:
+        """Return the address of a layer: its row in the fixed table, and its selection in the explorer."""
+        return f"#layer-{position}" + "&swapped" * self.is_second
 
     def centre(self, finding: FindingData) -> int | None:
         """Return the position of the finding's first layer that has a row, or None."""
@@ -56,10 +66,10 @@ class Subject:
 
 
 def report(results: Sequence[Shown]) -> str:
-    """Return the HTML of the whole report page. Only its explorer shows a second result."""
+    """Return the HTML of the whole report page."""
     style, script = ((files(explorer) / f"bundle.{kind}").read_text("utf-8") for kind in ("css", "js"))
-    macros = _macros(results[0].verdict, results[0].tensors, page=True)
-    return _encodable(macros.report(packed_for_file(results), Markup(style), Markup(script)))
+    sides = [_macros(one.verdict, one.tensors, True, bool(at)) for at, one in enumerate(results)]
+    return _encodable(sides[0].report(sides, packed_for_file(results), Markup(style), Markup(script)))
 
 
 def result(verdict: ResultData, tensors: Mapping[str, LayerTensors], explorer_id: str = "") -> str:
@@ -72,9 +82,11 @@ def findings(verdict: ResultData, tensors: Mapping[str, LayerTensors], shown: Se
     return _encodable(_macros(verdict, tensors).findings_cell(shown, total))
 
 
-def layer(verdict: ResultData, tensors: Mapping[str, LayerTensors], index: int, tensor: str) -> str:
-    """Return the HTML that a notebook shows for a layer."""
-    return _encodable(_macros(verdict, tensors).layer_cell(index, tensor))
+def layer(
+    verdict: ResultData, tensors: Mapping[str, LayerTensors], index: int, tensor: str, row: LayerRow, sample: int | None
+) -> str:
+    """Return the HTML that a notebook shows for a layer. With a `sample`, the row is of that one alone."""
+    return _encodable(_macros(verdict, tensors).layer_cell(index, tensor, row, sample))
 
 
 def log(logged: Mapping[str, Value]) -> str:
@@ -93,8 +105,8 @@ def _encodable(markup: str) -> str:
     return markup.encode(errors="backslashreplace").decode()
 
 
-def _macros(verdict: ResultData, tensors: Mapping[str, LayerTensors], page: bool = False) -> Any:
-    return _template().make_module({"verdict": verdict, "subject": Subject(verdict, tensors), "page": page})
+def _macros(verdict: ResultData, tensors: Mapping[str, LayerTensors], page: bool = False, second: bool = False) -> Any:
+    return _template().make_module({"verdict": verdict, "subject": Subject(verdict, tensors, second), "page": page})
 
 
 @cache
@@ -107,9 +119,12 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": text.figure, "short": text.short, "counted": text.count, "worst": _worst}
+    environment.filters |= {"prose": _prose}
     environment.tests["measured"] = lambda x: not math.isnan(x)
     environment.globals |= {"text": text, "advice": advice, "arrays": arrays, "panels": _panels}
     environment.globals |= {"accuracy_line": accuracy_line, "with_unit": with_unit, "next_steps": next_steps}
+    environment.globals |= {"beside": beside, "costliest": costliest, "worst_samples": worst_samples}
+    environment.globals |= {"interval_marks": _interval_marks}
     return environment.get_template("report.jinja")
 
 
@@ -121,7 +136,21 @@ def _panels(sides: arrays.Sides, limit: int | None) -> dict[str, str]:
     return {kind: panel(kind) for kind in tensor_plots.kinds_for(sides)[:limit]}
 
 
-def _worst(rows: Sequence[LayerRow | SampleRow], limit: int) -> list[int]:
+def _prose(sentence: str) -> Markup:
+    """Return text in which no line breaks inside a number, as it would at the minus of 2e-06."""
+    return Markup(SMALL_NUMBER.sub(r'<span class="number">\g<0></span>', escape(sentence)))
+
+
+def _interval_marks(row: MetricRow) -> list[float]:
+    """Return the places of zero, and of a difference's low end, middle and high end, from 0 to 100. Or nothing."""
+    marks = [0, row.low, row.difference, row.high]
+    if not all(map(math.isfinite, marks)):
+        return []
+    reach = max(map(abs, marks)) or 1
+    return [round(50 + 46 * mark / reach, 1) for mark in marks]
+
+
+def _worst(rows: Sequence[LayerRow], limit: int) -> list[int]:
     """Return the positions of the `limit` worst rows, in ascending order."""
     badness = [(RANK[row.status], row.local_ratio if row.local_ratio > 0 else 0) for row in rows]
     return sorted(sorted(range(len(rows)), key=badness.__getitem__, reverse=True)[:limit])

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from .._core.status import ACCUSED
 from . import text
 from .layer_tensors import LayerTensors
 from .schema import FindingData, LayerRow, ResultData
@@ -35,7 +36,7 @@ class LayerText:
     def accusation(self, row: LayerRow) -> FindingData | None:
         """Return the finding that gave the layer its status, if it is accused."""
         own = (finding for finding in self.findings(row) if finding.tensor)
-        return next(own, None) if row.status in ("fault", "imprecise") else None
+        return next(own, None) if row.status in ACCUSED else None
 
     def status(self, row: LayerRow) -> str:
         """Return the status to show. The table of layers calls a disputed layer a fault."""
@@ -45,42 +46,94 @@ class LayerText:
         """Return the finding by which the layer is wrong only without taps, if there is one."""
         return found if (found := self.accusation(row)) and found.tap else None
 
-    def standing(self, row: LayerRow) -> str:
-        """Return the sentences that explain the layer's status."""
+    def scope(self, sample: int | None = None) -> str:
+        """Return the words that say which samples a layer's figures are of: one, or all that were judged."""
+        verdict = self._verdict
+        if sample is not None or verdict.samples == 1:
+            return f"on {verdict.sample_noun} {sample or 0}"
+        samples = text.count(verdict.samples, verdict.sample_noun)
+        return f"over {verdict.judged_samples} of {samples}" if verdict.judged_samples else f"over all {samples}"
+
+    def standing(self, row: LayerRow, sample: int | None = None) -> str:
+        """Return the sentences that explain the layer's status. With a `sample`, the row is of that one alone."""
         if row.status == "unchecked":
             return f"It was not checked: {row.note}."
-        return self.brief(self._judgement(row) + (f" Note: {row.note}." if row.note else ""))
+        others = (found for found in self.findings(row) if found.tensor and found.side != "model")
+        other = next(others, None) if sample is not None and row.status == "ok" else None
+        elsewhere = f" It fails its check {self.scope(other.sample)}." if other and other.sample != sample else ""
+        return self.brief(self._judgement(row) + elsewhere + (f" Note: {row.note}." if row.note else ""))
 
-    def facts(self, row: LayerRow) -> Iterator[tuple[str, str]]:
-        """Yield a label and a text for each thing that is known of the layer."""
+    def causes(self, row: LayerRow, sample: int | None = None) -> Sequence[FindingData]:
+        """Return the findings to show with the row. A sample on which the layer is right has none that accuses it."""
+        is_spared = sample is not None and row.status == "ok"
+        return [found for found in self.findings(row) if not (is_spared and found.tensor and found.side != "model")]
+
+    def figures(self, row: LayerRow, sample: int | None = None) -> Iterator[tuple[str, str]]:
+        """Yield a label and a text for each of the device's errors in the layer."""
+        verdict, has_several = self._verdict, self._verdict.samples > 1
+        run = f"(tapped run, {self.scope(sample)})" if has_several else "(tapped run)"
         if not math.isnan(row.max_abs):
             cosine = "" if math.isnan(row.cosine) else f", cosine {row.cosine:.6f}"
-            yield "Accumulated device error", f"{_error(row, row.max_abs, row.sqnr_db)}{cosine} (tapped run)"
+            error = _error(row, row.max_abs, row.sqnr_db)
+            yield "Accumulated device error", f"{error}{cosine}, against {verdict.reference} {run}"
         if not math.isnan(row.local_max_abs):
-            times = _against_floor(row)
-            yield "Local device error", f"{_error(row, row.local_max_abs, row.local_sqnr_db)}{times} (tapped run)"
+            error = _error(row, row.local_max_abs, row.local_sqnr_db)
+            yield "Local device error", f"{error}{_against_floor(row)} {run}"
+        if (fusion := self.fusion(row)) and fusion.sqnr_db is not None:
+            sqnr = f"{text.figure(fusion.sqnr_db, '.1f')} dB" + f" {self.scope(fusion.sample)}" * has_several
+            yield "Without taps", f"the fused layers' output has an SQNR of {sqnr}"
+        if row.off_by_one > 0:
+            yield "Off by one step", f"{row.off_by_one:.2%} of the values {run}"
+        if row.nonfinite:
+            yield "NaN or Inf", f"{text.count(row.nonfinite, 'value')} {run}"
+
+    def facts(self, row: LayerRow) -> Iterator[tuple[str, str]]:
+        """Yield a label and a text for each thing that is known of the layer, whatever the sample."""
         if row.resolution < math.inf:
             yield "Resolution", f"a random error of {text.percent(row.resolution)} of its RMS would fail the run"
-        if (fusion := self.fusion(row)) and fusion.sqnr_db is not None:
-            yield "Without taps", f"the fused layers' output has an SQNR of {text.figure(fusion.sqnr_db, '.1f')} dB"
         if loss := self._losses.get(row.name):
             own, total = (text.figure(x, ".1f") for x in (loss.local_sqnr_db, loss.sqnr_db))
-            yield "Quantization loss", f"SQNR {own} dB from this layer, and {total} dB with the layers before it"
-        if row.off_by_one > 0:
-            yield "Off by one step", f"{row.off_by_one:.2%} of the values"
-        if row.nonfinite:
-            yield "NaN or Inf", text.count(row.nonfinite, "value")
+            against = "against the float model" + ", over several samples" * (self._verdict.samples > 1)
+            yield "Quantization loss", f"SQNR {own} dB from this layer, and {total} dB with those before it, {against}"
+            if not math.isnan(loss.cost):
+                yield "Cost", f"{loss.cost:.0%} of the outputs' loss, {self.cost_scope}"
         if row.placement == "cpu":
             yield "Ran on", f"the CPU: {row.reason}" if row.reason else "the CPU"
         yield "Tensor", self.brief(row.output)
         yield from self._verdict.facts.get(row.name, ())
 
-    def origin(self, tensor: str, arrays: LayerTensors) -> str:
-        """Return the sentence that says which run and which sample a tensor's arrays are from."""
+    @property
+    def cost_scope(self) -> str:
+        """The words that say which sample the layers' costs are of."""
+        sample = self._verdict.cost_sample
+        return "on the worst sample" if sample is None else self.scope(sample)
+
+    @property
+    def of_regressions(self) -> str:
+        """The sentences that say which samples count as worse, and whose answers are shown."""
+        verdict = self._verdict
+        has_labels = any(row.name == "accuracy" and not row.is_own for row in verdict.metrics)
+        which = "that {} gets right, and the shipped model wrong" if has_labels else "whose answer is not that of {}"
+        counted = f"{len(verdict.regressions):,} of {text.count(verdict.samples, verdict.sample_noun)}"
+        several = " Of several answers, the worst is shown." * any(row.position for row in verdict.regressions)
+        return f"The {counted} {which.format(verdict.original)}, worst first.{several}"
+
+    def answer(self, number: int | None) -> str:
+        """Return a class as text. A token has its own text too."""
+        word = self._verdict.words.get(str(number))
+        return "" if number is None else str(number) if word is None else f"{word!r} ({number})"
+
+    def run(self, tensor: str, arrays: LayerTensors) -> str:
+        """Return the words that say which run and which sample a tensor's arrays are from."""
         # Results of format 1 do not mark the arrays of an untapped run.
-        untapped = arrays.untapped or any(found.tap and found.tensor == tensor for found in self._verdict.findings)
-        sample = f", on {self._verdict.sample_noun} {arrays.sample}" if self._verdict.samples > 1 else ""
-        return f"These values are from the {'run without taps' if untapped else 'tapped run'}{sample}."
+        fusions = (found for found in self._verdict.findings if found.tap and found.tensor == tensor)
+        untapped = arrays.untapped or (arrays.wrong is not None and any(fusions))
+        sample = f", {self.scope(arrays.sample)}" if self._verdict.samples > 1 else ""
+        return f"{'run without taps' if untapped else 'tapped run'}{sample}"
+
+    def origin(self, tensor: str, arrays: LayerTensors) -> str:
+        """Return the sentences that say where a tensor's arrays are from."""
+        return f"These values are from the {self.run(tensor, arrays)}. Golden is that of {self._verdict.reference}."
 
     def brief(self, sentence: str) -> str:
         """Return the sentence with its very long names shortened."""
@@ -100,7 +153,7 @@ class LayerText:
         return sorted((name for name in names if len(name) > LONGEST_NAME), key=lambda name: (-len(name), name))
 
     def _judgement(self, row: LayerRow) -> str:
-        found, is_measured = self.accusation(row), not math.isnan(row.local_ratio)
+        found, is_measured = self.accusation(row), not (math.isnan(row.local_ratio) and math.isnan(row.local_max_abs))
         how = {"fault": "wrong", "imprecise": "imprecise"}.get(row.status, "right")
         if row.status == "ok" and any(finding.side == "model" for finding in self.findings(row)):
             return "The device computes it as the model says, but the exported model differs from its source here."
@@ -118,7 +171,8 @@ class LayerText:
             is_merged = found and len(found.layers) > 1
             return f"{GIVEN}, it is {how}{', alone or with the other layers of its finding' if is_merged else ''}."
         inherited = f" They already differ from {self._verdict.reference}'s." if row.max_abs > row.local_max_abs else ""
-        whole = " It is among the layers of a finding on the whole run." if self.findings(row) else ""
+        is_among = any(not finding.tensor for finding in self.findings(row))
+        whole = " It is among the layers of a finding on the whole run." * is_among
         return f"It is right on the inputs that the device gave it.{inherited}{whole}"
 
 

@@ -1,7 +1,9 @@
 """Small pictures of samples, for the table of samples."""
 
 import base64
+import heapq
 import io
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -9,6 +11,30 @@ from PIL import Image
 from .._core.values import Value, Values
 
 SIDE, SMALLEST_SIDE = 48, 4
+PICTURES = 500
+
+
+class Album:
+    """The pictures of the first samples that it is offered, and of the worst later ones."""
+
+    def __init__(self) -> None:
+        self._first: dict[int, str] = {}
+        self._worst: list[tuple[Any, int, str]] = []  # a heap
+
+    def add(self, index: int, feed: Values, badness: Any) -> None:
+        """Offer a sample. `badness` orders the samples, and is None for one that is fine."""
+        if len(self._first) < PICTURES or index in self._first:
+            self._first[index] = thumbnail(feed)
+        elif badness is not None and len(self._worst) < PICTURES:
+            heapq.heappush(self._worst, (badness, index, thumbnail(feed)))
+        elif badness is not None and badness > self._worst[0][0]:
+            heapq.heapreplace(self._worst, (badness, index, thumbnail(feed)))
+
+    @property
+    def pictures(self) -> dict[str, str]:
+        """Each JPEG in base64, by its sample's index."""
+        held = self._first | {index: picture for _, index, picture in self._worst}
+        return {str(index): held[index] for index in sorted(held) if held[index]}
 
 
 def thumbnail(feed: Values) -> str:

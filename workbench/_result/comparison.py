@@ -17,12 +17,14 @@ from .._io.paths import PathLike, write_file
 from .._model.program import Program
 from .._report import json_csv, text
 from .._report.explorer.data import Shown
+from .._report.layer_keys import keys, locate
 from .._report.layer_tensors import LayerTensors, only, scores_of
+from .._report.one_sample import SampleRun, on_sample
 from .._report.schema import AccuracyRow, RegressionRow, ResultData
 from .._report.top5 import top5
 from .finding import Export, Finding, raise_no_device
 from .findings import Findings
-from .layer_result import LayerResult, keys, locate
+from .layer_result import LayerResult
 from .remedy import Remedy, Request
 from .stored import load_result, save_result
 
@@ -44,9 +46,9 @@ class Comparison:
         quantized: ModelProto | Program | None = None,
         export: Export = raise_no_device,
         remedy: Callable[..., "Remedy[Comparison]"] = raise_no_device,
-        on_sample: Callable[[int], Mapping[str, LayerTensors]] = raise_no_device,
+        run_again: Callable[[int], SampleRun] = raise_no_device,
     ) -> None:
-        self._on_sample = lru_cache(1)(on_sample)
+        self._run_again = lru_cache(1)(run_again)
         self._explorers: dict[Comparison | None, Explorer] = {}
         self._verdict, self._tensors, self._export, self._remedy = verdict, tensors, export, remedy
         self._quantized = quantized
@@ -138,13 +140,20 @@ class Comparison:
     def top5(self) -> "pd.DataFrame | None":
         """A table of the original's five best classes beside the device's, with their cosine similarity.
 
-        They are the outputs as shipped, on the sample where they agree least. It is None unless the model is a
-        classifier.
+        They are the outputs as shipped, on the sample where they agree least. A row is one rank of one item: the
+        original's `golden_class` and `golden_score`, the shipped `device_class` and `device_score`, and the item's
+        `cosine`. It is None unless the model is a classifier.
         """
         return top5(self._verdict, self._tensors)
 
     def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
-        """Plot accumulated and local error by layer, or one `kind`: "error", "noise", "quantization" or "top5"."""
+        """Plot "error" above "noise", or one `kind`.
+
+        "error" is the accumulated and the local error by layer, with any quantization loss. From 150 layers on, its
+        line passes over exact layers between inexact ones. "noise" is `local_ratio` over the band that is `ok`.
+        "quantization" is the accumulated, local and worst-channel SQNR. "top5" has the first five classes of both
+        sides, for the item that agrees least.
+        """
         from .._report.plots.model import plot
 
         return plot(self._verdict, self._tensors, ax, kind)
@@ -180,6 +189,7 @@ class Comparison:
         """Return the explorer, a notebook widget. It is the one that the bare result shows.
 
         Its `layer` and `sample` are the selection, so `result[explorer.layer, explorer.sample]` has its arrays.
+        It keeps the result in memory until you call its `close()`.
 
         Args:
             beside: a second result, whose layers of the same names are shown next to this one's.
@@ -198,11 +208,14 @@ class Comparison:
         return write_file(path, [html.report(self._shown(beside)).encode()])
 
     def to_csv(self, path: PathLike) -> Path:
-        """Write the table of layers, safe to open in a spreadsheet."""
+        """Write the table of layers, in UTF-8.
+
+        Text that starts with `=`, `+`, `-` or `@` gets an apostrophe, so that no spreadsheet runs it.
+        """
         return write_file(path, [json_csv.as_csv(self._verdict).encode(errors="backslashreplace")])
 
     def to_json(self, path: PathLike) -> Path:
-        """Write the verdict, the findings and the layers for other programs."""
+        """Write the whole verdict without arrays. NaN is `null`, and the infinities are "inf" and "-inf"."""
         return write_file(path, [json_csv.as_json(self._verdict).encode()])
 
     def save(self, path: PathLike, *, arrays: bool = True) -> Path:
@@ -217,24 +230,24 @@ class Comparison:
     def __getitem__(self, key: str | int | tuple[str | int, int | None]) -> LayerResult:
         """Return a layer's arrays and plots, by its name, its output's name or its position.
 
-        `result[layer, sample]` gives them on that sample. If the result did not keep those, it runs the sample again.
+        `result[layer, sample]` has that sample's own status, figures and arrays. If the result did not keep those, it
+        runs the sample again. That needs a live result, whose inputs are unchanged and were no iterator.
         """
         layer, sample = key if isinstance(key, tuple) and len(key) == 2 else (key, None)
-        place = locate(self._verdict, layer)
-        kept = LayerResult(self._verdict, self._tensors, *place)
-        if sample is None or sample == kept.sample:
-            return kept
-        return LayerResult(self._verdict, self._tensors_on(sample), *place)
-
-    def _tensors_on(self, sample: object) -> Mapping[str, LayerTensors]:
-        if not isinstance(sample, Integral) or not 0 <= int(sample) < self._verdict.samples:
+        index, tensor = locate(self._verdict, layer)
+        if sample is None:
+            return LayerResult(self._verdict, self._tensors, index, tensor)
+        if not isinstance(sample, Integral):
             raise WorkbenchError(f"There is no sample {sample!r}. Choose from 0 to {self._verdict.samples - 1}.")
-        return self._on_sample(int(sample))
+        row, tensors = on_sample(self._verdict, index, int(sample), self._tensors.get(tensor), self._run_again)
+        return LayerResult(
+            self._verdict, self._tensors if tensors is None else tensors, index, tensor, row, int(sample)
+        )
 
     def _shown(self, beside: object) -> list[Shown]:
         if not isinstance(beside, Comparison | None):
             raise WorkbenchError(f"beside= is what compare() or load() returns, not {type(beside).__name__}.")
-        return [Shown(one._verdict, one._tensors, one._tensors_on) for one in (self, beside) if one is not None]
+        return [Shown(one._verdict, one._tensors, one._run_again) for one in (self, beside) if one is not None]
 
     def __contains__(self, layer: object) -> bool:
         """Tell whether `result[layer]` exists."""

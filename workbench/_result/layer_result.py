@@ -3,18 +3,17 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._core.errors import WorkbenchError, choices
+from .._core.errors import WorkbenchError
 from .._core.values import Value
 from .._report import text
 from .._report.arrays import Sides
 from .._report.layer_tensors import LayerTensors, only
 from .._report.layer_text import LayerText
-from .._report.schema import ResultData
+from .._report.schema import LayerRow, ResultData
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,12 +21,25 @@ if TYPE_CHECKING:
 
 
 class LayerResult:
-    """One layer's arrays for `tensor` on one sample, from `result["name"]`. An array that the result lacks is None."""
+    """One layer's `name`, `op` and `status`, and its arrays for `tensor` on one sample.
 
-    def __init__(self, verdict: ResultData, tensors: Mapping[str, LayerTensors], index: int, tensor: str) -> None:
+    The status of `result[layer]` is over all samples, and that of `result[layer, sample]` is of that sample alone.
+    The arrays are copies, and quantized ones hold codes. An array is None if the layer was merged or not logged, or
+    was left out by `save(arrays=False)`.
+    """
+
+    def __init__(
+        self,
+        verdict: ResultData,
+        tensors: Mapping[str, LayerTensors],
+        index: int,
+        tensor: str,
+        row: LayerRow | None = None,
+        chosen: int | None = None,
+    ) -> None:
         self._verdict, self._tensors, self._index, self.tensor = verdict, tensors, index, tensor
-        self._row = row = verdict.rows[index]
-        self.name, self.op, self.status = row.name, row.op, row.status
+        self._row, self._chosen = row or verdict.rows[index], chosen
+        self.name, self.op, self.status = self._row.name, self._row.op, self._row.status
 
     @cached_property
     def _layer_tensors(self) -> LayerTensors | None:
@@ -39,8 +51,8 @@ class LayerResult:
 
     @property
     def sample(self) -> int | None:
-        """The index of the arrays' sample: the worst one if the layer failed the check, and else the first."""
-        return self._layer_tensors.sample if self._layer_tensors else None
+        """The arrays' sample: the one that you asked for. Otherwise the worst if the layer failed, or the first."""
+        return self._layer_tensors.sample if self._layer_tensors else self._chosen
 
     @property
     def golden(self) -> Value | None:
@@ -63,50 +75,33 @@ class LayerResult:
         return self._array("wrong")
 
     def plot(self, ax: "Axes | None" = None, *, kind: str | None = None) -> "Figure":
-        """Plot one `kind` ("channels", "positions", "scatter", "errors" or "histogram"), or all of them."""
+        """Plot one `kind`, or all that the arrays allow.
+
+        "channels" is the largest error by channel and position, and "positions" by row and column. "scatter" sets the
+        device against golden and the replay, for about 2,000 elements and the 200 furthest off. "errors" is a histogram
+        of the error, and "histogram" of the values. The error is taken from the replay or, where the device equals
+        that, from golden. Attention masks are left out.
+        """
         from .._report.plots.tensor import plot
 
         if not self._layer_tensors:
             raise WorkbenchError(text.no_arrays(self._row))
-        return plot(Sides(self._layer_tensors), ax, kind)
+        return plot(
+            Sides(self._layer_tensors), ax, kind, LayerText(self._verdict).run(self.tensor, self._layer_tensors)
+        )
 
     def __reduce__(self) -> tuple[type, tuple]:
         """Pickle the layer with only its own arrays."""
-        return LayerResult, (self._verdict, only(self._tensors, {self.tensor}), self._index, self.tensor)
+        tensors = only(self._tensors, {self.tensor})
+        return LayerResult, (self._verdict, tensors, self._index, self.tensor, self._row, self._chosen)
 
     def __repr__(self) -> str:
-        standing = LayerText(self._verdict).standing(self._row)
-        return text.printable(f"{self.status}: {self.name!r} ({self.op}). {standing}")
+        words = LayerText(self._verdict)
+        scope = f" {words.scope(self._chosen)}" * (self._verdict.samples > 1)
+        standing = words.standing(self._row, self._chosen)
+        return text.printable(f"{self.status}: {self.name!r} ({self.op}){scope}. {standing}")
 
     def _repr_html_(self) -> str:
         from .._report import html
 
-        return html.layer(self._verdict, self._tensors, self._index, self.tensor)
-
-
-def keys(verdict: ResultData) -> dict[str, tuple[int, str]]:
-    """Return each name that `result[name]` accepts, with the layer's position and the tensor to show.
-
-    If a layer and a tensor have the same name, the layer is used.
-    """
-    found = {row.name: (index, row.output) for index, row in enumerate(verdict.rows)}
-    by_tensor = {row.output: (index, row.output) for index, row in enumerate(verdict.rows)}
-    others = dict(by_tensor)
-    for finding in verdict.findings:
-        if main := next((found[name] for name in finding.layers if name in found), None):
-            shown = by_tensor.get(finding.tensor, (main[0], finding.tensor or main[1]))
-            others = dict.fromkeys(filter(None, (*finding.layers, finding.tensor)), shown) | others
-    return found | {name: place for name, place in others.items() if name not in found}
-
-
-def locate(verdict: ResultData, key: object) -> tuple[int, str]:
-    """Return the layer's position and the tensor to show, for a name or a position, or raise if there is none."""
-    count = len(verdict.rows)
-    if isinstance(key, Integral):
-        if not -count <= int(key) < count:
-            raise WorkbenchError(f"There is no layer at position {key}: the model has {text.count(count, 'layer')}.")
-        return int(key) % count, verdict.rows[int(key)].output
-    known = keys(verdict)
-    if not isinstance(key, str) or key not in known:
-        raise WorkbenchError(f"No layer or layer's output is named {key!r}. {choices(key, known)}")
-    return known[key]
+        return html.layer(self._verdict, self._tensors, self._index, self.tensor, self._row, self._chosen)

@@ -14,8 +14,8 @@ function Tip({ layer, series }) {
   return (
     <div class="tip" role="tooltip">
       <b>{short(layer.name, 60)}</b> {layer.op} <Status status={layer.status} />
-      {measured.map(({ label, values }) => (
-        <div key={label}>{`${label}: SQNR ${fixed(values[layer.index], 1)} dB`}</div>
+      {measured.map(({ label, values, write }) => (
+        <div key={label}>{`${label}: ${write?.(layer) ?? `SQNR ${fixed(values[layer.index], 1)} dB`}`}</div>
       ))}
     </div>
   );
@@ -53,10 +53,10 @@ export function ErrorPlot({ result, beside, layer, onSelect }) {
   return (
     <div class="plot">
       <div class="controls">
-        <span class="quiet">Error by layer, in the tapped run:</span>
-        {drawn.series.map(({ label, color, isLine, isHollow }) => (
+        <span class="quiet">{`Error by layer, in the tapped run${result.samples.length > 1 ? `, ${result.scope}` : ""}:`}</span>
+        {drawn.series.map(({ label, color, isLine, isHollow, dash }) => (
           <span key={label}>
-            <span style={{ color }}>{isLine ? "━" : isHollow ? "○" : "●"}</span> {label}
+            <span style={{ color }}>{dash ? "┄" : isLine ? "━" : isHollow ? "○" : "●"}</span> {label}
           </span>
         ))}
         <Zoom what="plot" onZoom={zoom} onFit={() => chart.current.setScale("x", { min: 0, max: last })} />

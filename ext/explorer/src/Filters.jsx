@@ -1,4 +1,5 @@
-// The search box and the filters. The table lists what they match, and the graph marks it.
+// The search box and the filters. The table lists what they match, and the graph marks it. A layer matches if it does
+// so in either of two results.
 
 import { useMemo } from "preact/hooks";
 import { counted, short } from "./format.js";
@@ -7,17 +8,26 @@ import { search } from "./results.js";
 export const NO_FILTER = { query: "", status: "", placement: "", op: "" };
 const CHOICES = { status: "any status", placement: "ran anywhere", op: "any op" };
 
-export function filtered(layers, filter) {
+const sides = (layer, beside) => [layer, beside?.byName.get(layer.name) ?? layer];
+
+export function filtered(result, beside, filter) {
   const chosen = Object.keys(CHOICES).filter((key) => filter[key]);
-  return search(layers, filter.query).filter((layer) => chosen.every((key) => layer[key] === filter[key]));
+  const words = (layer) => `${layer.words} ${beside?.byName.get(layer.name)?.words ?? ""}`;
+  return search(result.layers, filter.query, words).filter((layer) =>
+    chosen.every((key) => sides(layer, beside).some((side) => side[key] === filter[key])),
+  );
 }
 
-function Choice({ layers, name, value, onChange }) {
+function Choice({ result, beside, name, value, onChange }) {
   const counts = useMemo(() => {
-    const found = new Map();
-    for (const layer of layers) found.set(layer[name], (found.get(layer[name]) ?? 0) + 1);
+    const found = new Map(beside?.layers.map((layer) => [layer[name], 0]));
+    for (const layer of result.layers) {
+      for (const option of new Set(sides(layer, beside).map((side) => side[name]))) {
+        found.set(option, (found.get(option) ?? 0) + 1);
+      }
+    }
     return [...found].sort();
-  }, [layers, name]);
+  }, [result, beside, name]);
   return (
     <select aria-label={`Filter by ${name}`} value={value} onChange={(event) => onChange(event.target.value)}>
       <option value="">{CHOICES[name]}</option>
@@ -28,7 +38,11 @@ function Choice({ layers, name, value, onChange }) {
   );
 }
 
-export function Filters({ result, layer, matches, filter, onFilter, onSelect }) {
+export function Filters({ result, beside, layer, matches, filter, onFilter, onSelect }) {
+  const unlisted = useMemo(
+    () => (beside ? filtered(beside, result, filter).filter(({ name }) => !result.byName.has(name)).length : 0),
+    [result, beside, filter],
+  );
   const selectNext = (event) => {
     const next = matches.find((match) => match.index > layer.index) ?? matches[0];
     if (event.key === "Enter" && next) onSelect(next.index);
@@ -46,13 +60,17 @@ export function Filters({ result, layer, matches, filter, onFilter, onSelect }) 
       {Object.keys(CHOICES).map((name) => (
         <Choice
           key={name}
-          layers={result.layers}
+          result={result}
+          beside={beside}
           name={name}
           value={filter[name]}
           onChange={(value) => onFilter({ ...filter, [name]: value })}
         />
       ))}
-      <output class="quiet">{`${matches.length.toLocaleString("en")} of ${counted(result.layers.length, "layer")}`}</output>
+      <output class="quiet">
+        {`${matches.length.toLocaleString("en")} of ${counted(result.layers.length, "layer")}`}
+        {unlisted > 0 && `. Swap for ${unlisted} more that only the other result has.`}
+      </output>
     </div>
   );
 }

@@ -8,30 +8,32 @@ import { ancestors, scopesOf, unfoldedFor } from "./scopes.js";
 import { Zoom } from "./Zoom.jsx";
 
 /** Return the groups that are unfolded, and a function that sets them. A layer that is selected anew always shows. */
-function useUnfolded(leaf, leaves) {
+function useUnfolded(leaf, leaves, picks) {
   const state = useRef({ unfolded: new Set() });
   const [, redraw] = useState();
-  if (state.current.leaf !== leaf) {
+  if (state.current.leaf !== leaf || state.current.picks !== picks) {
     const shows = ancestors(leaf).every((group) => state.current.unfolded.has(group));
     const unfolded = shows ? state.current.unfolded : unfoldedFor(leaf, leaves);
-    state.current = { leaf, unfolded, centre: leaf };
+    state.current = { leaf, picks, unfolded, centre: leaf };
   }
   const setUnfolded = (groups, centre) => {
-    state.current = { leaf, unfolded: new Set(groups), centre };
+    state.current = { leaf, picks, unfolded: new Set(groups), centre };
     redraw(state.current);
   };
   return [state.current, setUnfolded];
 }
 
-export function Graph({ result, layer, matches, onSelect }) {
+export function Graph({ result, layer, matches, picks, onSelect }) {
   const [svg, drawing, view, shownBefore, id] = [useRef(), useRef(), useRef(), useRef(), useId()];
   const { root, leaves } = useMemo(() => scopesOf(result.layers), [result]);
-  const [{ unfolded, centre }, setUnfolded] = useUnfolded(leaves[layer.index], leaves);
+  const [state, setUnfolded] = useUnfolded(leaves[layer.index], leaves, picks);
+  const { unfolded } = state;
   const drawn = useMemo(() => laidOut(root, unfolded, result.edges), [root, unfolded, result]);
   const matched = useMemo(() => new Set(matches), [matches]);
   const selected = drawn.boxOf(layer);
 
   useLayoutEffect(() => {
+    const { centre } = state;
     view.current ??= panning(svg.current, drawing.current);
     const box = drawn.boxes.find(({ item }) => item === centre) ?? drawn.boxOf(centre.layers[0]);
     const show = () =>
@@ -39,7 +41,7 @@ export function Graph({ result, layer, matches, onSelect }) {
     if (svg.current.isConnected) show();
     else requestAnimationFrame(show); // a notebook attaches the widget later
     shownBefore.current = svg.current.isConnected && drawn;
-  }, [drawn, centre, svg, drawing, view, shownBefore]);
+  }, [drawn, state, svg, drawing, view, shownBefore]);
 
   const toggle = (group) =>
     setUnfolded(unfolded.has(group) ? [...unfolded].filter((other) => other !== group) : [...unfolded, group], group);
@@ -57,7 +59,7 @@ export function Graph({ result, layer, matches, onSelect }) {
     <div class="graph-view">
       <Zoom what="graph" onZoom={(factor) => view.current.zoom(factor)} onFit={() => view.current.fit(drawn)}>
         {root.children.some((item) => item.children) && (
-          <button type="button" onClick={() => setUnfolded([root], centre)}>
+          <button type="button" onClick={() => setUnfolded([root], state.centre)}>
             Fold
           </button>
         )}
@@ -78,7 +80,10 @@ export function Graph({ result, layer, matches, onSelect }) {
           ))}
         </g>
       </svg>
-      <p class="quiet">Drag to pan, Ctrl + wheel to zoom. Blue: error from earlier layers.</p>
+      <p class="quiet legend">
+        <span class="for-mouse">Drag to pan, Ctrl + wheel to zoom.</span>
+        <span class="for-touch">Pan and zoom with two fingers.</span> Blue: error from earlier layers.
+      </p>
     </div>
   );
 }

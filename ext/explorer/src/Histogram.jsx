@@ -9,7 +9,7 @@ export function Histogram({ low, high, golden, device }) {
   return (
     <figure class="histogram">
       <figcaption>
-        values: <span style={{ color: INK }}>■</span> golden <span style={{ color: DEVICE }}>━</span> device
+        all channels: <span style={{ color: INK }}>■</span> golden <span style={{ color: DEVICE }}>━</span> device
       </figcaption>
       <svg viewBox={`0 -0.05 ${golden.length} 1.05`} preserveAspectRatio="none" role="img" aria-label="Histogram">
         <path d={outline(golden)} fill={INK} opacity="0.45" />

@@ -1,39 +1,50 @@
-// The table of layers. Narrow screens leave out the `wide` columns.
+// The table of layers.
 
 import { useMemo } from "preact/hooks";
-import { error, figure, fixed, short } from "./format.js";
+import { decibels, filled, number, position, text } from "./columns.jsx";
+import { error, figure, percent, short } from "./format.js";
 import { statusColumn } from "./Status.jsx";
 import { Table } from "./Table.jsx";
 
-const name = (row) => <bdi title={row.name}>{row.name}</bdi>;
-
-function columnsFor(beside) {
+function columnsFor(result, beside) {
   const other = (row) => beside.byName.get(row.name);
-  const first = [
-    { title: "#", key: (row) => row.index },
-    { title: "layer", class: "words name", words: true, key: (row) => row.name, show: name },
+  const errors = (title, key) =>
+    number(
+      title,
+      (row) => row[key],
+      (x, row) => error(row, x),
+    );
+  const columns = [
+    position,
+    text("layer", "name"),
     statusColumn("status"),
-    { title: "op", class: "words wide", words: true, key: (row) => row.op, show: (row) => short(row.op, 20) },
-    { title: "local ÷ floor", key: (row) => row.ratio, show: (row) => figure(row.ratio) },
+    beside && statusColumn("other's status", other),
+    { ...text("op", "op", "wide"), show: (row) => short(row.op, 20) },
+    number(
+      "local ÷ floor",
+      (row) => row.ratio,
+      (x) => figure(x),
+      { class: beside ? "wide" : "" },
+    ),
+    !beside && errors("local max error", "localMax"),
+    !beside && errors("max error", "max"),
+    decibels("SQNR, dB", (row) => row.sqnr),
+    beside && decibels("other's SQNR, dB", (row) => other(row)?.sqnr),
+    number("resolution", (row) => row.resolution, percent),
   ];
-  const sqnr = (title, of) => ({
-    title,
-    class: "wide",
-    key: (row) => of(row)?.sqnr,
-    show: (row) => fixed(of(row)?.sqnr, 1),
-  });
-  const largest = (title, key) => ({
-    title,
-    class: "wide",
-    key: (row) => row[key],
-    show: (row) => error(row, row[key]),
-  });
-  const own = sqnr("SQNR, dB", (row) => row);
-  if (beside) return [...first, own, statusColumn("other's status", other), sqnr("other's SQNR, dB", other)];
-  return [...first, largest("local max error", "localMax"), largest("max error", "max"), own];
+  return filled(columns.filter(Boolean), result.layers);
 }
 
-export function Layers({ beside, layer, matches, onSelect }) {
-  const columns = useMemo(() => columnsFor(beside), [beside]);
-  return <Table label="Layers" columns={columns} rows={matches} selected={layer.index} onSelect={onSelect} />;
+export function Layers({ result, beside, layer, matches, onSelect }) {
+  const columns = useMemo(() => columnsFor(result, beside), [result, beside]);
+  return (
+    <div>
+      <Table label="Layers" columns={columns} rows={matches} selected={layer.index} onSelect={onSelect} />
+      <p class="quiet legend">
+        {`Of the tapped run, against ${result.reference}${result.samples.length > 1 ? `, ${result.scope}` : ""}. `}
+        {columns.at(-1).title === "resolution" &&
+          "Resolution: the smallest random error in a layer, as a share of its RMS, that would fail the run."}
+      </p>
+    </div>
+  );
 }

@@ -1,11 +1,11 @@
 // A table that sorts, has pages and selects a row. Its rows are one tab stop, and the arrow keys move among them.
 //
-// A column has a `title`, a row's sort `key`, and how to `show` that. `words` columns sort upward first.
+// A column has a `title`, a row's sort `key`, and how to `show` that. The first click on it lists the worst
+// rows first: those with the largest keys, unless it `isUpward`. Until then, the rows keep their order. A click or Enter
+// calls `onOpen`, if there is one.
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 
-const PAGE = 12;
-const MOVES = { ArrowDown: 1, ArrowUp: -1, PageDown: PAGE, PageUp: -PAGE, Home: -1e9, End: 1e9, Enter: 0, " ": 0 };
 const collator = new Intl.Collator("en", { numeric: true });
 
 function sorted(rows, column, sign) {
@@ -17,7 +17,7 @@ function sorted(rows, column, sign) {
   return keyed.map(([, row]) => row);
 }
 
-function Pager({ start, count, onPage }) {
+function Pager({ start, size, count, onPage }) {
   const button = (label, to) => (
     <button type="button" aria-disabled={to < 0 || to >= count} onClick={() => to >= 0 && to < count && onPage(to)}>
       {label}
@@ -25,24 +25,27 @@ function Pager({ start, count, onPage }) {
   );
   return (
     <p class="controls">
-      {button("Previous", start - PAGE)}
-      {button("Next", start + PAGE)}
-      <span class="quiet">{`${start + 1} to ${Math.min(start + PAGE, count)} of ${count}`}</span>
+      {button("Previous", start - size)}
+      {button("Next", start + size)}
+      <span class="quiet">{`${start + 1} to ${Math.min(start + size, count)} of ${count}`}</span>
     </p>
   );
 }
 
-export function Table({ label, columns, rows, selected, onSelect, initialOrder = { column: 0, sign: 1 } }) {
+export function Table({ label, columns, rows, selected, onSelect, onOpen = onSelect, size = 12 }) {
   const body = useRef();
   const hadFocus = useRef(false);
-  const [order, setOrder] = useState(initialOrder);
+  const [order, setOrder] = useState({});
   const [paged, setPaged] = useState({});
-  const listed = useMemo(() => sorted(rows, columns[order.column], order.sign), [rows, columns, order]);
+  const listed = useMemo(() => {
+    const column = columns.find(({ title }) => title === order.title);
+    return column ? sorted(rows, column, order.sign) : rows;
+  }, [rows, columns, order]);
   const position = listed.findIndex((row) => row.index === selected);
   // The page follows the selection, until the user turns it or sorts.
   const isTurned = paged.rows === rows && paged.selected === selected;
-  const start = isTurned ? paged.start : Math.max(position, 0) - (Math.max(position, 0) % PAGE);
-  const shown = listed.slice(start, start + PAGE);
+  const start = isTurned ? paged.start : Math.max(position, 0) - (Math.max(position, 0) % size);
+  const shown = listed.slice(start, start + size);
   const stop = shown.includes(listed[position]) ? position : start;
   const turn = (to) => setPaged({ rows, selected, start: to });
 
@@ -50,16 +53,17 @@ export function Table({ label, columns, rows, selected, onSelect, initialOrder =
     if (hadFocus.current) body.current.querySelector('[tabindex="0"]')?.focus();
     hadFocus.current = false;
   });
+  const moves = { ArrowDown: 1, ArrowUp: -1, PageDown: size, PageUp: -size, Home: -1e9, End: 1e9, Enter: 0, " ": 0 };
   const move = (event) => {
-    if (!(event.key in MOVES)) return;
+    if (!(event.key in moves) || event.shiftKey || event.ctrlKey || event.altKey) return;
     event.preventDefault();
-    hadFocus.current = true;
+    hadFocus.current = event.key !== "Enter";
     setPaged({});
-    onSelect(listed[Math.min(Math.max(stop + MOVES[event.key], 0), listed.length - 1)].index);
+    const { index } = listed[Math.min(Math.max(stop + moves[event.key], 0), listed.length - 1)];
+    (event.key === "Enter" ? onOpen : onSelect)(index);
   };
-  const sort = (column) => {
-    const first = columns[column].words || column === 0 ? 1 : -1;
-    setOrder({ column, sign: order.column === column ? -order.sign : first });
+  const sort = ({ title, isUpward }) => {
+    setOrder({ title, sign: order.title === title ? -order.sign : isUpward ? 1 : -1 });
     turn(0);
   };
   return (
@@ -68,13 +72,13 @@ export function Table({ label, columns, rows, selected, onSelect, initialOrder =
       <table role="grid" aria-label={label}>
         <thead>
           <tr>
-            {columns.map((column, at) => (
+            {columns.map((column) => (
               <th
                 key={column.title}
                 class={column.class}
-                aria-sort={order.column === at ? (order.sign > 0 ? "ascending" : "descending") : undefined}
+                aria-sort={order.title === column.title ? (order.sign > 0 ? "ascending" : "descending") : undefined}
               >
-                <button type="button" onClick={() => sort(at)}>
+                <button type="button" onClick={() => sort(column)}>
                   {column.title}
                 </button>
               </th>
@@ -87,7 +91,7 @@ export function Table({ label, columns, rows, selected, onSelect, initialOrder =
               key={row.index}
               aria-selected={row.index === selected}
               tabIndex={start + at === stop ? 0 : -1}
-              onClick={() => onSelect(row.index)}
+              onClick={() => onOpen(row.index)}
             >
               {columns.map((column) => (
                 <td key={column.title} class={column.class}>
@@ -98,7 +102,7 @@ export function Table({ label, columns, rows, selected, onSelect, initialOrder =
           ))}
         </tbody>
       </table>
-      {listed.length > PAGE && <Pager start={start} count={listed.length} onPage={turn} />}
+      {listed.length > size && <Pager start={start} size={size} count={listed.length} onPage={turn} />}
       {listed.length === 0 && <p class="quiet">Nothing matches.</p>}
     </div>
   );

@@ -1,6 +1,6 @@
 // A layer's arrays: as images of one channel, as ranges and as a histogram.
 
-import { useLayoutEffect, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
 import { Histogram } from "./Histogram.jsx";
 import { Picture } from "./Picture.jsx";
 
@@ -18,7 +18,9 @@ function Values({ label, rows: [titles, ...rows] }) {
         {rows.map((row) => (
           <tr key={row[0]}>
             {row.map((cell, at) => (
-              <td key={at}>{cell}</td>
+              <td key={at} class={cell.includes("[") ? "shape" : undefined}>
+                {cell}
+              </td>
             ))}
           </tr>
         ))}
@@ -27,11 +29,33 @@ function Values({ label, rows: [titles, ...rows] }) {
   );
 }
 
+function Pictures({ plane }) {
+  const [pointed, onPoint] = useState(null);
+  const { stride, full, images } = plane;
+  const notes = [
+    stride[0] * stride[1] > 1 &&
+      `Reduced from ${full.join(" × ")}: a pixel is the value with the largest error among ${stride.join(" × ")}.`,
+    images[0].type === "rounded" && "The pictures are rounded to 8 bits.",
+    images.some((image) => image.wrong) && "Yellow and red mark the wrong values.",
+    images.some((image) => image.nonfinite) && "Violet is NaN or Inf.",
+  ];
+  return (
+    <>
+      <div class="pictures">
+        {images.map((image) => (
+          <Picture key={image.name} {...{ plane, image, pointed, onPoint }} />
+        ))}
+      </div>
+      <p class="quiet legend">{notes.filter(Boolean).join(" ")}</p>
+    </>
+  );
+}
+
 /** A plane is one channel of one item. A kernel gives any plane, and a file holds those with the largest errors. */
 function Planes({ view, wanted, isLive, onWanted }) {
-  const numbers = isLive ? null : view.planes.map((plane) => plane.number);
-  const number = wanted ?? view.worst;
-  const plane = view.planes.find((one) => one.number === number) ?? view.planes[0];
+  const held = (number) => view.planes.find((one) => one.number === number);
+  const plane = held(wanted) ?? held(view.worst) ?? view.planes[0];
+  const numbers = isLive ? null : view.planes.map(({ number }) => number);
   const count = numbers?.length ?? view.count;
   return (
     <>
@@ -41,47 +65,44 @@ function Planes({ view, wanted, isLive, onWanted }) {
             type="range"
             aria-label="Channel"
             max={count - 1}
-            value={numbers ? numbers.indexOf(number) : number}
+            value={numbers ? numbers.indexOf(plane.number) : wanted}
             onInput={({ target }) => onWanted(numbers ? numbers[target.value] : Number(target.value))}
           />
         )}
         <output>{plane.label}</output>
-        {number !== view.worst && (
+        {plane.number !== view.worst && (
           <button type="button" onClick={() => onWanted(view.worst)}>
             Largest error
           </button>
         )}
         {count < view.count && <span class="quiet">{`This file holds the ${count} worst of ${view.count}.`}</span>}
       </div>
-      <div class="pictures">
-        {plane.images.map((image) => (
-          <Picture key={image.name} image={image} />
-        ))}
-      </div>
+      <Pictures key={[view.caption, view.ranges].join()} plane={plane} />
     </>
   );
 }
 
-export function Tensor({ source, result, layer, sample }) {
-  const [view, setView] = useState(null);
-  const [plane, setPlane] = useState(null);
-  useLayoutEffect(() => {
-    let isWanted = true;
-    const request = { result: source.results.indexOf(result), layer: layer.index, sample, plane };
-    source.tensor(request).then((answer) => isWanted && setView(answer));
-    return () => {
-      isWanted = false;
-    };
-  }, [source, result, layer, sample, plane]);
-  if (!view) return <p class="tensor quiet">Waiting for the kernel…</p>;
-  if (view.missing) return <p class="tensor quiet">{view.missing}</p>;
-  const isOther = sample !== null && sample !== view.sample;
+export function Tensor({ view, waiting, retry, noun, isLive, plane, onPlane, onSample }) {
+  if (!view) return <output class="waiting quiet">{waiting ?? (isLive && "Waiting for the kernel…")}</output>;
+  if (view.missing) {
+    return (
+      <p class="tensor quiet">
+        {view.missing}{" "}
+        {typeof view.kept === "number" && (
+          <button type="button" onClick={() => onSample(view.kept)}>{`Show ${noun} ${view.kept}`}</button>
+        )}
+        {view.mayPass && (
+          <button type="button" onClick={retry}>
+            Try again
+          </button>
+        )}
+      </p>
+    );
+  }
   return (
     <div class="tensor">
-      <p class="quiet">
-        {view.caption} {isOther && <b>{`This file holds no other ${result.noun} of this layer.`}</b>}
-      </p>
-      {view.planes.length > 0 && <Planes view={view} wanted={plane} isLive={source.isLive} onWanted={setPlane} />}
+      <p class="quiet">{view.caption}</p>
+      {view.planes.length > 0 && <Planes view={view} wanted={plane} isLive={isLive} onWanted={onPlane} />}
       <div class="tables rows">
         <Values label="Ranges" rows={view.ranges} />
         {view.histogram && <Histogram {...view.histogram} />}

@@ -1,6 +1,7 @@
-// Unpacks the arrays that `tensor_view.py` packs.
+// Unpacks the arrays that `images.py` packs.
 
 const NOT_FINITE = 255;
+const TYPES = { rounded: Uint8Array, u1: Uint8Array, u2: Uint16Array, f4: Float32Array, f8: Float64Array };
 
 export function bytesOf(base64) {
   const text = atob(base64);
@@ -9,9 +10,14 @@ export function bytesOf(base64) {
   return bytes;
 }
 
-/** Return an image's values, row by row. One with a `step` holds them rounded to 8 bits. */
-export function valuesOf({ data, low, step, bytes }) {
-  const packed = bytesOf(data);
-  if (bytes > 1) return new (bytes === 4 ? Float32Array : Float64Array)(packed.buffer);
-  return Float64Array.from(packed, (level) => (level === NOT_FINITE ? Number.NaN : low + level * step));
+/** Return a function that tells whether the bit at a position is set. */
+export function bitsOf(base64) {
+  const bytes = bytesOf(base64);
+  return (at) => Boolean((bytes[at >> 3] >> (at & 7)) & 1);
+}
+
+/** Return an image's values, row by row. */
+export function valuesOf({ data, type, low, step }) {
+  const value = (x) => (type === "rounded" && x === NOT_FINITE ? Number.NaN : low + x * step);
+  return Float64Array.from(new TYPES[type](bytesOf(data).buffer), value);
 }

@@ -7,8 +7,8 @@ import { short } from "./format.js";
 const HEIGHT = 200;
 const REACH = 12; // pixels within which an accused layer's dot attracts the pointer
 
-function look({ label, color, isLine, isHollow, size }) {
-  if (isLine) return { label, stroke: color, width: 1.5, spanGaps: true, points: { show: false } };
+function look({ label, color, isLine, isHollow, size, dash }) {
+  if (isLine) return { label, stroke: color, width: 1.5, dash, spanGaps: true, points: { show: false } };
   const points = { show: true, size, stroke: color, width: isHollow ? 2 : 0, fill: isHollow ? "#0000" : color };
   return { label, stroke: color, paths: () => null, points };
 }

@@ -4,7 +4,7 @@ export const STATUS = { ok: "#2f9e74", imprecise: "#d9930d", fault: "#e5484d", d
 export const [INK, GRID, DEVICE, LOSS, OTHER] = ["#7b8493", "#8883", "#3b82d9", "#9470e0", "#14a5b8"];
 
 const NOT_FINITE = [124, 77, 255];
-// Stops from the lowest value to the highest. Only an accused layer's difference is red.
+// Stops from the lowest value to the highest. Only the differences that accuse a layer are yellow or red.
 const RAMPS = {
   value: [
     [18, 22, 40],
@@ -18,8 +18,6 @@ const RAMPS = {
   ],
   fault: [
     [176, 24, 90],
-    [242, 177, 52],
-    [236, 239, 243],
     [242, 177, 52],
     [210, 30, 40],
   ],

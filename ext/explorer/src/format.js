@@ -17,7 +17,7 @@ export function figure(x, digits = 3) {
 }
 
 export const fixed = (x, digits) => written(x, () => x.toFixed(digits));
-export const percent = (x) => written(x, () => `${Math.round(100 * x)}%`);
+export const percent = (x) => written(x, () => `${x < 0.1 ? figure(100 * x, 2) : Math.round(100 * x)}%`);
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 /** Return one of a layer's errors, with its unit if the layer is quantized. */

@@ -1,7 +1,12 @@
-// Pans and zooms an SVG drawing with d3-zoom. The wheel needs Ctrl, so that the page still scrolls.
+// Pans and zooms an SVG drawing with d3-zoom. The wheel needs Ctrl, and a swipe two fingers, so that the page scrolls.
 
 import { select } from "d3-selection";
 import { zoom, zoomIdentity, zoomTransform } from "d3-zoom";
+
+function isForDrawing(event) {
+  if (event.type === "wheel") return event.ctrlKey || event.metaKey;
+  return event.type === "touchstart" ? event.touches.length > 1 : !event.button;
+}
 
 export function panning(svg, drawing) {
   const target = select(svg);
@@ -12,7 +17,7 @@ export function panning(svg, drawing) {
       [0, 0],
       [size().width, size().height],
     ])
-    .filter((event) => (event.type === "wheel" ? event.ctrlKey || event.metaKey : !event.button))
+    .filter(isForDrawing)
     .wheelDelta((event) => -Math.sign(event.deltaY) * Math.min(Math.abs(event.deltaY) / 50, 0.3))
     .clickDistance(4)
     .on("zoom", ({ transform }) => drawing.setAttribute("transform", transform));

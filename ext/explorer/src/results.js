@@ -1,8 +1,8 @@
-// Adds to a result the look-ups that the views need.
+// Adds to the results the look-ups that the views need.
 
 export const RANK = { fault: 4, disputed: 3, imprecise: 2, unchecked: 1, ok: 0 };
 
-export function prepared(result) {
+function withLookUps(result) {
   const layers = result.layers.map((layer, index) => {
     const causes = layer.findings.map((number) => result.findings[number].cause);
     const words = [layer.name, layer.op, layer.output, layer.status, layer.placement, ...causes].join(" ");
@@ -12,16 +12,21 @@ export function prepared(result) {
     layers[reader].sources.push(source);
     layers[source].readers.push(reader);
   }
-  const samples = result.samples.map((sample) => {
+  const worstSamples = result.samples.map((sample) => {
     return { ...sample, words: `${sample.index} ${sample.label} ${sample.status} ${sample.layer}`.toLowerCase() };
   });
-  return { ...result, layers, samples, byName: new Map(layers.map((layer) => [layer.name, layer])) };
+  const samples = worstSamples.toSorted((a, b) => a.index - b.index);
+  const worse = result.worse.map((row) => ({ ...samples[row.index], ...row }));
+  const byName = new Map(layers.map((layer) => [layer.name, layer]));
+  return { ...result, layers, samples, worstSamples, worse, byName };
 }
 
+export const prepared = (data) => ({ ...data, results: data.results.map(withLookUps) });
+
 /** Return the rows that hold every word of the query. */
-export function search(rows, query) {
+export function search(rows, query, wordsOf = (row) => row.words) {
   const wanted = query.toLowerCase().split(/\s+/);
-  return rows.filter((row) => wanted.every((word) => row.words.includes(word)));
+  return rows.filter((row) => wanted.every((word) => wordsOf(row).includes(word)));
 }
 
 /** Return the worse of two layers: by status, and then by accumulated error. */

@@ -30,13 +30,24 @@ function inRuns(children) {
   });
 }
 
-function childrenOf(leaves, depth) {
-  const scopes = new Map();
+/**
+ * Return the leaves of each scope at this depth. A scope starts anew where one of its layers reads from a later scope,
+ * so that every edge goes forward, and folding makes no loop.
+ */
+function parted(leaves, depth) {
+  const [parts, latest, partOf] = [[], new Map(), new Map()];
   for (const leaf of leaves) {
-    const key = depth < leaf.path.length - 1 ? leaf.path[depth] : leaf;
-    scopes.get(key)?.push(leaf) ?? scopes.set(key, [leaf]);
+    const scope = depth < leaf.path.length - 1 ? leaf.path[depth] : leaf;
+    const readsLater = leaf.layer.sources.some((source) => partOf.get(source) > latest.get(scope));
+    if (!latest.has(scope) || readsLater) latest.set(scope, parts.push([scope, []]) - 1);
+    parts[latest.get(scope)][1].push(leaf);
+    partOf.set(leaf.layer.index, latest.get(scope));
   }
-  const children = [...scopes].map(([scope, members]) => {
+  return parts;
+}
+
+function childrenOf(leaves, depth) {
+  const children = parted(leaves, depth).map(([scope, members]) => {
     if (members.length === 1) return Object.assign(members[0], { label: members[0].path.slice(depth).join("/") });
     const inner = childrenOf(members, depth + 1);
     return inner.length > 1 ? group(scope, inner) : Object.assign(inner[0], { label: `${scope}/${inner[0].label}` });

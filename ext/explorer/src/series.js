@@ -1,24 +1,32 @@
 // The error plot's lines and dots. Heights are log10 of the relative error, with 0 and ∞ just beyond the two ends.
 
-import { DEVICE, LOSS, OTHER, STATUS } from "./colors.js";
-import { INFINITE } from "./format.js";
+import { DEVICE, INK, LOSS, OTHER, STATUS } from "./colors.js";
+import { INFINITE, percent } from "./format.js";
 
 const MANY = 150; // layers
 
 const line = (label, color, sqnr) => ({ label, color, sqnr, isLine: true });
 const dots = (label, color, size, sqnr) => ({ label, color, size, sqnr });
+const decibelsOf = (share) => (share > 0 && share < INFINITE ? -20 * Math.log10(share) : null);
 
 function allSeries(result, beside) {
   const small = result.layers.length < MANY ? 6 : 3;
   // A fusion's layers are right in the tapped run, and their error as shipped has dots of its own.
   const tapped = (status) => (layer) => ((layer.isFused ? "ok" : layer.status) === status ? layer.localSqnr : null);
+  const otherFault = ({ name }) => (beside?.byName.has(name) ? tapped("fault")(beside.byName.get(name)) : null);
   return [
     line("accumulated", DEVICE, (layer) => layer.sqnr),
     line("accumulated, other result", OTHER, (layer) => beside?.byName.get(layer.name)?.sqnr),
     line("quantization loss", LOSS, (layer) => layer.lossSqnr),
+    {
+      ...line("resolution", INK, (layer) => decibelsOf(layer.resolution)),
+      dash: [2, 3],
+      write: (layer) => percent(layer.resolution),
+    },
     ...Object.entries(STATUS).map(([status, color]) =>
       dots(`local: ${status}`, color, status === "ok" ? small : 10, tapped(status)),
     ),
+    { ...dots("local: fault, other result", OTHER, 11, otherFault), isHollow: true },
     {
       ...dots("wrong without taps", STATUS.fault, 11, (layer) => (layer.isFused ? layer.fusedSqnr : null)),
       isHollow: true,

@@ -1,7 +1,5 @@
-"""The plain data that the explorer shows: a result's layers and samples, and the view of one layer's arrays."""
+"""The plain data that the explorer shows of a result: its verdict, its layers and its samples."""
 
-import base64
-import gzip
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,150 +7,142 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from ..._core.errors import WorkbenchError
-from .. import text
-from ..arrays import Sides, extent
+from .. import beside, text
 from ..layer_tensors import LayerTensors
 from ..layer_text import LayerText
-from ..schema import LayerRow, ResultData, SampleRow
-from .images import Planes
+from ..one_sample import SampleRun
+from ..ranking import costliest, worst_samples
+from ..schema import LayerRow, QuantizationRow, RegressionRow, ResultData, SampleRow
 
 INFINITE = 1e308  # JSON has no infinity
-LISTED_ERRORS = 5
-# Bytes of images: in a file for all layers, for one of them and for the first findings; and in one reply of a kernel.
-ALL_LAYERS, ONE_LAYER, FINDINGS, ONE_REPLY = 600_000, 50_000, 1_100_000, 1_500_000
-EXACT_FINDINGS = 8
-PART = 50  # layers whose arrays are unpacked together
-Tensors = Mapping[str, LayerTensors]
 
 
 @dataclass(frozen=True, eq=False)
 class Shown:
-    """One result in the explorer. `on_sample` gives the layers' tensors on any sample, or raises."""
+    """One result in the explorer. `run_again` gives the layers on any sample, or raises."""
 
     verdict: ResultData
-    tensors: Tensors
-    on_sample: Callable[[int], Tensors]
+    tensors: Mapping[str, LayerTensors]
+    run_again: Callable[[int], SampleRun]
 
     @cached_property
     def words(self) -> LayerText:
         return LayerText(self.verdict)
 
-    def overview(self, label: str) -> dict[str, Any]:
+    @cached_property
+    def position(self) -> dict[str, int]:
+        """The position of each layer, by its name."""
+        return {row.name: index for index, row in enumerate(self.verdict.rows)}
+
+    @property
+    def first(self) -> str:
+        """The layer that is selected at first: the headline's, or else the one that ruins the model most."""
+        verdict = self.verdict
+        accused = [name for finding in verdict.findings for name in finding.layers]
+        costly = [loss.name for loss in costliest(verdict)] * (verdict.ok and verdict.usable is False)
+        return next((name for name in (*costly, *accused) if name in self.position), verdict.rows[0].name)
+
+    def overview(self) -> dict[str, Any]:
         """Return all but the arrays."""
-        verdict, losses = self.verdict, {loss.name: loss.sqnr_db for loss in self.verdict.losses}
-        names = dict.fromkeys(row.name for row in verdict.rows)
-        accused = (name for finding in verdict.findings for name in finding.layers if name in names)
+        verdict, words = self.verdict, self.words
+        losses = {loss.name: loss for loss in reversed(costliest(verdict))}
+        holder = {row.output: row.name for row in verdict.rows}
         return {
-            "label": label,
+            "word": text.word(verdict),
+            "tone": text.tone(verdict),
+            "headline": words.brief(text.headline(verdict)),
             "noun": verdict.sample_noun,
-            "first": next(accused, verdict.rows[0].name),
-            "layers": [self._layer(row) | {"lossSqnr": _number(losses.get(row.name))} for row in verdict.rows],
+            "scope": words.scope(),
+            "costScope": words.cost_scope,
+            "reference": verdict.reference,
+            "original": verdict.original or verdict.reference,
+            "first": self.first,
+            "layers": [self._layer(row, losses.get(row.name)) for row in verdict.rows],
             "edges": verdict.edges,
-            "findings": [{"cause": f.cause, "evidence": self.words.brief(f.evidence)} for f in verdict.findings],
-            "samples": [self._sample(row) for row in verdict.sample_rows],
+            "findings": [
+                {"cause": f.cause, "evidence": words.brief(f.evidence), "sample": f.sample, "at": holder.get(f.tensor)}
+                for f in verdict.findings
+            ],
+            "samples": [self._sample(row) for row in worst_samples(verdict)],
+            "moreIsBetter": ["accuracy", *(row.name for row in verdict.metrics if row.at_least > -math.inf)],
+            "worseNote": words.of_regressions,
+            "worse": [self._regression(row) for row in verdict.regressions],
+            "costs": [self._cost(loss) for loss in costliest(verdict) if losses[loss.name] is loss],
         }
 
-    def previews(self, share: float) -> list[dict[str, Any]]:
-        """Return the view of each layer's arrays for a file, of which this result has the given share."""
-        exact = {finding.tensor for finding in self.verdict.findings[:EXACT_FINDINGS]}
-        usual = min(int(share * ALL_LAYERS / len(self.verdict.rows)), ONE_LAYER)
-        views = []
-        for row in self.verdict.rows:
-            is_exact = row.output in exact
-            budget = int(share * FINDINGS / len(exact)) if is_exact else usual
-            views.append(self._view(row, self.tensors.get(row.output), is_exact, lambda p, most=budget: p.within(most)))
-        return views
+    def judged(self, row: LayerRow, sample: int | None = None) -> dict[str, Any]:
+        """Return what is said of a layer over all samples or, if the row is that of one `sample`, on that."""
+        causes = self.words.causes(row, sample)
+        return {
+            "status": self.words.status(row),
+            "standing": self.words.standing(row, sample),
+            "figures": list(self.words.figures(row, sample)),
+            "findings": self.words.finding_numbers.get(row.name, []) if causes else [],
+        }
 
-    def view(self, layer: int, sample: int | None, plane: int | None) -> dict[str, Any]:
-        """Return the view of one layer's arrays with one plane. None asks for the kept sample, and the worst plane."""
-        row = self.verdict.rows[layer]
-        arrays = self.tensors.get(row.output)
-        if sample is not None and (arrays is None or arrays.sample != sample):
-            try:
-                arrays = self.on_sample(sample).get(row.output)
-            except WorkbenchError as error:
-                return {"missing": str(error)}
-        return self._view(
-            row, arrays, True, lambda p: p.within(ONE_REPLY, p.worst_first[0] if plane is None else plane)
-        )
-
-    def _layer(self, row: LayerRow) -> dict[str, Any]:
+    def _layer(self, row: LayerRow, loss: QuantizationRow | None) -> dict[str, Any]:
         fusion = self.words.fusion(row)
-        figures = {"ratio": row.local_ratio, "max": row.max_abs, "localMax": row.local_max_abs, "sqnr": row.sqnr_db}
         is_misshapen = row.local_ratio == math.inf and not row.local_max_abs > 0  # a wrong shape has no error
-        figures["localSqnr"] = -math.inf if is_misshapen else row.local_sqnr_db
+        figures = _numbers(
+            ratio=row.local_ratio,
+            max=row.max_abs,
+            localMax=row.local_max_abs,
+            sqnr=row.sqnr_db,
+            localSqnr=-math.inf if is_misshapen else row.local_sqnr_db,
+            lossSqnr=loss.sqnr_db if loss else None,
+            fusedSqnr=None if fusion is None else -math.inf if fusion.sqnr_db is None else fusion.sqnr_db,
+            resolution=row.resolution,
+        )
         return {
             **{key: getattr(row, key) for key in ("name", "op", "output", "placement")},
-            **{key: _number(x) for key, x in figures.items()},
-            "status": self.words.status(row),
+            **figures,
+            **self.judged(row),
             "inSteps": not math.isnan(row.off_by_one),
             "isFused": fusion is not None,
-            "fusedSqnr": fusion and _number(-math.inf if fusion.sqnr_db is None else fusion.sqnr_db),
-            "standing": self.words.standing(row),
             "facts": list(self.words.facts(row)),
-            "findings": self.words.finding_numbers.get(row.name, []),
         }
 
     def _sample(self, row: SampleRow) -> dict[str, Any]:
         return {
             **{key: getattr(row, key) for key in ("label", "status", "layer")},
-            **{key: _number(x) for key, x in (("sqnr", row.sqnr_db), ("cosine", row.cosine), ("top1", row.top1))},
+            **_numbers(sqnr=row.sqnr_db, cosine=row.cosine, top1=row.top1),
             "index": row.sample,
             "metrics": {name: _number(x) for name, x in row.metrics.items()},
             "picture": self.verdict.pictures.get(str(row.sample), ""),
         }
 
-    def _view(self, row: LayerRow, arrays: LayerTensors | None, exact: bool, chosen: Callable) -> dict[str, Any]:
-        if arrays is None:
-            return {"missing": self.words.brief(text.no_arrays(row))}
-        sides = Sides(arrays)
-        ranges = [[name, *extent(value).cells] for name, value in sides.values.items()]
-        view = {
-            "sample": arrays.sample,
-            "caption": f"{self.words.origin(row.output, arrays)} {text.coding(arrays)}".strip(),
-            "ranges": [["array", "type and shape", "lowest", "highest", "NaN or Inf"], *ranges],
-            "largest": sides.largest(LISTED_ERRORS) if exact else [],
-            "planes": [],
-        }
-        if not sides.device.size:
-            return view
-        with np.errstate(all="ignore"):
-            planes, (edges, golden, device) = Planes(sides, exact), sides.histogram()
-            return view | {
-                "histogram": {"low": edges[0], "high": edges[-1], "golden": golden.tolist(), "device": device.tolist()},
-                "count": len(planes.worst_first),
-                "worst": planes.worst_first[0],
-                "planes": list(chosen(planes)),
-            }
+    def _regression(self, row: RegressionRow) -> dict[str, Any]:
+        answers = {"original": self.words.answer(row.original), "shipped": self.words.answer(row.shipped)}
+        return {"index": row.sample, "changed": row.changed, "position": row.position, **answers, "kl": _number(row.kl)}
+
+    def _cost(self, loss: QuantizationRow) -> dict[str, Any]:
+        shares = _numbers(cost=loss.cost, weights=loss.weight_share, clipped=loss.clipped, rangeUse=loss.range_use)
+        decibels = _numbers(own=loss.local_sqnr_db, soFar=loss.sqnr_db, channel=loss.worst_channel_sqnr_db)
+        collapsed = loss.collapsed_channels if loss.channels else None
+        return {"index": self.position[loss.name], "name": loss.name, "collapsed": collapsed, **shares, **decibels}
 
 
-def overviews(results: Sequence[Shown]) -> list[dict[str, Any]]:
-    """Return each result's data without its arrays, under a label that tells it from the other."""
-    labels = [f"{text.short(one.verdict.model, 40)} on {text.device_label(one.verdict)}" for one in results]
-    labels = labels if len(set(labels)) == len(labels) else [f"{label} #{at}" for at, label in enumerate(labels, 1)]
-    return [one.overview(label) for one, label in zip(results, labels, strict=True)]
-
-
-def packed_for_file(results: Sequence[Shown]) -> str:
-    """Return all that a file's explorer shows, as parts of compressed JSON in base64, with spaces between them.
-
-    The first part has the overviews. Their `places` say where in the other parts each layer's arrays are.
-    """
-    first = overviews(results)
-    parts = [first]
-    for one, overview in zip(results, first, strict=True):
-        views = one.previews(1 / len(results))
-        overview["places"] = [(len(parts) + at // PART, at % PART) for at in range(len(views))]
-        parts += [views[at : at + PART] for at in range(0, len(views), PART)]
-    return " ".join(base64.b64encode(gzip.compress(as_json(part).encode(), 6, mtime=0)).decode() for part in parts)
+def overviews(results: Sequence[Shown]) -> dict[str, Any]:
+    """Return each result's data without its arrays, the first selection, and how a second result differs."""
+    verdicts = [one.verdict for one in results]
+    changes = beside.changes(*verdicts) if len(results) > 1 else []
+    first = results[beside.worse(verdicts)].first
+    return {
+        "results": [one.overview() | {"label": x} for one, x in zip(results, beside.labels(verdicts), strict=True)],
+        "initial": {"layer": first, "sample": None, "swapped": first not in results[0].position},
+        "changes": [vars(change) for change in changes],
+        "sameInputs": beside.have_same_inputs(verdicts[0], verdicts[-1]),
+    }
 
 
 def as_json(data: object) -> str:
     return json.dumps(data, allow_nan=False, separators=(",", ":"))
 
 
+def _numbers(**figures: float | None) -> dict[str, float | None]:
+    return {key: _number(x) for key, x in figures.items()}
+
+
 def _number(x: float | None) -> float | None:
-    return None if x is None or math.isnan(x) else max(-INFINITE, min(float(x), INFINITE))
+    """Return a figure with eight digits, or None if it was not measured."""
+    return None if x is None or math.isnan(x) else max(-INFINITE, min(float(f"{x:.8g}"), INFINITE))

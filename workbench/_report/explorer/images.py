@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ from ..._core.values import joined
 from ..arrays import Sides
 
 NOT_FINITE = 255  # the level of a NaN or Inf in an image of 8 bits
+# A picture has the colours of golden's if those spread this share of its values over this share of their scale.
+SHARED_VALUES, SHARED_SCALE = 0.75, 0.1
 
 
 class Planes:
     """A layer's arrays as stacks of planes. A plane is one channel of one item, or else the last two axes.
 
-    With `exact` the images hold the values themselves, and else those rounded to 8 bits.
+    With `exact` the images hold the values themselves, and else those rounded to 8 bits. Integers are never rounded.
     """
 
     def __init__(self, sides: Sides, exact: bool) -> None:
@@ -31,21 +33,25 @@ class Planes:
         shown |= {f"device - {name}": sides.minus(name) for name in against}
         self._stacks = {name: self._stacked(array) for name, array in shown.items()}
         self._accused = f"device - {against[-1]}" if against and sides.is_accused else ""
+        self._wrong = self._stacked(sides.wrong(against[-1])) if self._accused else None
         size = np.abs(self._stacks[f"device - {against[-1]}" if against else "device"])
         self._size = np.where(np.isnan(size), np.inf, size)
         self.worst_first = np.argsort(-self._size.max(axis=(1, 2)), kind="stable").tolist()
         dtype = joined(sides.values["device"]).dtype
-        self._bytes = 1 if not exact else 4 if dtype.itemsize <= 2 or dtype == np.float32 else 8
+        self._is_rounded = not exact and not sides.whole
+        is_byte = self._is_rounded or (sides.whole and dtype.itemsize == 1)
+        self._bytes = 1 if is_byte else 4 if dtype.itemsize <= 2 or dtype == np.float32 else 8
 
-    def within(self, budget: int, first: int | None = None) -> Iterator[dict[str, Any]]:
-        """Yield the plane `first` alone, or as many of the worst planes as fit into `budget` bytes."""
+    def within(self, budget: int, wanted: Sequence[int]) -> Iterator[dict[str, Any]]:
+        """Yield as many of the `wanted` planes as fit into `budget` bytes. One that is too large alone is reduced."""
         cells = max(budget // (self._bytes * len(self._stacks)), 1)
-        count = max(cells // max(self._size[0].size, 64), 1)
-        for number in sorted(self.worst_first[:count]) if first is None else [first]:
+        for number in sorted(wanted[: max(cells // max(self._size[0].size, 64), 1)]):
             picked, stride = _picked(self._size[number], cells)
-            planes = {name: stack[number][picked] for name, stack in self._stacks.items()}
-            images = [self._image(name, planes) | {"stride": stride} for name in planes]
-            yield {"number": number, "label": self._label(number), "images": images}
+            with np.errstate(all="ignore"):
+                images = [self._image(name, number, picked) for name in self._stacks]
+            height, width = self._size[number][picked].shape
+            shape = {"height": height, "width": width, "stride": stride, "full": self._size[number].shape}
+            yield {"number": number, "label": self._label(number), **shape, "images": images}
 
     def _stacked(self, array: np.ndarray) -> np.ndarray:
         array = np.atleast_2d(array if self._axis is None else np.moveaxis(array, self._axis, 1))
@@ -65,32 +71,56 @@ class Planes:
         where = ", ".join(str(index.get(at, ":")) for at in range(len(shape)))
         return f"channel {index[axis]} of {shape[axis]}: [{where}]"
 
-    def _image(self, name: str, planes: dict[str, np.ndarray]) -> dict[str, Any]:
-        plane, is_difference = planes[name], name not in self._sides.arrays
-        low, high = self._range(plane)
-        # The sides share the colours of the first, so that a few huge values of the device do not hide all others.
-        colors = (-max(-low, high), max(-low, high)) if is_difference else self._range(next(iter(planes.values())))
-        step = (high - low) / (NOT_FINITE - 1)
-        if self._bytes == 1:
+    def _image(self, name: str, number: int, picked: tuple[Any, Any]) -> dict[str, Any]:
+        """Return one array's plane. Its `range` and its count of NaN or Inf are of the whole plane, even if reduced."""
+        plane, is_difference = self._stacks[name][number], name not in self._sides.arrays
+        low, high = _ends(drawn := self._drawn(plane))
+        first = _ends(self._drawn(next(iter(self._stacks.values()))[number]))
+        colors = first if not is_difference and _can_share(drawn, *first) else (low, high)
+        image = {
+            "name": name,
+            "range": (low, high),
+            "nonfinite": int(np.count_nonzero(~np.isfinite(plane))),
+            "isDifference": is_difference,
+            "colors": (-max(-low, high), max(-low, high)) if is_difference else colors,
+            **self._packed(plane[picked], low, high),
+        }
+        if self._wrong is not None and name == self._accused:
+            image["wrong"] = _text(np.packbits(self._wrong[number][picked], bitorder="little"))
+        return image
+
+    def _packed(self, plane: np.ndarray, low: float, high: float) -> dict[str, Any]:
+        """Return the values as numbers of a `type`. Each stands for `low` + `step` * itself."""
+        if self._is_rounded:
+            step = (high - low) / (NOT_FINITE - 2)
+            low = step * math.floor(low / step) if step and low < 0 <= high else low  # so that zero stays zero
             levels = np.rint((plane.clip(low, high) - low) / (step or 1))
             packed = np.where(np.isfinite(plane), levels, NOT_FINITE).astype(np.uint8)
-        else:
-            packed = plane.astype(f"<f{self._bytes}")
-        return {
-            "name": name,
-            "height": plane.shape[0],
-            "width": plane.shape[1],
-            "ramp": "fault" if name == self._accused else "noise" if is_difference else "value",
-            "colors": colors,
-            "bytes": self._bytes,
-            "low": low,
-            "step": step,
-            "data": base64.b64encode(packed.tobytes()).decode(),
-        }
+            return {"type": "rounded", "low": low, "step": step, "data": _text(packed)}
+        if self._sides.whole and high - low < 1 << 16 and np.isfinite(plane).all():
+            kind = "u1" if high - low < 1 << 8 else "u2"
+            return {"type": kind, "low": low, "step": 1, "data": _text((plane - low).astype(f"<{kind}"))}
+        kind = f"f{max(self._bytes, 4)}"
+        return {"type": kind, "low": 0, "step": 1, "data": _text(plane.astype(f"<{kind}"))}
 
-    def _range(self, plane: np.ndarray) -> tuple[float, float]:
-        drawn = plane[np.isfinite(plane) & (plane >= self._sides.mask)]
-        return (float(drawn.min()), float(drawn.max())) if drawn.size else (0.0, 0.0)
+    def _drawn(self, plane: np.ndarray) -> np.ndarray:
+        return plane[np.isfinite(plane) & (plane >= self._sides.mask)]
+
+
+def _ends(values: np.ndarray) -> tuple[float, float]:
+    return (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+
+
+def _can_share(values: np.ndarray, low: float, high: float) -> bool:
+    """Tell whether colours from `low` to `high` show these values. A few huge ones must not hide all others."""
+    inside = values[(values >= low) & (values <= high)]
+    least, most = _ends(inside)
+    is_spread = most - least >= SHARED_SCALE * (high - low) > 0 or np.array_equal(_ends(values), (least, least))
+    return inside.size >= SHARED_VALUES * values.size and is_spread
+
+
+def _text(array: np.ndarray) -> str:
+    return base64.b64encode(array.tobytes()).decode()
 
 
 def _picked(size: np.ndarray, cells: int) -> tuple[tuple[Any, Any], list[int]]:

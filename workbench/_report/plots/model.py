@@ -198,5 +198,6 @@ def _along(ax: Axes, verdict: ResultData, ylabel: str) -> None:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     margin = max(0.5, len(rows) / 100)
     title = f"{text.short(verdict.model, 40)} on {text.short(text.device_label(verdict), 50)}"
+    title += f", {LayerText(verdict).scope()}" * (verdict.samples > 1)
     finish(ax, title, xlabel=ALONG, ylabel=ylabel, xlim=(-margin, len(rows) - 1 + margin))
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -18,7 +18,7 @@ MAPS = "channels", "positions"
 CELLS, POINTS, STEPS = 96, 2000, 3
 SHADES = ["#8b94a31f", "#f2b134", COLORS["fault"], "#b0185a"]
 HEAT = LinearSegmentedColormap.from_list("error", SHADES).with_extremes(over="#7c4dff")
-# The errors of a layer that is not accused are noise, or come from earlier layers.
+# Errors that accuse no layer are noise, or come from earlier layers.
 COOL = LinearSegmentedColormap.from_list("noise", [SHADES[0], DEVICE]).with_extremes(over="#7c4dff")
 
 
@@ -29,8 +29,8 @@ def kinds_for(sides: Sides) -> list[str]:
     return [kind for kind in KINDS if kind != "positions" or sides.device.ndim >= 4]
 
 
-def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None) -> Figure:
-    """Draw one `kind` of plot or, with neither axes nor a kind, all that the arrays allow."""
+def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None, run: str = "") -> Figure:
+    """Draw one `kind` of plot or, with neither axes nor a kind, all that the arrays allow. `run` is their origin."""
     if not (kinds := kinds_for(sides)):
         raise WorkbenchError("This tensor is empty or holds text, so there is nothing to plot.")
     if ax is None and kind is None:
@@ -39,13 +39,15 @@ def plot(sides: Sides, ax: Axes | None = None, kind: str | None = None) -> Figur
         figure = new_figure(1.15 * PANEL[0] * columns, 1.15 * PANEL[1] * rows)
         for index, each in enumerate(kinds, 1):
             KINDS[each](figure.add_subplot(rows, columns, index), sides)
-        figure.suptitle("the run without taps" if sides.untapped else "the tapped run", fontsize="medium")
+        figure.suptitle(f"the {run}", fontsize="medium")
         return figure
     kind = kind or kinds[0]
     ax, draw = own_or_new(ax, *PANEL), chosen(kind, KINDS)
     if kind not in kinds:
         raise WorkbenchError(f"The shapes of these arrays allow no {kind!r} plot. Choose from {listing(kinds)}.")
     draw(ax, sides)
+    if run:
+        ax.set_title(f"{ax.get_title('left')}\n{run}", loc="left", fontsize="medium")
     return ax.figure  # type: ignore[return-value]
 
 
@@ -128,15 +130,15 @@ def _heat(ax: Axes, grid: np.ndarray, sides: Sides, **labels: str) -> None:
     broken = np.isinf(grid)
     top = grid.max(where=~broken, initial=0) or 1
     box = (-0.5, width - 0.5, height - 0.5, -0.5)
-    shades = HEAT if sides.is_accused else COOL
+    shades = HEAT if np.isfinite(sides.error[sides.wrong(sides.against)]).any() else COOL
     image = ax.imshow(
         np.where(broken, 2 * top, grid), shades, vmin=0, vmax=top, aspect="auto", interpolation="nearest", extent=box
     )
     extend = "max" if broken.any() else "neither"
     bar = ax.figure.colorbar(image, ax=ax, extend=extend, ticks=MaxNLocator(4), format="%.3g", fraction=0.06, pad=0.04)
     bar.ax.tick_params(labelsize="small")
-    if broken.any():
-        labels["xlabel"] += " (violet: NaN or Inf)"
+    if remarks := ["reduced"] * (grid.shape != (height, width)) + ["violet: NaN or Inf"] * bool(broken.any()):
+        labels["xlabel"] += f" ({'; '.join(remarks)})"
     bar.ax.spines[:].set_visible(False)
     for ticks in ax.xaxis, ax.yaxis:
         ticks.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
