@@ -310,6 +310,16 @@ def test_stored_results_open_with_every_layer(explore, file):
         expect(ui.inspector).to_contain_text("holds no arrays" if device is None else f"{list(device.shape)}")
 
 
+@pytest.mark.parametrize("file", ["v1-quantized.result", "v2-quantized.result"])
+def test_stored_quantized_results_rank_their_layers_and_name_what_their_samples_are_against(explore, file):
+    result = workbench.load(Path(__file__).parents[1] / "data" / file)
+    ui = explore(result)
+    assert ui.column(ui.grid("Costs"), "layer") == list(result.quantization.nsmallest(6, "local_sqnr_db").name)
+    expect(ui.root).to_contain_text("outputs as shipped, against the CPU.")
+    ui.sample(1).click()
+    expect(ui.inspector).to_contain_text("No layer fails its check on this sample.")
+
+
 def test_odd_tensors_and_odd_faults_open(explore):
     net = Net()
     x = net.input("x", net.normal(2, 3, 4, 5, 6))

@@ -109,6 +109,11 @@ class LayerText:
         return "on the worst sample" if sample is None else self.scope(sample)
 
     @property
+    def original(self) -> str:
+        """What the outputs of single samples are measured against."""
+        return self._verdict.samples_against or self._verdict.original or self._verdict.reference
+
+    @property
     def of_regressions(self) -> str:
         """The sentences that say which samples count as worse, and whose answers are shown."""
         verdict = self._verdict

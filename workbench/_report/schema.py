@@ -256,6 +256,7 @@ class ResultData:
     lacks_original: bool = False  # the model is quantized, and was measured only against itself
     judged_samples: int = 0  # if the layers of only some samples were judged, their number
     details: tuple[str, ...] = ()  # those of `notes` that the short summary leaves out
+    samples_against: str = ""  # what the figures of `sample_rows` are against, if that is not `original`
     cost_sample: int | None = None  # the one on which the costs in `losses` were measured
     words: Mapping[str, str] = field(default_factory=dict)  # the text of each token in `regressions`, by its number
     inputs_hash: str = ""  # of the first sample's values

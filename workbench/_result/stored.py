@@ -37,6 +37,8 @@ def load_result(path: PathLike) -> tuple[ResultData, StoredTensors]:
         verdict, notes = read_record(ResultData, content)
     if version == 1:
         verdict = replace(verdict, findings=tuple(map(_with_hints, verdict.findings)))
+    if version < 3:
+        verdict = replace(verdict, samples_against=verdict.reference)
     return replace(verdict, notes=(*verdict.notes, *notes)), tensors
 
 

@@ -55,7 +55,7 @@ class Shown:
             "scope": words.scope(),
             "costScope": words.cost_scope,
             "reference": verdict.reference,
-            "original": verdict.original or verdict.reference,
+            "original": words.original,
             "first": self.first,
             "layers": [self._layer(row, losses.get(row.name)) for row in verdict.rows],
             "edges": verdict.edges,
