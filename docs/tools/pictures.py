@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 import workbench
 from workbench._cli.demo import BuggyDevice
@@ -16,10 +16,23 @@ FOLDER = ROOT / "docs" / "pictures"
 # By picture: the first and the last element of the report that it shows.
 PARTS = {
     "verdict": (".verdict", ".finding"),
-    "explorer": (".explorer .controls", ".graph-and-table"),
+    "explorer": (".explorer > .controls", ".graph-and-table"),
     "layer": (".inspector", ".inspector .tensor"),
     "samples": (".explorer > section h3", "[aria-label=Samples] tr:nth-child(4)"),
 }
+SIGN_OFF_PARTS = {"sign-off": (".section", "[aria-label=Costs] tr:nth-child(3)")}
+
+
+def photograph(page: Page, report: Path, parts: dict[str, tuple[str, str]]) -> None:
+    page.goto(report.as_uri())
+    page.locator(".pictures").wait_for()
+    for name, selectors in parts.items():
+        first, last = (page.locator(selector).first.bounding_box() for selector in selectors)
+        assert first and last
+        height = last["y"] + last["height"] - first["y"] + 8
+        page.screenshot(
+            path=FOLDER / f"{name}.png", clip={"x": 24, "y": first["y"] - 4, "width": 1072, "height": height}
+        )
 
 
 def main() -> None:
@@ -27,18 +40,13 @@ def main() -> None:
     result = workbench.compare("digits", BuggyDevice(), images)
     result.plot(kind="error").savefig(FOLDER / "error.png", dpi=100)
     workbench.compare("digits", "dpu-sim", images).plot(kind="quantization").savefig(FOLDER / "loss.png", dpi=100)
+    noisy = [x + np.random.default_rng(at).random(x.shape, np.float32) / 2 for at, x in enumerate(images * 20)]
+    signed = workbench.evaluate("digits", "vsi-sim", noisy, calibration=images, at_least={"agreement": 0.99})
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1120, "height": 4000})
-        page.goto(result.to_html(Path(scratch, "report.html")).as_uri())
-        page.locator(".pictures").wait_for()
-        for name, selectors in PARTS.items():
-            first, last = (page.locator(selector).first.bounding_box() for selector in selectors)
-            assert first and last
-            height = last["y"] + last["height"] - first["y"] + 8
-            page.screenshot(
-                path=FOLDER / f"{name}.png", clip={"x": 24, "y": first["y"] - 4, "width": 1072, "height": height}
-            )
+        photograph(page, result.to_html(Path(scratch, "demo.html")), PARTS)
+        photograph(page, signed.to_html(Path(scratch, "sign-off.html")), SIGN_OFF_PARTS)
     for path in FOLDER.glob("*.png"):
         Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
 
