@@ -1,8 +1,9 @@
-"""A report's size, the time to write and open it, and the time in which its explorer answers a click.
+"""The explorer's times, in a report and in JupyterLab: to open, to pick a layer and to pick a sample.
 
 python -m benchmarks.report [FOLDER]   The reports are kept in the folder. It needs Chromium and the extra `test`.
 
-Each model has one product in its middle made 1% too large.
+The residual networks have one product in their middle made 1% too large. The sign-offs are of an 8-bit classifier with
+poor calibration data, on colour pictures with labels.
 """
 
 import shutil
@@ -13,72 +14,107 @@ import time
 from pathlib import Path
 
 import numpy as np
-import onnx
-from playwright.sync_api import Browser, sync_playwright
+from nbformat.v4 import new_code_cell
+from playwright.sync_api import Browser, Locator, Page, sync_playwright
 
 import workbench
-from benchmarks import models
-from tests.build import Net
+from tests.build import Net, cnn, quantized
 from tests.fakes import faulty, scaled
 from tests.report.conftest import QUIET
+from tests.report.lab import Notebook, serving, write
 
-LAYERS, CLICKS = 5000, 20
-# The milliseconds from each click until the frame that shows its result has been drawn.
-TIMING = """() => {
-  window.answers = [];
-  const done = (event) => () => setTimeout(() => answers.push(performance.now() - event.timeStamp));
-  document.addEventListener("click", (event) => requestAnimationFrame(done(event)), true);
-}"""
-OPENED = """() => new Promise((resolve) => {
-  const look = () => document.querySelector(".explorer .pictures canvas")
-    ? requestAnimationFrame(() => setTimeout(() => resolve(performance.now()))) : setTimeout(look, 5);
-  look();
+PICKS = 9
+# Promises the time of the first frame in which the explorer has a layer's values, or says that it has none.
+DRAWN = """() => new Promise((resolve) => {
+  const look = () => document.querySelector(".explorer .tensor")
+    ? requestAnimationFrame(() => setTimeout(() => resolve(performance.now()))) : setTimeout(look, 2);
+  setTimeout(look);
 })"""
+TIMING = f"""() => document.addEventListener("click", (event) => {{
+  window.answer = ({DRAWN})().then((now) => now - event.timeStamp);
+}}, true)"""
 
 
-def deep_network() -> tuple[onnx.ModelProto, models.Feed]:
-    """Residual blocks of five layers, with the scoped names that PyTorch's exporter gives."""
+def residual(layers: int) -> workbench.Comparison:
+    """Compare blocks of five layers, with the scoped names that PyTorch's exporter gives, on twelve samples."""
     net = Net()
     x = net.input("x", net.normal(8, 32))
-    for block in range(LAYERS // 5):
+    for block in range(layers // 5):
         scope = f"/stage.{block // 50}/block.{block % 50}"
         y = net.Relu(f"{scope}/Relu", net.MatMul(f"{scope}/MatMul", x, net.normal(32, 32) / 6))
         x = net.Tanh(f"{scope}/Tanh", net.Add(f"{scope}/Add", x, net.Neg(f"{scope}/Neg", y)))
-    return net.done(x)
+    model, _ = net.done(x)
+    device = faulty({model.graph.node[layers // 10 * 5].output[0]: scaled(1.01)})
+    return workbench.compare(model, device, [net.normal(8, 32) for _ in range(12)])
 
 
-def in_browser(browser: Browser, report: Path) -> tuple[float, list[float]]:
-    """Return the milliseconds to open the report, and those of clicks on the plot, the table and the graph."""
-    page, rng = browser.new_page(viewport={"width": 1280, "height": 1000}), np.random.default_rng(0)
-    page.goto(report.as_uri(), wait_until="commit")
-    opened = page.evaluate(OPENED)
+def sign_off(samples: int) -> workbench.Comparison:
+    """Evaluate a small classifier. The labels are the float model's answers."""
+    rng, (original, feed) = np.random.default_rng(0), cnn(size=48)
+    model, _ = quantized((original, {"x": feed["x"] / 2}))
+    pictures = [
+        (rng.normal(size=(1, 3, 1, 1)) + rng.normal(size=(1, 3, 48, 48))).astype(np.float32) for _ in range(samples)
+    ]
+    labels = [one.tensors["softmax"].argmax() for one in workbench.record(original, "cpu", pictures, layers=[]).samples]
+    return workbench.evaluate(model, "cpu", pictures, golden=original, labels=labels)
+
+
+CASES = {
+    "500 layers": (residual, 500),
+    "5,000 layers": (residual, 5000),
+    "1,000 samples": (sign_off, 1000),
+    "10,000 samples": (sign_off, 10_000),
+}
+
+
+def picks(page: Page) -> str:
+    """Return the median and the slowest time of a click on a layer in the plot, and of one on a sample."""
+
+    def timed(target: Locator, **options: object) -> float:
+        target.click(**options)
+        return page.evaluate("answer")
+
     page.evaluate(TIMING)
-    for _ in range(CLICKS):
-        page.locator(".u-over").click(position={"x": int(rng.integers(5, 1000)), "y": 60})
-        page.get_by_role("grid", name="Layers").locator("tbody tr").first.click()
-        page.locator(".graph-view .selected").click()
-    page.wait_for_timeout(200)
-    return opened, page.evaluate("answers")
+    plot, rows = page.locator(".u-over"), page.get_by_role("grid", name="Samples").locator("tbody tr")
+    layers = [timed(plot, position={"x": 40 + 100 * at, "y": 60}) for at in range(PICKS)]
+    samples = [timed(rows.nth(at + 2)) for at in range(PICKS)]
+    return " | ".join(f"{statistics.median(times):,.0f} ms, {max(times):,.0f} ms" for times in (layers, samples))
 
 
-def main(folder: Path) -> None:
-    print("| model | layers | size | to write | to open | a click: median, slowest |\n|---|--:|--:|--:|--:|--:|")
-    path, feed = models.load("minilm")
+def in_report(browser: Browser, result: workbench.Comparison, path: Path) -> str:
+    start = time.perf_counter()
+    report = result.to_html(path).resolve()
+    written = time.perf_counter() - start
+    with browser.new_page(viewport={"width": 1280, "height": 1000}) as page:
+        page.goto(report.as_uri(), wait_until="commit")
+        opened = page.evaluate(DRAWN) / 1000
+        return f"{report.stat().st_size / 1e6:.2f} MB | {written:.1f} s | {opened:.2f} s | {picks(page)}"
+
+
+def in_notebook(notebook: Notebook, call: str) -> str:
+    notebook.clear()
+    notebook.run(f"from benchmarks.report import *\nresult = {call}")
+    start = notebook.page.evaluate("performance.now()")
+    notebook.start("result")
+    return f"{(notebook.page.evaluate(DRAWN) - start) / 1000:.2f} s | {picks(notebook.page)}"
+
+
+def main(folder: Path, scratch: Path) -> None:
+    headings = "to open | to pick a layer: median, slowest | to pick a sample |"
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        for name, (model, inputs) in {"minilm": (onnx.load(path), feed), "residual": deep_network()}.items():
-            products = [node for node in model.graph.node if node.op_type == "MatMul"]
-            result = workbench.compare(model, faulty({products[len(products) // 2].output[0]: scaled(1.01)}), inputs)
-            start = time.perf_counter()
-            report = result.to_html(folder / f"{name}.html")
-            written = time.perf_counter() - start
-            opened, clicks = in_browser(browser, report.resolve())
-            print(
-                f"| {name} | {len(result.layers):,} | {report.stat().st_size / 1e6:.2f} MB | {written:.1f} s "
-                f"| {opened / 1000:.2f} s | {statistics.median(clicks):.0f} ms, {max(clicks):.0f} ms |"
-            )
+        print(f"| report | size | to write | {headings}\n|---|--:|--:|--:|--:|--:|")
+        for name, (make, size) in CASES.items():
+            print(f"| {name} | {in_report(browser, make(size), folder / f'{make.__name__}-{size}.html')} |", flush=True)
+        with serving(scratch) as server:
+            write(scratch / "timing.ipynb", [new_code_cell("")])
+            notebook = Notebook(browser, *server, "timing.ipynb")
+            notebook.page.set_default_timeout(900_000)
+            print(f"\n| notebook | {headings}\n|---|--:|--:|--:|")
+            for name, (make, size) in CASES.items():
+                print(f"| {name} | {in_notebook(notebook, f'{make.__name__}({size})')} |", flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1] if sys.argv[1:] else scratch))
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(sys.argv[1] if sys.argv[1:] else temporary), Path(temporary))

@@ -74,7 +74,7 @@ class Notebook:
     def clear(self):
         """Delete all cells but the first. JupyterLab does not draw those that are far out of view."""
         book = "jupyterapp.shell.currentWidget.content.model.sharedModel"
-        self.page.evaluate(f"{book}.deleteCellRange(1, {book}.cells.length - 1)")
+        self.page.evaluate(f"{book}.deleteCellRange(1, {book}.cells.length)")
 
     def run(self, code):
         output = self.start(code)

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from .._capture.sources import Source
 from .._core.errors import WorkbenchError, listing
@@ -16,7 +17,7 @@ from .._judge.checks import TensorCheck
 from .._judge.judge import Judge
 from .._model import op_traits
 from .._model.layers import Layer
-from .._report.one_sample import with_errors
+from .._report.one_sample import error_figures
 from .._report.schema import RAN_ON_CPU, FindingData, LayerRow, ResultData, SampleRow
 from .._stats.run_stats import RunStats
 from . import evidence
@@ -43,7 +44,7 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], sou
     found = with_concerns(found, origin.concerns, judge.layers)
     if not any(finding.fails or finding.cause == "precision" for finding in found):
         found = [*of_unaccounted_error(judge, stats), *found]
-    rows = tuple(layer_rows(judge, stats, found))
+    rows = tuple(layer_rows(judge.layers, stats, found))
     others = [other for other in source.other_inputs if other.sample < len(stats.samples)]
     samples = tuple(_samples(stats, rows, found))
     found = sorted([*of_logged_inputs(others, judge.layers), *found], key=lambda finding: -RANK[finding.severity])
@@ -88,7 +89,7 @@ def _edges(layers: Sequence[Layer]) -> tuple[tuple[int, int], ...]:
     return tuple(dict.fromkeys(pairs))
 
 
-def layer_rows(judge: Judge, stats: RunStats, found: Sequence[FindingData] = ()) -> Iterator[LayerRow]:
+def layer_rows(layers: Sequence[Layer], stats: RunStats, found: Sequence[FindingData] = ()) -> Iterator[LayerRow]:
     """Yield a row for each layer, with the status of its finding or else of its check."""
     failed: Mapping[str, Status] = {
         name: "imprecise" if finding.severity == "imprecise" else "fault"
@@ -100,7 +101,7 @@ def layer_rows(judge: Judge, stats: RunStats, found: Sequence[FindingData] = ())
     for check in stats.checks.values():
         for layer in check.region.layers:
             covering[layer.name].append(check)
-    for layer in judge.layers:
+    for layer in layers:
         placement, reason = origin.placement.get(layer.name, "unknown"), origin.reasons.get(layer.name, "")
         row = LayerRow(layer.name, layer.shown_op, layer.outputs[0], placement, "unchecked", reason=reason)
         own = [check for check in covering[layer.name] if check.name in layer.outputs]
@@ -110,10 +111,9 @@ def layer_rows(judge: Judge, stats: RunStats, found: Sequence[FindingData] = ())
         check = max(own or covering[layer.name], key=lambda check: check.score.order)
         row = replace(row, status=failed.get(layer.name, check.score.status), note=check.note)
         if own:
-            row = replace(row, output=check.name, local_ratio=check.score.ratio)
-            if band := check.score.band:
-                row = replace(row, ok_ratio=band.ok, fault_ratio=band.fault)
-            yield with_errors(row, check.accumulated, check.local, check.in_steps)
+            limits: Any = {"ok_ratio": band.ok, "fault_ratio": band.fault} if (band := check.score.band) else {}
+            errors = error_figures(check.accumulated, check.local, check.in_steps)
+            yield replace(row, output=check.name, local_ratio=check.score.ratio, **limits, **errors)
         else:
             yield replace(row, note=row.note or f"merged into {check.region.layers[-1].name}")
 

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -127,7 +127,7 @@ class Dataset:
         """Whether the samples can be iterated more than once."""
         return not isinstance(self._given, Iterator)
 
-    @property
+    @cached_property
     def total(self) -> int | None:
         """The number of samples, or None if it cannot be known without reading them."""
         if not isinstance(self._given, list | tuple) or any(map(may_hold_several, self._given)):
@@ -143,6 +143,7 @@ class Dataset:
         if not self.repeatable:
             spill = self._budget.spill(KEPT_BYTES)
             self._given = [{name: spill(value) for name, value in feed.items()} for feed in self]
+            vars(self).pop("total", None)
 
     def _expanded(self) -> Iterator[tuple[Any, str]]:
         try:

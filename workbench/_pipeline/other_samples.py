@@ -1,7 +1,8 @@
 """Runs any sample of a finished comparison again, to show its own verdict and tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from .._capture.case import Case
 from .._capture.open_source import open_case
@@ -11,8 +12,9 @@ from .._core.status import ACCUSED, RANK
 from .._diagnose.build_result import layer_rows
 from .._diagnose.live_tensors import LiveTensors
 from .._inputs.dataset import InputSample
-from .._judge.judge import Judge, SampleVerdict
+from .._judge.judge import SampleVerdict
 from .._logs.log import Log
+from .._model.layers import Layer
 from .._report.one_sample import SampleRun
 from .._report.schema import LayerRow, ResultData
 from .._stats.run_stats import RunStats
@@ -42,8 +44,8 @@ def run_again(case: Case, judged: JudgedSamples, verdict: ResultData, index: int
         if not is_kept and not case.has_steps:  # steps keep their first inputs, and the device makes the later ones
             _check_unchanged(item, capture, judged.hashes[index])
         found = runner.judge.judge(index, capture.golden, capture.run, judged.stats.precision.inferred)
-    rows = tuple(_rows(runner.judge, judged.stats, verdict, found))
-    return SampleRun(rows, LiveTensors(runner.judge.cpu, found.checker, found.checks, {}))
+    row = partial(_row, case.layers, judged.stats, verdict, found)
+    return SampleRun(row, LiveTensors(runner.judge.cpu, found.checker, found.checks, {}))
 
 
 def _sample(runner: SampleRunner, index: int) -> InputSample:
@@ -64,14 +66,13 @@ def _check_unchanged(item: InputSample, capture: Capture, known: str) -> None:
         raise WorkbenchError(CHANGED.format(item.name))
 
 
-def _rows(judge: Judge, stats: RunStats, verdict: ResultData, found: SampleVerdict) -> Iterator[LayerRow]:
-    """Yield the layers' rows on one sample. As in the verdict, a finding can make a status milder or worse."""
-    is_wrong_untapped = any(mismatch.kind in ("fusion", "state") for mismatch in found.output_mismatches.values())
-    fused = {name for finding in verdict.findings if finding.tap and is_wrong_untapped for name in finding.layers}
-    rows = layer_rows(judge, replace(stats, checks=found.checks))
-    for own, worst, final in zip(rows, layer_rows(judge, stats), verdict.rows, strict=True):
-        if own.name in fused or own.status == worst.status in ACCUSED or (own.status, final.status) == UNRESOLVED:
-            own = replace(own, status=final.status, note=final.note)
-        elif own.status in ACCUSED and worst.status == "fault":
-            own = replace(own, status=min(own.status, final.status, key=RANK.__getitem__))
-        yield replace(own, resolution=final.resolution)
+def _row(layers: Sequence[Layer], stats: RunStats, verdict: ResultData, found: SampleVerdict, index: int) -> LayerRow:
+    """Return a layer's row on one sample. As in the verdict, a finding can make its status milder or worse."""
+    (own,), (worst,) = (layer_rows([layers[index]], one) for one in (replace(stats, checks=found.checks), stats))
+    final, is_fused = verdict.rows[index], any(f.tap and own.name in f.layers for f in verdict.findings)
+    is_fused &= any(mismatch.kind in ("fusion", "state") for mismatch in found.output_mismatches.values())
+    if is_fused or own.status == worst.status in ACCUSED or (own.status, final.status) == UNRESOLVED:
+        own = replace(own, status=final.status, note=final.note)
+    elif own.status in ACCUSED and worst.status == "fault":
+        own = replace(own, status=min(own.status, final.status, key=RANK.__getitem__))
+    return replace(own, resolution=final.resolution)

@@ -1,7 +1,7 @@
 """A layer's status and figures on one sample. Those in a result's rows are over all samples."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,15 +13,12 @@ from .._core.values import Value, joined, shape_of
 from .layer_tensors import LayerTensors
 from .schema import LayerRow, ResultData
 
-FIGURES = "max_abs", "mean_abs", "cosine", "sqnr_db", "local_max_abs", "local_sqnr_db", "local_ratio", "off_by_one"
-UNMEASURED: dict[str, Any] = dict.fromkeys(FIGURES, math.nan)
-
 
 @dataclass(frozen=True)
 class SampleRun:
-    """One sample that was run again: a row for each layer, and the layers' tensors."""
+    """One sample that was run again: the row of the layer at any position, and the layers' tensors."""
 
-    rows: Sequence[LayerRow]
+    row: Callable[[int], LayerRow]
     tensors: Mapping[str, LayerTensors]
 
 
@@ -36,18 +33,24 @@ def on_sample(
     if kept and kept.sample == sample:
         return _of_kept(verdict, verdict.rows[index], kept), None
     run = rerun(sample)
-    return run.rows[index], run.tensors
+    return run.row(index), run.tensors
 
 
-def with_errors(row: LayerRow, total: Metrics, local: Metrics, in_steps: bool) -> LayerRow:
-    """Return the row with the figures of its accumulated and its local error."""
-    row = replace(row, nonfinite=total.actual_nan + total.actual_inf)
-    if total.size:
-        row = replace(row, max_abs=total.largest, mean_abs=total.mean_abs, cosine=total.cosine, sqnr_db=total.sqnr_db)
-    if local.size:
-        steps = (local.one_above + local.one_below) / local.size if in_steps else math.nan
-        row = replace(row, local_max_abs=local.largest, local_sqnr_db=local.sqnr_db, off_by_one=steps)
-    return row
+def error_figures(total: Metrics, local: Metrics, in_steps: bool) -> dict[str, Any]:
+    """Return the fields of a layer's row that its accumulated and its local error give."""
+    accumulated = {
+        "max_abs": total.largest,
+        "mean_abs": total.mean_abs,
+        "cosine": total.cosine,
+        "sqnr_db": total.sqnr_db,
+    }
+    steps = (local.one_above + local.one_below) / local.size if in_steps and local.size else math.nan
+    own = {"local_max_abs": local.largest, "local_sqnr_db": local.sqnr_db, "off_by_one": steps}
+    return {
+        **(accumulated if total.size else dict.fromkeys(accumulated, math.nan)),
+        **(own if local.size else dict.fromkeys(own, math.nan)),
+        "nonfinite": total.actual_nan + total.actual_inf,
+    }
 
 
 def _of_kept(verdict: ResultData, whole: LayerRow, kept: LayerTensors) -> LayerRow:
@@ -60,6 +63,7 @@ def _of_kept(verdict: ResultData, whole: LayerRow, kept: LayerTensors) -> LayerR
 
     samples = verdict.sample_rows
     is_spared = whole.status in ACCUSED and bool(samples) and samples[kept.sample].status == "ok"
-    row = replace(whole, status="ok" if is_spared else whole.status, **UNMEASURED)
-    row = replace(row, local_ratio=whole.local_ratio) if row.status in ACCUSED and not kept.untapped else row
-    return with_errors(row, error(kept.golden), error(kept.replayed), not math.isnan(whole.off_by_one))
+    status = "ok" if is_spared else whole.status
+    ratio = whole.local_ratio if status in ACCUSED and not kept.untapped else math.nan
+    figures = error_figures(error(kept.golden), error(kept.replayed), not math.isnan(whole.off_by_one))
+    return replace(whole, status=status, local_ratio=ratio, **figures)

@@ -12,7 +12,7 @@ function rangeOf({ range: [low, high], colors, nonfinite, isDifference, type }, 
   const write = (x) => figure(x, type.startsWith("u") ? 16 : 3);
   const isOwn = !isDifference && colors.join() !== first.colors.join();
   return [
-    low === high ? `all ${write(low)}` : `${write(low)} to ${write(high)}`,
+    low < high ? `${write(low)} to ${write(high)}` : low !== undefined && `all ${write(low)}`,
     nonfinite > 0 && `${nonfinite} NaN or Inf`,
     isOwn && "own colours",
   ];

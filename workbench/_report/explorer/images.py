@@ -79,7 +79,7 @@ class Planes:
         colors = first if not is_difference and _can_share(drawn, *first) else (low, high)
         image = {
             "name": name,
-            "range": (low, high),
+            "range": (low, high) if drawn.size else (),
             "nonfinite": int(np.count_nonzero(~np.isfinite(plane))),
             "isDifference": is_difference,
             "colors": (-max(-low, high), max(-low, high)) if is_difference else colors,

@@ -73,12 +73,12 @@ class Explorer(anywidget.AnyWidget):
         """Send the view. Whatever ends the work, the front end is told."""
         try:
             with _repeating(lambda: self.send({"id": request["id"]})):
-                found = view(self._shown[request["result"]], request["layer"], request["sample"], request["plane"])
-        except KeyboardInterrupt:
-            found = {"missing": "It was stopped.", "mayPass": True}
-        except Exception as error:  # a widget's errors show nowhere else
-            found = {"missing": f"The kernel raised {error!r}.", "mayPass": True}
-        self.send({"id": request["id"], "view": as_json(found)})
+                shown = self._shown[request["result"]]
+                found = as_json(view(shown, request["layer"], request["sample"], request["plane"]))
+        except (KeyboardInterrupt, Exception) as error:  # a widget's errors show nowhere else
+            why = "It was stopped." if isinstance(error, KeyboardInterrupt) else f"The kernel raised {error!r}."
+            found = as_json({"missing": why, "mayPass": True})
+        self.send({"id": request["id"], "view": found})
 
     def __repr__(self) -> str:
         verdicts = [one.verdict for one in self._shown]
