@@ -1,8 +1,9 @@
 """Runs any sample of a finished comparison again, to show its own verdict and tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache
+from typing import TypeAlias
 
 from .._capture.case import Case
 from .._capture.open_source import open_case
@@ -12,7 +13,10 @@ from .._core.status import ACCUSED, RANK
 from .._diagnose.build_result import layer_rows
 from .._diagnose.live_tensors import LiveTensors
 from .._inputs.dataset import InputSample
-from .._judge.judge import SampleVerdict
+from .._judge.checks import TensorCheck
+from .._judge.judge import Judge
+from .._judge.on_demand import ChecksOnDemand
+from .._judge.per_layer import LayerChecker
 from .._logs.log import Log
 from .._model.layers import Layer
 from .._report.one_sample import SampleRun
@@ -21,6 +25,8 @@ from .._stats.run_stats import RunStats
 from .dataset_loop import JudgedSamples
 from .provenance import inputs_hash
 from .sample_runner import SampleRunner
+
+Checks: TypeAlias = Callable[[Layer], dict[str, TensorCheck]]
 
 USED_UP = (
     "The inputs were an iterator, so this sample cannot be run again. Pass a list or a folder to see every sample."
@@ -33,7 +39,7 @@ UNRESOLVED = "ok", "unchecked"  # a layer that passes its check, which no error 
 
 
 def run_again(case: Case, judged: JudgedSamples, verdict: ResultData, index: int) -> SampleRun:
-    """Return each layer's row and tensors on the sample with this index."""
+    """Run the sample with this index, and return what gives each layer's row and tensors on it."""
     is_kept = index in judged.feeds and (isinstance(case.source, Log) or not judged.stats.origin.inputs_normalized)
     if not is_kept and case.samples and not case.samples.repeatable:
         raise WorkbenchError(USED_UP)
@@ -43,9 +49,18 @@ def run_again(case: Case, judged: JudgedSamples, verdict: ResultData, index: int
         capture = runner.capture(item)
         if not is_kept and not case.has_steps:  # steps keep their first inputs, and the device makes the later ones
             _check_unchanged(item, capture, judged.hashes[index])
-        found = runner.judge.judge(index, capture.golden, capture.run, judged.stats.precision.inferred)
-    row = partial(_row, case.layers, judged.stats, verdict, found)
-    return SampleRun(row, LiveTensors(runner.judge.cpu, found.checker, found.checks, {}))
+        checker, checks_of, is_wrong_untapped = _judged(runner.judge, capture, judged.stats, verdict)
+    fused = {name for finding in verdict.findings if finding.tap and is_wrong_untapped for name in finding.layers}
+
+    @lru_cache(1)
+    def layer_at(position: int) -> tuple[LayerRow, LiveTensors]:
+        layer = case.layers[position]
+        checks = checks_of(layer)
+        (own,), (worst,) = layer_rows([layer], replace(judged.stats, checks=checks)), layer_rows([layer], judged.stats)
+        row = _settled(own, worst, verdict.rows[position], layer.name in fused)
+        return row, LiveTensors(case.cpu, checker, checks, {})
+
+    return layer_at
 
 
 def _sample(runner: SampleRunner, index: int) -> InputSample:
@@ -66,11 +81,22 @@ def _check_unchanged(item: InputSample, capture: Capture, known: str) -> None:
         raise WorkbenchError(CHANGED.format(item.name))
 
 
-def _row(layers: Sequence[Layer], stats: RunStats, verdict: ResultData, found: SampleVerdict, index: int) -> LayerRow:
-    """Return a layer's row on one sample. As in the verdict, a finding can make its status milder or worse."""
-    (own,), (worst,) = (layer_rows([layers[index]], one) for one in (replace(stats, checks=found.checks), stats))
-    final, is_fused = verdict.rows[index], any(f.tap and own.name in f.layers for f in verdict.findings)
-    is_fused &= any(mismatch.kind in ("fusion", "state") for mismatch in found.output_mismatches.values())
+def _judged(judge: Judge, capture: Capture, stats: RunStats, verdict: ResultData) -> tuple[LayerChecker, Checks, bool]:
+    """Return the sample's checker, what gives a layer's checks, and whether the sample is wrong without taps.
+
+    All layers are judged at once if that needs an open device: the reference, or the device for further runs.
+    """
+    index, golden, run = capture.item.index, capture.golden, capture.run
+    if judge.reference or any(finding.tap or finding.cause == "state" for finding in verdict.findings):
+        found = judge.judge(index, golden, run, stats.precision.inferred)
+        is_wrong = any(mismatch.kind in ("fusion", "state") for mismatch in found.output_mismatches.values())
+        return found.checker, lambda _: found.checks, is_wrong
+    checker = judge.checker(index, golden, run.tensors, run.origin)
+    return checker, ChecksOnDemand(checker, judge.regions.between(checker.logged), stats.precision.judged_at).of, False
+
+
+def _settled(own: LayerRow, worst: LayerRow, final: LayerRow, is_fused: bool) -> LayerRow:
+    """Return a layer's `own` row on a sample. What turned its `worst` row into the `final` one counts too."""
     if is_fused or own.status == worst.status in ACCUSED or (own.status, final.status) == UNRESOLVED:
         own = replace(own, status=final.status, note=final.note)
     elif own.status in ACCUSED and worst.status == "fault":

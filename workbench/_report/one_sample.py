@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from .._core.attention_masks import measure_unmasked
 from .._core.errors import WorkbenchError
@@ -13,13 +13,8 @@ from .._core.values import Value, joined, shape_of
 from .layer_tensors import LayerTensors
 from .schema import LayerRow, ResultData
 
-
-@dataclass(frozen=True)
-class SampleRun:
-    """One sample that was run again: the row of the layer at any position, and the layers' tensors."""
-
-    row: Callable[[int], LayerRow]
-    tensors: Mapping[str, LayerTensors]
+# One sample that was run again. Given a layer's position, it returns its row and its tensors.
+SampleRun: TypeAlias = Callable[[int], tuple[LayerRow, Mapping[str, LayerTensors]]]
 
 
 def on_sample(
@@ -32,8 +27,7 @@ def on_sample(
         return verdict.rows[index], None
     if kept and kept.sample == sample:
         return _of_kept(verdict, verdict.rows[index], kept), None
-    run = rerun(sample)
-    return run.row(index), run.tensors
+    return rerun(sample)(index)
 
 
 def error_figures(total: Metrics, local: Metrics, in_steps: bool) -> dict[str, Any]:
