@@ -56,6 +56,15 @@ def test_a_merged_layer_has_its_regions_status_on_the_sample():
     assert [result["conv2", sample].status for sample in (1, 7)] == ["ok", "fault"]
 
 
+def test_a_layer_that_did_not_read_a_wrong_tap_is_right_on_any_sample():
+    model, feed = cnn()
+    log = workbench.record(model, plain, [feed] * 3)
+    for sample in log.samples:
+        sample.tensors["conv2"] = -sample.tensors["conv2"]
+    result = workbench.compare(model, log)
+    assert [result[name, 2].status for name in ("swish", "sigmoid", "conv2")] == ["ok", "ok", "fault"]
+
+
 def test_a_fusion_is_wrong_only_on_the_samples_that_show_it():
     model, device, feed = fusing_inputs()
     result = workbench.compare(

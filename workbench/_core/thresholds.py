@@ -64,6 +64,8 @@ MIXED_PIXELS = 8
 # In a narrow format that is no longer negligible, so an elementwise layer is also tried with this many before it.
 # Qualcomm's simulator does so in a Gelu, which is eight layers in its tanh form.
 RECOMPUTED_LAYERS = 10
+# So a layer that is checked on its own, to be looked at, has this many regions before it checked first.
+CONTEXT_REGIONS = 2 * RECOMPUTED_LAYERS
 
 # --- Quantized outputs, in steps ---
 

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 
 from .._core.precision import Precision
-from .._core.thresholds import RECOMPUTED_LAYERS
+from .._core.thresholds import CONTEXT_REGIONS
 from .._model.layers import Layer
 from .._model.regions import Region
 from .checks import TensorCheck
 from .per_layer import LayerChecker
-
-# A check may replay the regions just before its own, and so needs to know them. This many are checked first.
-CONTEXT = 2 * RECOMPUTED_LAYERS
 
 
 class ChecksOnDemand:
@@ -32,7 +29,7 @@ class ChecksOnDemand:
     def _before(self, wanted: Sequence[int]) -> set[int]:
         """Return the nearest regions that the wanted ones depend on."""
         found, pending = set[int](), list(wanted)
-        while pending and len(found) < CONTEXT * len(wanted):
+        while pending and len(found) < CONTEXT_REGIONS * len(wanted):
             sources = {self._source[name] for name in self._regions[pending.pop(0)].inputs if name in self._source}
             pending += sorted(sources - found)
             found |= sources

@@ -12,7 +12,7 @@ ABSENT = "absent"  # the status of a layer that only the other result has
 
 
 @dataclass(frozen=True)
-class Change:
+class StatusChange:
     """A layer whose status is not the same in both results."""
 
     name: str
@@ -30,10 +30,10 @@ def worse(verdicts: Sequence[ResultData]) -> int:
     return max(range(len(verdicts)), key=lambda at: (RANK[text.tone(verdicts[at])], not verdicts[at].ok))
 
 
-def changes(first: ResultData, second: ResultData) -> list[Change]:
+def changes(first: ResultData, second: ResultData) -> list[StatusChange]:
     """Return the layers whose status differs, the worst first. One that a result lacks counts only if it is accused."""
     ours, theirs = _statuses(first), _statuses(second)
-    found = (Change(name, (ours.get(name, ABSENT), theirs.get(name, ABSENT))) for name in ours | theirs)
+    found = (StatusChange(name, (ours.get(name, ABSENT), theirs.get(name, ABSENT))) for name in ours | theirs)
     differing = (change for change in found if len(set(change.statuses)) > 1)
     return sorted((c for c in differing if ABSENT not in c.statuses or _rank(c) > RANK["ok"]), key=_rank, reverse=True)
 
@@ -48,5 +48,5 @@ def _statuses(verdict: ResultData) -> dict[str, str]:
     return {row.name: words.status(row) for row in verdict.rows}
 
 
-def _rank(change: Change) -> int:
+def _rank(change: StatusChange) -> int:
     return max(RANK.get(status, 0) for status in change.statuses)
