@@ -22,6 +22,7 @@ def test_a_healthy_result_beside_a_faulty_one_leads_with_both_verdicts_and_the_c
     assert "FAULT: net on run" in repr(healthy().explore(beside=saturating()))
     ui.expect_selected("conv2")
     expect(ui.root).to_contain_text("The pictures are of different samples")
+    assert ui.column(ui.samples, "other's status").count("fault") == 2
     for query in "fault", "saturation":
         ui.root.get_by_label("Search the layers").fill(query)
         assert ui.listed() == ["conv2"]

@@ -9,7 +9,7 @@ from PIL import Image
 
 import workbench
 from tests.fakes import faulty
-from tests.report.results import NAMES, broken, hostile, line_of, on_pictures, ruined, saturating, scoped
+from tests.report.results import NAMES, broken, healthy, hostile, line_of, on_pictures, ruined, saturating, scoped
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
 from tests.report.explorer import PHONE, Explorer, opened  # noqa: E402
@@ -42,6 +42,13 @@ def test_the_verdict_comes_first_and_nothing_sticks_out_or_scrolls_away(browser,
         assert page.evaluate("document.images.length > 4 && [...document.images].every(image => image.naturalWidth)")
         badge = Explorer(page).table.get_by_text("fault").bounding_box()
         assert badge["x"] + badge["width"] <= width
+
+
+def test_no_table_scrolls_sideways_in_a_narrow_window(explore):
+    for ui in explore(ruined()), explore(healthy(), saturating()):
+        for width in 700, 900, 1000, 1100, 1280:
+            ui.page.set_viewport_size({"width": width, "height": 700})
+            assert ui.page.evaluate(SCROLLING) == [], width
 
 
 def test_a_tap_on_a_phone_selects_a_layer(browser, tmp_path):

@@ -102,6 +102,7 @@ def test_a_picked_sample_shows_its_own_verdict_or_says_that_it_has_changed(noteb
     ui.inspector.get_by_role("button", name="conv2").click()
     expect(heading).to_have_text("fault conv2 Conv · on sample 3")
     expect(ui.inspector).to_contain_text(f"up to {saturating()['conv2', 3]._row.local_max_abs:.3g}")
+    assert "clamped" not in ui.inspector.inner_text()  # the evidence has the figures of sample 7
     notebook.run("given[2][5]['x'] += 1")
     ui.sample(5).click()
     expect(ui.inspector).to_contain_text("Sample 5 has other values now")

@@ -38,8 +38,10 @@ function fromSample({ noun }, layer, row) {
 
 function Facts({ result, layer, said, row, onLayer }) {
   const findings = said.findings.map((number) => result.findings[number]);
-  const where = (sample) => (result.samples.length > 1 ? `, on ${result.noun} ${sample}` : "");
-  const causes = findings.map(({ cause, evidence, sample }) => [`Cause: ${cause}${where(sample)}`, evidence]);
+  const causes = findings.map(({ cause, evidence, sample }) => {
+    if (row && row.index !== sample) return ["Cause", `${cause}, as found on ${result.noun} ${sample}`];
+    return [`Cause: ${cause}${result.samples.length > 1 ? `, on ${result.noun} ${sample}` : ""}`, evidence];
+  });
   const others = (names) => [...new Set(names)].filter((name) => name !== layer.name && result.byName.has(name));
   const named = (indices) => indices.map((index) => result.layers[index].name);
   return (

@@ -19,7 +19,7 @@ function columnsFor(result, beside) {
     text("layer", "name"),
     statusColumn("status"),
     beside && statusColumn("other's status", other),
-    { ...text("op", "op", "wide"), show: (row) => short(row.op, 20) },
+    { ...text("op", "op", "spare"), show: (row) => short(row.op, 20) },
     number(
       "local ÷ floor",
       (row) => row.ratio,
@@ -38,7 +38,7 @@ function columnsFor(result, beside) {
 export function Layers({ result, beside, layer, matches, onSelect }) {
   const columns = useMemo(() => columnsFor(result, beside), [result, beside]);
   return (
-    <div>
+    <div class="layers">
       <Table label="Layers" columns={columns} rows={matches} selected={layer.index} onSelect={onSelect} />
       <p class="quiet legend">
         {`Of the tapped run, against ${result.reference}${result.samples.length > 1 ? `, ${result.scope}` : ""}. `}

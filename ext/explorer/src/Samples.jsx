@@ -17,11 +17,12 @@ const picture = {
 const input = text("input", "label", "text");
 const plain = (title, key, more) => number(title, key, (x) => figure(x, 4), more);
 
-function columnsFor({ samples, moreIsBetter }) {
+function columnsFor({ samples, moreIsBetter }, beside) {
   const metrics = [...new Set(samples.flatMap((row) => Object.keys(row.metrics)))];
   const columns = [
     position,
     statusColumn("status"),
+    statusColumn("other's status", (row) => beside?.samples[row.index]),
     picture,
     input,
     text("worst layer", "layer", "name wide"),
@@ -40,7 +41,7 @@ function columnsFor({ samples, moreIsBetter }) {
 
 export function Samples({ result, beside, sample, onSelect }) {
   const [query, setQuery] = useState("");
-  const columns = useMemo(() => columnsFor(result), [result]);
+  const columns = useMemo(() => columnsFor(result, beside), [result, beside]);
   const rows = useMemo(() => search(result.worstSamples, query), [result, query]);
   return (
     <section>
