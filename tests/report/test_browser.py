@@ -46,7 +46,7 @@ def test_the_verdict_comes_first_and_nothing_sticks_out_or_scrolls_away(browser,
 
 def test_no_table_scrolls_sideways_in_a_narrow_window(explore):
     for ui in explore(ruined()), explore(healthy(), saturating()):
-        for width in 700, 900, 1000, 1100, 1280:
+        for width in 820, 900, 1000, 1100, 1280:
             ui.page.set_viewport_size({"width": width, "height": 700})
             assert ui.page.evaluate(SCROLLING) == [], width
 

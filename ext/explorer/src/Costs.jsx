@@ -18,7 +18,7 @@ const COLUMNS = [
   number("cost", (row) => row.cost, bar, { class: "" }),
   decibels("own SQNR, dB", (row) => row.own, { class: "" }),
   decibels("SQNR so far, dB", (row) => row.soFar),
-  decibels("worst channel, dB", (row) => row.channel),
+  decibels("worst channel, dB", (row) => row.channel, { class: "spare" }),
   number("weights' share", (row) => row.weights, share),
   number("clipped", (row) => row.clipped, share),
   number("range use", (row) => row.rangeUse, percent, { isUpward: true }),
@@ -26,6 +26,7 @@ const COLUMNS = [
     "collapsed channels",
     (row) => row.collapsed,
     (count) => figure(count, 6),
+    { class: "spare" },
   ),
 ];
 
@@ -46,6 +47,7 @@ export function Costs({ result, beside, layer, onSelect, onOpen }) {
         columns={columns}
         rows={result.costs}
         size={6}
+        isRanking
         selected={layer.index}
         onSelect={onSelect}
         onOpen={onOpen}

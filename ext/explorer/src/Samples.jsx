@@ -88,6 +88,7 @@ export function Worse({ result, beside, sample, onSelect, onOpen }) {
         columns={columns}
         rows={result.worse}
         size={6}
+        isRanking
         selected={sample}
         onSelect={onSelect}
         onOpen={onOpen}

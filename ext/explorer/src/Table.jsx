@@ -32,18 +32,18 @@ function Pager({ start, size, count, onPage }) {
   );
 }
 
-export function Table({ label, columns, rows, selected, onSelect, onOpen = onSelect, size = 12 }) {
+export function Table({ label, columns, rows, selected, onSelect, onOpen = onSelect, size = 12, isRanking = false }) {
   const body = useRef();
   const hadFocus = useRef(false);
   const [order, setOrder] = useState({});
-  const [paged, setPaged] = useState({});
+  const [paged, setPaged] = useState({ start: 0 });
   const listed = useMemo(() => {
     const column = columns.find(({ title }) => title === order.title);
     return column ? sorted(rows, column, order.sign) : rows;
   }, [rows, columns, order]);
   const position = listed.findIndex((row) => row.index === selected);
-  // The page follows the selection, until the user turns it or sorts.
-  const isTurned = paged.rows === rows && paged.selected === selected;
+  // The page follows the selection, until the user turns it or sorts. A ranking stays where it is.
+  const isTurned = isRanking || (paged.rows === rows && paged.selected === selected);
   const start = isTurned ? paged.start : Math.max(position, 0) - (Math.max(position, 0) % size);
   const shown = listed.slice(start, start + size);
   const stop = shown.includes(listed[position]) ? position : start;
@@ -58,9 +58,9 @@ export function Table({ label, columns, rows, selected, onSelect, onOpen = onSel
     if (!(event.key in moves) || event.shiftKey || event.ctrlKey || event.altKey) return;
     event.preventDefault();
     hadFocus.current = event.key !== "Enter";
-    setPaged({});
-    const { index } = listed[Math.min(Math.max(stop + moves[event.key], 0), listed.length - 1)];
-    (event.key === "Enter" ? onOpen : onSelect)(index);
+    const to = Math.min(Math.max(stop + moves[event.key], 0), listed.length - 1);
+    setPaged({ start: to - (to % size) });
+    (event.key === "Enter" ? onOpen : onSelect)(listed[to].index);
   };
   const sort = ({ title, isUpward }) => {
     setOrder({ title, sign: order.title === title ? -order.sign : isUpward ? 1 : -1 });
