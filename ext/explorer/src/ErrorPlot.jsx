@@ -53,7 +53,7 @@ export function ErrorPlot({ result, beside, layer, onSelect }) {
   return (
     <div class="plot">
       <div class="controls">
-        <span class="quiet">{`Error by layer, in the tapped run${result.samples.length > 1 ? `, ${result.scope}` : ""}:`}</span>
+        <span class="quiet">Error by layer, in the tapped run{result.samples.length > 1 && `, ${result.scope}`}:</span>
         {drawn.series.map(({ label, color, isLine, isHollow, dash }) => (
           <span key={label}>
             <span style={{ color }}>{dash ? "┄" : isLine ? "━" : isHollow ? "○" : "●"}</span> {label}

@@ -111,7 +111,7 @@ export function Inspectors({ results, ...shared }) {
   return (
     <>
       {views.every((view) => view?.planes) && views[0].sample !== views[1].sample && (
-        <p class="warning imprecise toned">{`The pictures are of different ${results[0].noun}s, so do not compare them.`}</p>
+        <p class="warning imprecise toned">The pictures are of different {results[0].noun}s, so do not compare them.</p>
       )}
       {results.map((result, at) => (
         <Inspector

@@ -54,9 +54,14 @@ export function Samples({ result, beside, sample, onSelect }) {
           value={query}
           onInput={(event) => setQuery(event.target.value)}
         />
-        <output class="quiet">{`${rows.length.toLocaleString("en")} of ${counted(result.samples.length, result.noun)}`}</output>
+        <output class="quiet">
+          {rows.length.toLocaleString("en")} of {counted(result.samples.length, result.noun)}
+        </output>
       </div>
-      <p class="quiet">{`Worst first. The status is that of the layers. The figures are of the outputs as shipped, against ${result.original}.`}</p>
+      <p class="quiet">
+        Worst first. The status is that of the layers. The figures are of the outputs as shipped, against{" "}
+        {result.original}.
+      </p>
       <Table label="Samples" columns={columns} rows={rows} selected={sample} onSelect={onSelect} />
     </section>
   );

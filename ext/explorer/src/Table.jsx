@@ -1,8 +1,8 @@
 // A table that sorts, has pages and selects a row. Its rows are one tab stop, and the arrow keys move among them.
 //
-// A column has a `title`, a row's sort `key`, and how to `show` that. The first click on it lists the worst
-// rows first: those with the largest keys, unless it `isUpward`. Until then, the rows keep their order. A click or Enter
-// calls `onOpen`, if there is one.
+// A column has a `title`, a row's sort `key`, and how to `show` that. The first click on it lists the worst rows
+// first: those with the largest keys, unless it `isUpward`. Until then, the rows keep their order. A click on a row,
+// or Enter, calls `onOpen` if there is one.
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 

@@ -10,7 +10,7 @@ export function text(title, key, kind = "name") {
   return { title, class: `words ${kind}`, isUpward: true, key: (row) => row[key] || null, show };
 }
 
-/** A column of figures, of which the largest is the worst. Phones leave out a `wide` one, and narrow windows a `spare` one. */
+/** A column of figures, worst if largest. Phones leave out a `wide` one, and narrow windows a `spare` one. */
 export function number(title, key, write, more = {}) {
   return { title, class: "wide", key, show: (row) => write(key(row), row), ...more };
 }

@@ -14,7 +14,7 @@ function unpacked(packed) {
   return new Response(new Blob([bytesOf(packed)]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-/** The page's first part has the results. Each further part has the arrays of some layers, and is unpacked on demand. */
+/** The page's first part has the results. Each further one has some layers' arrays, and is unpacked on demand. */
 export async function pageSource(parts) {
   const data = prepared(await unpacked(parts[0]));
   const { results } = data;
