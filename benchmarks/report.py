@@ -3,7 +3,7 @@
 python -m benchmarks.report [FOLDER]   The reports are kept in the folder. It needs Chromium and the extra `test`.
 
 The residual networks have one product in their middle made 1% too large. The sign-offs are of an 8-bit classifier with
-poor calibration data, on colour pictures with labels.
+poor calibration data, on colour pictures with labels. A report is opened three times, and the best counts.
 """
 
 import shutil
@@ -23,7 +23,7 @@ from tests.fakes import faulty, scaled
 from tests.report.conftest import QUIET
 from tests.report.lab import Notebook, serving, write
 
-PICKS = 9
+OPENINGS, PICKS = 3, 9
 # Promises the time of the first frame in which the explorer has a layer's values, or says that it has none.
 DRAWN = """() => new Promise((resolve) => {
   const look = () => document.querySelector(".explorer .tensor")
@@ -81,13 +81,19 @@ def picks(page: Page) -> str:
     return " | ".join(f"{statistics.median(times):,.0f} ms, {max(times):,.0f} ms" for times in (layers, samples))
 
 
+def opening(page: Page, report: Path) -> float:
+    """Return the seconds from the request for a report until its explorer is drawn."""
+    page.goto("about:blank")
+    page.goto(report.as_uri(), wait_until="commit")
+    return page.evaluate(DRAWN) / 1000
+
+
 def in_report(browser: Browser, result: workbench.Comparison, path: Path) -> str:
     start = time.perf_counter()
     report = result.to_html(path).resolve()
     written = time.perf_counter() - start
     with browser.new_page(viewport={"width": 1280, "height": 1000}) as page:
-        page.goto(report.as_uri(), wait_until="commit")
-        opened = page.evaluate(DRAWN) / 1000
+        opened = min(opening(page, report) for _ in range(OPENINGS))
         return f"{report.stat().st_size / 1e6:.2f} MB | {written:.1f} s | {opened:.2f} s | {picks(page)}"
 
 
