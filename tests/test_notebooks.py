@@ -70,3 +70,12 @@ def test_without_the_risc_v_tools_the_kernel_notebook_gives_their_install_comman
     NotebookClient(notebook).execute()
     printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
     assert printed.count("Not run:") == printed.count("apt-get install qemu-user clang-16 lld-16 libc6-dev") == 2
+
+
+def test_no_command_of_the_manual_needs_an_activated_environment():
+    root = Path(__file__).parent.parent
+    pages = [root / "README.md", root / "CONTRIBUTING.md", *root.glob("docs/*.md"), *NOTEBOOKS.values()]
+    bare = re.compile(
+        r"(?m)(?:^(?:\$ )?|`|&& )((?:workbench [a-z]+ \S|pip install|python -m|python \S+\.py|pytest \S+\.py).*)"
+    )
+    assert [found for page in pages for found in bare.findall(page.read_text("utf-8"))] == []

@@ -63,7 +63,10 @@ KEEP_INPUTS_FLOAT = (
     "The runtime does this for speed. If the loss matters, turn it off: DYNAMIC_QUANTIZATION_GROUP_SIZE=0 in OpenVINO, "
     "or accuracy_level=0 on ONNX Runtime's MatMulNBits."
 )
-FIND_A_REMEDY = "Call result.remedy(). It looks for a change that makes the model work, such as a few layers in float."
+FIND_A_REMEDY = (
+    "Call result.remedy() in Python, right after the comparison. It looks for a change that makes the model work, "
+    "such as a few layers in float."
+)
 PASS_THE_ORIGINAL = "Pass the float model as golden=."
 MORE_SAMPLES = "Pass more samples, and ones that differ more."
 LOG_THE_OUTPUTS = "To measure the accuracy, log an output of the model that is not random."
