@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -79,7 +79,7 @@ class Dataset:
         whole = whole or is_in_order(graph, inputs)
         if not (whole or isinstance(inputs, Iterable)):
             raise WorkbenchError(f"Inputs are arrays, a file or a list of samples, not {type(inputs).__name__}.")
-        self._graph, self._preprocess, self._vocabulary = graph, preprocess, vocabulary or Vocabulary()
+        self._graph, self._preprocess, self.vocabulary = graph, preprocess, vocabulary or Vocabulary()
         self._prompts, self._complete = Prompts(graph), complete
         self._single, self._given = whole and not self._is_folder(inputs), [inputs] if whole else inputs
         self._listing = cache(partial(samples_in, takes_texts="input_ids" in graph.inputs, takes_any=bool(preprocess)))
@@ -127,7 +127,7 @@ class Dataset:
         """Whether the samples can be iterated more than once."""
         return not isinstance(self._given, Iterator)
 
-    @property
+    @cached_property
     def total(self) -> int | None:
         """The number of samples, or None if it cannot be known without reading them."""
         if not isinstance(self._given, list | tuple) or any(map(may_hold_several, self._given)):
@@ -143,6 +143,7 @@ class Dataset:
         if not self.repeatable:
             spill = self._budget.spill(KEPT_BYTES)
             self._given = [{name: spill(value) for name, value in feed.items()} for feed in self]
+            vars(self).pop("total", None)
 
     def _expanded(self) -> Iterator[tuple[Any, str]]:
         try:
@@ -173,7 +174,7 @@ class Dataset:
             given = (
                 self._preprocessed(text, f"{text!r:.60}. It gets a text")
                 if preprocess
-                else self._vocabulary.sample(graph, text)
+                else self.vocabulary.sample(graph, text)
             )
         elif is_picture(given):
             self._has_preprocessed = True
