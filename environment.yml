@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11
   - anywidget>=0.9
   - c-compiler
+  - cloudpickle>=2
   - jinja2>=3.1
   - jupyterlab>=4
   - matplotlib-base>=3.8

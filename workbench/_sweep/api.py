@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.errors import WorkbenchError, naming_lack_of_memory
-from .._core.interrupts import counting_presses
+from .._core.interrupts import counting_presses, shortening_interrupts
 from .._core.precision import precision_named
 from .._devices import registry
 from .._devices.base import Device
@@ -32,6 +32,7 @@ TIMEOUT = 60  # seconds. The cases are small, and each hang costs this much
 ONLY_QDQ = "The device quantizes float models itself, so it got only cases that are quantized already."
 
 
+@shortening_interrupts()
 @naming_lack_of_memory()
 def sweep(
     device: Any,
