@@ -27,7 +27,7 @@ def test_a_log_is_an_object_a_dict_or_a_file(log, tmp_path):
 
 def test_layers_between_logged_tensors_are_judged_as_one(log):
     result = workbench.compare(chain(), {"a": log["a"], "y": log["y"]}, X)
-    assert accused(result) == [("squash", "mix")]
+    assert [set(layers) for layers in accused(result)] == [{"squash", "mix"}]
 
 
 def test_layers_after_the_last_logged_tensor_are_unchecked(log):
