@@ -133,7 +133,7 @@ def test_the_files_need_not_lie_in_a_snapshot(snapshot, tmp_path):
 def test_one_wrong_file_is_a_fault_of_its_layer(snapshot, damage, setting, tmp_path):
     copy = shutil.copytree(snapshot("mobile", setting), tmp_path / "copy")
     np.save(file := copy / "simulator/npy/a_add.npy", damage(np.load(file)))
-    assert ("a_add",) in [layers[-1:] for layers in faults(compare("mobile", copy))]
+    assert "a_add" in [found.tensor for found in compare("mobile", copy).findings if found.fails]
 
 
 @pytest.mark.parametrize("name", ["mobile", "yolo"])

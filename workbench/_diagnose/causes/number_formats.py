@@ -65,10 +65,10 @@ def narrow_integers(injector: FaultInjector) -> Iterator[Candidate]:
 def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
     """Yield candidates that compute in a narrower float format, within its range, or round weights to 8 bits."""
     for node in injector.nodes():
-        if not is_float((result := injector.output(node)).dtype):
+        if not _can_be_narrowed(result := injector.output(node)):
             continue
         operands = {at: injector.values[name] for at, name in enumerate(node.input[:2]) if name}
-        floats = {at: x for at, x in operands.items() if is_float(x.dtype)}
+        floats = {at: x for at, x in operands.items() if _can_be_narrowed(x)}
         for dtype in (np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn):
             words = f"it works in {np.dtype(dtype).name} precision{injector.location_text(node)}"
             rounded = {at: x.astype(dtype).astype(x.dtype) for at, x in floats.items()}
@@ -82,6 +82,11 @@ def narrow_floats(injector: FaultInjector) -> Iterator[Candidate]:
             span = np.ptp(np.append(weights, 0))
             for step in (span / 255, abs(weights).max() / 127, abs(weights).max() / 127.5):
                 yield words, injector.with_node(node, {1: (np.rint(weights / step) * step).astype(weights.dtype)})
+
+
+def _can_be_narrowed(x: np.ndarray) -> bool:
+    """Floats of 8 bits are as narrow as any format that is tried. Not all of them can be cast to each other."""
+    return is_float(x.dtype) and x.itemsize > 1
 
 
 def _overflows(right: np.ndarray, narrow: np.ndarray) -> bool:

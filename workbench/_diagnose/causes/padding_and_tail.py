@@ -72,7 +72,7 @@ def tail(injector: FaultInjector) -> Iterator[Candidate]:
         for what, keep in _tails(result.shape):
             yield f"{what} are left at zero{where}", injector.with_tensor(name, result * keep)
             if node.op_type in op_traits.NO_ACCUMULATION and injector.input(node, 0).shape == result.shape:
-                partly = np.where(keep, result, injector.input(node, 0))
+                partly = np.where(keep, result, injector.input(node, 0).astype(result.dtype))
                 yield f"{what} pass through unchanged{where}", injector.with_tensor(name, partly)
         has_sums = node.op_type in op_traits.CONTRACTIONS or node.op_type in TAIL_SUMS
         for position in range(len(node.input[:2])) if has_sums else ():
