@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from .._core.metrics import Metrics
+from .._core.status import ACCUSED
 from .._core.values import Value
 from .._model.regions import Region
 from .noise_floor import NoiseFloor
@@ -65,7 +66,7 @@ class TensorCheck(ScoredTensor):
 
     @property
     def failed(self) -> bool:
-        return self.score.status in ("imprecise", "fault")
+        return self.score.status in ACCUSED
 
     def __add__(self, other: "TensorCheck") -> "TensorCheck":
         worst, rest = (other, self) if other.score.order > self.score.order else (self, other)

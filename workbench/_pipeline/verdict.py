@@ -7,7 +7,7 @@ from .._core.errors import ignoring_errors
 from .._core.notes import Detail
 from .._report.schema import ResultData
 from .investigation import Investigation
-from .provenance import described, inputs_hash, now, versions
+from .provenance import described, now, versions
 from .steps import with_steps
 from .stopped import why_partial
 
@@ -32,7 +32,7 @@ def final_verdict(found: Investigation, model_hash: str) -> ResultData:
         partial=why_partial(verdict.samples, found.judged.stop),
         model_hash=model_hash,
         inputs=described(found.feeds[0]),
-        inputs_hash=inputs_hash(found.feeds[0]),
+        inputs_hash=found.judged.hashes[0],
         versions=versions(),
         created=now(),
         pictures=found.judged.pictures,

@@ -58,7 +58,7 @@ class LayerText:
         """Return the sentences that explain the layer's status. With a `sample`, the row is of that one alone."""
         if row.status == "unchecked":
             return f"It was not checked: {row.note}."
-        others = (found for found in self.findings(row) if found.tensor and found.side != "model")
+        others = (found for found in self.findings(row) if _accuses(found))
         other = next(others, None) if sample is not None and row.status == "ok" else None
         elsewhere = f" It fails its check {self.scope(other.sample)}." if other and other.sample != sample else ""
         return self.brief(self._judgement(row) + elsewhere + (f" Note: {row.note}." if row.note else ""))
@@ -66,7 +66,7 @@ class LayerText:
     def causes(self, row: LayerRow, sample: int | None = None) -> Sequence[FindingData]:
         """Return the findings to show with the row. A sample on which the layer is right has none that accuses it."""
         is_spared = sample is not None and row.status == "ok"
-        return [found for found in self.findings(row) if not (is_spared and found.tensor and found.side != "model")]
+        return [found for found in self.findings(row) if not (is_spared and _accuses(found))]
 
     def figures(self, row: LayerRow, sample: int | None = None) -> Iterator[tuple[str, str]]:
         """Yield a label and a text for each of the device's errors in the layer."""
@@ -185,6 +185,11 @@ def with_unit(row: LayerRow, error: float) -> str:
     """Return one of a layer's errors as text. That of a quantized layer is in steps."""
     in_steps = not math.isnan(row.off_by_one + error)
     return text.figure(error) + (f" step{'' if error == 1 else 's'}" if in_steps else "")
+
+
+def _accuses(finding: FindingData) -> bool:
+    """Tell whether a finding is about a layer's values on the device, and not about the whole run or the export."""
+    return bool(finding.tensor) and finding.side != "model"
 
 
 def _against_floor(row: LayerRow) -> str:
