@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench
-from tests.build import cnn
+from tests.build import Net, cnn
 from tests.fakes import faulty, plain
 from tests.report.results import Page, fusing_inputs, saturating, saturating_inputs
 from workbench._report import thumbnails
@@ -87,6 +87,48 @@ def test_an_input_that_has_changed_is_refused(tmp_path, run):
         with pytest.raises(workbench.WorkbenchError, match=f"{name} has other values now"):
             result["conv1", sample]
     np.testing.assert_array_equal(result["conv1", 0].golden, result["conv1", 2].golden)
+
+
+def test_a_step_whose_data_has_changed_is_refused_and_one_whose_state_rounds_otherwise_is_not():
+    net, rng = Net(), np.random.default_rng(0)
+    chunks = [net.normal(1, 16) for _ in range(5)]
+    model, feed = net.done(net.Add("total", net.input("chunk", chunks[0]), net.input("state", net.normal(1, 16))))
+
+    def device(model, feed):
+        return {n: x * (1 + np.float32(2**-23) * (rng.random(x.shape) < 0.5)) for n, x in plain(model, feed).items()}
+
+    def advance(feed, outputs, step):
+        return {"chunk": chunks[step], "state": outputs["total"]}
+
+    result = workbench.compare(model, device, feed, steps=5, advance=advance)
+    steps = [step for step in range(1, 5) if result["total", step].status == "ok"]
+    assert steps == [1, 2, 3, 4]
+    before = [result["total", step].golden for step in steps]
+    for chunk in chunks[1:]:
+        chunk += 1
+    refused = 0
+    for step, golden in zip(steps, before, strict=True):
+        try:
+            np.testing.assert_allclose(result["total", step].golden, golden, atol=1e-5)
+        except workbench.WorkbenchError as error:
+            refused += f"Sample {step} has other values now" in str(error)
+    assert refused >= 3  # the worst step is kept
+
+
+def test_a_fusion_leads_with_the_layer_that_its_evidence_names():
+    model, _, feed = fusing_inputs()
+
+    def device(model, feed):
+        is_tapped = "first" in [output.name for output in model.graph.output]
+        for node in model.graph.node:
+            node.op_type = "Identity" if node.name == "second" and not is_tapped else node.op_type
+        return plain(model, feed)
+
+    result = workbench.compare(model, device, feed)
+    (finding,) = result.findings
+    assert finding.cause == "fusion" and "the Relu is left out in Relu 'second'" in finding.evidence
+    assert finding.layers[0] == result.explore().layer == "second" and "first" in finding.layers
+    assert result.remedy().comparison.ok
 
 
 def test_the_explorer_takes_a_layer_as_the_result_does():

@@ -13,7 +13,7 @@ from .._logs.log import Log
 from .._model.layers import outputs_of, select
 from .._quantization.recovery.detect import is_quantized_copy
 from .case import Case
-from .sources import Ability, DeviceRun, OtherInputs, Source
+from .sources import Ability, DeviceRun, Source
 from .variables import carrying
 
 LACKS = {
@@ -64,24 +64,20 @@ class LogSource(Source):
             raise WorkbenchError(f"The log has {len(held)} sample(s), and inputs= has {len(given)}. Pass as many.")
         if self._log.origin.inputs_normalized:
             return (replace(item, feed=dict(own)) for item, own in zip(given, held, strict=True))
-        others = (self._other(item, own) for item, own in zip(given, held, strict=True))
-        self.other_inputs = [other for other in others if other.logged]
-        for other in self.other_inputs:
-            intended = {name: other.given[name] for name in other.logged}
-            given[other.sample] = replace(given[other.sample], feed={**other.given, **other.logged}, intended=intended)
-        return carrying(self._case, iter(given), lambda step: self._log.samples[step].tensors)
+        items = list(map(self._as_logged, given, held))
+        self.other_inputs = [item for item in items if item.intended]
+        return carrying(self._case, iter(items), lambda step: self._log.samples[step].tensors)
 
-    def _other(self, item: InputSample, own: Values) -> OtherInputs:
-        """Return the log's inputs that differ from the given ones, or raise if the model cannot run on them."""
+    def _as_logged(self, item: InputSample, own: Values) -> InputSample:
+        """Return the sample with the log's inputs where they differ, or raise if the model cannot run on those."""
         feed = item.feed
         if names := [name for name in own if name in feed and not _is_same(own[name], feed[name])]:
             try:
                 own = next(Dataset(self._graph, [{**feed, **{name: own[name] for name in names}}], None).items()).feed
             except WorkbenchError as error:
                 raise WorkbenchError(f"The log was made from another {listing(names)}. {error}") from error
-        return OtherInputs(
-            item.index, feed, {name: own[name] for name in names if not same_bits(own[name], feed[name])}
-        )
+        intended = {name: feed[name] for name in names if not same_bits(own[name], feed[name])}
+        return replace(item, feed=feed | {name: own[name] for name in intended}, intended=intended)
 
 
 def _is_same(logged: Value, given: Value) -> bool:

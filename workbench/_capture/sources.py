@@ -67,27 +67,19 @@ class Capture:
     run: DeviceRun
 
 
-@dataclass(frozen=True)
-class OtherInputs:
-    """The inputs of one sample that a log holds with other values than the `given` ones."""
-
-    sample: int
-    given: Values
-    logged: Values
-
-
 class Source(ABC):
     """An open device or log.
 
     `taps` are the tensors that it gives, and `notes` are for the summary. `lacks` says, for each ability that it does
     not have, why not. `unsupported` has the device's error for each layer that it cannot run.
+    `other_inputs` are the samples that a log holds with other values than the given ones.
     """
 
     taps: frozenset[str]
     notes: list[str]
     lacks: Mapping[Ability, str]
     unsupported: Mapping[Layer, str] = {}
-    other_inputs: Sequence[OtherInputs] = ()
+    other_inputs: Sequence[InputSample] = ()
 
     @abstractmethod
     def items(self) -> Iterator[InputSample]:

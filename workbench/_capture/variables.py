@@ -72,4 +72,4 @@ def carrying(case: Case, items: Iterator[InputSample], logged: Callable[[int], V
         if last:
             with naming(last):
                 stream.advance(last.feed, logged(last.index))
-        yield (last := replace(item, feed=item.feed | stream.state))
+        yield (last := replace(item, feed=item.feed | stream.state, carried=item.carried.union(stream.state)))

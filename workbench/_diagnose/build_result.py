@@ -45,7 +45,7 @@ def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], sou
     if not any(finding.fails or finding.cause == "precision" for finding in found):
         found = [*of_unaccounted_error(judge, stats), *found]
     rows = tuple(layer_rows(judge.layers, stats, found))
-    others = [other for other in source.other_inputs if other.sample < len(stats.samples)]
+    others = [other for other in source.other_inputs if other.index < len(stats.samples)]
     samples = tuple(_samples(stats, rows, found))
     found = sorted([*of_logged_inputs(others, judge.layers), *found], key=lambda finding: -RANK[finding.severity])
     if all(row.status == "unchecked" for row in rows):

@@ -128,7 +128,13 @@ def _of_output_mismatch(output: OutputMismatch, stats: RunStats) -> FindingData:
         is_ok = mismatch.floor.score_capped(mismatch.name, mismatch.actual).status == "ok"
         severity = severity if is_ok else "fault"
     text = evidence.of_region(output, _clauses(mismatch, diagnosis, UNCHECKED))
+    names = _led_by_cause(names, diagnosis)
     return FindingData(names, severity, output.kind, text, output.sample, mismatch.name, tap=output.tap)
+
+
+def _led_by_cause(names: tuple[str, ...], diagnosis: Diagnosis | None) -> tuple[str, ...]:
+    """Return the layers' names, with the one first that the cause names."""
+    return tuple(sorted(names, key=lambda name: not (diagnosis and name == diagnosis.layer)))
 
 
 def _clauses(mismatch: Mismatch, diagnosis: Diagnosis | None, score: Score) -> list[str]:
@@ -181,8 +187,8 @@ def _of_check(
     if stats.reference and mismatch.matches_cpu:
         text, hints = f"{text} It has changed, and now matches the CPU.", (MATCHES_CPU,)
     side: Side = "host" if cause == "weights" and MATCHES_CPU not in hints and stats.origin.has_host else "device"
-    names = sorted(check.region.names, key=lambda name: not (diagnosis and name == diagnosis.layer))
-    return FindingData(tuple(names), severity, cause, text, check.sample, check.name, hints=hints, side=side)
+    names = _led_by_cause(check.region.names, diagnosis)
+    return FindingData(names, severity, cause, text, check.sample, check.name, hints=hints, side=side)
 
 
 def _computed_weights(mismatch: Mismatch) -> list[str]:

@@ -33,12 +33,24 @@ class InputSample:
     """One checked feed, with its position in the data set. `label` is its file's name, or the start of its text.
 
     `intended` holds the user's inputs in whose place `feed` has those that a log was really made from.
+    `carried` names the inputs of a step that hold what the device gave in the step before.
     """
 
     index: int
     feed: dict[str, Value]
     label: str = ""
     intended: Values = field(default_factory=dict)
+    carried: frozenset[str] = frozenset()
+
+    @property
+    def given(self) -> Values:
+        """The feed that the user gave."""
+        return {**self.feed, **self.intended}
+
+    @property
+    def without_carried(self) -> Values:
+        """The part of the feed that is the same on each run, however the device rounds."""
+        return {name: value for name, value in self.feed.items() if name not in self.carried}
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._core.errors import WorkbenchError
-from .._core.values import Value, Values
+from .._core.values import Value, Values, same_bits
 from .._model.graph import Graph
 from .dataset import Dataset, InputSample
 from .decoding import Greedy
@@ -72,18 +72,20 @@ class Steps(Dataset):
         """Yield each step. `outputs_for` is asked for a step's outputs when the next step is wanted."""
         index = 0
         for start in self._starts:
-            feed, has_ended = start.feed, np.array(False)
+            feed, carried, has_ended = start.feed, frozenset[str](), np.array(False)
             for step in range(self._count):
                 if step:
                     outputs = outputs_for(feed)
                     feed = self._next(step, feed, outputs)
+                    carried = frozenset(n for n, x in feed.items() if any(same_bits(x, y) for y in outputs.values()))
                     has_ended = has_ended | np.isin(
                         self._greedy.tokens(outputs) if self._greedy else (), self._end_tokens
                     )
                 if has_ended.size and has_ended.all():
                     self._note([ENDED])
                     break
-                yield InputSample(index, feed, f"input {start.index}, step {step}" * (len(self._starts) > 1))
+                label = f"input {start.index}, step {step}" * (len(self._starts) > 1)
+                yield InputSample(index, feed, label, carried=carried)
                 index += 1
 
     def _next(self, index: int, feed: Values, outputs: Values) -> dict[str, Value]:

@@ -108,7 +108,7 @@ def judge_samples(
 
 def _hashing(items: Iterator[InputSample], hashes: list[str]) -> Iterator[InputSample]:
     for item in items:
-        hashes.append(inputs_hash(item.feed))
+        hashes.append(inputs_hash(item.without_carried))
         yield item
 
 

@@ -32,8 +32,8 @@ USED_UP = (
     "The inputs were an iterator, so this sample cannot be run again. Pass a list or a folder to see every sample."
 )
 CHANGED = (
-    "{} has other values now than when it was compared: its array or file has changed, or preprocess= is random. "
-    "Restore it, or run compare() again."
+    "{} has other values now than when it was compared: its array or file has changed, or preprocess= or advance= "
+    "gave other values this time. Restore it, or run compare() again."
 )
 UNRESOLVED = "ok", "unchecked"  # a layer that passes its check, which no error in it would fail
 
@@ -47,7 +47,7 @@ def run_again(case: Case, judged: JudgedSamples, verdict: ResultData, index: int
         runner = SampleRunner(opened)
         item = InputSample(index, dict(judged.feeds[index])) if is_kept else _sample(runner, index)
         capture = runner.capture(item)
-        if not is_kept and not case.has_steps:  # steps keep their first inputs, and the device makes the later ones
+        if not is_kept:
             _check_unchanged(item, capture, judged.hashes[index])
         checker, checks_of, is_wrong_untapped = _judged(runner.judge, capture, judged.stats, verdict)
     fused = {name for finding in verdict.findings if finding.tap and is_wrong_untapped for name in finding.layers}
@@ -77,7 +77,7 @@ def _sample(runner: SampleRunner, index: int) -> InputSample:
 
 def _check_unchanged(item: InputSample, capture: Capture, known: str) -> None:
     """Raise unless the sample has the `known` hash. That of the first sample is of its feed as the device took it."""
-    if inputs_hash(item.feed if item.index else capture.item.feed) != known:
+    if inputs_hash(item.without_carried if item.index else capture.item.feed) != known:
         raise WorkbenchError(CHANGED.format(item.name))
 
 

@@ -157,9 +157,9 @@ class SampleRunner:
         truth = original.truth(originals)
         source = final = original.source(originals, truth)
         if self.own_state:
-            final = self.own_state.step({**item.feed, **item.intended}, outputs, original.source_for)
+            final = self.own_state.step(item.given, outputs, original.source_for)
         elif item.intended:
-            final = original.source_for({**item.feed, **item.intended})
+            final = original.source_for(item.given)
         given = {**({} if original.label == ITSELF else self._like), **outputs}
         score = self._scorer.score(item.index, item.feed, given, self._repeatable(final))
         stages = self._repeatable(truth)

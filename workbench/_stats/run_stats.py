@@ -89,13 +89,8 @@ class RunStats:
     def mismatch_of(self, finding: FindingData) -> Mismatch | None:
         """Return the tensors behind a finding, if they were kept."""
         for found in self.output_mismatches.values():
-            if found.region.names == finding.layers and finding.cause in (
-                found.kind,
-                "unknown",
-                "flaky",
-                "state",
-                "output",
-            ):
+            causes = found.kind, "unknown", "flaky", "state", "output"
+            if set(found.region.names) == set(finding.layers) and finding.cause in causes:
                 return found.mismatch
         return self.checks[finding.tensor].mismatch if finding.tensor in self.checks else None
 

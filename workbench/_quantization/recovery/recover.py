@@ -97,7 +97,8 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
     activations = {name: masked.get(name, own) for name, own in fit.activations.items()}
     activations = {name: own for name, own in activations.items() if own.form != "fused" or name in off}
     quantized = masked | {name: own for name, own in activations.items() if own.is_quantized and name not in clipped}
-    notes = [*fit.notes, *_describe(fit, [unit for unit in fit.units if places[unit] and not unit.is_reproduced])]
+    types, inexact = _types(fit), [unit for unit in fit.units if places[unit] and not unit.is_reproduced]
+    notes = [*fit.notes, *_describe(fit, types, inexact)]
     if scores := [*masked, *_masked_sums(fit)]:
         notes.append(f"The tool quantized {listing(scores, 3)} together with the attention mask. {MASKED}")
 
@@ -112,7 +113,7 @@ def recover(cpu: Interpreter, samples: Sequence[Values], golden: Values, origin:
         cpu = Interpreter(with_opset(graph, NEWER_OPSET), budget=cpu.budget)
     integers = {name: integer_name(graph, name) for name in quantized}
     qdq = with_quantizers(cpu, quantized, weights, rounding, set(_with_float_bias(fit)))
-    return Recovered(qdq, graph if fit.equalized else None, activations, integers, notes, concerns, _types(fit)[0][0])
+    return Recovered(qdq, graph if fit.equalized else None, activations, integers, notes, concerns, types[0][0])
 
 
 def _with_float_bias(fit: QuantizationFit) -> Iterator[str]:
@@ -165,8 +166,8 @@ def _types(fit: QuantizationFit) -> list[tuple[str, int]]:
     return sorted(types.items(), key=lambda item: (item[0].startswith("float"), -item[1])) or [("float", 0)]
 
 
-def _describe(fit: QuantizationFit, inexact: Sequence[Unit]) -> Iterator[str]:
-    (main, _), *others = _types(fit)
+def _describe(fit: QuantizationFit, types: Sequence[tuple[str, int]], inexact: Sequence[Unit]) -> Iterator[str]:
+    (main, _), *others = types
     mixed = "".join(f", {count} tensor{'s' * (count > 1)} in {kind}" for kind, count in others)
     scheme = f", {fit.scheme}" if fit.fitter.proved else f", weights of about {fit.scheme.bits} bits"
     weights = scheme if any(unit.best.weights for unit in fit.units) else ""

@@ -34,18 +34,25 @@ class Shown:
         """The position of each layer, by its name."""
         return {row.name: index for index, row in enumerate(self.verdict.rows)}
 
+    @cached_property
+    def costs(self) -> dict[str, QuantizationRow]:
+        """The largest cost of each layer by its name, the costliest layer first."""
+        costs: dict[str, QuantizationRow] = {}
+        for loss in costliest(self.verdict):
+            costs.setdefault(loss.name, loss)
+        return costs
+
     @property
     def first(self) -> str:
         """The layer that is selected at first: the headline's, or else the one that ruins the model most."""
         verdict = self.verdict
         accused = [name for finding in verdict.findings for name in finding.layers]
-        costly = [loss.name for loss in costliest(verdict)] * (verdict.ok and verdict.usable is False)
+        costly = list(self.costs) * (verdict.ok and verdict.usable is False)
         return next((name for name in (*costly, *accused) if name in self.position), verdict.rows[0].name)
 
     def overview(self) -> dict[str, Any]:
         """Return all but the arrays."""
         verdict, words = self.verdict, self.words
-        losses = {loss.name: loss for loss in reversed(costliest(verdict))}
         holder = {row.output: row.name for row in verdict.rows}
         return {
             "word": text.word(verdict),
@@ -57,7 +64,7 @@ class Shown:
             "reference": verdict.reference,
             "original": words.original,
             "first": self.first,
-            "layers": [self._layer(row, losses.get(row.name)) for row in verdict.rows],
+            "layers": [self._layer(row, self.costs.get(row.name)) for row in verdict.rows],
             "edges": verdict.edges,
             "findings": [
                 {"cause": f.cause, "evidence": words.brief(f.evidence), "sample": f.sample, "at": holder.get(f.tensor)}
@@ -67,7 +74,7 @@ class Shown:
             "moreIsBetter": ["accuracy", *(row.name for row in verdict.metrics if row.at_least > -math.inf)],
             "worseNote": words.of_regressions,
             "worse": [self._regression(row) for row in verdict.regressions],
-            "costs": [self._cost(loss) for loss in costliest(verdict) if losses[loss.name] is loss],
+            "costs": [self._cost(loss) for loss in self.costs.values()],
         }
 
     def judged(self, row: LayerRow, sample: int | None = None) -> dict[str, Any]:
