@@ -57,6 +57,22 @@ def test_a_layer_that_is_wrong_from_its_second_run_on_is_state():
     assert causes(workbench.compare(MODEL, device, FEED)) == [(("dense4",), "fault", "state")]
 
 
+def test_a_slight_error_on_later_runs_hides_no_bad_fusion():
+    (model, feed), calls = deep(4), iter(range(999))
+
+    def device(model, feed):
+        damages = {"dense1": fakes.scaled(1 + 2e-5)} if next(calls) else {}
+        is_fused = "dense2" not in {output.name for output in model.graph.output}
+        return fakes.faulty(damages | ({"tanh2": fakes.scaled(0.9)} if is_fused else {}))(model, feed)
+
+    result = workbench.compare(model, device, feed)
+    assert not result.ok
+    assert sorted((found.severity, found.cause) for found in result.findings) == [
+        ("fault", "fusion"),
+        ("imprecise", "state"),
+    ]
+
+
 def test_findings_are_ranked_by_what_they_cost_the_output_not_by_their_size():
     net = build.Net()
     x = net.input("x", net.normal(8, 8))
@@ -76,6 +92,16 @@ def test_an_accepted_fault_is_shown_and_does_not_fail_the_run():
     assert "accepted fault at 'dense2'" in str(result)
     assert "expects tail at 'add3'" in str(result)
     assert not workbench.compare(MODEL, device, FEED, accept=[("dense2", "tail")]).ok
+
+
+def test_accepted_wrong_weights_excuse_no_other_layer():
+    model, feed = deep(3)
+    device = fakes.with_kernels(dict.fromkeys(["dense0", "dense2"], lambda x, w: x @ (np.rint(w * 16) / 16)))
+    known = [("dense0", "weights"), ("dense2", "weights")]
+    assert len(workbench.compare(model, device, feed).findings) == 1
+    result = workbench.compare(model, device, feed, accept=known[:1])
+    assert [(found.layers, found.fails) for found in result.findings] == [(("dense2",), True), (("dense0",), False)]
+    assert workbench.compare(model, device, feed, accept=known).ok
 
 
 @pytest.mark.parametrize("accept", [[("dense", "scale")], [("dense2", "scales")], ("dense2", "scale"), 3])

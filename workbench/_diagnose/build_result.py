@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._capture.case import Known
 from .._capture.sources import Source
 from .._core.errors import WorkbenchError, listing
 from .._core.notes import Detail
@@ -36,11 +37,13 @@ UNSEEN = "an error as large as its values would not show in the next logged tens
 ALL_NOISE = "its values are NaN, or rounding alone can change them throughout"
 
 
-def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], source: Source) -> ResultData:
-    """Return the result of a comparison. `feeds` holds the samples on which the findings were made."""
+def build_result(
+    judge: Judge, stats: RunStats, feeds: Mapping[int, Values], source: Source, known: Sequence[Known]
+) -> ResultData:
+    """Return the result of a comparison. `feeds` holds the samples of the findings, and `known` is `accept=`."""
     origin = stats.origin
     found = list(of_unsupported(source.unsupported))
-    found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
+    found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds, known)]
     found = with_concerns(found, origin.concerns, judge.layers)
     if not any(finding.fails or finding.cause == "precision" for finding in found):
         found = [*of_unaccounted_error(judge, stats), *found]

@@ -1,10 +1,11 @@
 """One finding for each thing that is wrong."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from .._capture.case import Known
 from .._core.status import RANK, Severity
 from .._core.values import Values, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
@@ -34,7 +35,7 @@ MAX_FAILED_SEARCHES = {"fault": 12, "imprecise": 3}
 COSTED_FINDINGS = 12
 
 
-def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list[FindingData]:
+def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], known: Sequence[Known]) -> list[FindingData]:
     """Return the findings, the worst first: by severity, then by cost, then by score."""
     if untouched := of_untouched_buffers(stats):
         return [untouched]
@@ -58,15 +59,7 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list
     found += host.fitted(unknown)
     found = [host.with_suspicion(finding) for finding in found]
     found = [_with_sqnr(f, stats) for f in found if f.cause in ("input", "output") or f.tensor not in host.explained]
-    merged: list[FindingData] = []
-    for finding in sorted(
-        [*found, *of_narrow_operands(judge, stats), *of_narrow_doubles(stats)], key=lambda f: -RANK[f.severity]
-    ):
-        same = next((index for index, other in enumerate(merged) if _same_fault(finding, other)), None)
-        if same is None:
-            merged.append(finding)
-        else:
-            merged[same] = replace(merged[same], layers=tuple(dict.fromkeys(merged[same].layers + finding.layers)))
+    merged = _merged([*found, *of_narrow_operands(judge, stats), *of_narrow_doubles(stats)], known)
     merged = merge_input_findings(merged, stats, judge.cpu.graph.inputs) if stats.origin.inputs_assumed else merged
     if len(merged) > 1 or any(finding.fails for finding in merged):
         merged[:COSTED_FINDINGS] = with_costs(judge, stats, golden, merged[:COSTED_FINDINGS])
@@ -78,12 +71,29 @@ def is_about_whole_run(finding: FindingData) -> bool:
     return not finding.tensor
 
 
-def _same_fault(a: FindingData, b: FindingData) -> bool:
+def _merged(found: Iterable[FindingData], known: Sequence[Known]) -> list[FindingData]:
+    """Return one finding for each fault, the most severe first.
+
+    Wrong weights that are `known` from `accept=` stay apart, so that they excuse no other layer's.
+    """
+    merged, apart = list[FindingData](), {layer for layer, cause, *_ in known if cause == "weights"}
+    for finding in sorted(found, key=lambda finding: -RANK[finding.severity]):
+        same = next((index for index, other in enumerate(merged) if _same_fault(finding, other, apart)), None)
+        if same is None:
+            merged.append(finding)
+        else:
+            merged[same] = replace(merged[same], layers=tuple(dict.fromkeys(merged[same].layers + finding.layers)))
+    return merged
+
+
+def _same_fault(a: FindingData, b: FindingData, apart: set[str]) -> bool:
     """Tell whether two findings are one: a cause shared by many layers, or an unlogged layer with several outputs."""
     if is_about_whole_run(a) or is_about_whole_run(b) or (a.severity, a.cause) != (b.severity, b.cause):
         return False
-    if a.side == "host" or a.cause == "weights":  # weights go wrong in one conversion or one load
-        return a.cause == "weights" or a.layers == b.layers
+    if a.cause == "weights":  # they go wrong in one conversion or one load
+        return apart.intersection(a.layers) == apart.intersection(b.layers)
+    if a.side == "host":
+        return a.layers == b.layers
     return a.evidence == b.evidence or (not set(a.layers).isdisjoint(b.layers) and a.tap == b.tap)
 
 

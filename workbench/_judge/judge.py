@@ -8,6 +8,7 @@ from .._capture.reference import Reference
 from .._capture.sources import DeviceRun
 from .._capture.unknown_layers import with_device_values
 from .._core.precision import FLOAT32, PRECISIONS, printed
+from .._core.status import RANK
 from .._core.thresholds import DRAWS
 from .._core.values import Value, Values, same_bits
 from .._golden.interpreter import Interpreter
@@ -100,7 +101,9 @@ class Judge:
             second = None if is_same else self.checker(index, golden, {**run.tensors, **again}, run.origin)
             wrong = (check for check in second.checks(regions, precision.judged_at) if check.mismatch) if second else ()
             later = {c.name: replace(c, across_runs=LATER) for c in wrong if checks[c.name].score.status == "ok"}
-        found += [] if later else untapped
+        # A layer that goes wrong on a later run explains the untapped outputs, except those that are worse than it.
+        explained = max((RANK[check.score.status] for check in later.values()), default=-1)
+        found += [mismatch for mismatch in untapped if RANK[mismatch.score.status] > explained]
         found.sort(key=lambda mismatch: mismatch.score.order)  # each output may have a bad fusion of its own
         worst = {f"fusion at {m.name}" if m.kind == "fusion" else m.kind: m for m in found}
         is_faulty = any(one.score.status == "fault" for one in (*checks.values(), *later.values(), *found))

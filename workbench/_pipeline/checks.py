@@ -71,7 +71,7 @@ def _bisection(found: Investigation) -> Investigation:
 def _causes(found: Investigation) -> Investigation:
     runner, stats = found.runner, found.stats
     stats = replace(stats, changed_answer=None) if found.case.accepted else stats  # a known fault may change it
-    return replace(found, verdict=build_result(runner.judge, stats, found.feeds, runner.source))
+    return replace(found, verdict=build_result(runner.judge, stats, found.feeds, runner.source, found.case.accepted))
 
 
 CHECKS = (
