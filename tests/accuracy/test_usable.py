@@ -109,7 +109,13 @@ def test_a_bad_bound_is_refused(options, words):
 
 @pytest.mark.parametrize(
     ("flags", "code"),
-    [("", 0), ("--usable", 1), ("--metric own:half --at-least 0.4", 0), ("--metric own:half --at-least 0.6", 1)],
+    [
+        ("", 0),
+        ("--usable", 1),
+        ("--metric own:half --at-least 0.4", 0),
+        ("--metric own:half --at-least 0.6", 1),
+        ("--metric own:half --at-least 0.4 --at-least metric=0.6", 1),
+    ],
 )
 def test_the_command_demands_a_usable_model_only_if_asked(flags, code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -34,8 +34,7 @@ def _compare(function: Callable[..., Comparison], arguments: argparse.Namespace)
     arguments.metric = imported(arguments.metric, "--metric") if arguments.metric else None
     if arguments.torch:
         arguments.golden = [torch_module(arguments.torch), *(arguments.golden or ())]
-    for name in ("at_least", "at_most"):
-        setattr(arguments, name, (bounds := dict(getattr(arguments, name))).get("", bounds or None))
+    arguments.at_least, arguments.at_most = dict(arguments.at_least) or None, dict(arguments.at_most) or None
     result = function(
         arguments.model,
         arguments.device,

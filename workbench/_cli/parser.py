@@ -13,10 +13,11 @@ def _pair(text: str) -> tuple[str, str]:
     return key, value
 
 
-def _bound(text: str) -> tuple[str, float]:
+def _bound(text: str) -> tuple[str | None, float]:
+    """Read NAME=NUMBER, or a NUMBER alone. That has the name None, and is for all results of --metric."""
     name, _, number = text.rpartition("=")
     try:
-        return name, float(number)
+        return name or None, float(number)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected NUMBER or NAME=NUMBER, not {text!r}") from None
 
