@@ -182,6 +182,18 @@ def test_the_command_prints_each_job_and_fails_on_a_fault_or_an_error(night, cap
     assert workbench.load(saved).ok
 
 
+def test_the_command_fails_on_a_sweep_that_was_stopped_or_checked_nothing(tmp_path):
+    whole = swept(fakes.plain)._data
+    for data, code in (whole, 0), (replace(whole, partial="Stopped."), 2), (replace(whole, cells=()), 2):
+        assert main(["summary", str(workbench.Sweep(data).save(tmp_path / "ops.sweep"))]) == code
+
+
+def test_an_error_wins_over_an_old_result_that_has_no_suffix(tmp_path):
+    run().save(tmp_path / "job")
+    (tmp_path / "job.error").write_text("no board")
+    assert workbench.summary(tmp_path).verdict.to_dict() == {"job": "ERROR"}
+
+
 def test_results_of_every_released_format_can_be_a_baseline():
     for path in sorted((ROOT / "tests/data").glob("*.result")):
         row = workbench.summary({"job": run()}, baseline={"job": path}).loc["job"]

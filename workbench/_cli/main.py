@@ -1,4 +1,4 @@
-"""The `workbench` command. It exits with 0 when all is well, 1 on a fault and 2 on bad input."""
+"""The `workbench` command. It exits with 0 when all is well, 1 on a fault, and 2 on bad input or an unfinished run."""
 
 import io
 import sys

@@ -80,7 +80,7 @@ def _jobs_of(item: Any) -> Iterable[RunJob]:
 
 
 def _in_folder(folder: Path) -> Iterable[RunJob]:
-    """Name each job by its file's path in the folder. An error comes first: a result of the same name may be old."""
+    """Name each job by its file's path in the folder. An error wins over a result of its name, which may be old."""
     paths = [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith(".")]
     files = dict[str, Path]()
     for path in (path for path in paths if path.suffix in SUFFIXES or container.kind_of(path) in KINDS):
@@ -88,7 +88,8 @@ def _in_folder(folder: Path) -> Iterable[RunJob]:
         label = name.removesuffix(path.suffix) if path.suffix in SUFFIXES else name
         if label in files and ERROR_SUFFIX not in (path.suffix, files[label].suffix):
             label = name
-        files.setdefault(label, path)
+        if label not in files or path.suffix == ERROR_SUFFIX:
+            files[label] = path
     if not files:
         raise WorkbenchError(f"{folder} holds no saved result or sweep, and no {ERROR_SUFFIX} file.")
     return (RunJob(label, label, _outcome(path)) for label, path in files.items())

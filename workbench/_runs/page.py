@@ -37,6 +37,11 @@ class Entry:
         """The baseline's verdict, or "" if it lacks the job."""
         return "" if self.old is None else verdict_of(self.old)
 
+    @property
+    def details(self) -> str:
+        """The sentences on all of its changes."""
+        return " ".join(change.sentence for change in self.changes)
+
 
 def write_page(path: PathLike, entries: Sequence[Entry], has_baseline: bool) -> Path:
     """Write the page. The jobs that got worse come first, and then the others, the worst first."""

@@ -28,6 +28,20 @@ def verdict_of(outcome: Outcome) -> str:
     return views.word(outcome._data) if isinstance(outcome, Sweep) else outcome.word
 
 
+def has_fault(outcome: Outcome) -> bool:
+    """Tell whether the job has a finding that fails."""
+    if isinstance(outcome, Comparison):
+        return not outcome.ok
+    return isinstance(outcome, Sweep) and outcome._data.fails
+
+
+def is_unfinished(outcome: Outcome) -> bool:
+    """Tell whether the job has no whole result. A sweep in which the device ran no case has none."""
+    if isinstance(outcome, Comparison):
+        return outcome.partial
+    return not isinstance(outcome, Sweep) or outcome._data.is_unfinished
+
+
 def banner_of(outcome: Outcome) -> tuple[str, str]:
     """Return the status whose colour the outcome has, and its sentence."""
     if isinstance(outcome, Comparison):

@@ -31,7 +31,7 @@ def summary(
     import pandas as pd
 
     jobs = read_jobs(results)
-    entries = list(map(Entry, jobs)) if baseline is None else _paired(jobs, read_jobs(baseline))
+    entries = entries_of(jobs, baseline)
     if column is not None:
         table = _by_layer(jobs, column)
     else:
@@ -41,6 +41,11 @@ def summary(
     if html is not None:
         write_page(html, entries, baseline is not None)
     return table
+
+
+def entries_of(jobs: Sequence[RunJob], baseline: Any) -> list[Entry]:
+    """Return the rows of a summary. `baseline` is that argument of `summary`."""
+    return list(map(Entry, jobs)) if baseline is None else _paired(jobs, read_jobs(baseline))
 
 
 def _paired(jobs: Sequence[RunJob], baseline: Sequence[RunJob]) -> list[Entry]:
@@ -58,7 +63,7 @@ def _since(entry: Entry) -> dict[str, str]:
     return {
         "baseline": entry.before,
         "change": entry.changes[0].kind if entry.changes else "",
-        "details": " ".join(change.sentence for change in entry.changes),
+        "details": entry.details,
     }
 
 

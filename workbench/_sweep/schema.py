@@ -110,5 +110,10 @@ class SweepData:
         return any(finding.fails for finding in self.findings)
 
     @property
+    def is_unfinished(self) -> bool:
+        """Whether it was stopped, or no case was checked."""
+        return bool(self.partial) or not self.count("right", "imprecise", "wrong")
+
+    @property
     def ok(self) -> bool:
-        return not self.fails and not self.partial and self.count("right", "imprecise", "wrong") > 0
+        return not self.fails and not self.is_unfinished
