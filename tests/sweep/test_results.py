@@ -53,6 +53,10 @@ def test_a_loaded_sweep_is_the_same_and_can_export(result, tmp_path):
     assert first == second and "reproduce.py" in first
 
 
+def test_a_sweep_is_true_only_if_it_is_ok(result):
+    assert not result and workbench.sweep(healthy, ["Abs"], ["float32"], 2)
+
+
 def test_a_damaged_file_gets_a_clear_error(result, tmp_path):
     path = result.save(tmp_path / "a.sweep")
     path.write_bytes(path.read_bytes()[:-100])

@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace, device_options: dict[str, Any]) -> Sweep:
         if (result := error.partial) is None:
             raise
     print(result)
-    if earlier:
+    if earlier is not None:
         changes = result.changes(earlier)
         print(f"\nSince {arguments.beside}:\n{'Nothing changed.' if changes.empty else changes.to_string(index=False)}")
     if arguments.save:

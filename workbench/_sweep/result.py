@@ -82,6 +82,9 @@ class Sweep:
         """Write a file that `workbench.load` opens. Its findings can still be exported."""
         return save_sweep(path, self._data)
 
+    def __bool__(self) -> bool:
+        return self.ok
+
     def __repr__(self) -> str:
         return views.summary(self._data)
 
