@@ -104,6 +104,15 @@ def test_a_fault_of_an_operator_is_not_reported_again_for_the_patterns_that_have
     assert result.support.loc["Conv → BatchNormalization", "float32"] == "wrong"
 
 
+def test_a_small_error_of_an_operator_does_not_hide_its_fault_in_a_pattern():
+    def device(model, feed):
+        is_wrong = any(node.op_type == "Add" and "matmul" in "".join(node.input) for node in model.graph.node)
+        return planted("Add", bool, lambda y: y + 1 if is_wrong else y * np.float32(1.00002))(model, feed)
+
+    result = workbench.sweep(device, ["Add", "MatMul → arithmetic → activation"], SINGLE, 12, max_probes=4)
+    assert result.support.loc["Add", "float32"] == "imprecise" and not result.ok
+
+
 def test_a_bad_fusion_is_found_though_each_operator_is_right():
     def fusing(model, feed):
         kinds = [node.op_type for node in model.graph.node]

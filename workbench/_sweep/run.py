@@ -1,7 +1,7 @@
 """Runs a sweep from end to end, in this process or on an executor's workers."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -67,7 +67,7 @@ def run_tasks(
 def _run_here(
     settings: Settings,
     tasks: Sequence[Task],
-    faulty: frozenset[str],
+    faulty: Mapping[str, bool],
     session: Session,
     done: Progress,
     advance: Callable[[], None],
@@ -87,7 +87,7 @@ def _run_here(
             done.origin = tester.origin
 
 
-def _run_batch(settings: Settings, tasks: Sequence[Task], faulty: frozenset[str]) -> Progress:
+def _run_batch(settings: Settings, tasks: Sequence[Task], faulty: Mapping[str, bool]) -> Progress:
     done = Progress()
     with Session(settings.device) as session:
         _run_here(settings, tasks, faulty, session, done, lambda: None)
@@ -97,7 +97,7 @@ def _run_batch(settings: Settings, tasks: Sequence[Task], faulty: frozenset[str]
 def _on_workers(
     settings: Settings,
     tasks: Sequence[Task],
-    faulty: frozenset[str],
+    faulty: Mapping[str, bool],
     workers: Workers,
     done: Progress,
     advance: Callable[[], None],

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 
@@ -50,12 +50,12 @@ class SubjectResult:
 
 @dataclass
 class SubjectRun:
-    """`faulty` are the operators that are known to be wrong alone. `max_probes` is for each finding."""
+    """`faulty` is what `faulty_ops` gave for the single operators. `max_probes` is for each finding."""
 
     subject: SweepSubject
     tester: Tester
     max_probes: int
-    faulty: Collection[str]
+    faulty: Mapping[str, bool]
     trials: list[CaseTrial] = field(default_factory=list)
     _stream: Iterator[Specimen] = field(default_factory=lambda: iter(()))
     _deaths: Counter[str] = field(default_factory=Counter)
@@ -101,10 +101,12 @@ class SubjectRun:
     def _failing_alone(self, trial: CaseTrial) -> str:
         """Return an operator of a pattern that is known to fail, and that does so on its own inputs in this case."""
         layers = trial.specimen.layers if self.subject.is_pattern and trial.outcome != "hang" else []
-        for layer in (layer for layer in layers if layer.shown_op in self.faulty):
+        rank, wrong = FAILURES.index(trial.outcome), FAILURES.index("wrong")
+        known = {op for op, explains_wrong in self.faulty.items() if explains_wrong or rank > wrong}
+        for layer in (layer for layer in layers if layer.shown_op in known):
             with ignoring_errors("A layer of a pattern cannot run alone"):
                 outcome = self.tester.run(layer_alone(trial.specimen, layer)).outcome
-                if outcome in FAILURES and FAILURES.index(outcome) <= max(FAILURES.index(trial.outcome), 2):
+                if outcome in FAILURES and FAILURES.index(outcome) <= max(rank, wrong):
                     return layer.shown_op
         return ""
 
@@ -127,8 +129,7 @@ class SubjectRun:
         if cause.by_design and level == "fault":
             level = "imprecise"
             self._excused.update(trial for trial in fault.members if trial.outcome == "wrong")
-        is_confirmed = level == "fault" and may_probe and self.max_probes and smallest.outcome != "hang"
-        if is_confirmed:
+        if level == "fault" and may_probe and self.max_probes and smallest.outcome != "hang":
             cause = self._by_chance(smallest) or cause
         self._smallest += [smallest] * (level == "fault")
         condition = f"when {smallest.remark}" if level == "open" else str(fault.condition)
@@ -171,7 +172,14 @@ class SubjectRun:
         return text + (f", and in {outside} without it" if (outside := len(fault.members) - inside) else "")
 
 
-def faulty_ops(results: Sequence[SubjectResult]) -> frozenset[str]:
-    """Return the operators that have a finding of their own which the specification decides."""
-    found = (found.data for result in results for found in result.found)
-    return frozenset(op for data in found if data.severity in ("fault", "imprecise") for op in data.ops)
+def faulty_ops(results: Sequence[SubjectResult]) -> dict[str, bool]:
+    """Return the operators that have a finding of their own which the specification decides.
+
+    Each comes with whether such a finding can explain a wrong case: a fault or a choice of design can, and a small
+    error cannot.
+    """
+    faulty: dict[str, bool] = {}
+    for found in (found for result in results for found in result.found):
+        for op in found.data.ops if found.data.severity in ("fault", "imprecise") else ():
+            faulty[op] = faulty.get(op, False) or found.data.severity == "fault" or found.cause.by_design
+    return faulty
