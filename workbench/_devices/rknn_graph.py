@@ -12,9 +12,8 @@ from .._io.paths import PathLike, as_path
 from .._model import op_traits
 from .._model.graph import Graph
 
-ADDITION = re.compile(
-    r"(#\d+|_2[a-z]+\d*|_tile\d+\w*)$"
-)  # what the toolkit adds to the name of a node that it replaces
+# What the toolkit adds to the name of a node that it replaces.
+ADDITION = re.compile(r"(#\d+|_2[a-z]+\d*|_tile\d+\w*)$")
 CONVERSION = "exDataConvert"
 MOVES = ("Reshape", "Transpose", CONVERSION)
 FOLDED = ("Add", "Sub", "Mul", "Div", "BatchNormalization")  # into the product before them, if they have constants

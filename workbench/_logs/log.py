@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VERSION = 2
-# Logs were stored without a profile at first. Those of these devices were judged with one all the same.
+# The profile of a device whose stored log has none.
 PROFILE_IF_NOT_STORED = {"mnn": MNN, "qnn": QUALCOMM, "QNNExecutionProvider": QUALCOMM}
 
 
@@ -54,9 +54,7 @@ class DeviceInfo:
     encodings: Mapping[str, Encoding] = field(default_factory=dict)  # by the vendor's own names for the tensors
     is_dump: bool = False  # it was read from files that another tool wrote
     profile: DeviceProfile = field(default_factory=DeviceProfile)
-    shapes_assumed: bool = (
-        False  # it holds the buffers that a program read back, which need not have the model's shapes
-    )
+    shapes_assumed: bool = False  # it holds buffers that a program read back, which may lack the model's shapes
     has_host: bool = True  # a program other than Workbench fed the runtime and read it, and may have made a slip
     partial: str = ""  # why its data set was not finished
     concerns: Sequence[Concern] = ()

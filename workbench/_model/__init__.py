@@ -1,1 +1,1 @@
-"""The ONNX graph: loading it, and its layers, regions, taps and subgraphs."""
+"""Loads an ONNX or TFLite model as an ONNX graph, and gives its layers, regions, taps and subgraphs."""

@@ -167,6 +167,6 @@ def holds_codes(graph: Graph) -> bool:
 
 
 def is_quantized(graph: Graph) -> bool:
-    """Whether any tensor but a weight is."""
+    """Tell whether any tensor other than a weight is quantized."""
     coded = (node for node in graph.nodes if op_traits.quantizes(node) or node.op_type == "DequantizeLinear")
     return any(node.output[0] not in graph.constants for node in coded)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._core.errors import WorkbenchError
+from .._io.array_files import HEAD_BYTES, read_head
 
-HEAD_BYTES = 4096
 SOURCE = "Pass the .onnx or .tflite file that it was made from"
 WITH_LOG = f"{SOURCE}, and as the device the tensors that its runtime logs."
 EXPORT = "Export the model with torch.onnx.export, and pass that file."
@@ -75,17 +75,10 @@ FORMATS = (
 
 def refuse_other_format(model: Path | bytes) -> None:
     """Raise if what could not be read as ONNX or TFLite is in a known format. Its content counts before its name."""
-    head, suffix = (model[:HEAD_BYTES], "") if isinstance(model, bytes) else (_head(model), model.suffix.lower())
+    head, suffix = (model[:HEAD_BYTES], "") if isinstance(model, bytes) else (read_head(model), model.suffix.lower())
     by_content = (found for found in FORMATS if found.start and re.match(found.start, head, re.DOTALL))
     subject = "The model" if isinstance(model, bytes) else model
     if found := next(by_content, None):
         raise WorkbenchError(f"{subject} is {found.name}, which Workbench cannot read. {found.advice}")
     if found := next((found for found in FORMATS if suffix in found.suffixes), None):
         raise WorkbenchError(f"{subject} is by its name {found.name}, which Workbench cannot read. {found.advice}")
-
-
-def _head(path: Path) -> bytes:
-    if not path.is_file():  # some formats are folders
-        return b""
-    with path.open("rb") as file:
-        return file.read(HEAD_BYTES)

@@ -89,8 +89,13 @@ def _varint(data: mmap.mmap, start: int) -> tuple[int, int]:
 
 
 def _sized(number: int, body: bytes) -> bytes:
-    head, size = [number << 3 | SIZED], len(body)
+    return field_start(number, len(body)) + body
+
+
+def field_start(number: int, size: int) -> bytes:
+    """Return the start of a protobuf field of `size` bytes. The size is written seven bits at a time."""
+    head = [number << 3 | SIZED]
     while size >= 0x80:
         head.append(size & 0x7F | 0x80)
         size >>= 7
-    return bytes([*head, size]) + body
+    return bytes([*head, size])

@@ -9,6 +9,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper, numpy_helper
 from .._core.values import Values
 from . import ops
 from .graph import Graph
+from .load import graph_of
 from .program import Program
 from .toposort import put_in_order
 from .types import type_of
@@ -25,6 +26,12 @@ def part(graph: Graph, feed: Values, outputs: Values, label: str, sized: bool = 
     results = [declared.get(info.name, info) for info in results]  # a value does not tell a map from a tensor
     program = assembled([graph], graph.nodes, graph.initializers, inputs, results, label)
     return replace(program, format=graph.program.format)
+
+
+def rebuilt(graph: Graph, nodes: Sequence[NodeProto], constants: Mapping[str, np.ndarray]) -> Graph:
+    """Return the graph with these nodes and constants between its own inputs and outputs."""
+    ends = graph.inputs.values(), graph.program.skeleton.graph.output
+    return graph_of(assembled([graph], nodes, constants, *ends, graph.program.label), graph.name)
 
 
 def assembled(

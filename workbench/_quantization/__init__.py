@@ -1,1 +1,1 @@
-"""Quantizes a float model to an NPU's scheme, with ONNX Runtime's quantizer."""
+"""Quantizes a float model, recovers how a vendor's tool quantized one, and measures the loss."""

@@ -79,6 +79,7 @@ def _is_weight(cpu: Interpreter, name: str) -> bool:
 
 
 def is_foldable(graph: Graph, node: NodeProto) -> bool:
+    """Tell whether the node is a batch normalization that can become a part of the convolution before it."""
     if node.op_type != "BatchNormalization" or len(node.output) != 1 or node.input[0] in graph.outputs:
         return False
     conv = graph.producer.get(node.input[0])

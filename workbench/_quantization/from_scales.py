@@ -13,9 +13,8 @@ from .._golden.interpreter import Interpreter
 from .._logs.encodings import Encoding
 from .._model import op_traits
 from .._model.graph import Graph
-from .._model.load import graph_of
 from .._model.mask_sources import can_hold_mask
-from .._model.subgraph import assembled
+from .._model.subgraph import rebuilt
 from .fold import is_foldable
 from .recovery.activations import Activation
 from .recovery.prepare import NEWER_OPSET, OPSET, with_folded_norms, with_opset
@@ -183,6 +182,5 @@ def _with_rounded_biases(cpu: Interpreter, constants: Mapping[str, Rounded]) -> 
     if not (biases := {name: constants[name].real for name in names & constants.keys()}):
         return cpu, dict(constants)
     nodes = [node for node in graph.nodes if biases.keys().isdisjoint(node.output)]
-    ends = graph.inputs.values(), graph.program.skeleton.graph.output
-    program = assembled([graph], nodes, {**graph.initializers, **biases}, *ends, graph.program.label)
-    return Interpreter(graph_of(program, graph.name)), {n: own for n, own in constants.items() if n not in biases}
+    others = {name: own for name, own in constants.items() if name not in biases}
+    return Interpreter(rebuilt(graph, nodes, {**graph.initializers, **biases})), others

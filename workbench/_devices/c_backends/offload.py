@@ -11,6 +11,7 @@ from ..._core.errors import WorkbenchError
 from ..._core.values import Value, Values, is_exotic
 from ..._golden.interpreter import Interpreter
 from ..._model import op_traits
+from ..._model.known_operators import domain_of
 
 # Takes a description of the action (for error messages), the verb and its values. Returns the reply's text and values.
 Request: TypeAlias = Callable[[str, str, dict[str, Any]], tuple[str, dict[str, Any]]]
@@ -115,9 +116,9 @@ class Offload:
         return _Kernel(signature, np.array(_number(slot), np.uint32), shapes)
 
     def _describe(self, node: NodeProto, values: Values, constants: dict[str, int]) -> dict[str, Any]:
-        opsets = {_domain(opset.domain): opset.version for opset in self._cpu.graph.program.skeleton.opset_import}
-        parts = {"name": text(node.name), "op": text(node.op_type), "domain": text(_domain(node.domain))}
-        parts["opset"] = np.array(opsets.get(_domain(node.domain), 0), np.int32)
+        opsets = {domain_of(opset.domain): opset.version for opset in self._cpu.graph.program.skeleton.opset_import}
+        parts = {"name": text(node.name), "op": text(node.op_type), "domain": text(domain_of(node.domain))}
+        parts["opset"] = np.array(opsets.get(domain_of(node.domain), 0), np.int32)
         for mark, names in ("<", node.input), (">", node.output):
             for index, name in enumerate(names):
                 kind = helper.np_dtype_to_tensor_dtype(np.asarray(values[name]).dtype) if name else 0
@@ -147,10 +148,6 @@ def _obstacle(node: NodeProto, values: Values) -> str | None:
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiub" or is_exotic(value.dtype):
             return f"{name!r} is not a tensor of a type in workbench_backend.h"
     return None
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
 
 
 def _signature(value: Value) -> Hashable:

@@ -15,6 +15,7 @@ from ..._core.values import Value, Values, shape_of
 from ..._logs.log import DeviceInfo
 from ..._model.dtype_bridge import DtypeBridge
 from ..._model.program import Program
+from ..._model.protobuf_scan import field_start
 from ..._model.taps import with_static_shapes
 from ..base import Run, notes_on
 from .child import Child
@@ -177,13 +178,7 @@ def _pieces(program: Program) -> dict[str, np.ndarray]:
 def _serialized(name: str, weight: np.ndarray) -> dict[str, np.ndarray]:
     """Return two parts that together are a serialized model with this one initializer."""
     head = TensorProto(name=name, data_type=helper.np_dtype_to_tensor_dtype(weight.dtype), dims=weight.shape)
-    start = head.SerializeToString() + _field(TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
+    start = head.SerializeToString() + field_start(TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
     for number in GraphProto.INITIALIZER_FIELD_NUMBER, ModelProto.GRAPH_FIELD_NUMBER:
-        start = _field(number, len(start) + weight.nbytes) + start
+        start = field_start(number, len(start) + weight.nbytes) + start
     return {f"start/{name}": np.frombuffer(start, np.uint8), f"values/{name}": np.ravel(weight).view(np.uint8)}
-
-
-def _field(number: int, size: int) -> bytes:
-    """Return the start of a protobuf field of `size` bytes. The size is written seven bits at a time."""
-    groups = [size >> shift & 127 for shift in range(0, max(size.bit_length(), 1), 7)]
-    return bytes([number << 3 | 2, *(group | 128 for group in groups[:-1]), groups[-1]])

@@ -95,11 +95,13 @@ def _refuse_cut(entry: DumpArray, specs: Iterable[TensorSpec], expected: Values)
 
 def _heads(entry: DumpArray, spec: TensorSpec) -> Iterable[tuple[np.ndarray, int]]:
     """Return the entry's first values in each type that it may have, and how many values it then holds."""
+    if not spec.numeric:
+        return []
     found = [] if entry.values is None or entry.shaped else [entry.values]
     if entry.raw is not None:
         types = {np.dtype("<f4"), spec.dtype} if entry.name else {np.dtype("u1")}
-        found += [entry.raw[: entry.raw.size // t.itemsize * t.itemsize].view(t) for t in types if spec.numeric]
-    return [(values[:-1][:MAX_HEAD_VALUES], values.size) for values in found if spec.numeric]
+        found += [entry.raw[: entry.raw.size // t.itemsize * t.itemsize].view(t) for t in types]
+    return [(values[:-1][:MAX_HEAD_VALUES], values.size) for values in found]
 
 
 def lacks_scales(model: ExpectedTensors, entries: Collection[DumpArray]) -> bool:

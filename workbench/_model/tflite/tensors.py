@@ -72,9 +72,8 @@ def read_tensor(stored: Any, name: str, content: np.ndarray | None) -> Tensor:
         wide = _values(stored, content, np.dtype(ml_dtypes.bfloat16), shape).astype(np.float32)
         return Tensor(name, wide.dtype, shape, signature, wide)
     has_other_scheme = grid is not None and grid.detailsType not in (0, BLOCKWISE)
-    if (
-        stored.type not in DTYPES or has_other_scheme or getattr(stored, "externalBuffer", None)
-    ):  # old packages lack that
+    is_external = getattr(stored, "externalBuffer", None)  # older packages lack the field
+    if stored.type not in DTYPES or has_other_scheme or is_external:
         return Tensor(name, None, shape, signature, is_resource=stored.type == RESOURCE)
     dtype = np.dtype(DTYPES[stored.type])
     data = None if content is None or stored.isVariable else _values(stored, content, dtype, shape)

@@ -55,15 +55,13 @@ def reads_codes(graph: Graph, logged: Values, golden: Values) -> bool:
     return 2 * sum(map(has_few_values, voters)) > max(len(voters), t.PROVING_UNITS)
 
 
-def keeps_its_scales(
-    samples: Sequence[Values], golden: Values, origin: DeviceInfo, budget: MemoryBudget | None = None
-) -> bool:
+def keeps_its_scales(samples: Sequence[Values], golden: Values, origin: DeviceInfo, budget: MemoryBudget) -> bool:
     """Tell whether the samples of most dequantized tensors lie on one grid. `budget` is the one that spilled them."""
     names, kept = comparable(samples, golden) if len(samples) > 1 else [], []
     for name in names[:: len(names) // GRID_VOTERS + 1]:
         first, expected = pair(samples[0], golden, name)
         if classify([first], expected, printing_error(origin)).form == "dequantized":
-            logged = in_all_samples(samples, name, budget or MemoryBudget())
+            logged = in_all_samples(samples, name, budget)
             kept.append(classify(logged, expected, printing_error(origin)).form == "dequantized")
     return 2 * sum(kept) >= len(kept)
 

@@ -15,9 +15,8 @@ from ..._golden.interpreter import Interpreter
 from ..._logs.dumps.match.similarity import distance
 from ..._model.graph import Graph
 from ..._model.layers import find_layers
-from ..._model.load import graph_of
 from ..._model.regions import Region, Regions
-from ..._model.subgraph import assembled
+from ..._model.subgraph import rebuilt
 from ..equalize import ChannelGroup, channel_groups, rescale
 from .activations import Activation
 
@@ -57,10 +56,7 @@ def with_gains(graph: Graph, found: Sequence[Equalized]) -> Graph:
     weights = {name: graph.initializers[name].copy() for node in products for name in node.input[1:] if name}
     for own in found:
         rescale(own.group.writers, own.group.readers, own.gains, weights)
-    ends = graph.inputs.values(), graph.program.skeleton.graph.output
-    return graph_of(
-        assembled([graph], graph.nodes, {**graph.initializers, **weights}, *ends, graph.program.label), graph.name
-    )
+    return rebuilt(graph, graph.nodes, {**graph.initializers, **weights})
 
 
 def gained(values: Values, found: Sequence[Equalized]) -> dict[str, Value]:

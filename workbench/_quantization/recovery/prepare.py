@@ -9,7 +9,7 @@ from ..._golden.interpreter import Interpreter
 from ..._model.graph import Graph
 from ..._model.load import graph_of
 from ..._model.program import Program
-from ..._model.subgraph import assembled
+from ..._model.subgraph import rebuilt
 from ..._model.toposort import put_in_order
 from ..fold import fold_into_conv, is_foldable
 
@@ -26,8 +26,7 @@ def with_folded_norms(cpu: Interpreter, logged: Container[str]) -> Graph:
     nodes = {node.name: NodeProto.FromString(node.SerializeToString()) for node in graph.nodes}
     for norm in norms:
         weights |= fold_into_conv(cpu, nodes[graph.producer[norm.input[0]].name], nodes.pop(norm.name))
-    ends = graph.inputs.values(), graph.program.skeleton.graph.output
-    return graph_of(assembled([graph], list(nodes.values()), weights, *ends, graph.program.label), graph.name)
+    return rebuilt(graph, list(nodes.values()), weights)
 
 
 def with_opset(graph: Graph, opset: int) -> Graph:

@@ -8,9 +8,8 @@ from onnx import GraphProto, NodeProto, helper
 
 from ..._golden.interpreter import Interpreter
 from ..._model.graph import Graph, Rounding
-from ..._model.load import graph_of
 from ..._model.quant_params import QuantParams
-from ..._model.subgraph import assembled
+from ..._model.subgraph import rebuilt
 from ..._model.tags import ADDED
 from ..._model.taps import redirect
 from ..schemes import BIAS_STEPS
@@ -56,8 +55,6 @@ def with_quantizers(
         writer.nodes.append(node)
         for name in (name for name in outputs if name in written):
             writer.pair(written[name], integer_name(graph, name), read.get(name, name), activations[name].params)
-    ends = graph.inputs.values(), graph.program.skeleton.graph.output
-    program = assembled([graph], writer.nodes, writer.constants, *ends, graph.program.label)
     renamed = {
         node: {
             (written if name in graph.nodes[graph.position[node]].output else read).get(name, name): step
@@ -68,7 +65,7 @@ def with_quantizers(
     # The log holds an output once. Its dequantizer is not checked more finely than its integers are.
     for name in activations.keys() & set(graph.outputs):
         renamed[f"{name}/DequantizeLinear"] = {name: np.asarray(activations[name].scale, np.float32)}
-    return replace(graph_of(program, graph.name), rounding=renamed)
+    return replace(rebuilt(graph, writer.nodes, writer.constants), rounding=renamed)
 
 
 class _Writer:

@@ -42,7 +42,7 @@ class Weight(NamedTuple):
 
 
 class Rounded(NamedTuple):
-    """A quantized weight. Its integers are unsigned."""
+    """A quantized weight. `in_scheme` and `from_encoding` give unsigned integers."""
 
     integers: np.ndarray
     params: QuantParams

@@ -16,9 +16,8 @@ PROJECTION, PROJECTION_BIAS, HIDDEN = 16, 17, 18  # the cell state follows the h
 BACKWARD = 17  # a bidirectional LSTM has the inputs 1 to 17 again, this much later
 FORWARD_STATE, AUXILIARY_INPUT = 35, 39
 NORM_EPSILON = 1e-8
-GATE = (
-    8.0  # an integer kernel keeps a gate's sum, and the input's share of it, in 16 bits, of which 12 are the fraction
-)
+# An integer kernel keeps a gate's sum, and the input's share of it, in 16 bits, of which 12 are the fraction.
+GATE_LIMIT = 8.0
 
 
 def _product(b: Builder, add: Callable[..., str], x: str, position: int, added: Operand = "") -> str:
@@ -54,7 +53,7 @@ def _clipped(b: Builder, x: str, option: str) -> str:
 
 
 def _saturated(b: Builder, x: str) -> str:
-    return b.glue("Clip", x, -GATE, GATE) if b.output.is_quantized else x
+    return b.glue("Clip", x, -GATE_LIMIT, GATE_LIMIT) if b.output.is_quantized else x
 
 
 def _lstm_direction(b: Builder, shift: int, state: int, order: int = 1) -> str:
