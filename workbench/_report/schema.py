@@ -287,5 +287,5 @@ class ResultData:
         found = found or [row.usable for row in self.accuracy]
         if False in found:
             return False
-        is_measured = bool(found) or not self.original  # the first release measured no accuracy, and said True
+        is_measured = bool(found) or not self.original  # a result of format 1 has no accuracy, and is usable
         return True if is_measured and None not in found and not self.lacks_original else None

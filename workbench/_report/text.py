@@ -62,23 +62,20 @@ def headline(verdict: ResultData) -> str:
         if verdict.usable is not False and verdict.doubts:
             return f"{run} shows no {new}fault{f' and has {rest}' if rest else ''}, but this run cannot rule one out."
         return right + ENDINGS[verdict.usable]
-    others = sum(finding.fails for finding in verdict.findings) - 1
+    worst, others = verdict.findings[0], sum(finding.fails for finding in verdict.findings) - 1
     more = f", and there {'is' if others == 1 else 'are'} {count(others, 'more finding')}" if others else ""
-    if verdict.findings[0].side == "host":
-        slip = SLIPS.get(verdict.findings[0].cause, f"gets wrong weights {place(verdict.findings[0])} from")
+    if worst.side == "host":
+        slip = SLIPS.get(worst.cause, f"gets wrong weights {place(worst)} from")
         return f"{run} {slip} the host program{more}."
-    if verdict.findings[0].side == "model":
+    if worst.side == "model":
         sides = {finding.side for finding in verdict.findings if finding.fails}
         right = f" The run on {device_label(verdict)} matches {verdict.reference}." if sides == {"model"} else ""
-        step = verdict.findings[0].step
-        wrong = f"The {step} is wrong" if step else f"{verdict.model} was exported wrongly"
-        return f"{wrong} {place(verdict.findings[0])}{more}.{right}"
-    if verdict.findings[0].cause == "unsupported":
-        return f"{run} cannot run {listing(verdict.findings[0].layers, 2)}{more}."
-    verb = "is wrong" if verdict.findings[0].severity == "fault" else f"disagrees with {verdict.reference}"
-    return f"{run} {verb} {place(verdict.findings[0])}" + (
-        f", and in {count(others, 'more place')}." if others else "."
-    )
+        wrong = f"The {worst.step} is wrong" if worst.step else f"{verdict.model} was exported wrongly"
+        return f"{wrong} {place(worst)}{more}.{right}"
+    if worst.cause == "unsupported":
+        return f"{run} cannot run {listing(worst.layers, 2)}{more}."
+    verb = "is wrong" if worst.severity == "fault" else f"disagrees with {verdict.reference}"
+    return f"{run} {verb} {place(worst)}" + (f", and in {count(others, 'more place')}." if others else ".")
 
 
 def place(finding: FindingData) -> str:
@@ -109,8 +106,10 @@ def coverage(verdict: ResultData) -> str:
 
 def ruled_out(verdict: ResultData) -> list[str]:
     """Return the sentences that say what a run with no fault rules out, and what it leaves open."""
-    if not verdict.ok or not verdict.direct:
-        return list(verdict.doubts) if verdict.ok else []
+    if not verdict.ok:
+        return []
+    if not verdict.direct:
+        return list(verdict.doubts)
     if not verdict.resolution_range:
         return [*verdict.doubts, "The pass rules out any changed value in the layers that were checked."]
     typical, worst = map(percent, verdict.resolution_range)

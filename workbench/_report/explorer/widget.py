@@ -18,6 +18,7 @@ from .data import Shown, as_json, overviews
 from .views import view
 
 _FILES = files(__package__)
+_STYLES = _FILES / "bundle.css", files("workbench._report") / "templates/report.css"
 BEAT_SECONDS = 1  # the front end takes a longer silence for a kernel that is busy or gone
 NOT_LIVE = "The explorer shows in a trusted notebook whose kernel is running."
 
@@ -30,9 +31,7 @@ class Explorer(anywidget.AnyWidget):
     """
 
     _esm = (_FILES / "bundle.js").read_text("utf-8")
-    _css = (_FILES / "bundle.css").read_text("utf-8") + (files("workbench._report") / "templates/report.css").read_text(
-        "utf-8"
-    )
+    _css = "".join(file.read_text("utf-8") for file in _STYLES)
     _id = traitlets.Unicode().tag(sync=True)
     _data = traitlets.Unicode().tag(sync=True)
     _swapped = traitlets.Bool().tag(sync=True)

@@ -133,6 +133,7 @@ class OnnxSketch(CaseSketch):
         if not all(map(is_finite, golden.values())) and all(map(is_finite, tensors.values())):
             self.leave_open(OUT_OF_RANGE)
         facts = facts_of(steps, tensors, self.constants, self.chooser.made, result)
+        # The notes stand before the other facts, so that conditions prefer them, and they keep their own values.
         facts = (_defaults(self.op, self.opset) if len(steps) == 1 else {}) | self.notes | facts | self.notes
         layers = find_layers(cpu.graph)
         logged = {name: golden[name] for name in (*cpu.graph.inputs, *(n for x in layers for n in x.outputs))}

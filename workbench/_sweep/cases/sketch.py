@@ -139,11 +139,11 @@ class CaseSketch:
         """Choose an axis. The simplest is the last."""
         return self.pick(name, [-1, *range(rank), *range(-rank, -1)])
 
-    def axes(self, rank: int, name: str = "axes") -> list[int]:
+    def axes(self, rank: int) -> list[int]:
         """Choose some of the axes, in any order and with any sign."""
-        first, mask = self.axis(rank, f"{name}[first]"), self.pick(f"{name}[others]", [0, 0, 0, 1, 2, 3, 5, 6, 15])
+        first, mask = self.axis(rank, "axes[first]"), self.pick("axes[others]", [0, 0, 0, 1, 2, 3, 5, 6, 15])
         others = [axis for axis in range(rank) if mask >> axis & 1 and axis != first % rank]
-        return sorted([first, *(axis - rank * (first < 0) for axis in others)], reverse=self.flag(f"{name}[down]", 5))
+        return sorted([first, *(axis - rank * (first < 0) for axis in others)], reverse=self.flag("axes[down]", 5))
 
     def permutation(self, rank: int, name: str = "perm") -> list[int]:
         left = list(range(rank))

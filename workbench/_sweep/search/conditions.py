@@ -223,10 +223,6 @@ def _negated(sentence: str) -> str:
 def _shown(fact: str, value: Any) -> str:
     if isinstance(value, tuple):
         return str(list(value))
-    return (
-        f"{value:g}"
-        if isinstance(value, float)
-        else f'"{value}"'
-        if isinstance(value, str) and fact[0] == "`"
-        else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:g}"
+    return f'"{value}"' if isinstance(value, str) and fact[0] == "`" else str(value)

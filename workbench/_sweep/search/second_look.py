@@ -30,7 +30,7 @@ SKIPPED_ROUNDING = "many values are less than a step off, as when two quantizers
 LOST_TAIL = "it is accurate in absolute terms only: small results are off by over half of their size"
 
 
-def is_disputed(mismatch: Mismatch) -> str:
+def dispute(mismatch: Mismatch) -> str:
     """Return a clause if the format's own reference gives the device's output, or else ""."""
     graph, nodes = mismatch.replay.cpu.graph, mismatch.replay.region.nodes
     opset = opset_of(graph.program.skeleton)

@@ -19,7 +19,7 @@ from ..._model import op_traits
 from ..._model.layers import Layer
 from ..cases.parts import layers_alone
 from ..cases.specimen import OUT_OF_RANGE, Specimen
-from .second_look import is_disputed, small_flaw
+from .second_look import dispute, small_flaw
 
 Outcome: TypeAlias = Literal[
     "right", "not supported", "not checked", "open", "disputed", "imprecise", "wrong", "crash", "hang"
@@ -126,7 +126,7 @@ class Tester:
             return CaseTrial(specimen, "right")
         outcome: Outcome = "wrong" if check.score.status == "fault" else "imprecise"
         trial = self._unless_open(CaseTrial(specimen, outcome, check.by_design, check.mismatch, check.score.ratio))
-        if trial.outcome == "wrong" and check.mismatch and (clause := is_disputed(check.mismatch)):
+        if trial.outcome == "wrong" and check.mismatch and (clause := dispute(check.mismatch)):
             return replace(trial, outcome="disputed", remark=clause)
         return trial
 

@@ -110,7 +110,7 @@ def prelu(s: OnnxSketch) -> None:
 
 def cast(s: OnnxSketch) -> None:
     """A type of 4 bits is cast back, since few runtimes can return one."""
-    known = [name for name in CAST_TARGETS if "4" not in name[-1] or "64" in name or (s.opset > 20 and s.is_float)]
+    known = [name for name in CAST_TARGETS if "int4" not in name or (s.opset > 20 and s.is_float)]
     target = values.dtype_of(s.pick("the target type", known))
     s.data(values.FINITE)
     domain: Any = None

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from .. import values
 from ..onnx_sketch import OnnxSketch, operators
@@ -236,8 +236,7 @@ def counting(s: OnnxSketch) -> None:
 
 
 def filling(s: OnnxSketch) -> None:
-    kind = helper.np_dtype_to_tensor_dtype(values.dtype_of(s.pick("the type of `value`", ["float32", "int32", "bool"])))
-    value = numpy_helper.from_array(np.array([3]).astype(helper.tensor_dtype_to_np_dtype(kind)))
+    value = numpy_helper.from_array(np.array([3], s.pick("the type of `value`", ["float32", "int32", "bool"])))
     s.apply(s.add("shape", np.array(s.shape(), np.int64)), value=value)
 
 

@@ -10,6 +10,7 @@ from .. import values
 from ..onnx_sketch import OnnxSketch, pattern
 from ..qdq import FULL_RANGE, coding_of
 from ..specimen import QDQ
+from .integers import codes
 from .products import GATES, matrix_sizes
 from .windows import convolution
 
@@ -214,7 +215,7 @@ def quantized_weights(s: OnnxSketch) -> None:
     block = s.pick("`block_size`", [16, 32]) if grain == "by block" else None
     k *= block if block and not s.flag("the last block is short", 4) and k < block else 1
     each = [-(-k // block), n] if block else [n] * (grain == "by channel")
-    operands = [s.add("W", values.filled(s.rng("W"), [k, n], kind, values.LARGE, None, None), True)]
+    operands = [codes(s, "W", [k, n], kind, is_constant=True)]
     operands.append(s.constant("scale", s.rng("scale").uniform(0.005, 0.01, each)))
     operands += [s.constant("zero", s.rng("zero").integers(0, 7, each), kind)] if s.given("zero") else []
     weights = s.node("DequantizeLinear", *operands, axis=int(not block) if each else None, block_size=block)
@@ -226,7 +227,7 @@ def dynamic_product(s: OnnxSketch) -> None:
     m, k, n = matrix_sizes(s, 20_000)
     x, scale, zero = s.nodes("DynamicQuantizeLinear", 3, s.input("X", [m, k]))
     kind, each = s.pick("the type of `W`", ["uint8", "int8"]), [n] * s.flag("the weights are quantized by channel")
-    weights = s.add("W", values.filled(s.rng("W"), [k, n], np.dtype(kind), values.LARGE, None, None), True)
+    weights = codes(s, "W", [k, n], kind, is_constant=True)
     s.tensors[weights] //= 1 if s.flag(FULL_RANGE) else 2
     y = s.node("MatMulInteger", x, weights, zero, s.constant("W_zero", np.full(each, 128 * (kind == "uint8")), kind))
     factor = s.node("Mul", scale, s.constant("W_scale", s.rng("scale").uniform(0.005, 0.01, each)))

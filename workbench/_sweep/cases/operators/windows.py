@@ -105,11 +105,11 @@ def _has_negative_pads(w: Window, spatial: list[int]) -> bool:
     return w.is_same and any((size - 1) // stride * stride + span < size for size, stride, span in steps)
 
 
-def convolution(s: OnnxSketch, op: str = "", x: str = "X") -> str:
+def convolution(s: OnnxSketch, op: str = "") -> str:
     """Add a convolution with its input, and return its output."""
     op = op or s.op
     shape, weights, attributes = convolution_shapes(s, op, s.pick("the number of spatial axes", SPATIAL_RANKS))
-    inputs = s.input(x, shape), s.weights("W", weights, math.prod(weights[1:]) ** -0.5)
+    inputs = s.input("X", shape), s.weights("W", weights, math.prod(weights[1:]) ** -0.5)
     bias = s.weights("B", [s.notes["the number of output channels"]]) if s.given("B") else ""
     return s.node(op, *inputs, bias, **attributes)
 

@@ -43,8 +43,7 @@ def binary(s: TfliteSketch) -> None:
     a, b = s.pair(RANKS)
     inputs = [s.input("A", a, values.positive if s.op == "POW" else None)]
     inputs.append(s.operand("B", b, values.divisors if divides else np.tanh if s.op == "POW" else None))
-    options = {"table": s.op.title(), **fused(s)} if s.op in WITH_ACTIVATION and s.is_float else {}
-    options = options or ({"table": s.op.title()} if s.op in WITH_ACTIVATION else {})
+    options = {"table": s.op.title(), **(fused(s) if s.is_float else {})} if s.op in WITH_ACTIVATION else {}
     s.emit(inputs, np.broadcast_shapes(a, b), dtypes=[bool] * is_comparison, **options)
 
 
