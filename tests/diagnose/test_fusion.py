@@ -15,7 +15,7 @@ MODEL, FEED = deep()
 def test_a_bad_fusion_is_narrowed_to_its_layers_in_few_compiles(block):
     device = Fusing((f"dense{block}", f"tanh{block}"))
     result = workbench.compare(MODEL, device, FEED)
-    assert causes(result) == [((f"dense{block}", f"tanh{block}"), "fault", "fusion")]
+    assert causes(result) == [((f"tanh{block}", f"dense{block}"), "fault", "fusion")]
     assert result.findings[0].tap == f"dense{block}"
     assert "multiplied by 0.5" in result.findings[0].evidence
     assert list(result.layers[result.layers.status == "fault"].name) == [f"dense{block}", f"tanh{block}"]
@@ -24,7 +24,7 @@ def test_a_bad_fusion_is_narrowed_to_its_layers_in_few_compiles(block):
 
 def test_two_bad_fusions_are_both_found():
     result = workbench.compare(MODEL, Fusing(("dense3", "tanh3"), ("tanh17", "add17")), FEED)
-    assert faults(result) == [("dense3", "tanh3"), ("tanh17", "add17")]
+    assert faults(result) == [("add17", "tanh17"), ("tanh3", "dense3")]
 
 
 @pytest.mark.parametrize("probes", [0, 3])
@@ -39,7 +39,7 @@ def test_a_cap_on_the_probes_leaves_a_wider_region_that_holds_the_fault(probes):
 
 def test_tap_sets_that_the_device_refuses_are_passed_over():
     device = Fusing(("dense5", "tanh5"), refuses=lambda outputs: len(outputs) in (36, 37, 38))
-    assert faults(workbench.compare(MODEL, device, FEED)) == [("dense5", "tanh5")]
+    assert faults(workbench.compare(MODEL, device, FEED)) == [("tanh5", "dense5")]
 
 
 def test_a_healthy_run_takes_three_runs_of_the_device():
@@ -115,7 +115,8 @@ def test_each_output_is_traced_to_its_own_fusion_or_to_the_one_they_share(pairs)
     net = build.Net()
     x = net.Tanh("stem", net.dense("shared", net.input("x", net.normal(4, 8)), 8, 8))
     model, feed = net.done(net.Tanh("a", net.dense("left", x, 8, 8)), net.Tanh("b", net.dense("right", x, 8, 8)))
-    assert sorted(finding.layers for finding in workbench.compare(model, Fusing(*pairs), feed).findings) == pairs
+    findings = workbench.compare(model, Fusing(*pairs), feed).findings
+    assert sorted(finding.layers for finding in findings) == [(after, before) for before, after in pairs]
 
 
 def test_a_region_that_is_grossly_wrong_is_a_fault_although_the_output_is_near_its_floor():
