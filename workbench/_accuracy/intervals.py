@@ -12,9 +12,8 @@ def share_interval(hits: int, count: int, is_one_sided: bool = False) -> tuple[f
     """Return Wilson's interval for a share. With `is_one_sided`, each end alone holds in 95% of cases."""
     z = ONE_SIDED_Z if is_one_sided else Z
     reach = z * math.sqrt(hits * (count - hits) / max(count, 1) + z * z / 4)
-    return max((hits + z * z / 2 - reach) / (count + z * z), 0.0), min(
-        (hits + z * z / 2 + reach) / (count + z * z), 1.0
-    )
+    centre, total = hits + z * z / 2, count + z * z
+    return max((centre - reach) / total, 0.0), min((centre + reach) / total, 1.0)
 
 
 def paired_share_interval(gained: int, lost: int, count: int) -> tuple[float, float]:
@@ -27,7 +26,7 @@ def paired_share_interval(gained: int, lost: int, count: int) -> tuple[float, fl
 def paired_difference(
     original: np.ndarray, shipped: np.ndarray, counts: np.ndarray, is_exponent: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the difference of two means along the last axis, and its standard error. The arguments are as below."""
+    """Return the difference of two means along the last axis, and its standard error. See `paired_mean_interval`."""
     total = counts.sum(-1, keepdims=True)
     first, second = original.sum(-1, keepdims=True) / total, shipped.sum(-1, keepdims=True) / total
     before, after = original - first * counts, shipped - second * counts

@@ -46,7 +46,7 @@ class Mean:
         return replace(row, low=max(low, self.ends[0]), high=min(high, self.ends[1]))
 
     def _interval(self, original: np.ndarray, shipped: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-        """Counts need intervals of their own: where few or none differ, the samples show too little scatter."""
+        """Return the difference's interval. Counts have their own: where few differ, they show too little scatter."""
         both, total, changes = np.stack([original, shipped]), int(counts.sum()), shipped - original
         if (
             self.is_exponent

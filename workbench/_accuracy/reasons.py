@@ -100,11 +100,9 @@ def _of_shared_scale(original: Original, name: str, error: OutputError) -> Itera
     }
     step = max((float(twin.grid.scale.max()) for twin in twins if twin.grid and twin.name in moved), default=0.0)
     for label, part in error.parts.items():
-        count = part.metrics.size - part.metrics.left_out
-        if label and part.margin_db < 0 <= error.parts[""].margin_db and count * step**2 / 12 > part.allowed_error:
-            rms = (part.metrics.expected_energy / count) ** 0.5
+        if label and part.margin_db < 0 <= error.parts[""].margin_db and part.count * step**2 / 12 > part.allowed_error:
             yield (
                 f"The parts of output {name!r} share one scale: its step of {step:.3g} suits the largest values, and "
-                f"{label} has an RMS of {rms:.3g}. Split the output, or join its parts in float."
+                f"{label} has an RMS of {part.metrics.expected_rms:.3g}. Split the output, or join its parts in float."
             )
             return

@@ -116,10 +116,7 @@ class Scoreboard:
             has_next = ~np.isnan(choices.surprise[0])
             figures["perplexity"] = self._means["perplexity"].add(*choices.surprise, has_next)
         if classes.scores and (alike := (row.top1, np.nan_to_num(row.cosine, nan=-1))) < self._least_alike:
-            self._least_alike, self.scores = (
-                alike,
-                {classes.output: LayerTensors(row.sample, *classes.scores)},
-            )
+            self._least_alike, self.scores = alike, {classes.output: LayerTensors(row.sample, *classes.scores)}
         worse = replace(worse, changed=int(changed.sum()))
         if worse.changed and classes.original.dtype.kind != "O":
             at = int(np.where(changed, choices.kl if choices else 0, -1).argmax())

@@ -6,9 +6,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, numpy_helper
 
 from .._core.precision import BFLOAT16, FLOAT16, FLOAT32, Precision
-from .._core.values import Value, Values
+from .._core.values import HALVES, Value, Values
 from .._golden.interpreter import Interpreter
-from .._golden.ort_kernels import HALVES, widen
+from .._golden.ort_kernels import widen
 from .._model import ops
 from .._model.graph import Graph
 from .._model.load import graph_of

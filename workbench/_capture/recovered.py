@@ -79,7 +79,7 @@ def recovered_case(
     if not keeps_its_scales([run.tensors for _, run in runs], first.golden, origin, case.cpu.budget):
         runs, stop = runs[:1], WorkbenchError(CHANGING_SCALES)
     found = recover(case.cpu, [{**item.feed, **run.tensors} for item, run in runs], first.golden, origin)
-    # The device's word on its precision is about its float layers, and there may be none.
+    # The precision that the device states is that of its float layers, and there may be none.
     origin = replace(origin, precision="float16" if found.has_float16 else "float32")
     origin = replace(origin, concerns=(*origin.concerns, *found.concerns))
     for index, (item, run) in enumerate(case.cpu.budget.trimming(runs)):

@@ -40,7 +40,7 @@ class NothingOnDevice(WorkbenchError):
     """A device handed all of a model back to the CPU."""
 
 
-def log_ignored(error: WorkbenchError, consequence: str) -> None:
+def log_ignored(error: Exception, consequence: str) -> None:
     """Log an error that does not end the work, with what happens instead. The logger is "workbench", at DEBUG."""
     logging.getLogger("workbench").debug("%s: %s", consequence, str(error), stacklevel=2)
 

@@ -7,9 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from .._ext import loops
-from .values import is_exotic
-
-_HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+from .values import HALVES, is_exotic
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def measure(actual: np.ndarray, expected: np.ndarray, zero: float = 0.0, mask: f
         unequal = np.ravel(actual != expected).astype(np.float32)  # floats, so that no string is off by one
         return measure(unequal, np.zeros_like(unequal))
     a, b = _numbers(actual), _numbers(expected)
-    if a.dtype not in _HALVES:
+    if a.dtype not in HALVES:
         sums = loops.measure(a, b, zero, mask)
     elif zero:
         sums = loops.measure(a.astype(np.float32), b.astype(np.float32), zero, mask)

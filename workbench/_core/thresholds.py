@@ -61,10 +61,10 @@ FEW_ULPS = 16
 OUTLIER_FLOORS = 1024
 # A Winograd convolution mixes the rounding of pixels that are up to this far apart.
 MIXED_PIXELS = 8
-# In a narrow format that is no longer negligible, so an elementwise layer is also tried with this many before it.
-# Qualcomm's simulator does so in a Gelu, which is eight layers in its tanh form.
+# A fused kernel may recompute its inputs, and not read the tapped ones. So an elementwise layer is also replayed with
+# this many layers before it. Qualcomm's simulator recomputes in a Gelu, which is eight layers in its tanh form.
 RECOMPUTED_LAYERS = 10
-# So a layer that is checked on its own, to be looked at, has this many regions before it checked first.
+# For the same reason, a layer that is checked on demand has this many regions before it checked first.
 CONTEXT_REGIONS = 2 * RECOMPUTED_LAYERS
 
 # --- Quantized outputs, in steps ---
@@ -95,7 +95,7 @@ DITHER, DITHER_FLIPS = 0.1, 8
 TIE_WIDTH = 2.0**-12
 # The band of such a region.
 REQUANTIZED_BAND = 2, 3
-# There a single element may be this many times further out than the RMS allows: the rare errors above.
+# There a single element may be this many times further out than the RMS allows, since flipped roundings are rare.
 REQUANTIZED_PEAK = 8
 
 # --- The model's outputs, and the bisection of taps ---
@@ -164,7 +164,7 @@ VALUES_PER_PARAMETER, FIT_GAIN, MAX_FIT_ROUNDS = 4, 0.9, 8
 # The fit of a bound measures a slope with a step of this share of the clamped tensor's range.
 BOUND_FIT_SHARE = 1 / 32
 
-# --- Slips of the host, and faults across runs ---
+# --- Faults across runs ---
 
 # A fault lasts if this many further runs show it. One that strikes every second run passes for lasting once in 64.
 # The worst faults of this many samples are repeated.

@@ -15,7 +15,8 @@ Values: TypeAlias = Mapping[str, Value]
 
 # Tensors are compared this many values at a time: most that differ do so from the start.
 BLOCK = 1 << 16
-SAMPLED = 2048
+SAMPLED = 2048  # this many values stand for a large tensor
+HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 
 
 def as_value(raw: Any) -> Value:

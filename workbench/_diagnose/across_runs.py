@@ -9,7 +9,7 @@ from .._judge.checks import LATER, Mismatch, TensorCheck
 from .._judge.judge import Judge
 from .._stats.run_stats import RunStats
 from .causes.search import Diagnosis
-from .host.outputs import is_copy
+from .places.rearrangements import is_copy
 
 
 def cause_across_runs(

@@ -12,7 +12,7 @@ from .._core.status import Status
 from .._core.thresholds import DRIFTED_RMS_DIVISOR, DRIFTED_SHARE
 from .._core.values import Value, Values, joined, same_bits, shape_of
 from .._judge.checks import Mismatch, TensorCheck
-from .._judge.end_to_end import OutputMismatch
+from .._judge.end_to_end import WITH_TAPS, OutputMismatch
 from .._judge.judge import Judge
 from .._judge.per_layer import LayerChecker
 from .._judge.replay import inner_quantizers
@@ -25,8 +25,6 @@ from .host.outputs import output_slip
 
 # An error that no stretch of this many layers shows comes from the whole model.
 LONGEST_FUSION = 64
-
-WITH_TAPS = ("amplified", "unexplained")  # the kinds of wrong output that the tapped run shows
 
 
 class _OutOfProbes(Exception):
@@ -70,8 +68,8 @@ def bisect_taps(
                 search = _TapSearch(judge, source, stats, output, feeds[output.sample], probes - spent)
                 found += search.regions()
                 spent += search.spent
-    amplified = [output for output in worst_first if output.kind in WITH_TAPS]
-    return {f"{output.kind} {index}": output for index, output in enumerate(amplified + found)}
+    with_taps = [output for output in worst_first if output.kind in WITH_TAPS]
+    return {f"{output.kind} {index}": output for index, output in enumerate(with_taps + found)}
 
 
 def _is_misread(output: OutputMismatch, stats: RunStats) -> bool:

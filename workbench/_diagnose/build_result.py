@@ -83,7 +83,7 @@ def _placed(finding: FindingData, placement: Mapping[str, str]) -> FindingData:
         or {placement.get(name) for name in finding.layers} != {"cpu"}
     ):
         return finding
-    return replace(finding, evidence=f"{finding.evidence} {evidence.RAN_ON_CPU}", hints=(*finding.hints, RAN_ON_CPU))
+    return replace(finding, evidence=f"{finding.evidence} {evidence.WRONG_ON_CPU}", hints=(*finding.hints, RAN_ON_CPU))
 
 
 def _edges(layers: Sequence[Layer]) -> tuple[tuple[int, int], ...]:
@@ -136,9 +136,8 @@ def _samples(stats: RunStats, rows: Sequence[LayerRow], found: Sequence[FindingD
     ceiling: Status = "fault" if any(finding.severity != "imprecise" for finding in found) else "imprecise"
     leads = {stats.checks[f.tensor].region.names[0]: f.layers[0] for f in found if _is_of_region(f, stats)}
     for row, failed in zip(stats.samples, stats.failed, strict=True):
-        statuses: list[Status] = (
-            ["ok"] if row.layer else [min(row.status, ceiling, key=RANK.__getitem__)]
-        )  # that of a model's output
+        # A row that names no layer has the status of the model's outputs.
+        statuses: list[Status] = ["ok" if row.layer else min(row.status, ceiling, key=RANK.__getitem__)]
         for name, own in failed.items():
             check = stats.checks[name]
             said = final[check.region.layers[-1].name]

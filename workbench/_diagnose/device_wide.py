@@ -1,7 +1,6 @@
 """Findings about the whole device, each of which stands for many layers."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -78,8 +77,8 @@ def of_narrow_doubles(stats: RunStats) -> Iterator[FindingData]:
 
 def of_shared_cause(check: TensorCheck, diagnosis: Diagnosis) -> FindingData:
     text = f"{diagnosis.clause[0].upper()}{diagnosis.clause[1:]}."
-    found = FindingData(check.region.names, diagnosis.severity, diagnosis.cause, text, check.sample, check.name)
-    return replace(found, hints=diagnosis.hints)
+    names, hints = check.region.names, diagnosis.hints
+    return FindingData(names, diagnosis.severity, diagnosis.cause, text, check.sample, check.name, hints=hints)
 
 
 def _fits_float32(x: np.ndarray) -> bool:

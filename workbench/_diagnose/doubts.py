@@ -50,7 +50,7 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[
 
 
 def _unchecked_outputs(judge: Judge, stats: RunStats) -> list[str]:
-    """An output counts as checked if its integers are. An NPU gives only those, and the host dequantizes them."""
+    """Return the outputs that were not checked. A check of their integers counts, since an NPU gives only those."""
     graph, written = judge.cpu.graph, {name for layer in judge.layers for name in layer.outputs}
     last = {name: graph.producer[name] for name in graph.outputs if name in written and name not in stats.checks}
     codes = {name: node.input[0] for name, node in last.items() if node.op_type == "DequantizeLinear"}

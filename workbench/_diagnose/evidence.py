@@ -11,8 +11,8 @@ from .._judge.end_to_end import OutputMismatch
 from .._judge.score import Score
 from .error_pattern import describe_error_pattern
 
-OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
-RAN_ON_CPU = (
+MAYBE_OTHER_INPUT = "The dump may have been made from another input, or from one that was prepared differently."
+WRONG_ON_CPU = (
     "This ran on the CPU, so either the device handed it other values than the tapped ones, or the runtime's own CPU "
     "kernel differs."
 )

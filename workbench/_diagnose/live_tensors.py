@@ -11,7 +11,7 @@ from .._core.precision import FLOAT32
 from .._core.values import is_float, joined, shape_of
 from .._golden.interpreter import Interpreter
 from .._judge.checks import TensorCheck
-from .._judge.end_to_end import OutputMismatch
+from .._judge.end_to_end import WITH_TAPS, OutputMismatch
 from .._judge.per_layer import LayerChecker
 from .._report.layer_tensors import LayerTensors, scores_of
 from .._stats.run_stats import RunStats
@@ -31,7 +31,7 @@ class LiveTensors(Mapping[str, LayerTensors]):
         for output in outputs.values():
             if (mismatch := output.mismatch) and mismatch.name in checks and not checks[mismatch.name].mismatch:
                 checks[mismatch.name] = replace(checks[mismatch.name], sample=output.sample, mismatch=mismatch)
-                self._untapped |= set() if output.kind in ("amplified", "unexplained") else {mismatch.name}
+                self._untapped |= set() if output.kind in WITH_TAPS else {mismatch.name}
         self._checks = {name: c for name, c in checks.items() if c.mismatch or (checker and name in checker.logged)}
 
     def __iter__(self) -> Iterator[str]:

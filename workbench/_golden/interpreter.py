@@ -87,7 +87,6 @@ class Interpreter:
         wanted: Iterable[str],
         nodes: Sequence[NodeProto] | None = None,
         hook: NodeHook | None = None,
-        log: bool = False,
     ) -> dict[str, Value]:
         """Go on from the `values` of a run in which some tensors have `changed`. Return the `wanted` ones that change.
 
@@ -105,7 +104,7 @@ class Interpreter:
                         given[name] = values[name]
                     elif name in stale or name not in self.graph.constants:
                         needed.add(name)
-        results = self.run(todo[::-1], given, wanted, hook, log)
+        results = self.run(todo[::-1], given, wanted, hook)
         return {name: changed[name] if name in changed else results[name] for name in wanted}
 
     def after(self, names: Iterable[str], steps: Iterable[NodeOrLayer]) -> Iterator[NodeOrLayer]:

@@ -9,11 +9,10 @@ from functools import partial
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
-import ml_dtypes
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper, shape_inference
 
-from .._core.values import Value, Values, shape_of
+from .._core.values import HALVES, Value, Values, shape_of
 from .._model import op_traits, ops
 from .._model.graph import Graph
 from .._model.taps import tapped_like
@@ -25,7 +24,6 @@ from .exact_int8 import without_saturation
 from .tflite_resize import NEAREST, is_resize, resized
 
 Types: TypeAlias = Mapping[str, TypeProto]
-HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 # ONNX Runtime has no float64 kernel for these, and onnx.reference is slow, or wrong for some attributes.
 NO_FLOAT64 = op_traits.RECURRENT | {"AveragePool", "LpPool", "MaxRoiPool", "ConvTranspose", "Resize", "Upsample", "LRN"}
 

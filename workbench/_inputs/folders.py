@@ -28,8 +28,8 @@ def samples_in(folder: Path, takes_texts: bool = False, takes_any: bool = False)
     )
     if pictures and archives and not cases:
         raise WorkbenchError(f"The folder {folder} holds both pictures and .npz files. Pass a list of either.")
-    kinds = Counter(path.suffix.lower() for path in files if takes_any and not pictures and is_foreign(path))
-    kinds = Counter({suffix: count for suffix, count in kinds.items() if suffix not in ("", ".txt")})  # mostly lists
+    foreign = (path.suffix.lower() for path in files if takes_any and not pictures and is_foreign(path))
+    kinds = Counter(suffix for suffix in foreign if suffix not in ("", ".txt"))  # those are mostly lists of files
     suffixes = [suffix for suffix, _ in kinds.most_common(1)] + [".txt"] * takes_texts
     others = [sorted((path for path in files if path.suffix.lower() == suffix), key=by_number) for suffix in suffixes]
     if not (found := sorted(cases, key=by_number) or max(pictures, archives, arrays, *others, key=len)):

@@ -78,9 +78,8 @@ class Steps(Dataset):
                     outputs = outputs_for(feed)
                     feed = self._next(step, feed, outputs)
                     carried = frozenset(n for n, x in feed.items() if any(same_bits(x, y) for y in outputs.values()))
-                    has_ended = has_ended | np.isin(
-                        self._greedy.tokens(outputs) if self._greedy else (), self._end_tokens
-                    )
+                    if self._greedy:
+                        has_ended = has_ended | np.isin(self._greedy.tokens(outputs), self._end_tokens)
                 if has_ended.size and has_ended.all():
                     self._note([ENDED])
                     break
@@ -89,7 +88,7 @@ class Steps(Dataset):
                 index += 1
 
     def _next(self, index: int, feed: Values, outputs: Values) -> dict[str, Value]:
-        is_greedy = isinstance(self._advance, Greedy)
+        is_greedy = self._greedy is not None
         source = "Greedy decoding" if is_greedy else "advance="
         way_out = "Pass advance= for this model." if is_greedy else "It returns the next feed, as a dict by name."
         try:

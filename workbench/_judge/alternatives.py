@@ -69,12 +69,12 @@ class Alternatives:
 
     @cached_property
     def _unpacked(self) -> Interpreter:
-        """ONNX Runtime is not asked to pack a big model's weights, and that gives other bits."""
+        """An interpreter that packs no weights, as ONNX Runtime is run on a big model. That gives other bits."""
         return Interpreter(self.cpu.graph)
 
     @cached_property
     def _whole(self) -> Values:
-        """A float16 model gives other bits in a single ONNX Runtime session."""
+        """The tensors of a float16 model in a single ONNX Runtime session, which gives other bits."""
         half = any(joined(value).dtype == np.float16 for value in self.golden.values())
         return in_one_session(self.cpu.graph, {name: self.golden[name] for name in self.logged}) if half else {}
 

@@ -24,6 +24,7 @@ from .replay import Replay
 from .score import EQUAL, UNEQUAL, Score
 
 Kind: TypeAlias = Literal["fusion", "state", "amplified", "drift", "refusal", "unexplained"]
+WITH_TAPS = ("amplified", "unexplained")  # the kinds of wrong output that the tapped run shows
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,6 @@ from .._core.thresholds import FAR_BEYOND
 from .._core.values import Value, Values, is_float, joined, same_bits, shape_of
 from .replay import Replay, is_codes, shifted
 
-THE_CPU = "the CPU"
-
 
 @dataclass(frozen=True)
 class Expectation:
@@ -23,8 +21,9 @@ class Expectation:
     tensors: Values
 
     @property
-    def name(self) -> str:
-        return THE_CPU
+    def reference(self) -> str | None:
+        """The words that name the reference, if there is one."""
+        return None
 
     @property
     def precision(self) -> str | None:
@@ -60,7 +59,7 @@ class ReferenceExpectation(Expectation):
     run: ReferenceRun
 
     @property
-    def name(self) -> str:
+    def reference(self) -> str:
         return f"the reference {self.run.origin.device}" + (" (simulator)" if self.run.origin.simulator else "")
 
     @property

@@ -93,9 +93,7 @@ def _fault_size(floor: NoiseFloor, name: str, rms: Rms, strict: bool) -> float:
     if not expected.size:
         return 0.0
     if replay.in_steps(name) and (strict or not replay.requantizes):
-        return _in_steps(
-            score.fault_steps(floor.drawn(name, 0), expected, floor.profile) if not strict else 0, expected
-        )
+        return _in_steps(0 if strict else score.fault_steps(floor.drawn(name, 0), expected, floor.profile), expected)
     if strict:
         return float(ml_dtypes.finfo(expected.dtype).eps) * rms(name)
     bound, noise = floor.bound(name), _derived_noise(floor, name, rms)

@@ -97,10 +97,10 @@ class Judge:
             checks |= {c.name: replace(c, only_tapped=whole.is_only_tapped(c.region, shipped[0])) for c in faults}
         if run.again and any(mismatch.kind != "drift" for mismatch in untapped):
             again, pairs = run.again(), self.cpu.budget.trimming(run.tensors.items())
-            is_same = all(same_bits(again.get(name, value), value) for name, value in pairs)
-            second = None if is_same else self.checker(index, golden, {**run.tensors, **again}, run.origin)
-            wrong = (check for check in second.checks(regions, precision.judged_at) if check.mismatch) if second else ()
-            later = {c.name: replace(c, across_runs=LATER) for c in wrong if checks[c.name].score.status == "ok"}
+            if not all(same_bits(again.get(name, value), value) for name, value in pairs):
+                second = self.checker(index, golden, {**run.tensors, **again}, run.origin)
+                wrong = (check for check in second.checks(regions, precision.judged_at) if check.mismatch)
+                later = {c.name: replace(c, across_runs=LATER) for c in wrong if checks[c.name].score.status == "ok"}
         # A layer that goes wrong on a later run explains the untapped outputs, except those that are worse than it.
         explained = max((RANK[check.score.status] for check in later.values()), default=-1)
         found += [mismatch for mismatch in untapped if RANK[mismatch.score.status] > explained]

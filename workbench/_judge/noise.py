@@ -46,7 +46,7 @@ def as_real(x: np.ndarray) -> np.ndarray:
 def scale_of(x: np.ndarray) -> float:
     """Estimate the RMS of the values that are finite and are not masks."""
     some = subsample(x.real)
-    some = some[np.isfinite(some) & (some > mask_level(some))].astype(np.float64)
+    some = some[np.isfinite(some) & (some > mask_level(some))]
     peak = float(abs(some).max(initial=0))  # squares of float64 values can overflow
     return peak and peak * float(np.linalg.norm(some / peak)) / math.sqrt(some.size)
 

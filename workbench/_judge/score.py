@@ -151,7 +151,7 @@ def steps(actual: np.ndarray, expected: np.ndarray, noise: NoiseStats, zero: flo
     """
     error = actual.astype(np.int32).ravel() - expected.astype(np.int32).ravel()
     size = np.abs(error)
-    ratio = float(size.max() // 1 / _noise_in_steps(noise))
+    ratio = float(size.max() / _noise_in_steps(noise))
     if size.max() > fault_steps(noise, expected, profile) or not _is_rare(size, noise, expected, profile):
         return Score("fault", ratio)
     free = np.count_nonzero((expected != expected.min()) & (expected != expected.max()))  # saturated values cannot move

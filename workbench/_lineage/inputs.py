@@ -96,18 +96,16 @@ def _orders(x: Value, kind: TypeProto | None, changes_format: bool) -> list[Orde
         return []
 
     def fitting(orders: Sequence[Order]) -> list[Order]:
-        shapes = {order: x.transpose(order or None).shape if order else x.shape for order in orders}
-        if dims is None:
-            return list(orders)
-        same_rank = orders if len(dims) == x.ndim else ()
-        return [
-            o for o in same_rank if all(not isinstance(d, int) or d == n for d, n in zip(dims, shapes[o], strict=True))
-        ]
+        return [order for order in orders if dims is None or _fits(x.transpose(order) if order else x, dims)]
 
     usual = fitting([(), *channel_moves(x.ndim)])
     if not changes_format:
         return usual[:1] if kind else [()]
     return usual or fitting(list(permutations(range(x.ndim))) if x.ndim <= MAX_PERMUTED_AXES else [])
+
+
+def _fits(x: np.ndarray, dims: Sequence[int | str]) -> bool:
+    return len(dims) == x.ndim and all(not isinstance(d, int) or d == n for d, n in zip(dims, x.shape, strict=True))
 
 
 def _plain(name: str) -> str:

@@ -51,7 +51,7 @@ _measured: WeakKeyDictionary[Graph, Narrowness] = WeakKeyDictionary()
 def _is_rounded(weights: np.ndarray) -> bool:
     """Tell whether float weights lie on a grid: all of them, or the first channel along the first or the last axis."""
     for some in (weights, weights[0], weights[..., 0]) if is_float(weights.dtype) and weights.size else ():
-        values = np.unique(subsample(some, MOST_LEVELS).astype(np.float64))
+        values = np.unique(subsample(some, MOST_LEVELS))
         if some.size >= 4 * FEWEST_LEVELS and values.size >= FEWEST_LEVELS and np.isfinite(values).all():
             steps = (values - values[0]) / np.diff(values).min()
             if steps[-1] < MOST_LEVELS and np.abs(steps - steps.round()).max() < OFF_GRID:

@@ -1,4 +1,4 @@
-"""Adds the second answer to a verdict: how far the shipped outputs are from the original's, and why."""
+"""Adds the accuracy to a verdict: how far the shipped outputs are from the original's, and why."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,8 @@ from .._accuracy.reasons import explain, of_rounding
 from .._accuracy.rows import accuracy_rows
 from .._core.errors import ignoring_errors, listing
 from .._core.precision import FLOAT32
-from .._core.values import Values, joined
+from .._core.values import HALVES, Values, joined
 from .._diagnose.known_faults import mark_accepted
-from .._golden.ort_kernels import HALVES
 from .._judge.judge import Judge
 from .._model.graph import holds_codes
 from .._model.state_outputs import state_outputs

@@ -80,7 +80,7 @@ class SampleRunner:
         """Judge one sample. `inferred` is the precision that earlier samples showed, if any."""
         index, golden, run = capture.item.index, capture.golden, capture.run
         verdict = self.judge.judge(index, golden, run, inferred, with_limits=not index)
-        checks, outputs, expectation = verdict.checks, verdict.output_mismatches, verdict.checker.expectation
+        checks, outputs = verdict.checks, verdict.output_mismatches
         if not index:
             work = sum(work_of(self.case.graph, layer, golden) for layer in self.judge.layers)
             self._loss_samples = max(LOSS_SAMPLES, LOSS_WORK // max(work, 1))
@@ -103,7 +103,7 @@ class SampleRunner:
             losses=losses,
             notes=list(dict.fromkeys([*self.source.notes, *run.origin.notes])),
             unspecified_outputs=verdict.unspecified_outputs,
-            reference=None if expectation.is_cpu else expectation.name,
+            reference=verdict.checker.expectation.reference,
             first=None if index else verdict.checker,
             score=score,
             accuracy=tally,
@@ -134,7 +134,7 @@ class SampleRunner:
 
     @cached_property
     def _original_run(self) -> WholeRun:
-        """The optimizations of one session would change the values of a quantized model."""
+        """What runs the whole original. A quantized one goes node by node: one session would change its values."""
         original = self.original
         cpu = Interpreter(widened(original.shipped.graph)) if original.label == IN_FLOAT32 else original.cpu
         return WholeRun(cpu, original.reads, not holds_codes(cpu.graph))

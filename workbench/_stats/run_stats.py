@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
+from .._accuracy.output_error import summed
 from .._accuracy.score import SampleScore
 from .._accuracy.tally import Tally
 from .._core.status import Status
@@ -16,8 +16,6 @@ from .._judge.per_layer import LayerChecker
 from .._logs.log import DeviceInfo
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
-
-Mergeable = TypeVar("Mergeable", TensorCheck, OutputMismatch, LayerLoss)
 
 
 @dataclass
@@ -56,10 +54,10 @@ class RunStats:
         self.failed += later.failed
         self.changed_answer = self.changed_answer or later.changed_answer
         self.accuracy += later.accuracy
-        checks, outputs = dict(self.checks), dict(self.output_mismatches)
-        _merge(self.checks, later.checks)
-        _merge(self.output_mismatches, later.output_mismatches)
-        _merge(self.losses, later.losses)
+        checks, outputs = self.checks, self.output_mismatches
+        self.checks = summed(checks, later.checks)
+        self.output_mismatches = summed(outputs, later.output_mismatches)
+        self.losses = summed(self.losses, later.losses)
         self.notes += [note for note in later.notes if note not in self.notes]
         for name, first in checks.items() if self.has_steps else ():
             if first.failed and (merged := self.checks[name]).score.status == first.score.status:
@@ -93,8 +91,3 @@ class RunStats:
             if set(found.region.names) == set(finding.layers) and finding.cause in causes:
                 return found.mismatch
         return self.checks[finding.tensor].mismatch if finding.tensor in self.checks else None
-
-
-def _merge(known: dict[str, Mergeable], later: Mapping[str, Mergeable]) -> None:
-    for name, value in later.items():
-        known[name] = known[name] + value if name in known else value

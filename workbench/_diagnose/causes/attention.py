@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import NodeProto
 
-from ..._core.errors import WorkbenchError, log_ignored
+from ..._core.errors import log_ignored
 from ..._core.thresholds import NOISY_PROOF_RESIDUE
 from .attention_steps import SPELLINGS, AttentionSteps, added, spelled_out
 from .fault_injector import Candidate, FaultInjector
@@ -154,7 +154,7 @@ def _checked_steps(injector: FaultInjector, node: NodeProto) -> AttentionSteps |
         forms = steps, replace(steps, caps_mask=True)  # ONNX Runtime has had both orders
         errors = [np.mean((_output(form, result.ndim) - result) ** 2) for form in forms]
     except (ValueError, IndexError, TypeError, ZeroDivisionError) as error:
-        log_ignored(WorkbenchError(error), "This form of attention cannot be spelled out, so it is not searched")
+        log_ignored(error, "This form of attention cannot be spelled out, so it is not searched")
         return None
     return forms[np.argmin(errors)] if min(errors) <= NOISY_PROOF_RESIDUE * result.var() else None
 
@@ -163,7 +163,7 @@ def _replayed(injector: FaultInjector, node: NodeProto, steps: AttentionSteps) -
     try:
         return injector.with_tensor(node.output[0], _output(steps, injector.output(node).ndim))
     except ValueError as error:
-        log_ignored(WorkbenchError(error), "The changed steps do not fit the shapes, so that cause is skipped")
+        log_ignored(error, "The changed steps do not fit the shapes, so that cause is skipped")
         return None
 
 

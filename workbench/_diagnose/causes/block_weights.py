@@ -183,10 +183,8 @@ def _unpacked(stored: np.ndarray, bits: int) -> np.ndarray:
 
 def _of_product(injector: FaultInjector, node: NodeProto) -> BlockWeights:
     length, rows, block = (ops.attribute(node, name) for name in ("K", "N", "block_size"))
-    bits, (codes, scales, zeros, groups) = (
-        ops.attribute(node, "bits", 4),
-        (injector.input(node, at) for at in range(1, 5)),
-    )
+    bits = ops.attribute(node, "bits", 4)
+    codes, scales, zeros, groups = (injector.input(node, at) for at in range(1, 5))
     codes, scales = _unpacked(codes.reshape(rows, -1), bits), scales.reshape(rows, -1)
     zeros = np.full(scales.shape, 1 << (bits - 1)) if zeros is None else _unpacked(zeros.reshape(rows, -1), bits)
     return BlockWeights(codes, scales, zeros, bits, False, 1, block, length, groups)

@@ -61,7 +61,7 @@ class Why:
 def check_export(link: Link, sample: int, feed: Values) -> ExportCheck:
     """Find each place at which the model does not compute what its ancestor does on this sample."""
     graph, ancestor = link.cpu.graph, link.ancestor
-    for unknown in (side.unknown for side in (graph, ancestor.graph) if side and side.unknown):
+    if unknown := graph.unknown or (ancestor.graph and ancestor.graph.unknown):
         return ExportCheck((), dict.fromkeys(graph.outputs, next(iter(unknown.values()))))
     precision, is_narrow = _precision(graph, ancestor), narrowest_float(graph) is not FLOAT32
     cpu, own = (Interpreter(widened(graph)), widen(feed)) if is_narrow else (link.cpu, feed)
@@ -102,7 +102,7 @@ def _why(ancestor: Ancestor, check: TensorCheck, theirs: JudgedPart | None, prec
         if mismatch and (found := find_cause(mismatch, thorough=True)) and found.cause in CAUSES:
             return Why("fault", found.cause, f" It differs from the original in this way: {found.clause}.")
     found = find_cause(check.mismatch, thorough=True)
-    found = None if found and found.shared else found  # a habit of a device, which this is not
+    found = None if found and found.shared else found  # only a device has such a cause
     if found and found.severity != "fault":
         return None
     if found and found.cause in CAUSES:

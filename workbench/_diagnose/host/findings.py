@@ -131,7 +131,7 @@ class HostSlips:
 
 
 def _computes(checks: Sequence[TensorCheck]) -> str:
-    """Among merged layers, a fault of the device can give the same values as a slip."""
+    """Return a verb that is as sure as the proof: among merged layers, a device's fault can look like a slip."""
     return "seems to compute" if len(checks[0].region.layers) > 1 else "computes"
 
 

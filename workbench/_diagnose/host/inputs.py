@@ -148,7 +148,7 @@ class InputProof:
             evidence = self._evidence(self.readers(slip.names))
             return all(_is_right(found, slip.applied(feed)) for found, feed in evidence) and self._fits_outputs(slip)
         except (WorkbenchError, ValueError) as error:  # another sample may have another shape
-            log_ignored(WorkbenchError(error), "The layers cannot run on the changed input, so that slip is skipped")
+            log_ignored(error, "The layers cannot run on the changed input, so that slip is skipped")
             return False
 
     @cached_property

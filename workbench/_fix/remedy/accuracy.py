@@ -110,10 +110,8 @@ def for_accuracy(
                 continue
             if is_final or result.partial or (shortfall := shortfall_db(result, goal)) is None:
                 return replace(_remedy(planner, plan, result, case), partial=is_stopped or result.partial), changed
-            gap_db, problem = (
-                shortfall * 2**attempt if goal.sqnr_db is None else shortfall,
-                f"this remains.\n{result!r}",
-            )
+            gap_db = shortfall * 2**attempt if goal.sqnr_db is None else shortfall
+            problem = f"this remains.\n{result!r}"
         if not can_improve and not is_met:
             break
         is_met, aim = False, aim.beyond(plan.outcome, min(gap_db, LARGEST_STEP_DB) + t.WORTHWHILE_DB)

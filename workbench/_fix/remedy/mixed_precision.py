@@ -107,7 +107,6 @@ class Mixer:
         constants[grid[1]] = np.broadcast_to(twin.grid.zero, twin.grid.scale.shape).astype(self._narrow_types[narrow])
         axis = {} if twin.grid.per_tensor else twin.grid.attributes
         own = self._narrow.producer.get(narrow) or self._narrow.consumers[narrow][0]
-        domain = (
-            own.domain if own.op_type in op_traits.QUANTIZERS else ""
-        )  # older opsets have 16 bits only in ORT's own
+        # In older opsets, only the quantizers of ONNX Runtime's own domain have 16 bits.
+        domain = own.domain if own.op_type in op_traits.QUANTIZERS else ""
         return helper.make_node(op, [source, *grid], [target], f"{target}/{op}", domain=domain or None, **axis)

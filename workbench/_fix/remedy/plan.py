@@ -207,7 +207,10 @@ class Planner:
 
 
 def _least_gain(plan: Plan, change: Change) -> float:
-    """Clipping loses what no later change gives back. So it must gain much, if it leaves the model ruined."""
+    """Return the decibels that a change must gain to be kept.
+
+    Clipping loses what no later change gives back. So it must gain much, if it leaves the model ruined.
+    """
     is_clipping = change.kind == "calibration" and change is not RECALIBRATE
     return t.USABLE_MARGIN_DB if is_clipping and plan.outcome.margin_db < 0 else t.WORTHWHILE_DB
 

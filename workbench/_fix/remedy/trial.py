@@ -51,11 +51,8 @@ class Trial:
 
     def outcome(self, graph: Graph, only: Sequence[int] | None = None) -> Outcome:
         """Run a model that has the shipped model's inputs and outputs, on all samples or `only` at some positions."""
-        cpu, board, margins = (
-            interpreter_for(graph, self._original),
-            Scoreboard(self._case.labels, self._goal.bound),
-            [],
-        )
+        cpu = interpreter_for(graph, self._original)
+        board, margins = Scoreboard(self._case.labels, self._goal.bound), []
         wanted, positions = self._truths[0].outputs if self._truths else (), range(len(self.samples))
         for at, outputs in self._start.outputs(cpu, wanted, positions if only is None else only):
             item = self.samples[at]

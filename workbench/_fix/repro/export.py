@@ -37,7 +37,7 @@ FILES += tuple(f"earlier{index}.npz" for index in range(EARLIER_SAMPLES))
 
 
 def writable(folder: PathLike) -> Path:
-    """An earlier export may be replaced, and nothing else."""
+    """Return the folder's path, or raise if an export would replace other files than those of an earlier export."""
     path = as_path(folder)
     if (taken := [name for name in FILES if os.path.exists(path / name)]) and not _is_export(path):
         raise WorkbenchError(f"{path} holds {listing(taken)}, which the export would replace. Choose a new folder.")
@@ -84,7 +84,7 @@ def _model_bytes(program: Program) -> bytes:
 
 
 def _with_plain_types(model: ModelProto) -> ModelProto:
-    """NumPy's files and runtimes' bindings lack bfloat16, float8 and int4, so those enter and leave as float32."""
+    """Let bfloat16, float8 and int4 enter and leave as float32: NumPy's files and runtimes' bindings lack them."""
     graph = model.graph
     inputs, outputs = ([info for info in infos if _is_exotic(info)] for infos in (graph.input, graph.output))
     inner = {info.name: f"{info.name}/narrow" for info in (*inputs, *outputs)}
@@ -121,7 +121,7 @@ def _readme(repro: Repro, finding: FindingData, origin: DeviceInfo, confirmed: b
 
 
 def _archive(values: Values) -> bytes:
-    """`numpy.savez` would take a tensor named "file" for its own argument."""
+    """Return the bytes of an .npz file. `numpy.savez` would take a tensor named "file" for its own argument."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, value in values.items():

@@ -13,7 +13,7 @@ from ..._devices.base import Compile
 from ..._judge.checks import Mismatch
 from ..._judge.judge import Judge
 from ..._logs.read import cast_to_model_types
-from ..._model.layers import Layer
+from ..._model.layers import Layer, outputs_of
 from ..._model.program import Program
 from ..._model.subgraph import part
 
@@ -113,7 +113,7 @@ class Reducer:
         return [layer for layer in layers if layer in members]
 
     def _cut(self, layers: Sequence[Layer]) -> tuple[Program, Values]:
-        made, read = ([name for layer in layers for name in getattr(layer, side)] for side in ("outputs", "inputs"))
+        made, read = outputs_of(layers), [name for layer in layers for name in layer.inputs]
         inner = {name for layer in self._own for name in layer.outputs} - {self._mismatch.name}
         shown = [n for n in made if n not in inner and (n in self._taps or n == self._mismatch.name or n not in read)]
         feed = {name: self._values[name] for name in read if name not in made}
