@@ -100,8 +100,17 @@ def test_accepted_wrong_weights_excuse_no_other_layer():
     known = [("dense0", "weights"), ("dense2", "weights")]
     assert len(workbench.compare(model, device, feed).findings) == 1
     result = workbench.compare(model, device, feed, accept=known[:1])
-    assert [(found.layers, found.fails) for found in result.findings] == [(("dense2",), True), (("dense0",), False)]
+    assert not result.ok and "accept= allows weights at 'dense0', and not at 'dense2'." in str(result)
     assert workbench.compare(model, device, feed, accept=known).ok
+
+
+def test_one_accepted_layer_does_not_excuse_a_device_that_writes_nothing():
+    def device(model, feed):
+        return {name: np.zeros_like(x) for name, x in fakes.plain(model, feed).items()}
+
+    model, feed = deep(3)
+    result = workbench.compare(model, device, feed, accept=[("dense0", "unknown")])
+    assert "untouched" in result.findings[0].evidence and "dense0" in result.findings[0].layers and not result.ok
 
 
 @pytest.mark.parametrize("accept", [[("dense", "scale")], [("dense2", "scales")], ("dense2", "scale"), 3])

@@ -114,6 +114,9 @@ def test_a_changed_class_is_green_only_at_a_tie(lead, word):
     result = workbench.compare(model, {"y": y}, feed, precision="float16")
     assert result.ok and str(result).startswith(word)
     assert ("gives answer 998 for 999" in str(result)) == (word != "OK")
+    assert (
+        workbench.compare(model, {"y": y}, feed, precision="float16", accept=[("y", "scale")]).doubts == result.doubts
+    )
 
 
 @pytest.mark.parametrize("factor", [1, 2])

@@ -113,6 +113,18 @@ def test_a_small_error_of_an_operator_does_not_hide_its_fault_in_a_pattern():
     assert result.support.loc["Add", "float32"] == "imprecise" and not result.ok
 
 
+@pytest.mark.parametrize("is_fused_wrongly", [False, True])
+def test_a_choice_of_design_explains_only_an_error_of_its_own_size_in_a_pattern(is_fused_wrongly):
+    def device(model, feed):
+        outputs = fakes.narrow_products("bfloat16")(model, feed)
+        is_wrong = is_fused_wrongly and {"MatMul", "Add"} <= {node.op_type for node in model.graph.node}
+        return {name: shifted(y) if is_wrong else y for name, y in outputs.items()}
+
+    subjects = ["MatMul", "MatMul → arithmetic → activation"]
+    result = workbench.sweep(device, subjects, SINGLE, 12, precision="float32", max_probes=4)
+    assert result.support.loc["MatMul", "float32"] == "imprecise" and result.ok != is_fused_wrongly
+
+
 def test_a_bad_fusion_is_found_though_each_operator_is_right():
     def fusing(model, feed):
         kinds = [node.op_type for node in model.graph.node]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._capture.case import Known
 from .._capture.sources import Source
 from .._core.errors import WorkbenchError, listing
 from .._core.notes import Detail
@@ -25,9 +24,10 @@ from . import evidence
 from .concerns import with_concerns
 from .device_wide import of_unsupported
 from .doubts import doubts, resolution_range
-from .findings import findings, is_about_whole_run
+from .findings import findings
 from .host.logged_input import of_logged_inputs
 from .layer_facts import layer_facts
+from .merge import is_about_whole_run
 from .repeats import ONLY_TAPPED
 from .unaccounted import of_unaccounted_error
 
@@ -37,13 +37,11 @@ UNSEEN = "an error as large as its values would not show in the next logged tens
 ALL_NOISE = "its values are NaN, or rounding alone can change them throughout"
 
 
-def build_result(
-    judge: Judge, stats: RunStats, feeds: Mapping[int, Values], source: Source, known: Sequence[Known]
-) -> ResultData:
-    """Return the result of a comparison. `feeds` holds the samples of the findings, and `known` is `accept=`."""
+def build_result(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], source: Source) -> ResultData:
+    """Return the result of a comparison. `feeds` holds the samples on which the findings were made."""
     origin = stats.origin
     found = list(of_unsupported(source.unsupported))
-    found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds, known)]
+    found += [_placed(finding, origin.placement) for finding in findings(judge, stats, feeds)]
     found = with_concerns(found, origin.concerns, judge.layers)
     if not any(finding.fails or finding.cause == "precision" for finding in found):
         found = [*of_unaccounted_error(judge, stats), *found]
@@ -68,7 +66,7 @@ def build_result(
         reference=stats.reference or "the CPU",
         sample_rows=samples,
         outputs=tuple(judge.cpu.graph.outputs),
-        doubts=tuple(doubts(judge, stats, rows)),
+        doubts=tuple(doubts(judge, stats, rows, any(finding.fails for finding in found))),
         resolution_range=resolution_range(judge, stats, rows),
         direct=sum(row.status != "unchecked" and row.output in stats.checks for row in rows),
         edges=_edges(judge.layers),

@@ -15,6 +15,7 @@ from .._model.layers import Layer
 from .._report.schema import UNWRITTEN_OUTPUT, FindingData
 from .._stats.run_stats import RunStats
 from .causes.search import Diagnosis, narrowed
+from .merge import joined_with
 
 
 def of_untouched_buffers(stats: RunStats) -> FindingData | None:
@@ -34,8 +35,11 @@ def of_untouched_buffers(stats: RunStats) -> FindingData | None:
         f"The device returned without an error, but left its output buffers untouched: {blank} of {len(checks)} "
         "tensors hold one value throughout. A failed compile or run may show only in its driver's log."
     )
-    first, names = faults[0], tuple(dict.fromkeys(name for check in faults for name in check.region.names))
-    return FindingData(names, "fault", "unknown", text, first.sample, first.name, hints=(UNWRITTEN_OUTPUT,))
+    first, *others = (
+        FindingData(check.region.names, "fault", "unknown", text, check.sample, check.name, hints=(UNWRITTEN_OUTPUT,))
+        for check in faults
+    )
+    return joined_with(first, others)
 
 
 def of_unsupported(errors: Mapping[Layer, str]) -> Iterator[FindingData]:
@@ -48,7 +52,7 @@ def of_unsupported(errors: Mapping[Layer, str]) -> Iterator[FindingData]:
             + f". That ran on the CPU instead, so that the other layers could be checked. The error is: {errors[first]}"
         )
         names = tuple(layer.name for layer in (first, *others))
-        yield FindingData(names, "fault", "unsupported", text, tensor=first.outputs[0])
+        yield FindingData(names, "fault", "unsupported", text, tensor=first.outputs[0], joined=tuple(zip(names)))
 
 
 def of_narrow_operands(judge: Judge, stats: RunStats) -> Iterator[FindingData]:

@@ -18,12 +18,12 @@ def resolution_range(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) ->
     return (sizes[(len(sizes) - 1) // 2], sizes[-1]) if sizes else ()
 
 
-def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> Iterator[str]:
-    """Yield each reason, with what to log or pass to learn more."""
+def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], has_fault: bool) -> Iterator[str]:
+    """Yield each reason, with what to log or pass to learn more. A fault explains a changed answer."""
     yield from (concern.text for concern in stats.origin.concerns if concern.severity == "doubt")
     if others := judge.cpu.graph.program.format.other_signatures():
         yield f"Only the file's first subgraph was compared, and not {listing(others, 3)}. Choose each with signature=."
-    if changed := stats.changed_answer:
+    if (changed := stats.changed_answer) and not has_fault:
         imprecise = [row.name for row in rows if row.status == "imprecise"]
         where = (
             f"Look at the imprecise {listing(imprecise, 3)}"

@@ -1,11 +1,10 @@
 """One finding for each thing that is wrong."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from .._capture.case import Known
 from .._core.status import RANK, Severity
 from .._core.values import Values, joined, shape_of
 from .._judge.checks import Mismatch, TensorCheck
@@ -25,6 +24,7 @@ from .cost import with_costs
 from .device_wide import of_narrow_doubles, of_narrow_operands, of_shared_cause, of_untouched_buffers
 from .host.findings import HostSlips
 from .host.outputs import output_slip
+from .merge import merged
 from .onnx_reference import reference_is_nearer_to_device
 from .second_opinion import second_opinion
 from .wrong_input import merge_input_findings
@@ -35,7 +35,7 @@ MAX_FAILED_SEARCHES = {"fault": 12, "imprecise": 3}
 COSTED_FINDINGS = 12
 
 
-def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], known: Sequence[Known]) -> list[FindingData]:
+def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values]) -> list[FindingData]:
     """Return the findings, the worst first: by severity, then by cost, then by score."""
     if untouched := of_untouched_buffers(stats):
         return [untouched]
@@ -59,42 +59,11 @@ def findings(judge: Judge, stats: RunStats, feeds: Mapping[int, Values], known: 
     found += host.fitted(unknown)
     found = [host.with_suspicion(finding) for finding in found]
     found = [_with_sqnr(f, stats) for f in found if f.cause in ("input", "output") or f.tensor not in host.explained]
-    merged = _merged([*found, *of_narrow_operands(judge, stats), *of_narrow_doubles(stats)], known)
-    merged = merge_input_findings(merged, stats, judge.cpu.graph.inputs) if stats.origin.inputs_assumed else merged
-    if len(merged) > 1 or any(finding.fails for finding in merged):
-        merged[:COSTED_FINDINGS] = with_costs(judge, stats, golden, merged[:COSTED_FINDINGS])
-    return sorted(merged, key=lambda finding: (-RANK[finding.severity], -round(finding.cost or 0, 6)))
-
-
-def is_about_whole_run(finding: FindingData) -> bool:
-    """Tell whether the fault is somewhere among the finding's layers, and not in each of them."""
-    return not finding.tensor
-
-
-def _merged(found: Iterable[FindingData], known: Sequence[Known]) -> list[FindingData]:
-    """Return one finding for each fault, the most severe first.
-
-    Wrong weights that are `known` from `accept=` stay apart, so that they excuse no other layer's.
-    """
-    merged, apart = list[FindingData](), {layer for layer, cause, *_ in known if cause == "weights"}
-    for finding in sorted(found, key=lambda finding: -RANK[finding.severity]):
-        same = next((index for index, other in enumerate(merged) if _same_fault(finding, other, apart)), None)
-        if same is None:
-            merged.append(finding)
-        else:
-            merged[same] = replace(merged[same], layers=tuple(dict.fromkeys(merged[same].layers + finding.layers)))
-    return merged
-
-
-def _same_fault(a: FindingData, b: FindingData, apart: set[str]) -> bool:
-    """Tell whether two findings are one: a cause shared by many layers, or an unlogged layer with several outputs."""
-    if is_about_whole_run(a) or is_about_whole_run(b) or (a.severity, a.cause) != (b.severity, b.cause):
-        return False
-    if a.cause == "weights":  # they go wrong in one conversion or one load
-        return apart.intersection(a.layers) == apart.intersection(b.layers)
-    if a.side == "host":
-        return a.layers == b.layers
-    return a.evidence == b.evidence or (not set(a.layers).isdisjoint(b.layers) and a.tap == b.tap)
+    found = merged([*found, *of_narrow_operands(judge, stats), *of_narrow_doubles(stats)])
+    found = merge_input_findings(found, stats, judge.cpu.graph.inputs) if stats.origin.inputs_assumed else found
+    if len(found) > 1 or any(finding.fails for finding in found):
+        found[:COSTED_FINDINGS] = with_costs(judge, stats, golden, found[:COSTED_FINDINGS])
+    return sorted(found, key=lambda finding: (-RANK[finding.severity], -round(finding.cost or 0, 6)))
 
 
 def _with_sqnr(finding: FindingData, stats: RunStats) -> FindingData:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from numbers import Real
 
 from .._capture.case import Known
-from .._core.errors import WorkbenchError, choices
+from .._core.errors import WorkbenchError, choices, listing
 from .._model.graph import Graph
 from .._report.schema import CAUSES, ResultData
 
@@ -33,15 +33,18 @@ def _is_known(entry: Sequence) -> bool:
 
 
 def mark_accepted(verdict: ResultData, known: Sequence[Known]) -> ResultData:
-    """Return the result with the known faults marked as accepted, and a note for each that is gone or has grown."""
+    """Return the result with the known faults marked as accepted, and a note for each that is gone, grown or spread."""
     accepted, notes = set[int](), []
     for layer, cause, *bound in known:
         found = {at: f for at, f in enumerate(verdict.findings) if layer in f.layers and f.cause == cause}
         notes += [] if found else [f"accept= expects {cause} at {layer!r}, which was not found."]
+        listed = {entry[0] for entry in known if entry[1] == cause}
         for at, finding in found.items():
             sqnr_db = -math.inf if finding.sqnr_db is None else finding.sqnr_db
             if bound and sqnr_db < bound[0]:
                 notes.append(f"accept= allows {cause} at {layer!r} down to {bound[0]:g} dB. It is at {sqnr_db:.1f} dB.")
+            elif others := [place[0] for place in finding.joined if listed.isdisjoint(place)]:
+                notes.append(f"accept= allows {cause} at {layer!r}, and not at {listing(others, 3)}.")
             else:
                 accepted.add(at)
     findings = [replace(finding, accepted=at in accepted) for at, finding in enumerate(verdict.findings)]

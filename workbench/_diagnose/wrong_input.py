@@ -9,6 +9,7 @@ from dataclasses import replace
 from .._report.schema import OTHER_INPUT, FindingData
 from .._stats.run_stats import RunStats
 from . import evidence
+from .merge import joined_with
 
 
 def merge_input_findings(found: list[FindingData], stats: RunStats, inputs: Iterable[str]) -> list[FindingData]:
@@ -28,7 +29,6 @@ def merge_input_findings(found: list[FindingData], stats: RunStats, inputs: Iter
         return found
     lead, *others = sorted(group, key=lambda finding: order.index(finding.tensor))
     others = [finding for finding in others if finding.cause in (lead.cause, "unknown")]
-    layers = tuple(dict.fromkeys(name for finding in (lead, *others) for name in finding.layers))
     text = f"{lead.evidence} {evidence.MAYBE_OTHER_INPUT}"
-    merged = replace(lead, layers=layers, evidence=text, hints=tuple(dict.fromkeys((*lead.hints, OTHER_INPUT))))
+    merged = replace(joined_with(lead, others), evidence=text, hints=tuple(dict.fromkeys((*lead.hints, OTHER_INPUT))))
     return [merged if finding is lead else finding for finding in found if finding not in others]

@@ -69,9 +69,7 @@ def _bisection(found: Investigation) -> Investigation:
 
 
 def _causes(found: Investigation) -> Investigation:
-    runner, stats = found.runner, found.stats
-    stats = replace(stats, changed_answer=None) if found.case.accepted else stats  # a known fault may change it
-    return replace(found, verdict=build_result(runner.judge, stats, found.feeds, runner.source, found.case.accepted))
+    return replace(found, verdict=build_result(found.runner.judge, found.stats, found.feeds, found.runner.source))
 
 
 CHECKS = (

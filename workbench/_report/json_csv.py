@@ -17,7 +17,7 @@ def as_json(verdict: ResultData) -> str:
     content["layers"], content["quantization"] = content.pop("rows"), content.pop("losses")
     del content["edges"], content["actions"], content["facts"], content["pictures"]
     for finding in content["findings"]:
-        del finding["pictures"]
+        del finding["pictures"], finding["joined"]
     return json.dumps(_standard(content), indent=1, allow_nan=False) + "\n"
 
 

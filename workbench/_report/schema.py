@@ -48,7 +48,8 @@ class FindingData:
     `tensor`. `cost` is the error that this finding alone leaves in the model's outputs, as a share of all their error.
     `tap` is the tensor that blocks a bad fusion when it is made an output. `sqnr_db` is that of its wrong tensor.
     `module` is the PyTorch submodule, or the node of the original, that `step` got wrong. `pictures` has the given
-    input and the one that the device had, as JPEGs in base64.
+    input and the one that the device had, as JPEGs in base64. A finding that stands for several wrong places has the
+    layers of each in `joined`.
     """
 
     layers: tuple[str, ...]
@@ -66,6 +67,7 @@ class FindingData:
     module: str = ""
     pictures: tuple[str, ...] = field(default=(), repr=False)
     step: Derivation | None = None  # it is None too if a module's export is the only one
+    joined: tuple[tuple[str, ...], ...] = field(default=(), repr=False)
 
     @property
     def fails(self) -> bool:

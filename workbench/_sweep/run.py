@@ -67,7 +67,7 @@ def run_tasks(
 def _run_here(
     settings: Settings,
     tasks: Sequence[Task],
-    faulty: Mapping[str, bool],
+    faulty: Mapping[str, float],
     session: Session,
     done: Progress,
     advance: Callable[[], None],
@@ -87,7 +87,7 @@ def _run_here(
             done.origin = tester.origin
 
 
-def _run_batch(settings: Settings, tasks: Sequence[Task], faulty: Mapping[str, bool]) -> Progress:
+def _run_batch(settings: Settings, tasks: Sequence[Task], faulty: Mapping[str, float]) -> Progress:
     done = Progress()
     with Session(settings.device) as session:
         _run_here(settings, tasks, faulty, session, done, lambda: None)
@@ -97,7 +97,7 @@ def _run_batch(settings: Settings, tasks: Sequence[Task], faulty: Mapping[str, b
 def _on_workers(
     settings: Settings,
     tasks: Sequence[Task],
-    faulty: Mapping[str, bool],
+    faulty: Mapping[str, float],
     workers: Workers,
     done: Progress,
     advance: Callable[[], None],

@@ -1,5 +1,6 @@
 """Sweeps one operator or pattern: runs its cases, and turns the failing ones into findings."""
 
+import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
 
 from .._core.errors import ignoring_errors
+from .._core.thresholds import FAR_BEYOND
 from .._model import op_traits
 from .._report.text import count
 from .cases.parts import layer_alone
@@ -55,7 +57,7 @@ class SubjectRun:
     subject: SweepSubject
     tester: Tester
     max_probes: int
-    faulty: Mapping[str, bool]
+    faulty: Mapping[str, float]
     trials: list[CaseTrial] = field(default_factory=list)
     _stream: Iterator[Specimen] = field(default_factory=lambda: iter(()))
     _deaths: Counter[str] = field(default_factory=Counter)
@@ -102,11 +104,11 @@ class SubjectRun:
         """Return an operator of a pattern that is known to fail, and that does so on its own inputs in this case."""
         layers = trial.specimen.layers if self.subject.is_pattern and trial.outcome != "hang" else []
         rank, wrong = FAILURES.index(trial.outcome), FAILURES.index("wrong")
-        known = {op for op, explains_wrong in self.faulty.items() if explains_wrong or rank > wrong}
-        for layer in (layer for layer in layers if layer.shown_op in known):
+        known = {op: reach if rank <= wrong else math.inf for op, reach in self.faulty.items()}
+        for layer in (layer for layer in layers if known.get(layer.shown_op)):
             with ignoring_errors("A layer of a pattern cannot run alone"):
-                outcome = self.tester.run(layer_alone(trial.specimen, layer)).outcome
-                if outcome in FAILURES and FAILURES.index(outcome) <= max(rank, wrong):
+                alone = self.tester.run(layer_alone(trial.specimen, layer))
+                if alone.outcome in FAILURES[: max(rank, wrong) + 1] and _explains(alone, trial, known[layer.shown_op]):
                     return layer.shown_op
         return ""
 
@@ -172,14 +174,24 @@ class SubjectRun:
         return text + (f", and in {outside} without it" if (outside := len(fault.members) - inside) else "")
 
 
-def faulty_ops(results: Sequence[SubjectResult]) -> dict[str, bool]:
+def _explains(alone: CaseTrial, pattern: CaseTrial, reach: float) -> bool:
+    """Tell whether a pattern's error is at most `reach` times what its layer's own error leaves in that output."""
+    if reach == math.inf or (mismatch := pattern.mismatch) is None:
+        return reach == math.inf
+    case, name = pattern.specimen, mismatch.name
+    carried = case.cpu.resume(case.golden, alone.outputs, [name]).get(name, case.golden[name])
+    return mismatch.replay.error(name, mismatch.actual) <= reach**2 * mismatch.replay.error(name, carried)
+
+
+def faulty_ops(results: Sequence[SubjectResult]) -> dict[str, float]:
     """Return the operators that have a finding of their own which the specification decides.
 
-    Each comes with whether such a finding can explain a wrong case: a fault or a choice of design can, and a small
-    error cannot.
+    Each comes with the multiple of its own error that it can explain in a pattern's wrong case. A fault explains any,
+    and a small error none. A choice of design does not fail the sweep, so it must not hide a much larger error.
     """
-    faulty: dict[str, bool] = {}
+    faulty: dict[str, float] = {}
     for found in (found for result in results for found in result.found):
+        reach = math.inf if found.data.severity == "fault" else FAR_BEYOND * found.cause.by_design
         for op in found.data.ops if found.data.severity in ("fault", "imprecise") else ():
-            faulty[op] = faulty.get(op, False) or found.data.severity == "fault" or found.cause.by_design
+            faulty[op] = max(faulty.get(op, 0), reach)
     return faulty
