@@ -15,7 +15,7 @@ from .._model.graph import Graph
 from .dumps.read import FileMapping, read_dump
 from .dumps.scan import is_dump
 from .log import Log
-from .read import read
+from .read import read, with_sample_doubts
 
 
 def open_log(
@@ -25,12 +25,12 @@ def open_log(
     if isinstance(source, str | os.PathLike) and (is_dump(path := as_path(source)) or _is_packed(path)):
         if inputs is not None:
             inputs.keep()
-        return read_dump(path, graph, inputs, mapping)
+        return with_sample_doubts(read_dump(path, graph, inputs, mapping), graph)
     if isinstance(source, str | os.PathLike) and not is_stored(path):
         refuse_archive(path)
     if mapping is not None:
         raise WorkbenchError("mapping= is for a dump's path. Leave it out here.")
-    return read(source, graph)
+    return with_sample_doubts(read(source, graph), graph)
 
 
 def _is_packed(path: Path) -> bool:

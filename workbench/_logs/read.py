@@ -11,7 +11,9 @@ from .._core.values import Value, Values, checked_value, is_float
 from .._io.paths import PathLike
 from .._model.graph import Graph
 from .._model.load import with_variables_as_inputs
-from .log import DeviceInfo, Log, Sample, load_log
+from .log import Concern, DeviceInfo, Log, Sample, load_log
+
+UNFINISHED = "The log lacks the last samples of its data set, so those were not checked. Record it again."
 
 
 def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
@@ -35,6 +37,24 @@ def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
             "model. If a simulator quantized it, workbench.quantize() returns it."
         )
     return log
+
+
+def with_sample_doubts(log: Log, graph: Graph) -> Log:
+    """Return the log with a doubt if it is partial, or if some of its samples lack an output that others have."""
+    held = [_outputs_in(sample.tensors, graph) for sample in log.samples]
+    every, texts = set[str]().union(*held), [UNFINISHED] * log.partial
+    if short := [at for at, own in enumerate(held) if own != every]:
+        names = listing((name for name in graph.outputs if name in every - held[short[0]]), 3)
+        texts.append(f"The model's output {names} was not checked on sample {listing(short, 3)}. Log it there too.")
+    new = [concern for concern in map(Concern, texts) if concern not in log.origin.concerns]
+    return Log(log.samples, replace(log.origin, concerns=(*log.origin.concerns, *new)), log._matches) if new else log
+
+
+def _outputs_in(tensors: Values, graph: Graph) -> set[str]:
+    """Return the model's outputs that are among the tensors, as they are or as their integers."""
+    last = {name: graph.producer[name] for name in graph.outputs if name in graph.producer}
+    codes = {name: node.input[0] for name, node in last.items() if node.op_type == "DequantizeLinear"}
+    return {name for name in last if name in tensors or codes.get(name, name) in tensors}
 
 
 def with_model_shapes(tensors: Values, origin: DeviceInfo, golden: Values) -> tuple[Values, DeviceInfo]:

@@ -63,7 +63,9 @@ def test_mapping_may_leave_a_run_out_and_never_brings_golden_in(run, tmp_path):
 @pytest.mark.parametrize("part", ["golden", "golden/npy"])
 def test_golden_alone_is_called_the_toolkits_reference(part, run, tmp_path):
     snapshot(tmp_path, run)
-    assert "RKNN's own float reference" in read(tmp_path / part, run, "golden")
+    read(tmp_path / part, run, "golden")
+    [concern] = workbench.read_log(tmp_path / part, run.model, run.feed).origin.concerns
+    assert concern.severity == "doubt" and "RKNN's own float reference" in concern.text
 
 
 @pytest.mark.parametrize("part", ["", "simulator/npy"])

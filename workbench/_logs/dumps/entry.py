@@ -34,7 +34,7 @@ class DumpArray:
     sample: int = 0
     batch_item: bool = False  # `sample` may count along the batch axis instead
     complete: bool = False  # the format has only the model's own tensors, in their own types
-    run_rank: int | None = None  # of several runs in one dump, only that with the lowest figure is read
+    is_reference: bool = False  # the tool computed it on the CPU, to set the device's run against
     profile: DeviceProfile = DeviceProfile()  # noqa: RUF009  # what is known of the tool that writes the format
     run: str = ""  # which run of an RKNN snapshot it is from
     keeps_names: bool = False  # its tool never gives a tensor's name to another one

@@ -24,9 +24,9 @@ Reader: TypeAlias = Callable[[Path, DumpArray, re.Match[str]], Iterator[DumpArra
 def vsinpu(path: Path, entry: DumpArray, found: re.Match[str]) -> Iterator[DumpArray]:
     """Read an `npu_res` file of the VSINPU provider, with its `expected_res` file as the CPU's copy."""
     if found["side"].lower() == "expected":
-        yield replace(entry, name="", run_rank=1)
+        yield replace(entry, name="", is_reference=True)
         return
-    entry = replace(entry, name="", run_rank=0, complete=True, profile=VERISILICON)
+    entry = replace(entry, name="", complete=True, profile=VERISILICON)
     twin = {"npu": "expected", "NPU": "EXPECTED"}.get(found["side"], "Expected") + found["rest"]
     actual, cpu_path = text.numbers_or_bytes(path, entry), path.with_name(path.name.removesuffix(found[0]) + twin)
     cpu_copy = text.numbers_or_bytes(cpu_path, replace(entry, label=cpu_path.name)) if cpu_path.exists() else None
@@ -142,9 +142,9 @@ def _polygraphy(path: Path, entry: DumpArray) -> Iterator[DumpArray]:
     runners = array_files.read_polygraphy(path)
     for runner, samples in runners.items():
         label = f"{entry.label}:{runner}" if len(runners) > 1 else entry.label
-        run_rank = int("onnxrt" in runner and not all("onnxrt" in other for other in runners))
+        is_reference = "onnxrt" in runner and not all("onnxrt" in other for other in runners)
         for index, arrays in enumerate(samples):
-            yield from _members(replace(entry, label=label, sample=index, run_rank=run_rank), arrays)
+            yield from _members(replace(entry, label=label, sample=index, is_reference=is_reference), arrays)
 
 
 def _raw(path: Path, entry: DumpArray) -> DumpArray:

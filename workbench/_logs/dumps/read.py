@@ -43,6 +43,10 @@ FileMapping: TypeAlias = Mapping[str, str | None]
 
 REFERENCE = "it is the tool's own reference"
 PARAMETERS = "it holds quantization parameters"
+MORE_SAMPLES = (
+    "The dump has {} samples, and inputs= has only {}, so the others were not checked. Pass the inputs of them all, or "
+    "leave those files out with mapping=."
+)
 
 
 def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping: FileMapping | None) -> Log:
@@ -65,6 +69,8 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
     telling = (entry.problem for entry in entries if entry.simulated or isinstance(entry.problem, Utf16Text))
     if not runs and (problem := next(filter(None, telling), None)):
         raise problem
+    if not runs and any(entry.is_reference for entry in entries):
+        raise WorkbenchError(f"{path} holds only the tool's own reference, and no run of the device. Dump that too.")
     if not runs:
         raise WorkbenchError(
             f"{path} holds no tensor in a known format: it has {listing((e.label for e in entries), 3) or 'no file'}. "
@@ -90,16 +96,19 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         matches |= matched.matches
         notes += matched.notes
         normalized |= matched.inputs_normalized
-        concerns += matched.concerns
+        said = {(concern.severity, concern.layers) for concern in concerns}
+        concerns += [concern for concern in matched.concerns[:1] if (concern.severity, concern.layers) not in said]
         in_parts += matched.in_parts
-    for entry in (entry for run in runs[len(samples) :] for entry in run):
-        matches[entry] = Match(entry.label, note="inputs= has no sample for it")
+    unread = [entry for run in runs[len(samples) :] for entry in run]
+    matches |= {entry: Match(entry.label, note="inputs= has no sample for it") for entry in unread}
+    if not all(entry.batch_item for entry in unread):  # a DPU also writes the unused items of its own batch
+        concerns.append(Concern(MORE_SAMPLES.format(len(runs), len(samples))))
     table = [m._replace(file=archive + m.file) for m in sorted(matches.values(), key=lambda match: not match.tensor)]
     used = [entry for entry, match in matches.items() if match.tensor]
     refuse_cut_number(used)
     printed = rounding(used)
     if any(entry.run == rknn.GOLDEN for entry in used):
-        notes.append(rknn.GOLDEN_NOTE)
+        concerns.append(Concern(rknn.ONLY_GOLDEN))
     encodings, disputed = _merged_encodings(entries)
     notes += [f"A file of scales was not used. {e.problem}" for e in entries if e.problem and e.encodings is not None]
     if disputed:
@@ -119,7 +128,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         notes=tuple(notes),
         encodings=encodings,
         is_dump=True,
-        concerns=tuple(sorted(concerns, key=lambda concern: concern.severity != "fault")[:1]),
+        concerns=tuple(concerns),
         in_parts=tuple(dict.fromkeys(in_parts)),
         profile=_profile([entry for entry, match in matches.items() if match.tensor in graph.producer]),
     )
@@ -163,7 +172,6 @@ def _set_aside(
 ) -> Iterator[tuple[DumpArray, str]]:
     """Yield the entries that are not to be matched, each with the reason."""
     alone = root.is_file() and not is_archive(root)
-    first_rank = min((entry.run_rank for entry in entries if entry.run_rank is not None), default=0)
     for entry in entries:
         key = _key(mapping, entry.label)
         if key is not None and mapping[key] is None:
@@ -176,7 +184,7 @@ def _set_aside(
             if alone or ((name_match := _name_match(entry, names, mapping)) and name_match.by != SUFFIXED):
                 raise entry.problem
             yield entry, f"it is {UTF16}" if isinstance(entry.problem, Utf16Text) else "it holds no tensor"
-        elif entry.run_rank and entry.run_rank > first_rank and key is None:
+        elif entry.is_reference and key is None:
             yield entry, REFERENCE
         elif entry.values is None and entry.raw is None:
             yield entry, "it is in no known format"

@@ -17,7 +17,7 @@ NAME_MAP, REPORT = "map_name_to_file.txt", "error_analysis.txt"
 TENSOR = re.compile(
     rf"(?P<snapshot>.*/)(?P<run>{'|'.join(RUNS)})/(?P<npy>npy/)?(?P<stem>[^/]+)\.(?P<kind>npy|txt)", re.IGNORECASE
 )
-GOLDEN_NOTE = (
+ONLY_GOLDEN = (
     "This dump is named 'golden', which is RKNN's own float reference and not what the device computes. "
     "Pass the whole snapshot folder."
 )

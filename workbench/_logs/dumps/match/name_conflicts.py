@@ -8,7 +8,7 @@ import numpy as np
 from ...._core.errors import WorkbenchError, listing
 from ...._core.thresholds import SAME_DISTANCE
 from ..entry import DumpArray
-from .by_name import INNER, SUFFIXED, TRUST, NameMatch
+from .by_name import INNER, NAME, POSITION, SUFFIXED, TRUST, NameMatch
 from .expected import ExpectedTensors
 from .similarity import distance
 from .state import Pair
@@ -64,7 +64,10 @@ class NameResolver:
         return None
 
     def _choose(self, name: str, pairs: Sequence[Pair]) -> None:
-        """Choose the entry with the most trusted name, of several for one tensor. Equally trusted ones must agree."""
+        """Choose the entry with the most trusted name, of several for one tensor. Equally trusted ones must agree.
+
+        So must a file of an output's position and one of its name: either may hold the expected values.
+        """
         best, *others = pairs
         if best.by == SUFFIXED and others:
             self.choices |= {pair.entry: [name] for pair in pairs if name not in self._model.graph.inputs}
@@ -72,9 +75,10 @@ class NameResolver:
             return
         self.named[name] = best
         for entry, by in others:
+            is_rival = by == best.by or ((best.by, by) == (POSITION, NAME) and name not in self._model.graph.inputs)
             if by == SUFFIXED:
                 self._by_content(entry, optional=True)
-            elif by != best.by or self._agree(name, best.entry, entry):
+            elif not is_rival or self._agree(name, best.entry, entry):
                 self.left_out[entry] = f"{best.entry.label} holds the same tensor"
             else:
                 raise WorkbenchError(
