@@ -12,7 +12,7 @@ from tests.build import Net
 from tests.quantization.recovery.tools import log_of, quantize
 from workbench._core.memory_budget import MemoryBudget
 from workbench._golden.interpreter import Interpreter
-from workbench._logs.log import DeviceInfo
+from workbench._logs.log import DeviceInfo, Log, Sample
 from workbench._model.load import load_graph
 from workbench._quantization.recovery.detect import keeps_its_scales
 from workbench._quantization.recovery.recover import recover
@@ -68,3 +68,17 @@ def test_one_late_sample_with_other_scales_is_seen():
     cpu, samples, golden = on_disk(200)
     samples[150] = {name: x * np.float32(1.0137) for name, x in samples[150].items()}
     assert not keeps_its_scales(samples, golden, ORIGIN, cpu.budget)
+
+
+def test_nan_in_a_later_sample_is_not_rounded_away():
+    net = Net()
+    x = net.input("x", net.normal(1, 8, 12, 12))
+    for at in range(3):
+        x = net.Relu(f"relu{at}", net.conv(f"conv{at}", x, 8, 8))
+    model, feed = net.done(x)
+    feeds = [feed, {"x": net.normal(1, 8, 12, 12)}]
+    quantized = quantize(model, feeds)
+    logs = [log_of(quantized, feed) for feed in feeds]
+    logs[1][x][logs[1][x] == 0] = np.nan
+    result = workbench.compare(model, Log(list(map(Sample, feeds, logs)), ORIGIN))
+    assert not result.ok and x in result.findings[0].layers

@@ -264,10 +264,16 @@ class UnitFitter:
                     break
 
     def _unseen_grids(self, unit: Unit) -> dict[str, Activation]:
-        """Return the grids of the outputs that seemed to be floats, because they have so few different values."""
+        """Return the grids of the outputs that seemed to be floats, because they have so few different values.
+
+        One that holds NaN or Inf in any sample gets none, since a grid would turn those into numbers.
+        """
         names = (name for name, found in unit.best.outputs.items() if not found.is_quantized)
         grids = {name: explaining_grid(self.logged(name), np.asarray(unit.best.expected[name])) for name in names}
-        return {name: grid for name, grid in grids.items() if grid}
+        return {name: grid for name, grid in grids.items() if grid and self._is_finite(name)}
+
+    def _is_finite(self, name: str) -> bool:
+        return all(np.isfinite(x).all() for x in self.in_all_samples(name))
 
     def _settle(self, unit: Unit, later: Sequence[Region]) -> None:
         """Make the scales and zero points of the unit's outputs final, with the other samples and later units."""
