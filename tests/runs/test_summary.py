@@ -188,6 +188,11 @@ def test_the_command_fails_on_a_sweep_that_was_stopped_or_checked_nothing(tmp_pa
         assert main(["summary", str(workbench.Sweep(data).save(tmp_path / "ops.sweep"))]) == code
 
 
+def test_a_second_baseline_on_the_command_line_adds_to_the_first(tmp_path):
+    kept, lost = (str(run().save(tmp_path / name)) for name in ("kept.result", "lost.result"))
+    assert main(["summary", kept, "--baseline", lost, "--baseline", kept]) == 2
+
+
 def test_an_error_wins_over_an_old_result_that_has_no_suffix(tmp_path):
     run().save(tmp_path / "job")
     (tmp_path / "job.error").write_text("no board")

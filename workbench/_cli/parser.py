@@ -139,5 +139,7 @@ def _add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_summary_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", nargs="+", metavar="PATH", help="saved results and sweeps, .error files, or folders")
-    parser.add_argument("--baseline", nargs="+", metavar="PATH", help="an earlier run, to show what changed since")
+    parser.add_argument(
+        "--baseline", action="extend", nargs="+", metavar="PATH", help="an earlier run, to show what changed since"
+    )
     parser.add_argument("--html", metavar="FILE", help="write a page, and beside it a folder of the reports")
