@@ -70,7 +70,8 @@ def test_one_late_sample_with_other_scales_is_seen():
     assert not keeps_its_scales(samples, golden, ORIGIN, cpu.budget)
 
 
-def test_nan_in_a_later_sample_is_not_rounded_away():
+@pytest.mark.parametrize("wrong", [np.nan, -1.2345, -1e6])
+def test_wrong_values_in_a_later_sample_are_not_cut_to_the_first_ones_range(wrong):
     net = Net()
     x = net.input("x", net.normal(1, 8, 12, 12))
     for at in range(3):
@@ -79,6 +80,6 @@ def test_nan_in_a_later_sample_is_not_rounded_away():
     feeds = [feed, {"x": net.normal(1, 8, 12, 12)}]
     quantized = quantize(model, feeds)
     logs = [log_of(quantized, feed) for feed in feeds]
-    logs[1][x][logs[1][x] == 0] = np.nan
+    logs[1][x][logs[1][x] == 0] = wrong
     result = workbench.compare(model, Log(list(map(Sample, feeds, logs)), ORIGIN))
     assert not result.ok and x in result.findings[0].layers

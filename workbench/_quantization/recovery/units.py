@@ -11,7 +11,7 @@ from ..._core import thresholds as t
 from ..._core.attention_masks import measure_unmasked
 from ..._core.errors import WorkbenchError, log_ignored
 from ..._core.profile import FROM_FILE, WeightScheme
-from ..._core.values import Value, Values
+from ..._core.values import Value, Values, distinct, subsample
 from ..._golden.interpreter import Interpreter, NodeHook
 from ..._logs.encodings import Encoding
 from ..._model.quant_params import integer_range
@@ -264,16 +264,26 @@ class UnitFitter:
                     break
 
     def _unseen_grids(self, unit: Unit) -> dict[str, Activation]:
-        """Return the grids of the outputs that seemed to be floats, because they have so few different values.
-
-        One that holds NaN or Inf in any sample gets none, since a grid would turn those into numbers.
-        """
+        """Return the grids of the outputs that seemed to be floats, because they have so few different values."""
         names = (name for name, found in unit.best.outputs.items() if not found.is_quantized)
         grids = {name: explaining_grid(self.logged(name), np.asarray(unit.best.expected[name])) for name in names}
-        return {name: grid for name, grid in grids.items() if grid and self._is_finite(name)}
+        return {name: grid for name, grid in grids.items() if grid and not self._hides_errors(unit, name, grid)}
 
-    def _is_finite(self, name: str) -> bool:
-        return all(np.isfinite(x).all() for x in self.in_all_samples(name))
+    def _hides_errors(self, unit: Unit, name: str, grid: Activation) -> bool:
+        """Tell whether a sample has NaN or Inf, or values far outside the grid's range where its replay is inside.
+
+        The grid is that of the first sample, and would turn such values into ones that may be right.
+        """
+        low, high = grid.params.real_range
+        largest_step = np.diff(distinct(np.append(subsample(self.logged(name)), 0))).min(initial=np.inf)
+        for at, x in enumerate(self.in_all_samples(name)):
+            if not np.isfinite(x).all():
+                return True
+            if (outside := abs(x - x.clip(low, high)) > t.FAR_BEYOND * max(largest_step, grid.scale)).any():
+                y = self.replayed(unit, name, at)
+                if x.shape == y.shape and (outside & (low <= y) & (y <= high)).any():
+                    return True
+        return False
 
     def _settle(self, unit: Unit, later: Sequence[Region]) -> None:
         """Make the scales and zero points of the unit's outputs final, with the other samples and later units."""
