@@ -37,7 +37,7 @@ def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> fl
 
     Its local error is added to the golden run. `sqnr_db` is that of the outputs with all of the device's errors.
     """
-    graph, spoiled = judge.cpu.graph, {mismatch.name: _with_error(golden[mismatch.name], mismatch)}
+    graph, spoiled = judge.cpu.graph, {mismatch.name: with_error(golden[mismatch.name], mismatch)}
     try:
         outputs = {**golden, **judge.cpu.resume(golden, spoiled, graph.outputs)}
     except WorkbenchError as error:
@@ -53,7 +53,8 @@ def cost(judge: Judge, mismatch: Mismatch, golden: Values, sqnr_db: float) -> fl
     return 10 ** (min(sqnr_db - own.sqnr_db, 0) / 10) if math.isfinite(sqnr_db) else float(own.sqnr_db <= sqnr_db)
 
 
-def _with_error(golden: Value, mismatch: Mismatch) -> Value:
+def with_error(golden: Value, mismatch: Mismatch) -> Value:
+    """Return a golden tensor with the mismatch's local error added."""
     actual, expected = joined(mismatch.actual), joined(mismatch.expected)
     if isinstance(golden, list) or not actual.shape == expected.shape == golden.shape:
         return mismatch.actual

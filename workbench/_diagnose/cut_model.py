@@ -1,11 +1,12 @@
 """Finds the faulty layer on a device that takes no taps, by cutting the model into parts with one output each."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._capture.sources import Source
 from .._core.errors import ignoring_errors
+from .._core.thresholds import LEEWAY, NARROW_SQNR_DB
 from .._core.values import Values
 from .._judge.checks import TensorCheck
 from .._judge.expectation import Expectation, ReferenceExpectation
@@ -17,6 +18,7 @@ from .._model.regions import Region
 from .._model.taps import can_tap
 from .._model.types import type_of
 from .._stats.run_stats import RunStats
+from .cost import with_error
 
 # A model is cut at the best of about this many tensors.
 CUT_CANDIDATES = 32
@@ -31,16 +33,21 @@ def merged_faults(stats: RunStats) -> list[TensorCheck]:
 def narrow_by_cutting(
     judge: Judge, source: Source, stats: RunStats, feeds: Mapping[int, Values], probes: int
 ) -> tuple[RunStats, int]:
-    """Return the statistics with each fault of merged layers replaced by those of fewer, and the compiles spent."""
-    stats, spent, culprits = stats.copy(), 0, set[str]()
+    """Return the statistics with each fault of merged layers replaced by those of fewer, and the compiles spent.
+
+    A gross fault stays beside parts that are far too slight to explain it.
+    """
+    stats, spent, culprits, parts = stats.copy(), 0, set[str](), list[TensorCheck]()
     for check in merged_faults(stats):
         search, found = _CutSearch(judge, source, stats, check, feeds[check.sample], probes - spent), []
         with ignoring_errors("The device refused a part of the model, so its layers stay merged"):
             found = list(search.faults(culprits))
         spent += search.spent
+        parts += found
         if found or search.is_cleared:
             stats.checks[check.name] = replace(check, score=Score("ok", math.nan), mismatch=None)
             stats.checks |= {own.name: own for own in found}
+            stats.checks |= {check.name: check} if search.is_far_beyond(parts) else {}
             stats.failed[check.sample] |= {own.name: own.score.status for own in found}
     return stats, spent
 
@@ -69,6 +76,23 @@ class _CutSearch:
                 return
             culprits.update(self._tensors(smallest.region))
             wrong = self._tried(self._judge.regions.above([name], {*whole.inputs, *culprits}))
+
+    def is_far_beyond(self, parts: Sequence[TensorCheck]) -> bool:
+        """Tell whether the region's error is gross, and more than all its layers would give if they were like `parts`.
+
+        The probes may have run out before the worst layer, or a cut may have prevented its fault.
+        """
+        cpu, golden, whole, name = self._judge.cpu, self._golden, self._check, self._check.name
+        inside = [part.mismatch for part in parts if part.mismatch and part.region.layers[-1] in whole.region.layers]
+        if inside and (not whole.metrics.size or whole.metrics.sqnr_db < NARROW_SQNR_DB):
+            assert whole.mismatch
+            with ignoring_errors("The CPU cannot go on from a wrong part, so that explains the merged layers' error"):
+                starts = ({part.name: with_error(golden[part.name], part)} for part in inside)
+                ends = ({**golden, **start, **cpu.resume(golden, start, [name])}[name] for start in starts)
+                each = sum(cpu.error(name, end, golden[name]) for end in ends) / len(inside)
+                error = whole.mismatch.replay.error(name, whole.mismatch.actual)
+                return error > LEEWAY**2 * each * len(whole.region.layers)
+        return False
 
     def _narrowed(self, wrong: TensorCheck) -> TensorCheck:
         """Return the smallest part that was seen to be wrong. A half is taken to be wrong if the other is right."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from .._core.errors import listing
 from .._core.thresholds import COARSE_RESOLUTION
 from .._core.values import joined
+from .._judge.chance import unspecified
 from .._judge.judge import Judge
 from .._judge.resolution import is_exact
 from .._report.schema import LayerRow
@@ -34,6 +35,8 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], has_fault: b
             f"On sample {changed.sample}, output {changed.name!r} gives answer {changed.actual} for "
             f"{changed.expected}, whose lead of {changed.margin:.3g} is more than rounding explains. {where}."
         )
+    if not has_fault and stats.reference is None:
+        yield from _of_ruined_outputs(judge, stats)
     if missing := _unchecked_outputs(judge, stats):
         yield f"The model's output {listing(missing, 3)} was not checked. Log it too."
     numbers = _of_numbers(judge, stats, rows)
@@ -47,6 +50,25 @@ def doubts(judge: Judge, stats: RunStats, rows: Sequence[LayerRow], has_fault: b
             else "Pass other inputs, or run the model in a wider format. The column `note` of result.layers says more."
         )
         yield f"An error of {COARSE_RESOLUTION:.0%} could pass in {len(coarse)} of the {len(rows)} layers. {advice}"
+
+
+def _of_ruined_outputs(judge: Judge, stats: RunStats) -> Iterator[str]:
+    """Yield a reason if an output is far off after an imprecise layer, and after one that NaN or Inf left unchecked."""
+    spoiled = {name for name, check in stats.checks.items() if check.accumulated.nonfinite_mismatch}
+    for name in (name for name in judge.cpu.graph.outputs if spoiled and name in stats.checks):
+        total = stats.checks[name].accumulated
+        if not (total.nonfinite_mismatch or total.error_share > COARSE_RESOLUTION):
+            continue
+        above = judge.regions.above([name])
+        layers = set(above.layers)
+        path = [check for check in stats.checks.values() if check.region.layers[-1] in layers]
+        if any(check.only_tapped for check in path):  # the model as shipped is right
+            continue
+        regions = (check.region for check in path if check.score.status == "unchecked")
+        unchecked = [region.names[0] for region in regions if not spoiled.isdisjoint(region.inputs)]
+        if unchecked and any(check.failed for check in path) and not unspecified(judge.cpu, above.nodes):
+            yield f"Output {name!r} is far off, and {listing(unchecked, 3)} before it could not be checked."
+            return
 
 
 def _unchecked_outputs(judge: Judge, stats: RunStats) -> list[str]:

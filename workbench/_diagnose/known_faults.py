@@ -8,7 +8,7 @@ from numbers import Real
 from .._capture.case import Known
 from .._core.errors import WorkbenchError, choices, listing
 from .._model.graph import Graph
-from .._report.schema import CAUSES, ResultData
+from .._report.schema import CAUSES, FindingData, ResultData
 
 
 def known_faults(accept: Iterable[Known] | None, graph: Graph) -> list[Known]:
@@ -34,18 +34,27 @@ def _is_known(entry: Sequence) -> bool:
 
 def mark_accepted(verdict: ResultData, known: Sequence[Known]) -> ResultData:
     """Return the result with the known faults marked as accepted, and a note for each that is gone, grown or spread."""
-    accepted, notes = set[int](), []
+    accepted, grown, notes = set[int](), set[int](), []
     for layer, cause, *bound in known:
         found = {at: f for at, f in enumerate(verdict.findings) if layer in f.layers and f.cause == cause}
         notes += [] if found else [f"accept= expects {cause} at {layer!r}, which was not found."]
         listed = {entry[0] for entry in known if entry[1] == cause}
         for at, finding in found.items():
-            sqnr_db = -math.inf if finding.sqnr_db is None else finding.sqnr_db
-            if bound and sqnr_db < bound[0]:
+            if bound and (sqnr_db := _sqnr_db(verdict, finding, layer)) < bound[0]:
+                grown.add(at)
                 notes.append(f"accept= allows {cause} at {layer!r} down to {bound[0]:g} dB. It is at {sqnr_db:.1f} dB.")
             elif others := [place[0] for place in finding.joined if listed.isdisjoint(place)]:
                 notes.append(f"accept= allows {cause} at {layer!r}, and not at {listing(others, 3)}.")
             else:
                 accepted.add(at)
-    findings = [replace(finding, accepted=at in accepted) for at, finding in enumerate(verdict.findings)]
+    findings = [replace(finding, accepted=at in accepted - grown) for at, finding in enumerate(verdict.findings)]
     return replace(verdict, findings=tuple(sorted(findings, key=lambda f: not f.fails)), notes=(*verdict.notes, *notes))
+
+
+def _sqnr_db(verdict: ResultData, finding: FindingData, layer: str) -> float:
+    """Return the finding's SQNR at this layer. Its own is that of the first of its places."""
+    later = {name for place in finding.joined[1:] if layer in place for name in place}
+    own = [row.local_sqnr_db for row in verdict.rows if row.name in later and not math.isnan(row.local_sqnr_db)]
+    if own and layer not in finding.joined[0] and not finding.tap:
+        return min(own)
+    return -math.inf if finding.sqnr_db is None else finding.sqnr_db

@@ -1,9 +1,11 @@
 """The result of checking one tensor, in a form that can be merged over samples."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 from .._core.metrics import Metrics
 from .._core.status import ACCUSED
+from .._core.thresholds import MAX_RELATIVE_RMS
 from .._core.values import Value
 from .._model.regions import Region
 from .noise_floor import NoiseFloor
@@ -40,20 +42,33 @@ class Mismatch:
 
 @dataclass(frozen=True, eq=False)
 class ScoredTensor:
-    """The score of a tensor that a region computes, on the worst sample. Only a failed check keeps tensors."""
+    """The score of a tensor that a region computes, on the worst sample. Only a failed check keeps tensors.
+
+    `metrics` has the error that was scored, on that sample alone.
+    """
 
     region: Region
     name: str
     sample: int
     score: Score
+    metrics: Metrics = field(default_factory=Metrics, kw_only=True)
     mismatch: Mismatch | None = field(default=None, kw_only=True)
     # The cause and the words, if the fault is not the same on each run.
     across_runs: tuple[str, str] | None = field(default=None, kw_only=True)
 
+    def excess_over(self, other: "ScoredTensor") -> float:
+        """Return how many times worse this is than `other`, by score or by largest error. It is 0 unless gross."""
+        own = self.metrics
+        is_gross = not own.size or own.error_share > MAX_RELATIVE_RMS or own.largest > own.expected_rms
+        if self.score.status != "fault" or not is_gross:
+            return 0.0
+        pairs = (self.score.ratio, other.score.ratio), (own.largest, other.metrics.largest)
+        return max((a / b if b else math.inf for a, b in pairs if a > b), default=0.0)
+
 
 @dataclass(frozen=True, eq=False)
 class TensorCheck(ScoredTensor):
-    """The check of a layer's output. Its metrics are summed over the samples."""
+    """The check of a layer's output. `accumulated` and `local` are summed over the samples."""
 
     accumulated: Metrics
     local: Metrics

@@ -3,11 +3,10 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, TypeAlias
 
-from .._core.metrics import Metrics
 from .._core.precision import FLOAT32, Precision
 from .._core.thresholds import BISECT_ENERGY_RATIO, DRAWS, DRIFT, FAR_BEYOND, FEW_QUANTIZERS, LEEWAY, TAIL_SHARE
 from .._core.values import Value, Values, same_bits
@@ -42,7 +41,6 @@ class OutputMismatch(ScoredTensor):
     """
 
     kind: Kind
-    metrics: Metrics = field(default_factory=Metrics)
     reproduces: Callable[[Value], object] = bool
     tap: str = ""
     is_diffuse: bool = False
@@ -174,7 +172,8 @@ class EndToEndChecker:
         floor = self._floor if name in self._above else self._on_golden(self.skipped[name])
         mismatch = Mismatch(floor, name, value, floor.replay.expected[name])
         region, metrics = self._regions.above([name]), self._checker.cpu.measure(name, value, mismatch.expected)
-        return OutputMismatch(region, name, self._checker.index, score, kind, metrics, reproduces, mismatch=mismatch)
+        index = self._checker.index
+        return OutputMismatch(region, name, index, score, kind, reproduces, metrics=metrics, mismatch=mismatch)
 
 
 def _smoothed(floor: NoiseFloor) -> NoiseFloor:

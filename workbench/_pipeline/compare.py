@@ -14,7 +14,7 @@ from .._diagnose.live_tensors import tensors_of_run
 from .._report.schema import ResultData
 from .._result.comparison import Comparison
 from .checks import run_checks
-from .dataset_loop import judge_samples
+from .dataset_loop import fetch_mismatches, judge_samples
 from .investigation import Investigation
 from .other_samples import run_again
 from .prepare import prepare
@@ -44,9 +44,19 @@ def _run(
     ):
         prepared = prepare(opened)
         judged = judge_samples(prepared.runner, prepared.first, prepared.rest, executor, advance)
-        found = run_checks(Investigation.of(prepared, judged, _run))
+        found = _investigated(Investigation.of(prepared, judged, _run))
         verdict = final_verdict(found, model_hash())
     return finished(_result(verdict, found), verdict.samples, judged.stop)
+
+
+def _investigated(start: Investigation) -> Investigation:
+    """Run the checks. If they excuse every fault, run them on the far worse faults of other samples too."""
+    found = run_checks(start)
+    if found.verdict and found.verdict.ok and (start.stats.grosser_checks or start.stats.grosser_outputs):
+        fetch_mismatches(start.runner, stats := start.stats.with_grosser(), start.feeds)
+        again = run_checks(replace(start, stats=stats))
+        return found if again.verdict and again.verdict.ok else again
+    return found
 
 
 def _result(verdict: ResultData, found: Investigation) -> Comparison:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from .._capture.sources import Capture
 from .._core.errors import WorkbenchError, log_ignored
 from .._core.memory_budget import MemoryBudget, size_of
 from .._core.status import ACCUSED
-from .._core.thresholds import EARLIER_SAMPLES
+from .._core.thresholds import EARLIER_SAMPLES, FAR_BEYOND
 from .._core.values import Values
 from .._inputs.dataset import InputSample, naming
 from .._report.schema import SampleRow
@@ -102,7 +102,7 @@ def judge_samples(
     _skip_to(stats, len(board.rows))
     if executor is not None and len(stats.samples) == 1 and not stop:
         stats.notes.append("executor= was not used: there is only one sample.")
-    _fetch_mismatches(runner, stats, feeds)
+    fetch_mismatches(runner, stats, feeds)
     return JudgedSamples(stats, feeds, recent[-1], stop, album.pictures, board, tuple(unrepeated), hashes)
 
 
@@ -130,8 +130,11 @@ def _skip_to(stats: RunStats, index: int) -> None:
     stats.failed += [{} for _ in skipped]
 
 
-def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Values]) -> None:
-    """Run again, in this process, the samples on which a worker found something. Workers send no tensors."""
+def fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: Mapping[int, Values]) -> None:
+    """Run again, in this process, the samples on which a worker found something. Workers send no tensors.
+
+    A far smaller error here does not stand for the worker's.
+    """
     checks = {name: check for name, check in stats.checks.items() if check.failed and not check.mismatch}
     outputs = {
         key: found for key, found in stats.output_mismatches.items() if not found.mismatch and found.kind != "refusal"
@@ -143,8 +146,8 @@ def _fetch_mismatches(runner: SampleRunner, stats: RunStats, feeds: dict[int, Va
             log_ignored(error, "A worker's sample cannot be run again, so its findings have no cause")
             return
         for name, check in again.checks.items():
-            if name in checks and checks[name].sample == index:
+            if name in checks and checks[name].sample == index and checks[name].excess_over(check) <= FAR_BEYOND:
                 stats.checks[name] = replace(checks[name], mismatch=check.mismatch)
         for key, found in again.output_mismatches.items():
-            if key in outputs and outputs[key].sample == index:
+            if key in outputs and outputs[key].sample == index and outputs[key].excess_over(found) <= FAR_BEYOND:
                 stats.output_mismatches[key] = found

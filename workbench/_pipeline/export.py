@@ -8,6 +8,7 @@ from .._core.errors import listing
 from .._core.status import RANK
 from .._core.values import Values
 from .._diagnose.export.findings import NO_SUCH_OUTPUT, check_export
+from .._diagnose.known_faults import mark_accepted
 from .._lineage.link import Link
 from .._lineage.model import SourceModel
 from .._lineage.narrowness import Narrowness
@@ -35,7 +36,7 @@ def with_export_findings(found: Investigation) -> Investigation:
     """Add each step's findings, from the first sample and from the one where the steps together are worst."""
     verdict, steps = found.verdict, list(_steps(found))
     assert verdict
-    findings, notes, doubts = list[FindingData](), list[str](), list[str]()
+    findings, notes, uncertain = list[FindingData](), list[str](), list[str]()
     for link, feeds in steps:
         step = link.step if link.ancestor.graph or steps[1:] else None
         notes += link.notes
@@ -45,22 +46,25 @@ def with_export_findings(found: Investigation) -> Investigation:
         wrong, uncompared = _checked(link, feeds)
         findings += (replace(finding, step=step) for finding in wrong)
         for reason, sentence in _of_uncompared(link, uncompared):
-            (notes if reason == NO_SUCH_OUTPUT or wrong or not verdict.ok else doubts).append(sentence)
+            (notes if reason == NO_SUCH_OUTPUT else uncertain).append(sentence)
         if not wrong and not uncompared:
             notes.append(f"The {step} is right." if step else f"The export computes what {link.ancestor.label} does.")
     findings = sorted([*findings, *verdict.findings], key=lambda finding: -RANK[finding.severity])
-    verdict = replace(verdict, notes=(*verdict.notes, *notes), doubts=(*verdict.doubts, *doubts))
-    return replace(found, verdict=replace(verdict, findings=tuple(findings)))
+    verdict = replace(verdict, findings=tuple(findings), notes=(*verdict.notes, *notes))
+    if mark_accepted(verdict, found.case.accepted).ok:
+        return replace(found, verdict=replace(verdict, doubts=(*verdict.doubts, *uncertain)))
+    return replace(found, verdict=replace(verdict, notes=(*verdict.notes, *uncertain)))
 
 
 def _checked(link: Link, feeds: Mapping[int, Values]) -> tuple[list[FindingData], dict[str, str]]:
-    """Return one finding for each wrong node, and the reason for each output that could not be compared."""
+    """Return the worst finding for each wrong node, and the reason for each output that could not be compared."""
     wrong, uncompared = dict[str, FindingData](), dict[str, str]()
     for sample, feed in feeds.items():
         check = check_export(link, sample, feed)
         uncompared |= check.uncompared
         for finding in check.findings:
-            wrong.setdefault(finding.layers[0], finding)
+            known = wrong.get(finding.layers[0], finding)
+            wrong[finding.layers[0]] = max(known, finding, key=lambda one: RANK[one.severity])
     return list(wrong.values()), uncompared
 
 
