@@ -11,7 +11,6 @@ import workbench
 from tests.fakes import plain
 from tests.logs.dumps import writers as w
 from tests.model.models import chain, normal
-from workbench._logs.log import DeviceInfo, Log, Sample
 
 FEEDS = [{"x": normal(2, 32)}, {"x": normal(2, 32) + 1}]
 
@@ -48,9 +47,13 @@ def test_a_sample_that_lacks_the_output_is_one_doubt(right, tmp_path):
         assert "output 'y' was not checked on sample 1" in doubt
 
 
-def test_a_partial_log_is_a_doubt(right):
-    log = Log([Sample(FEEDS[0], right[0])], DeviceInfo("board", partial="Stopped after 1 sample(s)."))
-    assert str(workbench.compare(chain(), log)).startswith("INCONCLUSIVE")
+def test_a_second_run_beside_a_right_one_is_a_doubt(right, tmp_path):
+    for name, array in right[0].items():
+        np.save(tmp_path / f"{name}.npy", array)
+        np.save(tmp_path / f"{name}_npu.npy", array)
+    assert str(workbench.compare(chain(), tmp_path, FEEDS[0])).startswith("OK")
+    np.save(tmp_path / "y_npu.npy", right[1]["y"])
+    assert "'y_npu.npy' may be another run" in workbench.compare(chain(), tmp_path, FEEDS[0]).doubts[0]
 
 
 def test_expected_values_do_not_take_the_place_of_a_named_output(right, tmp_path):

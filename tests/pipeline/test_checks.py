@@ -213,7 +213,8 @@ def test_record_keeps_the_samples_before_an_error(tmp_path):
         workbench.record(model, stopping_at(4, lambda: 1 / 0), samples(9))
     log = workbench.read_log(caught.value.partial.save(tmp_path / "log"), model)
     assert log.partial and len(log.samples) == 4
-    assert "The log is partial. Stopped after 4" in str(workbench.compare(model, log))
+    with pytest.raises(AssertionError, match=r"(?s)OK \(partial\).*The log is partial. Stopped after 4"):
+        workbench.assert_matches(model, log)
 
 
 def test_record_keeps_the_samples_before_ctrl_c(caplog):

@@ -151,3 +151,13 @@ def test_an_imprecise_layer_does_not_clear_unchecked_ones_before_a_ruined_output
     damages |= {"low": np.ones_like} if is_wrong else {}
     result = workbench.compare(model, fakes.with_kernels({}, damages=damages), feed)
     assert result.ok and any("could not be checked" in doubt for doubt in result.doubts) == is_wrong
+
+
+def test_a_bound_on_a_metric_that_gives_no_number_is_an_error():
+    with pytest.raises(workbench.WorkbenchError, match="metric= gave no number on any sample"):
+        workbench.assert_matches(MODEL, "cpu", SAMPLES, metric=lambda expected, actual: {}, at_least=0.9)
+
+    def on_last(expected, actual, sample):
+        return {"score": 1.0} if sample == 2 else {}
+
+    assert workbench.assert_matches(MODEL, "cpu", SAMPLES, metric=on_last, at_least=0.9).usable

@@ -39,6 +39,11 @@ class MetricBound:
             known = choices(name, measured) if measured else "Pass a function as metric=."
             raise WorkbenchError(f"The model or metric= gives no {name!r} to bound. {known}")
 
+    def check_own(self, own: Collection[str]) -> None:
+        """Raise if a bound is on all numbers of `metric=`, and it gave none. `own` are their names."""
+        if not own and None in (*self.lowest, *self.highest):
+            raise WorkbenchError("metric= gave no number on any sample, so its bound was not checked. Return a number.")
+
 
 def _checked(argument: str, limit: Any, has_metric: bool) -> dict[str | None, float]:
     if limit is None:

@@ -75,6 +75,13 @@ class Scoreboard:
         self._worse += [(harm, worse)] * bool(worse.changed)
         return harm
 
+    def check_complete(self) -> None:
+        """Raise if, after the last sample, labels are left over or a bound has met no metric."""
+        if self._labels:
+            self._labels.check_used_up()
+        if self._bound and self.errors:
+            self._bound.check_own(self._own)
+
     def metrics(self, is_rough: bool = False) -> tuple[MetricRow, ...]:
         """Return a row for each metric that applies. One of the user's replaces the built-in one of its name."""
         rows = []

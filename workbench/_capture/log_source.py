@@ -35,7 +35,6 @@ class LogSource(Source):
         self.taps = frozenset(outputs_of(select(layers, case.selection)))
         self._kept, self.lacks = {*self.taps, *graph.inputs, *graph.outputs}, LACKS
         self.notes = [] if log.origin.profile.name else [DEFAULT_PROFILE]
-        self.notes += [f"The log is partial. {log.origin.partial}"] * bool(log.origin.partial)
         known = {*graph.inputs, *graph.constants, *graph.producer}
         if strangers := [name for name in log if name not in known]:
             self.notes.append(f"The model has no tensor {listing(strangers, 3)}, so those were left out.")

@@ -1,8 +1,10 @@
 """Turns the case of a float model that the device quantized into that of the recovered QDQ model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from .._core.errors import WorkbenchError
 from .._core.memory_budget import KEPT_BYTES
@@ -112,12 +114,23 @@ def _kept(run: DeviceRun, golden: Values, cpu: Interpreter) -> DeviceRun:
     """Return the run, with its untapped outputs only if they are much further from golden than the tapped ones.
 
     Without taps a tool fuses more and rounds less, so the recovered model says nothing of smaller differences.
+    For classes and other integers, the error is the number of wrong values.
     """
 
     def error(outputs: Values, name: str) -> float:
-        return cpu.error(name, joined(outputs[name]).astype(joined(golden[name]).dtype), joined(golden[name])) ** 0.5
+        expected = joined(golden[name])
+        if (actual := joined(outputs[name]).astype(expected.dtype)).shape == expected.shape and name in integers:
+            return int(np.count_nonzero(actual != expected))
+        return cpu.error(name, actual, expected) ** 0.5
 
-    floats = [name for name in cpu.graph.outputs if name in run.tensors and is_float(joined(run.tensors[name]).dtype)]
-    pairs = ((outputs, name) for outputs in run.shipped for name in floats if name in outputs)
-    worse = any(error(outputs, name) > REQUANTIZED_ERROR_RATIO * error(run.tensors, name) for outputs, name in pairs)
-    return DeviceRun(run.tensors, run.origin, partial(Untapped, run.shipped if worse else (), run.refusal))
+    def are_worse(names: Iterable[str]) -> bool:
+        pairs = ((outputs, name) for name in names for outputs in run.shipped if name in outputs)
+        return any(error(outputs, n) > REQUANTIZED_ERROR_RATIO * error(run.tensors, n) for outputs, n in pairs)
+
+    tapped = {name: run.tensors[name] for name in cpu.graph.outputs if name in run.tensors}
+    integers = [name for name in tapped if joined(golden[name]).dtype.kind in "iub"]
+    floats = {name: value for name, value in tapped.items() if is_float(joined(value).dtype) and name not in integers}
+    shipped = run.shipped
+    if not are_worse(floats):
+        shipped = tuple({**outputs, **floats} for outputs in shipped) if are_worse(integers) else ()
+    return DeviceRun(run.tensors, run.origin, partial(Untapped, shipped, run.refusal))

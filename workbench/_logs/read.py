@@ -13,8 +13,6 @@ from .._model.graph import Graph
 from .._model.load import with_variables_as_inputs
 from .log import Concern, DeviceInfo, Log, Sample, load_log
 
-UNFINISHED = "The log lacks the last samples of its data set, so those were not checked. Record it again."
-
 
 def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
     """Return a `Log`, a saved log or a dict of arrays as a log. Raise if it does not belong to the model."""
@@ -40,14 +38,15 @@ def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
 
 
 def with_sample_doubts(log: Log, graph: Graph) -> Log:
-    """Return the log with a doubt if it is partial, or if some of its samples lack an output that others have."""
+    """Return the log with a doubt if some of its samples lack an output that others have."""
     held = [_outputs_in(sample.tensors, graph) for sample in log.samples]
-    every, texts = set[str]().union(*held), [UNFINISHED] * log.partial
-    if short := [at for at, own in enumerate(held) if own != every]:
-        names = listing((name for name in graph.outputs if name in every - held[short[0]]), 3)
-        texts.append(f"The model's output {names} was not checked on sample {listing(short, 3)}. Log it there too.")
-    new = [concern for concern in map(Concern, texts) if concern not in log.origin.concerns]
-    return Log(log.samples, replace(log.origin, concerns=(*log.origin.concerns, *new)), log._matches) if new else log
+    every = set[str]().union(*held)
+    if not (short := [at for at, own in enumerate(held) if own != every]):
+        return log
+    names = listing((name for name in graph.outputs if name in every - held[short[0]]), 3)
+    doubt = Concern(f"The model's output {names} was not checked on sample {listing(short, 3)}. Log it there too.")
+    concerns = tuple(dict.fromkeys((*log.origin.concerns, doubt)))
+    return Log(log.samples, replace(log.origin, concerns=concerns), log._matches)
 
 
 def _outputs_in(tensors: Values, graph: Graph) -> set[str]:

@@ -95,8 +95,8 @@ def judge_samples(
                 album.add(item.index, feed, (is_accused, harm) if is_accused or harm.share else None)
                 recent.append(feed)
                 advance()
-        if case.labels and not stop:
-            case.labels.check_used_up()
+        if not stop:
+            board.check_complete()
     except (WorkbenchError, KeyboardInterrupt) as error:
         stop = stop or error
     _skip_to(stats, len(board.rows))

@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from .._capture.case import Case
 from .._capture.open_source import OpenCase, source_of
 from .._capture.recovered import recovered_case
 from .._capture.sources import Ability, Capture
-from .._core.values import Values
+from .._core.errors import ignoring_errors
+from .._core.values import Values, is_float, joined
 from .._devices.base import Device
 from .._inputs.dataset import InputSample, naming
+from .._judge.noise import scale_of
 from .._logs.log import DeviceInfo
 from .._quantization.recovery.proof import is_quantized_by_device
 from .._report.schema import CheckRow
 from .sample_runner import SampleRunner
 
+# If the first sample does not show whether the device quantized, the strongest of this many further ones is asked.
+FURTHER_SAMPLES = 32
 RECOVERY = "recovery"
 NOT_RECOVERED = "The device quantized the model itself. {}, so that quantization was not recovered."
 STRICT = NOT_RECOVERED.format("strict=True asks for the bits of the model as it is")
@@ -43,7 +48,8 @@ def prepare(opened: OpenCase) -> Prepared:
     runner = SampleRunner(opened)
     case, plain = opened.case, _started(runner, opened.case if runner.can_probe else None)
     first, run = plain.first, plain.first.run
-    if case.quantized is not None or not is_quantized_in(runner, first, run.tensors, run.origin):
+    is_quantized = case.quantized is None and is_quantized_in(runner, first, run.tensors, run.origin)
+    if not (_is_quantized_later(runner, first) if is_quantized is None else is_quantized):
         return plain
     if case.strict:
         return replace(plain, checks=(CheckRow(RECOVERY, False, STRICT),))
@@ -67,10 +73,26 @@ def _capture(runner: SampleRunner, item: InputSample) -> Capture:
         return runner.capture(item)
 
 
-def is_quantized_in(runner: SampleRunner, first: Capture, tensors: Values, origin: DeviceInfo) -> bool:
-    """Tell whether these tensors of the first sample show that a device quantized the float model."""
+def is_quantized_in(runner: SampleRunner, first: Capture, tensors: Values, origin: DeviceInfo) -> bool | None:
+    """Tell whether these tensors of one sample show that a device quantized the float model. None leaves it open."""
     origin = replace(origin, encodings={**origin.encodings, **runner.case.encodings})
     return is_quantized_by_device(runner.judge.cpu, runner.judge.regions, tensors, first.golden, origin)
+
+
+def _is_quantized_later(runner: SampleRunner, first: Capture) -> bool:
+    """Ask the sample whose inputs vary most. An iterator or a stream of steps cannot give one out of turn."""
+    case = runner.case
+    if not case.has_steps and (case.samples is None or case.samples.repeatable):
+        with ignoring_errors("A later sample cannot run, so the first one decides whether the device quantizes"):
+            if item := max(islice(runner.source.items(), 1, 1 + FURTHER_SAMPLES), key=_spread, default=None):
+                first.run.untapped()  # a run must have ended before the next one starts
+                (later := runner.capture(item)).run.untapped()
+                return bool(is_quantized_in(runner, later, later.run.tensors, later.run.origin))
+    return False
+
+
+def _spread(item: InputSample) -> float:
+    return sum(scale_of(x - x.mean()) for x in map(joined, item.feed.values()) if x.size and is_float(x.dtype))
 
 
 def _with_reference_on(opened: OpenCase) -> OpenCase:

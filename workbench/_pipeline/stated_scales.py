@@ -45,5 +45,5 @@ def _quantizes_itself(case: Case) -> bool:
             return True
         runner = SampleRunner(opened)
         first = runner.capture(next(runner.source.items()))
-        return is_quantized_in(runner, first, first.run.tensors, first.run.origin)
+        return bool(is_quantized_in(runner, first, first.run.tensors, first.run.origin))
     return False

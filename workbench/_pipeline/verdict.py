@@ -24,12 +24,13 @@ def final_verdict(found: Investigation, model_hash: str) -> ResultData:
         unused.append("max_probes= was not used: only a device that can compile other programs takes probes.")
     skipped = (check.reason for check in found.checks if check.reason)
     notes = tuple(dict.fromkeys([*case.notes, *assumed, *unused, *verdict.notes, *skipped]))
+    of_log = found.stats.origin.partial
     return replace(
         with_steps(verdict) if case.has_steps else verdict,
         notes=tuple(map(str, notes)),
         details=tuple(str(note) for note in notes if isinstance(note, Detail)),
         checks=found.checks,
-        partial=why_partial(verdict.samples, found.judged.stop),
+        partial=why_partial(verdict.samples, found.judged.stop) or f"The log is partial. {of_log}" * bool(of_log),
         model_hash=model_hash,
         inputs=described(found.feeds[0]),
         inputs_hash=found.judged.hashes[0],

@@ -57,6 +57,9 @@ class RunStats:
 
     def merge(self, later: "RunStats") -> None:
         """Add the statistics of later samples, in place."""
+        said = {(concern.severity, concern.layers) for concern in self.origin.concerns}
+        if new := [concern for concern in later.origin.concerns if (concern.severity, concern.layers) not in said]:
+            self.origin = replace(self.origin, concerns=(*self.origin.concerns, *new))
         self.precision += later.precision
         self.samples += later.samples
         self.failed += later.failed

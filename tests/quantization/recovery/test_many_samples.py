@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import workbench
-from tests.build import Net
-from tests.quantization.recovery.tools import log_of, quantize
+from tests.build import Net, cnn
+from tests.quantization.recovery.tools import log_of, quantize, quantizing_device
 from workbench._core.memory_budget import MemoryBudget
 from workbench._golden.interpreter import Interpreter
 from workbench._logs.log import DeviceInfo, Log, Sample
@@ -83,3 +83,32 @@ def test_wrong_values_in_a_later_sample_are_not_cut_to_the_first_ones_range(wron
     logs[1][x][logs[1][x] == 0] = wrong
     result = workbench.compare(model, Log(list(map(Sample, feeds, logs)), ORIGIN))
     assert not result.ok and x in result.findings[0].layers
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_weak_first_sample_does_not_make_a_quantized_device_a_faulty_float_one(is_live):
+    model, feed = cnn()
+    feeds = [{"x": feed["x"] * np.float32(0.2)}, cnn(1)[1], cnn(2)[1]]
+    device = quantizing_device(feeds)
+    result = (
+        workbench.compare(model, device, feeds)
+        if is_live
+        else workbench.compare(model, workbench.record(model, device, feeds))
+    )
+    assert result.ok and result.quantized_model is not None
+
+
+@pytest.mark.parametrize("shift", [0, 3])
+def test_classes_that_are_wrong_only_without_taps_are_a_fault(shift):
+    net = Net()
+    x = net.input("x", net.normal(1, 8, 12, 12))
+    for at in range(3):
+        x = net.Relu(f"relu{at}", net.conv(f"conv{at}", x, 8, 8))
+    model, feed = net.done(net.ArgMax("label", x, axis=1))
+    quantizing = quantizing_device([feed])
+
+    def device(model, feed):
+        outputs = quantizing(model, feed)
+        return {"label": (outputs["label"] + shift) % 8} if len(model.graph.output) == 1 else outputs
+
+    assert workbench.compare(model, device, feed).ok == (not shift)

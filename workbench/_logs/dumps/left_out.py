@@ -69,6 +69,15 @@ class LeftOut:
         if len(strays) >= max(t.MANY_STRAYS, t.STRAY_SHARE * len(self._tensors)):
             yield Concern(f"{_files(strays)} They may be wrong layers' outputs, and were not judged. {ADVICE}")
         yield from self._scaled()
+        yield from self._second_run()
+
+    def _second_run(self) -> Iterator[Concern]:
+        """Yield a doubt if most tensors have another file of their name and size, as `conv_npu` beside `conv`."""
+        specs, named = self._model.specs, ((entry, self._named[entry]) for entry in self.strays)
+        pairs = ((name, entry) for entry, match in named if match and not entry.profile.dumps for name in match.tensors)
+        twins = {name: entry.label for name, entry in pairs if name in self._tensors and specs[name].holds(entry)}
+        if twins and (2 * len(twins) > len(self._tensors) or twins.keys() >= set(self._model.graph.outputs)):
+            yield Concern(f"{listing(twins.values(), 3)} may be another run, which was not judged. {ADVICE}")
 
     def _scaled(self) -> Iterator[Concern]:
         """Yield a doubt for a stray that is a tensor times a factor. A compiler may move one, or lose it."""

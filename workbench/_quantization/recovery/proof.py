@@ -31,10 +31,11 @@ UNKNOWN_WEIGHTS = (
 
 def is_quantized_by_device(
     cpu: Interpreter, regions: Regions, logged: Values, golden: Values, origin: DeviceInfo
-) -> bool:
+) -> bool | None:
     """Tell whether a float model's log is to be judged as that of a quantized one. `doubts` says if that is proved.
 
-    One rounded tensor among others is not enough: that is a finding about its layer.
+    One rounded tensor among others is not enough: that is a finding about its layer. The answer is None if several
+    tensors lie on grids, and this sample does not show why. A weak input uses too little of each range for that.
     """
     graph = cpu.graph
     computed = [name for name in comparable([logged], golden) if name in graph.producer]
@@ -67,7 +68,7 @@ def is_quantized_by_device(
     if _is_stated(origin) or (is_calibrated and len(grids) >= t.QUANTIZED_SHARE * len(voters) and _differ(grids)):
         return True
     fit = fit_log(cpu, [known], golden, origin)
-    return bool(fit.fitter.proved) or (is_calibrated and not _are_faults(fit, grids))
+    return bool(fit.fitter.proved) or (is_calibrated and not _are_faults(fit, grids)) or None
 
 
 def doubts(fit: QuantizationFit, origin: DeviceInfo, knows_the_weights: bool) -> Iterator[Concern]:
