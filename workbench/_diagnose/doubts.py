@@ -9,6 +9,7 @@ from .._core.values import joined
 from .._judge.chance import unspecified
 from .._judge.judge import Judge
 from .._judge.resolution import is_exact
+from .._logs.read import outputs_in
 from .._report.schema import LayerRow
 from .._stats.run_stats import RunStats
 
@@ -74,9 +75,8 @@ def _of_ruined_outputs(judge: Judge, stats: RunStats) -> Iterator[str]:
 def _unchecked_outputs(judge: Judge, stats: RunStats) -> list[str]:
     """Return the outputs that were not checked. A check of their integers counts, since an NPU gives only those."""
     graph, written = judge.cpu.graph, {name for layer in judge.layers for name in layer.outputs}
-    last = {name: graph.producer[name] for name in graph.outputs if name in written and name not in stats.checks}
-    codes = {name: node.input[0] for name, node in last.items() if node.op_type == "DequantizeLinear"}
-    return [name for name in last if codes.get(name) not in stats.checks]
+    checked = outputs_in(stats.checks, graph)
+    return [name for name in dict.fromkeys(graph.outputs) if name in written and name not in checked]
 
 
 def _of_numbers(judge: Judge, stats: RunStats, rows: Sequence[LayerRow]) -> list[LayerRow]:

@@ -100,8 +100,8 @@ class LayerChecker:
             is_known = score is EQUAL and local.size and not local.left_out
             local = local.of_actual_alone() if is_known else self._measure(name, expected)
         blank = is_blank(actual) and not same_bits(actual, self.right[name])
-        check = replace(check, score=score, metrics=local, local=local, blank=blank)
-        check = replace(check, in_steps=floor.replay.in_steps(name))
+        in_steps = floor.replay.in_steps(name)
+        check = replace(check, score=score, metrics=local, local=local, in_steps=in_steps, blank=blank)
         if not check.failed:
             return check if score.status == "ok" else replace(check, note="rounding noise changes its shape")
         if shape_of(expected) == shape_of(self.golden[name]):

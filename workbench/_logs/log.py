@@ -33,6 +33,12 @@ class Concern:
     cause: str = "unknown"
 
 
+def new_concerns(known: Sequence[Concern], later: Sequence[Concern]) -> list[Concern]:
+    """Return a later sample's concerns, except those with the severity and the layers of a known one."""
+    said = {(concern.severity, concern.layers) for concern in known}
+    return [concern for concern in later if (concern.severity, concern.layers) not in said]
+
+
 @dataclass(frozen=True)
 class DeviceInfo:
     """The device that made a log.

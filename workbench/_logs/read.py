@@ -1,6 +1,6 @@
 """Reads a log from a stored file or a dict, and checks that it belongs to the model."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,7 @@ def read(source: PathLike | Mapping[str, Any], graph: Graph) -> Log:
 
 def with_sample_doubts(log: Log, graph: Graph) -> Log:
     """Return the log with a doubt if some of its samples lack an output that others have."""
-    held = [_outputs_in(sample.tensors, graph) for sample in log.samples]
+    held = [outputs_in(sample.tensors, graph) for sample in log.samples]
     every = set[str]().union(*held)
     if not (short := [at for at, own in enumerate(held) if own != every]):
         return log
@@ -49,7 +49,7 @@ def with_sample_doubts(log: Log, graph: Graph) -> Log:
     return Log(log.samples, replace(log.origin, concerns=concerns), log._matches)
 
 
-def _outputs_in(tensors: Values, graph: Graph) -> set[str]:
+def outputs_in(tensors: Container[str], graph: Graph) -> set[str]:
     """Return the model's outputs that are among the tensors, as they are or as their integers."""
     last = {name: graph.producer[name] for name in graph.outputs if name in graph.producer}
     codes = {name: node.input[0] for name, node in last.items() if node.op_type == "DequantizeLinear"}

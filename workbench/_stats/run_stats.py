@@ -15,7 +15,7 @@ from .._judge.checks import Mismatch, ScoredTensor, TensorCheck
 from .._judge.end_to_end import OutputMismatch
 from .._judge.infer_precision import RunPrecision
 from .._judge.per_layer import LayerChecker
-from .._logs.log import DeviceInfo
+from .._logs.log import DeviceInfo, new_concerns
 from .._quantization.loss.analysis import LayerLoss
 from .._report.schema import FindingData, SampleRow
 
@@ -57,8 +57,7 @@ class RunStats:
 
     def merge(self, later: "RunStats") -> None:
         """Add the statistics of later samples, in place."""
-        said = {(concern.severity, concern.layers) for concern in self.origin.concerns}
-        if new := [concern for concern in later.origin.concerns if (concern.severity, concern.layers) not in said]:
+        if new := new_concerns(self.origin.concerns, later.origin.concerns):
             self.origin = replace(self.origin, concerns=(*self.origin.concerns, *new))
         self.precision += later.precision
         self.samples += later.samples
@@ -122,6 +121,8 @@ def _grosser(kept: Mapping[str, Scored], *candidates: Mapping[str, Scored]) -> d
     """Return, for each entry of `kept`, the candidate that exceeds it most, if that is far."""
     found: dict[str, Scored] = {}
     for key, own in kept.items():
+        if own.score.status != "fault":  # it has the worst status of all samples, so no candidate is a fault
+            continue
         far = [one[key] for one in candidates if key in one and one[key].excess_over(own) > FAR_BEYOND]
         found |= {key: max(far, key=lambda other: other.excess_over(own))} if far else {}
     return found

@@ -25,7 +25,7 @@ from ..._model.graph import Graph
 from ..._model.layers import find_layers
 from ..._model.types import dimensions
 from ..encodings import Encoding
-from ..log import Concern, DeviceInfo, Log, Match
+from ..log import Concern, DeviceInfo, Log, Match, new_concerns
 from ..stream import Stream
 from . import nncase, rknn
 from .direction import match_either_way
@@ -96,8 +96,7 @@ def read_dump(path: Path, graph: Graph, inputs: Iterable[Values] | None, mapping
         matches |= matched.matches
         notes += matched.notes
         normalized |= matched.inputs_normalized
-        said = {(concern.severity, concern.layers) for concern in concerns}
-        concerns += [concern for concern in matched.concerns[:1] if (concern.severity, concern.layers) not in said]
+        concerns += new_concerns(concerns, matched.concerns[:1])
         in_parts += matched.in_parts
     unread = [entry for run in runs[len(samples) :] for entry in run]
     matches |= {entry: Match(entry.label, note="inputs= has no sample for it") for entry in unread}
